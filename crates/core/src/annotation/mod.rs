@@ -1,0 +1,45 @@
+//! Annotations, declared once in a table that feeds the parser, the hints and the reference page.
+
+pub mod common;
+mod reader;
+mod syntax;
+
+pub use reader::Reader;
+pub use syntax::Syntax;
+
+/// One row of a provider's table.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Annotation {
+    pub key: &'static str,
+    pub syntax: Syntax,
+    /// Parsed like a value that a user gave.
+    pub default: Option<&'static str>,
+    pub support: Support,
+    /// For one that is not honoured: why, and what to do instead.
+    pub help: &'static str,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Support {
+    Honoured,
+    /// Read when a user wrote it, and written by trimtab.
+    Output,
+    /// Not honoured, and harmless to leave out.
+    Warns,
+    /// Not honoured, and leaving it out would expose or misbuild something.
+    Blocks,
+}
+
+impl Annotation {
+    pub const fn new(key: &'static str, syntax: Syntax, help: &'static str) -> Self {
+        Self { key, syntax, default: None, support: Support::Honoured, help }
+    }
+
+    pub const fn or(self, default: &'static str) -> Self {
+        Self { default: Some(default), ..self }
+    }
+
+    pub const fn support(self, support: Support) -> Self {
+        Self { support, ..self }
+    }
+}

@@ -1,0 +1,93 @@
+use std::fmt;
+
+use jiff::SignedDuration;
+
+use crate::text::listed;
+
+const LONGEST_REFERENCE: usize = 255;
+/// Bounds the work that one value can cause.
+const LONGEST_FORM: usize = 8192;
+
+/// The values that an annotation takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Syntax {
+    Text {
+        longest: usize,
+    },
+    /// A name or an ID.
+    Reference,
+    /// One of these words, in any letter case.
+    Choice(&'static [&'static str]),
+    Integer {
+        min: u32,
+        max: u32,
+    },
+    /// A duration with units, as Go writes it, cut down to whole seconds.
+    Seconds {
+        min: u32,
+        max: u32,
+    },
+    /// Text that has a parser of its own. The string describes it.
+    Form(&'static str),
+}
+
+impl Syntax {
+    pub const BOOLEAN: Self = Self::Choice(&["true", "false"]);
+
+    /// The one spelling of a valid value: the table's word, or a plain number.
+    pub(super) fn normalise(self, value: &str) -> Option<String> {
+        let text = |longest| (value.chars().count() <= longest).then(|| value.to_owned());
+        let within =
+            |number: u32, min, max| (min..=max).contains(&number).then(|| number.to_string());
+        match self {
+            Self::Text { longest } => text(longest),
+            Self::Reference => text(LONGEST_REFERENCE),
+            Self::Form(_) => text(LONGEST_FORM),
+            Self::Choice(words) => {
+                words.iter().find(|word| word.eq_ignore_ascii_case(value)).map(ToString::to_string)
+            }
+            Self::Integer { min, max } => within(value.parse().ok()?, min, max),
+            Self::Seconds { min, max } => {
+                let duration: SignedDuration = value.to_ascii_lowercase().parse().ok()?;
+                within(duration.as_secs().try_into().ok()?, min, max)
+            }
+        }
+    }
+}
+
+impl fmt::Display for Syntax {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Text { longest } => write!(f, "text of at most {longest} characters"),
+            Self::Reference => write!(f, "a name or ID of at most {LONGEST_REFERENCE} characters"),
+            Self::Choice(words) => write!(f, "one of {}", listed(*words)),
+            Self::Integer { min, max } => write!(f, "a whole number from {min} to {max}"),
+            Self::Seconds { min, max } => {
+                write!(f, "a duration with its unit, from {min}s to {max}s")
+            }
+            Self::Form(form) => write!(f, "{form} (at most {LONGEST_FORM} characters)"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_read_as_go_reads_them() {
+        let seconds = |text| Syntax::Seconds { min: 5, max: 300 }.normalise(text);
+        for (text, expected) in [("10s", "10"), ("1m30s", "90"), ("7.5s", "7"), ("9000ms", "9")] {
+            assert_eq!(seconds(text).as_deref(), Some(expected), "{text}");
+        }
+        for bad in ["10", "4.9s", "301s", "-10s", "1ä", "99999999999999999999h"] {
+            assert_eq!(seconds(bad), None, "{bad}");
+        }
+    }
+
+    #[test]
+    fn choices_take_any_letter_case() {
+        assert_eq!(Syntax::BOOLEAN.normalise("TRUE").as_deref(), Some("true"));
+        assert_eq!(Syntax::BOOLEAN.normalise("yes"), None);
+    }
+}

@@ -1,0 +1,226 @@
+//! The one limiter in front of a cloud API.
+
+use std::num::NonZeroU16;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Mutex, Semaphore};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::error::{CloudError, ErrorKind};
+use super::pace::Pace;
+use crate::fence::Fence;
+use crate::metrics::Metrics;
+
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+/// Why a pass runs. Calls made for a resync leave room for those made for a change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Urgency {
+    Change,
+    Routine,
+}
+
+tokio::task_local! {
+    static URGENCY: Urgency;
+}
+
+impl Urgency {
+    pub(crate) async fn scope<T>(self, work: impl Future<Output = T>) -> T {
+        URGENCY.scope(self, work).await
+    }
+}
+
+/// Bounds the calls in flight, obeys throttling, repeats what is safe to repeat, and counts calls.
+#[derive(Clone, Debug)]
+pub struct Gate(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    slots: Semaphore,
+    /// Routine calls queue here first, so that few of them are ever ahead of an urgent one.
+    routine_slots: Semaphore,
+    queue: Mutex<()>,
+    pace: Mutex<Pace>,
+    fence: Fence,
+    metrics: Metrics,
+}
+
+impl Gate {
+    pub fn new(concurrency: NonZeroU16, fence: Fence, metrics: Metrics) -> Self {
+        let slots = usize::from(concurrency.get());
+        Self(Arc::new(Inner {
+            slots: Semaphore::new(slots),
+            routine_slots: Semaphore::new(slots.div_ceil(4)),
+            queue: Mutex::default(),
+            pace: Mutex::default(),
+            fence,
+            metrics,
+        }))
+    }
+
+    /// Sends one request. `operation` becomes a metric label.
+    pub async fn call<T, F>(
+        &self,
+        operation: &'static str,
+        access: Access,
+        send: impl Fn() -> F,
+    ) -> Result<T, CloudError>
+    where
+        F: Future<Output = Result<T, CloudError>>,
+    {
+        let mut attempt = 0;
+        loop {
+            match self.attempt(operation, access, &send).await {
+                Err(error) if attempt < retries(error.kind(), access) => {
+                    let pause = FIRST_RETRY * 2u32.pow(attempt.min(5));
+                    sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
+                    attempt += 1;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    async fn attempt<T, F>(
+        &self,
+        operation: &'static str,
+        access: Access,
+        send: &impl Fn() -> F,
+    ) -> Result<T, CloudError>
+    where
+        F: Future<Output = Result<T, CloudError>>,
+    {
+        let gate = &*self.0;
+        let _routine_slot = match URGENCY.try_get() {
+            Ok(Urgency::Routine) => Some(gate.routine_slots.acquire().await),
+            Ok(Urgency::Change) | Err(_) => None,
+        };
+        let _slot = gate.slots.acquire().await;
+        self.wait_for_turn().await;
+        if access == Access::Write {
+            gate.fence.pass().await;
+        }
+
+        let sent = Instant::now();
+        let result = send().await;
+        let failure = result.as_ref().err().map(CloudError::kind);
+        gate.metrics.cloud_call(operation, failure.map_or("ok", ErrorKind::outcome));
+        let mut pace = gate.pace.lock().await;
+        if let Some(ErrorKind::Throttled { retry_after }) = failure {
+            gate.metrics.throttled();
+            pace.throttled(sent, Instant::now(), retry_after);
+        } else {
+            pace.accepted(Instant::now());
+        }
+        result
+    }
+
+    async fn wait_for_turn(&self) {
+        let _first_in_line = self.0.queue.lock().await;
+        loop {
+            let turn = self.0.pace.lock().await.take_turn(Instant::now());
+            match turn {
+                Ok(()) => return,
+                Err(later) => sleep_until(later).await,
+            }
+        }
+    }
+}
+
+fn retries(kind: ErrorKind, access: Access) -> u32 {
+    match (kind, access) {
+        (ErrorKind::Throttled { .. }, _) => 6,
+        (ErrorKind::Busy, _) => 5,
+        (ErrorKind::Unavailable, _) | (ErrorKind::Uncertain, Access::Read) => 2,
+        _ => 0,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
+    use futures::future::join_all;
+    use tokio::time::timeout;
+
+    use super::*;
+
+    fn gate(slots: u16, fence: Fence) -> Gate {
+        Gate::new(NonZeroU16::new(slots).unwrap(), fence, Metrics::default())
+    }
+
+    async fn attempts(kind: ErrorKind, access: Access) -> u32 {
+        let count = AtomicU32::new(0);
+        let send = || async {
+            count.fetch_add(1, SeqCst);
+            Err::<(), _>(CloudError::new(kind, "no"))
+        };
+        gate(1, Fence::open()).call("op", access, send).await.unwrap_err();
+        count.into_inner()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_write_that_may_have_landed_is_never_repeated() {
+        assert_eq!(attempts(ErrorKind::Uncertain, Access::Write).await, 1);
+        assert_eq!(attempts(ErrorKind::Uncertain, Access::Read).await, 3);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn retry_after_is_obeyed() {
+        let start = Instant::now();
+        let retry_after = Some(Duration::from_secs(30));
+        let count = attempts(ErrorKind::Throttled { retry_after }, Access::Write).await;
+        assert!(start.elapsed() >= Duration::from_secs(30) * (count - 1));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_closed_fence_holds_writes_back() {
+        let fence = Fence::open();
+        fence.open_until(Instant::now());
+        let gate = gate(2, fence);
+        let call = |access| timeout(FIRST_RETRY, gate.call("op", access, || async { Ok(()) }));
+        assert!(call(Access::Write).await.is_err());
+        assert!(call(Access::Read).await.is_ok());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_change_overtakes_a_resync() {
+        let gate = gate(4, Fence::open());
+        let done = AtomicU32::new(0);
+        let send = || async {
+            sleep(Duration::from_secs(1)).await;
+            Ok(done.fetch_add(1, SeqCst))
+        };
+        let call = |urgency: Urgency| urgency.scope(gate.call("op", Access::Read, send));
+        let resync = join_all((0..20).map(|_| call(Urgency::Routine)));
+        let (_, done_before) = tokio::join!(resync, call(Urgency::Change));
+        assert!(done_before.unwrap() <= 1);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_burst_settles_under_the_clouds_limit() {
+        let gate = gate(32, Fence::open());
+        let (start, refused) = (Instant::now(), AtomicU32::new(0));
+        let used = std::sync::Mutex::new([0; 120]);
+        let send = || async {
+            sleep(Duration::from_millis(20)).await;
+            let this_second = &mut used.lock().unwrap()[start.elapsed().as_secs() as usize];
+            *this_second += 1;
+            if *this_second <= 20 {
+                return Ok(());
+            }
+            refused.fetch_add(1, SeqCst);
+            Err(CloudError::new(ErrorKind::Throttled { retry_after: None }, "slow down"))
+        };
+        let results = join_all((0..800).map(|_| gate.call("op", Access::Write, send))).await;
+        assert!(results.iter().all(Result::is_ok));
+        assert!(refused.load(SeqCst) <= 60, "{refused:?} refused");
+    }
+}

@@ -1,0 +1,80 @@
+//! One read for many passes.
+
+use std::sync::Arc;
+
+use tokio::sync::{Mutex, watch};
+use tokio::time::Instant;
+
+use super::error::CloudError;
+
+type Outcome<T> = Result<Arc<T>, CloudError>;
+
+/// The latest result of a read, such as a list, and when it began.
+///
+/// One read serves every caller that was waiting when it began, so calls do not grow with Services.
+#[derive(Debug)]
+pub struct SharedRead<T> {
+    latest: watch::Sender<Option<(Instant, Outcome<T>)>>,
+    reading: Mutex<()>,
+}
+
+impl<T> Default for SharedRead<T> {
+    fn default() -> Self {
+        Self { latest: watch::Sender::new(None), reading: Mutex::default() }
+    }
+}
+
+impl<T> SharedRead<T> {
+    /// The result of a read that began at `as_of` or later. `read` runs only if there is none.
+    pub async fn get(
+        &self,
+        as_of: Instant,
+        read: impl Future<Output = Result<T, CloudError>>,
+    ) -> Outcome<T> {
+        let asked = Instant::now();
+        if let Some(outcome) = self.fresh(as_of, asked) {
+            return outcome;
+        }
+        let _reading = self.reading.lock().await;
+        if let Some(outcome) = self.fresh(as_of, asked) {
+            return outcome;
+        }
+        let began = Instant::now();
+        let outcome = read.await.map(Arc::new);
+        self.latest.send_replace(Some((began, outcome.clone())));
+        outcome
+    }
+
+    /// A failure is shared only with those who were waiting for it, never kept for later callers.
+    fn fresh(&self, as_of: Instant, asked: Instant) -> Option<Outcome<T>> {
+        let latest = self.latest.borrow();
+        let (began, outcome) = latest.as_ref()?;
+        (*began >= if outcome.is_ok() { as_of } else { asked }).then(|| outcome.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+    use std::time::Duration;
+
+    use futures::future::join_all;
+    use tokio::time::sleep;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn latecomers_share_the_next_read_and_never_get_an_older_one() {
+        let (shared, reads) = (SharedRead::default(), AtomicU32::new(0));
+        let (shared, reads) = (&shared, &reads);
+        let seen = join_all((0..10).map(|caller| async move {
+            sleep(Duration::from_millis(caller)).await;
+            let read = async {
+                sleep(Duration::from_secs(1)).await;
+                Ok(reads.fetch_add(1, SeqCst))
+            };
+            *shared.get(Instant::now(), read).await.unwrap()
+        }));
+        assert_eq!(seen.await, [0, 1, 1, 1, 1, 1, 1, 1, 1, 1]);
+    }
+}

@@ -1,0 +1,10 @@
+//! The edge to Kubernetes: API objects come in as small domain types, and patches go out.
+
+pub(crate) mod node;
+pub(crate) mod patch;
+pub(crate) mod service;
+pub(crate) mod watch;
+pub(crate) mod writer;
+
+pub(crate) const FINALIZER: &str = "trimtab.dev/cleanup";
+pub(crate) const FIELD_MANAGER: &str = "trimtab";

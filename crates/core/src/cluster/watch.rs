@@ -1,0 +1,188 @@
+//! Watches that keep small copies of the Services that concern us, and of the Nodes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Debug;
+use std::pin::pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use futures::{Stream, StreamExt};
+use k8s_openapi::api::core::v1 as api;
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{self, Event, watcher};
+use kube::{Api, Client};
+use serde::de::DeserializeOwned;
+use tokio::sync::{Notify, watch};
+
+use super::node::Node;
+use super::service::Service;
+use crate::identity::ServiceName;
+use crate::pass::classes::Classes;
+use crate::provider::Profile;
+use crate::text::with_causes;
+
+/// Full objects are held a page at a time, so this bounds peak memory.
+const PAGE_SIZE: u32 = 50;
+
+/// `None` once the Service is gone or no longer concerns us.
+pub(crate) type ServiceSlot = Option<Arc<Service>>;
+
+/// Runs on every replica, so that a standby takes over with warm caches.
+#[derive(Debug)]
+pub struct Watches {
+    profile: &'static Profile,
+    pub(crate) classes: Classes,
+    services: Mutex<BTreeMap<ServiceName, watch::Sender<ServiceSlot>>>,
+    /// Woken when a Service is added to `services`.
+    pub(crate) arrivals: Notify,
+    /// Sorted by name.
+    pub(crate) nodes: watch::Sender<Vec<Arc<Node>>>,
+    filled: watch::Sender<Filled>,
+}
+
+/// Which first lists have ended. An unfilled cache must never pass for an empty cluster.
+#[derive(Clone, Copy, Debug, Default)]
+struct Filled {
+    services: bool,
+    nodes: bool,
+}
+
+impl Filled {
+    fn all(&self) -> bool {
+        self.services && self.nodes
+    }
+}
+
+impl Watches {
+    pub fn new(profile: &'static Profile, classes: Classes) -> Self {
+        Self {
+            profile,
+            classes,
+            services: Mutex::default(),
+            arrivals: Notify::new(),
+            nodes: watch::Sender::default(),
+            filled: watch::Sender::default(),
+        }
+    }
+
+    /// Runs until it is dropped.
+    pub async fn run(&self, client: Client) {
+        tokio::join!(self.watch_services(client.clone()), self.watch_nodes(client));
+    }
+
+    pub fn is_filled(&self) -> bool {
+        self.filled.borrow().all()
+    }
+
+    pub async fn filled(&self) {
+        // The sender lives in `self`, so the wait cannot fail.
+        let _ = self.filled.subscribe().wait_for(Filled::all).await;
+    }
+
+    pub fn names(&self) -> Vec<ServiceName> {
+        self.services().keys().cloned().collect()
+    }
+
+    /// Hands out each Service that nobody is following, and forgets those that are gone.
+    pub(crate) fn claim(&self) -> Vec<watch::Receiver<ServiceSlot>> {
+        let mut services = self.services();
+        services.retain(|_, slot| slot.borrow().is_some() || !slot.is_closed());
+        services.values().filter(|slot| slot.is_closed()).map(watch::Sender::subscribe).collect()
+    }
+
+    fn services(&self) -> MutexGuard<'_, BTreeMap<ServiceName, watch::Sender<ServiceSlot>>> {
+        self.services.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn watch_services(&self, client: Client) {
+        let mut events = pin!(events::<api::Service>(client));
+        let mut not_yet_listed = BTreeSet::new();
+        while let Some(event) = events.next().await {
+            match event {
+                Event::Init => not_yet_listed = self.names().into_iter().collect(),
+                Event::InitApply(service) | Event::Apply(service) => {
+                    let service = Service::from_api(service, self.profile);
+                    let name = service.name.clone();
+                    not_yet_listed.remove(&name);
+                    let concerns_us = self.classes.goal(&service, self.profile).is_some();
+                    self.store(name, concerns_us.then(|| Arc::new(service)));
+                }
+                Event::Delete(service) => {
+                    self.store(Service::from_api(service, self.profile).name, None)
+                }
+                Event::InitDone => {
+                    // What was deleted while the watch was down gives no event.
+                    std::mem::take(&mut not_yet_listed)
+                        .into_iter()
+                        .for_each(|it| self.store(it, None));
+                    self.filled.send_modify(|filled| filled.services = true);
+                }
+            }
+        }
+    }
+
+    fn store(&self, name: ServiceName, service: ServiceSlot) {
+        let mut services = self.services();
+        match services.get(&name) {
+            Some(slot) if service.is_none() && slot.is_closed() => drop(services.remove(&name)),
+            Some(slot) => drop(slot.send_replace(service)),
+            None if service.is_none() => {}
+            None => {
+                services.insert(name, watch::Sender::new(service));
+                self.arrivals.notify_one();
+            }
+        }
+    }
+
+    async fn watch_nodes(&self, client: Client) {
+        let mut events = pin!(events::<api::Node>(client));
+        let (mut nodes, mut listed) = (BTreeMap::new(), BTreeMap::new());
+        let entry = |node| Node::from_api(node).map(|node| (node.name.clone(), Arc::new(node)));
+        while let Some(event) = events.next().await {
+            match event {
+                Event::Init => listed.clear(),
+                Event::InitApply(node) => listed.extend(entry(node)),
+                Event::InitDone => {
+                    nodes = std::mem::take(&mut listed);
+                    self.publish(&nodes);
+                    self.filled.send_modify(|filled| filled.nodes = true);
+                }
+                Event::Apply(node) => {
+                    let name = node.metadata.name.clone().unwrap_or_default();
+                    let new = entry(node);
+                    if nodes.get(&name) != new.as_ref().map(|(_, node)| node) {
+                        nodes.remove(&name);
+                        nodes.extend(new);
+                        self.publish(&nodes);
+                    }
+                }
+                Event::Delete(node) => {
+                    nodes.remove(&node.metadata.name.unwrap_or_default());
+                    self.publish(&nodes);
+                }
+            }
+        }
+    }
+
+    fn publish(&self, nodes: &BTreeMap<String, Arc<Node>>) {
+        let is_quiet_change = |(old, new): (&Arc<Node>, &Arc<Node>)| {
+            old == new || Node { leaving: true, ..Node::clone(old) } == **new
+        };
+        self.nodes.send_if_modified(|published| {
+            let old = std::mem::replace(published, nodes.values().cloned().collect());
+            old.len() != published.len() || !old.iter().zip(&*published).all(is_quiet_change)
+        });
+    }
+}
+
+fn events<K>(client: Client) -> impl Stream<Item = Event<K>>
+where
+    K: kube::Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let config = watcher::Config::default().page_size(PAGE_SIZE);
+    watcher(Api::<K>::all(client), config).default_backoff().filter_map(async |event| {
+        let log = |error: &watcher::Error| {
+            tracing::warn!("cannot watch {}: {}", K::plural(&()), with_causes(error));
+        };
+        event.inspect_err(log).ok()
+    })
+}

@@ -1,0 +1,131 @@
+//! Every call that a pass makes to Kubernetes.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1 as api;
+use k8s_openapi::api::events::v1::Event;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
+use kube::api::{Patch, PatchParams, PostParams};
+use kube::{Api, Client};
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::FIELD_MANAGER;
+use super::service::Service;
+use crate::fence::Fence;
+use crate::identity::ServiceName;
+use crate::problem::Reason;
+use crate::provider::Profile;
+use crate::text::{shortened, with_causes};
+
+const DEADLINE: Duration = Duration::from_secs(15);
+const CALLS_IN_FLIGHT: usize = 16;
+/// The server refuses a longer one.
+const LONGEST_NOTE: usize = 1024;
+
+#[derive(Debug, thiserror::Error)]
+pub enum KubeError {
+    #[error("the Service has changed since it was read")]
+    Stale,
+    #[error("the Service is gone")]
+    Gone,
+    #[error("Kubernetes: {0}")]
+    Failed(String),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Part {
+    Metadata,
+    Status,
+}
+
+pub(crate) struct Writer {
+    client: Client,
+    profile: &'static Profile,
+    fence: Fence,
+    slots: Semaphore,
+}
+
+impl Writer {
+    pub(crate) fn new(client: Client, profile: &'static Profile, fence: Fence) -> Self {
+        Self { client, profile, fence, slots: Semaphore::new(CALLS_IN_FLIGHT) }
+    }
+
+    /// Reads past the cache.
+    pub(crate) async fn get(&self, name: &ServiceName) -> Result<Service, KubeError> {
+        let service = self.call(self.services(name).get(&name.name)).await?;
+        Ok(Service::from_api(service, self.profile))
+    }
+
+    /// Succeeds only on the very version that `service` is a copy of.
+    pub(crate) async fn patch(
+        &self,
+        service: &Service,
+        part: Part,
+        mut patch: Value,
+    ) -> Result<Service, KubeError> {
+        patch["metadata"]["resourceVersion"] = json!(service.version.0);
+        let (services, name) = (self.services(&service.name), &service.name.name);
+        let params =
+            PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() };
+        let patch = Patch::Strategic(patch);
+        let patched = self.call(async {
+            self.fence.pass().await;
+            match part {
+                Part::Metadata => services.patch(name, &params, &patch).await,
+                Part::Status => services.patch_status(name, &params, &patch).await,
+            }
+        });
+        Ok(Service::from_api(patched.await?, self.profile))
+    }
+
+    /// Events are a courtesy: a failure is logged, and the pass goes on.
+    pub(crate) async fn event(&self, service: &Service, reason: Reason, note: &str) {
+        let ServiceName { namespace, name } = &service.name;
+        let controller = format!("trimtab.dev/{}", self.profile.name);
+        let event = Event {
+            metadata: ObjectMeta { generate_name: Some(format!("{name}-")), ..Default::default() },
+            event_time: Some(MicroTime(jiff::Timestamp::now())),
+            type_: Some(if reason.is_problem() { "Warning" } else { "Normal" }.to_owned()),
+            action: Some("Reconcile".to_owned()),
+            reason: Some(reason.as_str().to_owned()),
+            note: Some(shortened(note, LONGEST_NOTE)),
+            reporting_controller: Some(controller.clone()),
+            reporting_instance: Some(controller),
+            regarding: Some(api::ObjectReference {
+                api_version: Some("v1".to_owned()),
+                kind: Some("Service".to_owned()),
+                namespace: Some(namespace.clone()),
+                name: Some(name.clone()),
+                uid: Some(service.uid.clone()),
+                ..Default::default()
+            }),
+            ..Default::default()
+        };
+        let events = Api::<Event>::namespaced(self.client.clone(), namespace);
+        let created = self.call(async {
+            self.fence.pass().await;
+            events.create(&PostParams::default(), &event).await
+        });
+        if let Err(error) = created.await {
+            tracing::warn!(service = %service.name, "cannot record an event: {error}");
+        }
+    }
+
+    fn services(&self, name: &ServiceName) -> Api<api::Service> {
+        Api::namespaced(self.client.clone(), &name.namespace)
+    }
+
+    async fn call<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T, KubeError> {
+        let _slot = self.slots.acquire().await;
+        match timeout(DEADLINE, Box::pin(call)).await {
+            Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(kube::Error::Api(status))) if status.code == 404 => Err(KubeError::Gone),
+            Ok(Err(kube::Error::Api(status))) if status.code == 409 => Err(KubeError::Stale),
+            Ok(Err(kube::Error::Api(status))) => Err(KubeError::Failed(status.message)),
+            Ok(Err(error)) => Err(KubeError::Failed(with_causes(&error))),
+            Err(_) => Err(KubeError::Failed(format!("no answer within {DEADLINE:?}"))),
+        }
+    }
+}

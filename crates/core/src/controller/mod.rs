@@ -1,0 +1,111 @@
+//! The running controller: one task for each Service, and what those tasks share.
+
+mod memory;
+mod pass;
+mod publish;
+pub(crate) mod release;
+mod shared_use;
+mod worker;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::Client;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
+use tokio_util::sync::CancellationToken;
+
+use self::shared_use::SharedUse;
+use self::worker::Worker;
+use crate::apply::Lanes;
+use crate::cluster::watch::Watches;
+use crate::cluster::writer::Writer;
+use crate::fence::Fence;
+use crate::identity::ClusterId;
+use crate::metrics::Metrics;
+use crate::provider::Provider;
+use crate::request::DeletionPolicy;
+
+/// Keeps a pass that panics every time from spinning.
+const PAUSE_AFTER_PANIC: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub cluster: ClusterId,
+    pub default_policy: DeletionPolicy,
+    /// Show a condition for each role that a cloud resource has.
+    pub show_resources: bool,
+    pub paused: bool,
+    pub resync: Duration,
+}
+
+pub struct Controller<P> {
+    provider: P,
+    settings: Settings,
+    watches: Arc<Watches>,
+    writer: Writer,
+    metrics: Metrics,
+    lanes: Lanes,
+    shared_use: SharedUse,
+    /// The start of the latest resync. Its passes all share one read of the cloud.
+    resyncs: watch::Sender<Instant>,
+    stop: CancellationToken,
+}
+
+impl<P: Provider> Controller<P> {
+    pub fn new(
+        provider: P,
+        settings: Settings,
+        client: Client,
+        watches: Arc<Watches>,
+        fence: Fence,
+        metrics: Metrics,
+        stop: CancellationToken,
+    ) -> Self {
+        Self {
+            provider,
+            settings,
+            watches,
+            writer: Writer::new(client, P::PROFILE, fence),
+            metrics,
+            lanes: Lanes::default(),
+            shared_use: SharedUse::default(),
+            resyncs: watch::Sender::new(Instant::now()),
+            stop,
+        }
+    }
+
+    /// Returns once `stop` is cancelled and the steps under way have ended. Dropping it ends them.
+    pub async fn run(self) {
+        let controller = Arc::new(self);
+        let Self { watches, stop, settings, .. } = &*controller;
+        if stop.run_until_cancelled(watches.filled()).await.is_none() {
+            return;
+        }
+        controller.metrics.leading();
+        let mut resync = interval_at(Instant::now() + settings.resync, settings.resync);
+        resync.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut workers = JoinSet::new();
+        loop {
+            let now = Instant::now();
+            for slot in watches.claim() {
+                if let Some(worker) = Worker::new(Arc::clone(&controller), slot) {
+                    workers.spawn(worker.run(now));
+                }
+            }
+            tokio::select! {
+                () = stop.cancelled() => break,
+                () = watches.arrivals.notified() => {}
+                _ = resync.tick() => drop(controller.resyncs.send_replace(Instant::now())),
+                Some(ended) = workers.join_next() => {
+                    if let Err(error) = ended {
+                        tracing::error!("a pass failed unexpectedly and starts over: {error}");
+                        sleep(PAUSE_AFTER_PANIC).await;
+                    }
+                }
+            }
+        }
+        while workers.join_next().await.is_some() {}
+    }
+}

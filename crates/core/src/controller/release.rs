@@ -1,0 +1,68 @@
+//! Hands a Service back: trimtab's traces go, and traffic goes on.
+
+use kube::Client;
+use tokio::time::Instant;
+
+use crate::annotation::common;
+use crate::cloud::CloudError;
+use crate::cluster::watch::Watches;
+use crate::cluster::writer::{KubeError, Part, Writer};
+use crate::cluster::{FINALIZER, patch};
+use crate::fence::Fence;
+use crate::identity::{ClusterId, Owner, ServiceName};
+use crate::ownership::Ownership;
+use crate::pass::report::{Report, listens};
+use crate::provider::{Provider, Subject};
+use crate::resource::Resource;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReleaseError {
+    #[error("it is not served by this controller: check --load-balancer-class and --default-class")]
+    NotServed,
+    #[error(transparent)]
+    Kubernetes(#[from] KubeError),
+    #[error(transparent)]
+    Cloud(#[from] CloudError),
+}
+
+/// The resources that lost their mark.
+pub type Released = Vec<String>;
+
+/// The address and the vendor's annotations stay: the vendor's controller needs them to take over.
+pub async fn release<P: Provider>(
+    provider: &P,
+    client: Client,
+    watches: &Watches,
+    cluster: &ClusterId,
+    name: &ServiceName,
+) -> Result<Released, ReleaseError> {
+    let writer = Writer::new(client, P::PROFILE, Fence::open());
+    let mut service = writer.get(name).await?;
+    watches.classes.goal(&service, P::PROFILE).ok_or(ReleaseError::NotServed)?;
+
+    let owner = Owner { cluster: cluster.clone(), service: name.clone() };
+    let subject =
+        Subject { service: &service, owner: &owner, as_of: Instant::now(), neighbours: &Vec::new };
+    let mut marked = provider.observe(&subject).await?;
+    marked.retain(|found| matches!(found.ownership, Ownership::Owned(_)));
+    // Listeners first: marked ones on an unmarked load balancer would make it look borrowed.
+    marked.sort_by_key(|found| !listens(&found.resource));
+    let mut released = Vec::new();
+    for found in marked {
+        provider.update(&found.resource, &found.resource, None).await?;
+        released.push(format!("{} {}", found.resource.key(), found.resource.label()));
+    }
+
+    if let Some(patch) = patch::status(&service, &Report::nothing(), P::PROFILE.ip_mode) {
+        service = writer.patch(&service, Part::Status, patch).await?;
+    }
+    let change = patch::Metadata {
+        annotations: [(common::SERVED_BY.key, None)].into(),
+        remove_finalizers: vec![FINALIZER.to_owned()],
+        ..Default::default()
+    };
+    if let Some(patch) = change.patch() {
+        writer.patch(&service, Part::Metadata, patch).await?;
+    }
+    Ok(released)
+}

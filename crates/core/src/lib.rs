@@ -1,0 +1,54 @@
+//! The reconciler that every trimtab controller shares. It names no cloud.
+//!
+//! ```text
+//! Service, Nodes
+//!    │ parse     pure    request, Provider::parse    a validated request, or all its errors
+//!    │ observe   reads   Provider::{observe,resolve} what exists and whose it is
+//!    │ desire    pure    Provider::desire            what should exist
+//!    │ plan      pure    plan                        the steps between the two, in order
+//!    │ apply     writes  apply                       independent steps at once
+//!    ▼ report    pure    pass::report                status, conditions, annotations
+//! ```
+//!
+//! A new cloud implements [`Provider`] and [`Resource`], and nothing else.
+
+pub mod annotation;
+mod apply;
+pub mod cloud;
+mod cluster;
+mod controller;
+mod fence;
+mod identity;
+mod metrics;
+mod ownership;
+mod pass;
+mod plan;
+mod problem;
+mod provider;
+mod reference;
+pub mod request;
+mod resource;
+pub mod text;
+
+pub use cluster::node::Node;
+pub use cluster::service::{Annotated, Author, Port, Protocol, Service};
+pub use fence::Fence;
+pub use identity::{ClusterId, Digest, InvalidClusterId, Owner, ServiceName};
+pub use metrics::Metrics;
+pub use ownership::{Found, Mark, Ownership, Proof, Retention, Wanted};
+pub use problem::{Problem, Problems, Reason};
+pub use provider::{
+    Capabilities, Desired, Health, IpMode, Profile, Provider, SetupError, Subject, Wish,
+    still_borrowed,
+};
+pub use reference::{Candidate, Reference};
+pub use resource::{Address, Change, Field, Key, Link, Resource, Role, Traffic};
+
+/// What `trimtab-cli` drives. Providers need none of it, and it carries no compatibility promise.
+#[doc(hidden)]
+pub mod engine {
+    pub use crate::cluster::watch::Watches;
+    pub use crate::controller::release::{ReleaseError, Released, release};
+    pub use crate::controller::{Controller, Settings};
+    pub use crate::pass::classes::Classes;
+}

@@ -1,0 +1,212 @@
+//! Parse, observe, desire and plan: a pass up to its first write.
+
+use std::sync::Arc;
+
+use super::classes::Goal;
+use crate::annotation::{Reader, common};
+use crate::cluster::node::Node;
+use crate::ownership::{Found, Ownership, Wanted};
+use crate::plan::retention::Policy;
+use crate::plan::{Plan, Unlisted};
+use crate::problem::{Problem, Problems};
+use crate::provider::{Provider, Subject, Wish};
+use crate::request::parse::{self, Backends, Controls, Pause};
+use crate::request::{DeletionPolicy, Request, Scheme};
+use crate::resource::{Key, Resource, Traffic};
+
+/// What a survey starts from.
+pub(crate) struct Surveyor<'a, P: Provider> {
+    pub(crate) provider: &'a P,
+    pub(crate) subject: &'a Subject<'a>,
+    pub(crate) goal: Goal,
+    pub(crate) nodes: &'a [Arc<Node>],
+    pub(crate) default_policy: DeletionPolicy,
+    /// Set while a failed replacement must not be tried again.
+    pub(crate) rollback: Option<Rollback<'a, P::Resource>>,
+    /// Whether another pass is relying on, or deleting, a shared resource.
+    pub(crate) is_contested: &'a (dyn Fn(&Key) -> bool + Sync),
+}
+
+pub(crate) struct Rollback<'a, R> {
+    pub(crate) cause: &'a Problem,
+    /// What has yet to be put back.
+    pub(crate) displaced: &'a [Wanted<R>],
+}
+
+pub(crate) struct Survey<R> {
+    /// `None` if the cloud could not be read. With problems, it only follows backends.
+    pub(crate) plan: Option<Plan<R>>,
+    pub(crate) findings: Findings,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Findings {
+    pub(crate) problems: Problems,
+    pub(crate) warnings: Vec<String>,
+    pub(crate) pause: Pause,
+}
+
+impl<P: Provider> Surveyor<'_, P> {
+    pub(crate) async fn survey(&self) -> Survey<P::Resource> {
+        let mut reader = Reader::new(self.subject.service);
+        let controls = parse::controls(P::PROFILE, &mut reader);
+        let (parsed, (problems, warnings)) = match self.goal {
+            Goal::Serve => {
+                let request = parse::request(self.subject.service, P::PROFILE, &mut reader);
+                let config = P::parse(&request, &mut reader);
+                (Some((request, config)), reader.finish())
+            }
+            // Nothing that the Service says may stand in the way of its deletion.
+            Goal::TearDown => (None, Default::default()),
+        };
+        let mut findings = Findings { problems, warnings, pause: controls.pause };
+        let plan = match self.observe().await {
+            Ok(existing) => Some(self.plan(existing, parsed, &controls, &mut findings).await),
+            Err(problem) => {
+                findings.problems.push(problem);
+                None
+            }
+        };
+        Survey { plan, findings }
+    }
+
+    async fn observe(&self) -> Result<Vec<Found<P::Resource>>, Problem> {
+        let observed = self.provider.observe(self.subject).await;
+        let mut existing =
+            observed.map_err(|error| Problem::cloud(format!("cannot read the cloud: {error}")))?;
+        // Of duplicates, the one in the status is kept, else the oldest.
+        existing.sort_by_key(|found| !self.is_shown(&found.resource));
+        for found in existing.iter_mut().filter(|found| found.ownership == Ownership::Shared) {
+            found.used_by_others |= (self.is_contested)(&found.resource.key());
+        }
+        Ok(existing)
+    }
+
+    fn is_shown(&self, resource: &P::Resource) -> bool {
+        let addresses = match resource.traffic() {
+            Traffic::Reserves { address, .. } => Vec::from_iter(address),
+            Traffic::Listens(addresses) => addresses,
+            Traffic::Supports => Vec::new(),
+        };
+        addresses.iter().any(|address| self.subject.service.shows(address))
+    }
+
+    async fn plan(
+        &self,
+        existing: Vec<Found<P::Resource>>,
+        parsed: Option<(Request, P::Config)>,
+        controls: &Controls,
+        findings: &mut Findings,
+    ) -> Plan<P::Resource> {
+        let nodes = self.backends(&controls.backends, findings);
+        if let Some(rollback) = &self.rollback {
+            findings.problems.push(rollback.cause.clone());
+            if !rollback.displaced.is_empty() {
+                return Plan::new(existing, rollback.displaced.to_vec(), Unlisted::Keep);
+            }
+        }
+        let wanted = match (&parsed, &nodes) {
+            _ if !findings.problems.is_empty() || controls.pause == Pause::Config => None,
+            (Some((request, config)), Some(nodes)) => {
+                self.desire(request, config, nodes, &existing, findings).await
+            }
+            (Some(_), None) => None,
+            (None, _) => Some(Vec::new()),
+        };
+        let Some(mut wanted) = wanted else {
+            let following = nodes.map(|nodes| self.follow(&existing, &nodes));
+            return Plan::new(existing, following.unwrap_or_default(), Unlisted::Keep);
+        };
+        let policy = Policy { explicit: controls.deletion_policy, default: self.default_policy };
+        policy.apply(&existing, &mut wanted);
+        Plan::new(existing, wanted, Unlisted::Delete)
+    }
+
+    /// `None`: keep the current backends.
+    fn backends(&self, backends: &Backends, findings: &mut Findings) -> Option<Vec<Arc<Node>>> {
+        let staying = self.nodes.iter().filter(|node| !node.leaving);
+        let nodes: Vec<_> = match backends {
+            _ if self.goal == Goal::TearDown => return None,
+            Backends::Unknown => return None,
+            Backends::AllNodes => staying.cloned().collect(),
+            Backends::Selected(selector) => {
+                staying.filter(|node| selector.matches(&node.labels)).cloned().collect()
+            }
+        };
+        match (nodes.is_empty(), backends) {
+            (true, Backends::Selected(_)) => {
+                findings.problems.push(Problem::missing(format!(
+                    "{} matches no Node, so the current backends stay: label a Node, or correct the selector",
+                    common::NODE_SELECTOR.key
+                )));
+                return None;
+            }
+            (true, _) => findings.warnings.push("no Node is eligible as a backend".to_owned()),
+            (false, _) => {}
+        }
+        Some(nodes)
+    }
+
+    async fn desire(
+        &self,
+        request: &Request,
+        config: &P::Config,
+        nodes: &[Arc<Node>],
+        existing: &[Found<P::Resource>],
+        findings: &mut Findings,
+    ) -> Option<Vec<Wanted<P::Resource>>> {
+        let scheme = scheme::<P>(request, existing, findings);
+        let wish = Wish { subject: self.subject, request, config, scheme, nodes, existing };
+        let resolved = self.provider.resolve(&wish).await;
+        match resolved.and_then(|resolved| P::desire(&wish, resolved)) {
+            Ok(desired) => {
+                findings.warnings.extend(desired.warnings);
+                Some(desired.resources)
+            }
+            Err(problems) => {
+                findings.problems = problems;
+                None
+            }
+        }
+    }
+
+    fn follow(
+        &self,
+        existing: &[Found<P::Resource>],
+        nodes: &[Arc<Node>],
+    ) -> Vec<Wanted<P::Resource>> {
+        let as_marked = |resource: P::Resource| match existing
+            .iter()
+            .find(|found| found.resource.key() == resource.key())
+        {
+            Some(found) => Wanted { resource, ownership: found.ownership },
+            None => Wanted::owned(resource),
+        };
+        P::follow_nodes(self.subject, existing, nodes).into_iter().map(as_marked).collect()
+    }
+}
+
+/// A lost annotation must neither expose a load balancer nor cost it its address.
+fn scheme<P: Provider>(
+    request: &Request,
+    existing: &[Found<P::Resource>],
+    findings: &mut Findings,
+) -> Scheme {
+    if let Some(scheme) = request.scheme {
+        return scheme;
+    }
+    let default = P::PROFILE.capabilities.schemes.first().copied().unwrap_or(Scheme::Internal);
+    let in_use = existing.iter().find_map(|found| match found.resource.traffic() {
+        Traffic::Reserves { scheme, .. } => Some(scheme),
+        Traffic::Listens(_) | Traffic::Supports => None,
+    });
+    let is_named = request.load_balancer.is_some() || request.address.is_some();
+    let scheme = in_use.unwrap_or(default);
+    if scheme != default && !is_named {
+        findings.warnings.push(format!(
+            "the load balancer stays {scheme}, although nothing asks for that: set {} to {scheme} or {default}",
+            common::SCHEME.key
+        ));
+    }
+    scheme
+}

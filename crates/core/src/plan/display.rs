@@ -1,0 +1,84 @@
+//! One wording of a plan, for logs, events, conditions and tests.
+
+use std::fmt;
+
+use super::{Action, Difference, FoundIndex, Plan, StepIndex};
+use crate::resource::{Change, Resource, Traffic};
+use crate::text::{listed, quoted};
+
+impl<R: Resource> Plan<R> {
+    /// The verb and the resource, such as `create listener TCP/80`.
+    pub(crate) fn headline(&self, step: StepIndex) -> String {
+        match &self.steps[step].action {
+            Action::Create { wanted, replaces: None } => {
+                format!("create {}", wanted.resource.key())
+            }
+            Action::Create { wanted, .. } => format!("replace {}", wanted.resource.key()),
+            Action::Update { wanted, .. } => format!("update {}", wanted.resource.key()),
+            Action::Delete { existing, .. } => {
+                format!("delete {}", self.existing[*existing].resource.key())
+            }
+        }
+    }
+
+    /// The headline, the fields that change, and what it costs.
+    pub(crate) fn line(&self, step: StepIndex) -> String {
+        let (differences, removed) = match &self.steps[step].action {
+            Action::Create { replaces: None, .. } => (&[][..], None),
+            Action::Create { replaces: Some(old), .. } => {
+                (&old.differences[..], Some(old.existing))
+            }
+            Action::Update { differences, .. } => (&differences[..], None),
+            Action::Delete { existing, .. } => (&[][..], Some(*existing)),
+        };
+        let mut line = self.headline(step);
+        if !differences.is_empty() {
+            line = format!("{line} ({})", listed(differences));
+        }
+        match removed.and_then(|existing| self.cost(existing)) {
+            Some(cost) => format!("{line} [{cost}]"),
+            None => line,
+        }
+    }
+
+    fn cost(&self, removed: FoundIndex) -> Option<&'static str> {
+        let has_gap = !self.is_replaced(removed)
+            || self.steps.iter().any(|step| {
+                matches!(&step.action, Action::Delete { existing, makes_way_for }
+                    if *existing == removed && !makes_way_for.is_empty())
+            });
+        match self.existing[removed].resource.traffic() {
+            Traffic::Reserves { address: Some(_), .. } => Some("gives up the address"),
+            Traffic::Listens(_) if has_gap => Some("interrupts traffic"),
+            _ => None,
+        }
+    }
+
+    fn is_replaced(&self, existing: FoundIndex) -> bool {
+        self.steps.iter().any(|step| {
+            matches!(&step.action, Action::Create { replaces: Some(old), .. } if old.existing == existing)
+        })
+    }
+
+    /// The steps that a reader wants to see: a replacement counts once.
+    pub(crate) fn changes(&self) -> impl Iterator<Item = StepIndex> {
+        (0..self.steps.len()).filter(|step| {
+            !matches!(self.steps[*step].action, Action::Delete { existing, .. } if self.is_replaced(existing))
+        })
+    }
+}
+
+impl<R: Resource> fmt::Display for Plan<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.changes().try_for_each(|step| writeln!(f, "{}", self.line(step)))
+    }
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let old = self.old.as_deref().map_or("nothing".to_owned(), quoted);
+        let new = self.new.as_deref().map_or("known after apply".to_owned(), quoted);
+        let forces = if self.change == Change::Replace { ", forces it" } else { "" };
+        write!(f, "{}: {old} → {new}{forces}", self.field)
+    }
+}

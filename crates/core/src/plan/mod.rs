@@ -1,0 +1,147 @@
+//! The steps from what exists to what is wanted. Pure, and ignorant of Services.
+
+mod decide;
+mod display;
+mod order;
+pub(crate) mod retention;
+#[cfg(test)]
+pub(crate) mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::ownership::{Found, Ownership, Wanted};
+use crate::resource::{Change, Key, Resource};
+
+/// Indexes into [`Plan::existing`].
+pub(crate) type FoundIndex = usize;
+/// Indexes into [`Plan::steps`].
+pub(crate) type StepIndex = usize;
+
+#[derive(Debug)]
+pub(crate) struct Plan<R> {
+    pub(crate) existing: Vec<Found<R>>,
+    /// The wanted resources that need not be created, as they are now. Links bind to them.
+    pub(crate) standing: BTreeMap<Key, Found<R>>,
+    pub(crate) steps: Vec<Step<R>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Step<R> {
+    pub(crate) action: Action<R>,
+    /// It starts only when all of these have succeeded.
+    pub(crate) after: BTreeSet<StepIndex>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Action<R> {
+    Create {
+        wanted: Wanted<R>,
+        replaces: Option<Replacement>,
+    },
+    Update {
+        existing: FoundIndex,
+        wanted: Wanted<R>,
+        differences: Vec<Difference>,
+    },
+    Delete {
+        existing: FoundIndex,
+        /// The steps that cannot run while it exists. If one of them fails, it is put back.
+        makes_way_for: BTreeSet<StepIndex>,
+    },
+}
+
+#[derive(Debug)]
+pub(crate) struct Replacement {
+    pub(crate) existing: FoundIndex,
+    /// Empty if it must go only because something that it holds must.
+    pub(crate) differences: Vec<Difference>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Difference {
+    pub(crate) field: &'static str,
+    pub(crate) old: Option<String>,
+    /// `None`: known after apply.
+    pub(crate) new: Option<String>,
+    pub(crate) change: Change,
+}
+
+/// What becomes of existing resources that are not among the wanted ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Unlisted {
+    Delete,
+    /// They stay, unless they are in the way.
+    Keep,
+}
+
+impl<R: Resource> Plan<R> {
+    /// Of several existing resources with one key, an earlier one is kept in preference.
+    pub(crate) fn new(existing: Vec<Found<R>>, wanted: Vec<Wanted<R>>, unlisted: Unlisted) -> Self {
+        let decisions = decide::decide(&existing, order::links_first(wanted));
+        let standing = decisions.standing(&existing);
+        let steps = order::steps(&existing, decisions, unlisted);
+        Self { existing, standing, steps }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.steps.is_empty()
+    }
+
+    /// Whether it only follows backends or clears away shared resources.
+    pub(crate) fn is_routine(&self) -> bool {
+        self.steps.iter().all(|step| match &step.action {
+            Action::Create { .. } => false,
+            Action::Update { differences, .. } => {
+                differences.iter().all(|difference| difference.change == Change::Backends)
+            }
+            Action::Delete { existing, .. } => {
+                self.existing[*existing].ownership == Ownership::Shared
+            }
+        })
+    }
+
+    pub(crate) fn creates(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step.action, Action::Create { .. }))
+    }
+
+    /// The shared resources that it relies on, and those that it deletes.
+    pub(crate) fn shared_keys(&self) -> (Vec<Key>, Vec<Key>) {
+        let standing =
+            self.standing.iter().filter(|(_, found)| found.ownership == Ownership::Shared);
+        let mut used: Vec<_> = standing.map(|(key, _)| key.clone()).collect();
+        let mut deleted = Vec::new();
+        for step in &self.steps {
+            match &step.action {
+                Action::Create { wanted, .. } if wanted.ownership == Ownership::Shared => {
+                    used.push(wanted.resource.key());
+                }
+                Action::Delete { existing, .. } => {
+                    let found = &self.existing[*existing];
+                    deleted.extend(
+                        (found.ownership == Ownership::Shared).then(|| found.resource.key()),
+                    );
+                }
+                Action::Create { .. } | Action::Update { .. } => {}
+            }
+        }
+        (used, deleted)
+    }
+}
+
+/// `roots`, and everything among `all` that they link to, however indirectly.
+pub(crate) fn with_links<'a, R: Resource>(
+    mut roots: Vec<&'a Found<R>>,
+    all: &'a [Found<R>],
+) -> Vec<&'a Found<R>> {
+    let mut seen: BTreeSet<Key> = roots.iter().map(|found| found.resource.key()).collect();
+    let mut next = 0;
+    while let Some(found) = roots.get(next) {
+        for link in found.resource.links() {
+            if seen.insert(link.target.clone()) {
+                roots.extend(all.iter().find(|other| other.resource.key() == link.target));
+            }
+        }
+        next += 1;
+    }
+    roots
+}

@@ -1,0 +1,148 @@
+//! Turns decisions into steps, and says which step waits for which.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::decide::{Decisions, Verdict, blockers, holders};
+use super::{Action, FoundIndex, Replacement, Step, StepIndex, Unlisted};
+use crate::ownership::{Found, Wanted};
+use crate::resource::{Key, Resource, Traffic};
+
+/// Puts every resource after those that it links to, and otherwise keeps the order.
+pub(super) fn links_first<R: Resource>(mut waiting: Vec<Wanted<R>>) -> Vec<Wanted<R>> {
+    let mut sorted = Vec::new();
+    while !waiting.is_empty() {
+        let unsorted: BTreeSet<Key> = waiting.iter().map(|wanted| wanted.resource.key()).collect();
+        let is_free = |wanted: &mut Wanted<R>| {
+            wanted.resource.links().iter().all(|link| !unsorted.contains(&link.target))
+        };
+        let before = sorted.len();
+        sorted.extend(waiting.extract_if(.., is_free));
+        if sorted.len() == before {
+            // A cycle is a provider's bug. Its steps never start, and apply reports that.
+            sorted.append(&mut waiting);
+        }
+    }
+    sorted
+}
+
+pub(super) fn steps<R: Resource>(
+    existing: &[Found<R>],
+    Decisions { verdicts, in_the_way }: Decisions<R>,
+    unlisted: Unlisted,
+) -> Vec<Step<R>> {
+    let survivors: BTreeSet<_> = verdicts.iter().filter_map(|(_, it)| it.survivor()).collect();
+    let is_replaced = |index| {
+        verdicts
+            .iter()
+            .any(|(_, verdict)| matches!(verdict, Verdict::Replace(old, _) if *old == index))
+    };
+    let goes = |index: &FoundIndex| {
+        let unwanted = unlisted == Unlisted::Delete && !survivors.contains(index);
+        existing[*index].may_be_deleted()
+            && (unwanted || in_the_way.contains(index) || is_replaced(*index))
+    };
+
+    // Deletions stand first, so that in one lane they free quota before anything is created.
+    let mut graph = Graph { steps: Vec::new(), deletes: BTreeMap::new(), puts: BTreeMap::new() };
+    for index in (0..existing.len()).filter(goes) {
+        let step = graph.push(Action::Delete { existing: index, makes_way_for: BTreeSet::new() });
+        graph.deletes.insert(index, step);
+    }
+    for (wanted, verdict) in verdicts {
+        let mut must_be_gone = blockers(existing, &survivors, &wanted, &verdict);
+        let key = wanted.resource.key();
+        let action = match verdict {
+            Verdict::Borrow | Verdict::Keep(_) => continue,
+            Verdict::Create => Action::Create { wanted, replaces: None },
+            Verdict::Update(existing, differences) => {
+                Action::Update { existing, wanted, differences }
+            }
+            Verdict::Replace(existing, differences) => {
+                must_be_gone.extend(in_the_way.get(&existing));
+                Action::Create { wanted, replaces: Some(Replacement { existing, differences }) }
+            }
+        };
+        let step = graph.push(action);
+        graph.puts.insert(key, step);
+        graph.steps[step].after.extend(must_be_gone.iter().filter_map(|it| graph.deletes.get(it)));
+    }
+
+    graph.order_puts();
+    graph.order_deletes(existing, &in_the_way);
+    graph.postpone_interruptions(&in_the_way);
+    graph.steps
+}
+
+struct Graph<R> {
+    steps: Vec<Step<R>>,
+    deletes: BTreeMap<FoundIndex, StepIndex>,
+    /// Creates and updates.
+    puts: BTreeMap<Key, StepIndex>,
+}
+
+impl<R: Resource> Graph<R> {
+    fn push(&mut self, action: Action<R>) -> StepIndex {
+        self.steps.push(Step { action, after: BTreeSet::new() });
+        self.steps.len() - 1
+    }
+
+    fn order_puts(&mut self) {
+        for Step { action, after } in &mut self.steps {
+            if let Action::Create { wanted, .. } | Action::Update { wanted, .. } = action {
+                let links = wanted.resource.links();
+                after.extend(links.iter().filter_map(|link| self.puts.get(&link.target)));
+            }
+        }
+    }
+
+    fn order_deletes(&mut self, existing: &[Found<R>], in_the_way: &BTreeSet<FoundIndex>) {
+        for (index, step) in &self.deletes {
+            let resource = &existing[*index].resource;
+            let holders = holders(existing, &resource.key());
+            let after = &mut self.steps[*step].after;
+            after.extend(holders.iter().filter_map(|holder| self.deletes.get(holder)));
+            if in_the_way.contains(index) {
+                continue;
+            }
+            // Make before break: its successor exists, and what held it has let go.
+            let keys = holders.iter().map(|holder| existing[*holder].resource.key());
+            after.extend(keys.chain([resource.key()]).filter_map(|key| self.puts.get(&key)));
+            if matches!(resource.traffic(), Traffic::Reserves { .. }) {
+                after.extend(self.puts.values());
+            }
+        }
+    }
+
+    /// What is in the way goes as late as it can: after every put that does not need it gone.
+    ///
+    /// So whatever can fail without harm fails first, and replacements take turns, which lets a
+    /// bad one cut a single port.
+    fn postpone_interruptions(&mut self, in_the_way: &BTreeSet<FoundIndex>) {
+        let early: Vec<_> =
+            in_the_way.iter().filter_map(|it| self.deletes.get(it).copied()).collect();
+        let puts: BTreeSet<_> = self.puts.values().copied().collect();
+        for step in &early {
+            let waiting = &self.waiting_for(*step) & &puts;
+            if let Action::Delete { makes_way_for, .. } = &mut self.steps[*step].action {
+                *makes_way_for = waiting;
+            }
+        }
+        for step in early.into_iter().rev() {
+            let independent = &puts - &self.waiting_for(step);
+            self.steps[step].after.extend(independent);
+        }
+    }
+
+    /// The steps that wait for `first`, however indirectly.
+    fn waiting_for(&self, first: StepIndex) -> BTreeSet<StepIndex> {
+        let (mut waiting, mut frontier) = (BTreeSet::new(), vec![first]);
+        while let Some(earlier) = frontier.pop() {
+            for (index, step) in self.steps.iter().enumerate() {
+                if step.after.contains(&earlier) && waiting.insert(index) {
+                    frontier.push(index);
+                }
+            }
+        }
+        waiting
+    }
+}

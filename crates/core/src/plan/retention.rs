@@ -1,0 +1,61 @@
+//! Decides which resources outlive their Service, and marks them so.
+
+use super::with_links;
+use crate::ownership::{Found, Ownership, Retention, Wanted};
+use crate::request::DeletionPolicy;
+use crate::resource::{Resource, Traffic};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Policy {
+    pub(crate) explicit: Option<DeletionPolicy>,
+    pub(crate) default: DeletionPolicy,
+}
+
+impl Policy {
+    fn retention<R: Resource>(self, resource: &R, found: Option<&Found<R>>) -> Retention {
+        let marked = found.map_or(Retention::None, |found| found.ownership.retention());
+        if marked == Retention::Pinned || found.is_some_and(|found| found.named) {
+            return Retention::Pinned;
+        }
+        let reserves = matches!(resource.traffic(), Traffic::Reserves { .. });
+        match (self.explicit, self.default) {
+            (Some(DeletionPolicy::Delete), _) => Retention::None,
+            (Some(DeletionPolicy::Retain), _) | (None, DeletionPolicy::Retain) if reserves => {
+                Retention::Policy
+            }
+            _ => marked,
+        }
+    }
+
+    /// Sets the retention of what is wanted, and adds what is not wanted but has to stay.
+    pub(crate) fn apply<R: Resource>(self, existing: &[Found<R>], wanted: &mut Vec<Wanted<R>>) {
+        let own = || existing.iter().filter(|found| found.ownership.is_own());
+        for wanted in wanted.iter_mut().filter(|wanted| wanted.ownership.is_own()) {
+            let found = own().find(|found| found.resource.key() == wanted.resource.key());
+            wanted.ownership = Ownership::Owned(self.retention(&wanted.resource, found));
+        }
+        for found in own() {
+            let retention = if found.used_by_others {
+                Retention::Pinned
+            } else {
+                self.retention(&found.resource, Some(found))
+            };
+            if retention == Retention::None || is_listed(wanted, found) {
+                continue;
+            }
+            for needed in with_links(vec![found], existing) {
+                if !is_listed(wanted, needed) {
+                    let mut kept = Wanted::from(needed);
+                    if kept.ownership.is_own() && kept.ownership.retention() != Retention::Pinned {
+                        kept.ownership = Ownership::Owned(retention);
+                    }
+                    wanted.push(kept);
+                }
+            }
+        }
+    }
+}
+
+fn is_listed<R: Resource>(wanted: &[Wanted<R>], found: &Found<R>) -> bool {
+    wanted.iter().any(|wanted| wanted.resource.key() == found.resource.key())
+}

@@ -1,0 +1,229 @@
+//! The contract between the core and a cloud.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::time::Instant;
+
+use crate::annotation::{Annotation, Reader};
+use crate::cloud::{CloudError, Gate};
+use crate::cluster::node::Node;
+use crate::cluster::service::{Protocol, Service};
+use crate::identity::{Digest, Owner, ServiceName};
+use crate::ownership::{Found, Mark, Proof, Wanted};
+use crate::problem::{Problem, Problems};
+use crate::request::{IpFamily, Request, Scheme};
+use crate::resource::{Resource, Role};
+
+/// A cloud. It describes resources and does single operations on them.
+///
+/// It never orders steps, retries a pass, or talks to Kubernetes: the core does all that. Every
+/// call to the cloud goes through the [`Gate`].
+#[async_trait]
+pub trait Provider: Sized + Send + Sync + 'static {
+    const PROFILE: &'static Profile;
+
+    /// The provider's own command-line flags.
+    type Options: Send;
+    /// What its annotations say.
+    type Config: Send + Sync;
+    /// What the references in the annotations point at.
+    type Resolved: Send + Sync;
+    type Resource: Resource;
+
+    /// Loads credentials and configuration. Writes nothing.
+    async fn connect(options: Self::Options, gate: Gate) -> Result<Self, SetupError>;
+
+    /// Called once, when this process becomes the one that writes.
+    async fn start(&self) -> Result<(), SetupError> {
+        Ok(())
+    }
+
+    /// Reads the provider's annotations and checks the cloud's limits.
+    ///
+    /// Faults go to `reader`, all of them. If there is any, the result is not used.
+    fn parse(request: &Request, reader: &mut Reader<'_>) -> Self::Config;
+
+    /// Everything that exists for this Service, oldest first: what is marked for it or adoptable,
+    /// the borrowed parents of those, and the cluster's shared resources.
+    ///
+    /// It must work whatever the spec and the annotations say, since teardown relies on it. A
+    /// failed read is an error, never an empty list.
+    async fn observe(
+        &self,
+        subject: &Subject<'_>,
+    ) -> Result<Vec<Found<Self::Resource>>, CloudError>;
+
+    /// Looks up every reference, so that nothing is written for a Service that cannot work.
+    async fn resolve(&self, wish: &Wish<'_, Self>) -> Result<Self::Resolved, Problems>;
+
+    /// The resources that should exist. Pure.
+    fn desire(
+        wish: &Wish<'_, Self>,
+        resolved: Self::Resolved,
+    ) -> Result<Desired<Self::Resource>, Problems>;
+
+    /// While the configuration is frozen: the resources that hold backends, as `nodes` need them.
+    fn follow_nodes(
+        _subject: &Subject<'_>,
+        _existing: &[Found<Self::Resource>],
+        _nodes: &[Arc<Node>],
+    ) -> Vec<Self::Resource> {
+        Vec::new()
+    }
+
+    /// Creates the resource and its mark in one call, and waits until it is usable.
+    ///
+    /// A shared resource that another pass has just made counts as created.
+    async fn create(
+        &self,
+        wanted: &Self::Resource,
+        mark: &Mark,
+    ) -> Result<Self::Resource, CloudError>;
+
+    /// Sets the managed fields and the mark, or removes the mark. What others set survives.
+    async fn update(
+        &self,
+        existing: &Self::Resource,
+        wanted: &Self::Resource,
+        mark: Option<&Mark>,
+    ) -> Result<Self::Resource, CloudError>;
+
+    /// Deletes the resource and waits until it is gone. One that is gone already counts as deleted.
+    async fn delete(&self, existing: &Self::Resource) -> Result<(), CloudError>;
+
+    /// The cloud's view of the backends behind these resources.
+    async fn health(&self, resources: &[&Self::Resource]) -> Result<Health, CloudError>;
+}
+
+/// The fixed facts about a cloud.
+#[derive(Debug)]
+pub struct Profile {
+    /// As in the class `trimtab.dev/<name>` and the binary `trimtab-<name>`.
+    pub name: &'static str,
+    /// The parser, the spelling hints and the reference page all come from this table.
+    pub annotations: &'static [&'static Annotation],
+    /// A key that starts with one of these and is not in the table is reported as unknown.
+    pub prefixes: &'static [&'static str],
+    pub roles: &'static [Role],
+    /// The reason of the conditions that show resources.
+    pub role_reason: &'static str,
+    pub capabilities: Capabilities,
+    pub ip_mode: IpMode,
+    /// Removed at teardown, since the vendor's controller no longer will.
+    pub vendor_finalizers: &'static [&'static str],
+    /// An annotation was written by the vendor's controller if its field manager contains one of these.
+    pub vendor_managers: &'static [&'static str],
+    /// How long a create whose reply was lost may take to show up in a read.
+    pub settling_time: Duration,
+}
+
+/// What a cloud can honour. The core names everything else on the Service.
+#[derive(Debug)]
+pub struct Capabilities {
+    pub protocols: &'static [Protocol],
+    pub families: &'static [IpFamily],
+    /// The first is the default.
+    pub schemes: &'static [Scheme],
+    /// Traffic is sent to node ports, so every port needs one.
+    pub needs_node_ports: bool,
+    pub source_ranges: bool,
+    pub session_affinity: bool,
+    /// `trimtab.dev/address` and `spec.loadBalancerIP`.
+    pub static_addresses: bool,
+    /// `trimtab.dev/load-balancer`.
+    pub named_load_balancers: bool,
+    /// `trimtab.dev/pool`.
+    pub named_pools: bool,
+    /// `trimtab.dev/node-selector`.
+    pub node_selector: bool,
+}
+
+/// Whether kube-proxy may short-cut traffic from inside the cluster past the load balancer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IpMode {
+    Vip,
+    Proxy,
+}
+
+/// A flag, file or credential that the provider cannot start with, in one line that names the fix.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SetupError(pub String);
+
+/// The Service that a pass is about.
+pub struct Subject<'a> {
+    pub service: &'a Service,
+    pub owner: &'a Owner,
+    /// A read of the cloud that began at this time or later is fresh enough.
+    pub as_of: Instant,
+    /// The other Services that this controller serves.
+    pub(crate) neighbours: &'a (dyn Fn() -> Vec<ServiceName> + Sync),
+}
+
+impl Subject<'_> {
+    /// The rule of take-over: the vendor's name for this very Service, or its ID annotation
+    /// together with the address in its status. A copied manifest has neither.
+    pub fn is_proven_by(&self, proof: Proof<'_>) -> bool {
+        proof.derived_name
+            || proof.annotated_address.is_some_and(|address| self.service.shows(address))
+    }
+
+    /// The served Service that a short mark stands for.
+    pub fn neighbour(&self, digest: Digest) -> Option<ServiceName> {
+        let owner = |service| Owner { cluster: self.owner.cluster.clone(), service };
+        let mut owners = (self.neighbours)().into_iter().map(owner);
+        owners.find(|owner| owner.digest() == digest).map(|owner| owner.service)
+    }
+
+    /// Checks the owner of a resource that this Service's outputs point at.
+    ///
+    /// The same name under another cluster ID means a restored cluster or a wrong flag. Going on
+    /// would build a second load balancer with another address.
+    pub fn check_cluster(&self, resource: &str, marked_for: &Owner) -> Result<(), Problem> {
+        if marked_for.service != self.owner.service || marked_for.cluster == self.owner.cluster {
+            return Ok(());
+        }
+        Err(Problem::conflict(format!(
+            "{resource} belongs to {} of another cluster: if this cluster replaces that one, start \
+             trimtab with --cluster-id {}; otherwise create the Service anew, without the \
+             annotations that controllers wrote",
+            marked_for.service, marked_for.cluster
+        )))
+    }
+}
+
+/// A valid request, and what exists for it.
+pub struct Wish<'a, P: Provider> {
+    pub subject: &'a Subject<'a>,
+    pub request: &'a Request,
+    pub config: &'a P::Config,
+    /// The scheme asked for, else the one in use, else the cloud's default.
+    pub scheme: Scheme,
+    /// The backends. Where a node selector matches none, `desire` is not reached.
+    pub nodes: &'a [Arc<Node>],
+    /// Of several with one key, the one to keep comes first.
+    pub existing: &'a [Found<P::Resource>],
+}
+
+/// The warning for a borrowed resource whose annotation is gone. It stays, or the address would change.
+pub fn still_borrowed(resource: &str, key: &str) -> String {
+    format!("the Service stays on {resource}, although nothing names it: set {key} again")
+}
+
+pub struct Desired<R> {
+    pub resources: Vec<Wanted<R>>,
+    /// Shown in the `Warnings` condition.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Health {
+    /// Every listener has a backend that passes its check.
+    Passing,
+    /// Some listener has none. The text gives the likely cause, in words that hold no counts.
+    Failing(String),
+    /// The cloud has not checked yet.
+    Unknown,
+}

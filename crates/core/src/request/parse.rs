@@ -1,0 +1,182 @@
+//! Turns a Service into a [`Request`], or into all of its faults at once.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use super::selector::NodeSelector;
+use super::{DeletionPolicy, IpFamily, Request, TrafficPolicy, exposure};
+use crate::annotation::{Annotation, Reader, common};
+use crate::cluster::service::{Port, Service};
+use crate::provider::Profile;
+use crate::reference::Reference;
+use crate::text::{listed, quoted};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pause {
+    No,
+    /// Only backends follow.
+    Config,
+    Everything,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Backends {
+    AllNodes,
+    Selected(NodeSelector),
+    /// The selector cannot be read, so the current backends stay.
+    Unknown,
+}
+
+/// The annotations that steer the pass itself. They hold even when the rest is invalid.
+#[derive(Clone, Debug)]
+pub(crate) struct Controls {
+    pub(crate) pause: Pause,
+    pub(crate) deletion_policy: Option<DeletionPolicy>,
+    pub(crate) backends: Backends,
+}
+
+pub(crate) fn controls(profile: &Profile, reader: &mut Reader) -> Controls {
+    let pause = match reader.get::<String>(&common::PAUSED).as_deref() {
+        Some("true") => Pause::Everything,
+        Some("config") => Pause::Config,
+        _ => Pause::No,
+    };
+    // A misspelt policy must not cost the address.
+    let deletion_policy = reader
+        .given(&common::DELETION_POLICY)
+        .map(|_| reader.get(&common::DELETION_POLICY).unwrap_or(DeletionPolicy::Retain));
+    let backends = if reader.given(&common::NODE_SELECTOR).is_none() {
+        Backends::AllNodes
+    } else if profile.capabilities.node_selector {
+        let selector = reader.parse(&common::NODE_SELECTOR, NodeSelector::parse);
+        selector.map_or(Backends::Unknown, Backends::Selected)
+    } else {
+        let why =
+            format!("{} sends traffic to whole pools: use {}", profile.name, common::POOL.key);
+        reader.not_honoured(common::NODE_SELECTOR.key, &why);
+        Backends::AllNodes
+    };
+    Controls { pause, deletion_policy, backends }
+}
+
+pub(crate) fn request(service: &Service, profile: &Profile, reader: &mut Reader) -> Request {
+    let can = &profile.capabilities;
+    let families = families(service, profile, reader);
+    if service.spec.client_affinity && !can.session_affinity {
+        let why = format!("{} does not keep a client on one Node", profile.name);
+        reader.not_honoured("spec.sessionAffinity", &why);
+    }
+    let request = Request {
+        ports: ports(service, profile, reader),
+        traffic_policy: traffic_policy(service, reader),
+        sources: exposure::sources(service, profile, &families, reader),
+        families,
+        needs_all_families: service.spec.requires_dual_stack,
+        client_affinity: service.spec.client_affinity && can.session_affinity,
+        scheme: exposure::scheme(service, profile, reader),
+        load_balancer: offered(&common::LOAD_BALANCER, can.named_load_balancers, profile, reader),
+        address: address(service, profile, reader),
+        pool: offered(&common::POOL, can.named_pools, profile, reader),
+        labels: reader.parse(&common::LABELS, labels).unwrap_or_default(),
+    };
+    reader.check_keys(profile);
+    request
+}
+
+fn ports(service: &Service, profile: &Profile, reader: &mut Reader) -> Vec<Port> {
+    let can = &profile.capabilities;
+    for port in &service.spec.ports {
+        if !can.protocols.contains(&port.protocol) {
+            let (cloud, offered) = (profile.name, listed(can.protocols));
+            reader.reject(format!(
+                "spec.ports: {port} is not allowed: {cloud} carries only {offered}"
+            ));
+        } else if can.needs_node_ports && port.node_port.is_none() {
+            reader.reject(format!(
+                "spec.ports: {port} has no node port to send traffic to: \
+                 set its nodePort, or set spec.allocateLoadBalancerNodePorts to true"
+            ));
+        }
+    }
+    service.spec.ports.clone()
+}
+
+fn families(service: &Service, profile: &Profile, reader: &mut Reader) -> Vec<IpFamily> {
+    let offered = profile.capabilities.families;
+    let (served, lacking): (Vec<_>, Vec<_>) =
+        service.spec.families.iter().partition(|family| offered.contains(family));
+    if !lacking.is_empty() {
+        let why = format!("{} has no {}, only {}", profile.name, listed(lacking), listed(offered));
+        if served.is_empty() {
+            reader.reject(format!("spec.ipFamilies is not allowed: {why}"));
+        } else if service.spec.requires_dual_stack {
+            reader.cannot_do_without(
+                "spec.ipFamilyPolicy",
+                &format!("{why}, so use PreferDualStack"),
+            );
+        } else {
+            reader.not_honoured("spec.ipFamilies", &why);
+        }
+    }
+    served
+}
+
+fn traffic_policy(service: &Service, reader: &mut Reader) -> TrafficPolicy {
+    match (service.spec.local_traffic, service.spec.health_check_node_port) {
+        (true, Some(health_check_node_port)) => TrafficPolicy::Local { health_check_node_port },
+        (true, None) => {
+            reader.reject(
+                "spec.healthCheckNodePort is missing: externalTrafficPolicy Local needs it",
+            );
+            TrafficPolicy::Cluster
+        }
+        (false, _) => TrafficPolicy::Cluster,
+    }
+}
+
+/// Going on without a reference would build the wrong thing, so one that is not offered blocks.
+fn offered(
+    annotation: &Annotation,
+    is_offered: bool,
+    profile: &Profile,
+    reader: &mut Reader,
+) -> Option<Reference> {
+    let reference = reader.reference(annotation)?;
+    if !is_offered {
+        let why =
+            format!("{} has nothing that {} could name", profile.name, quoted(&reference.target));
+        reader.cannot_do_without(annotation.key, &why);
+    }
+    is_offered.then_some(reference)
+}
+
+fn address(service: &Service, profile: &Profile, reader: &mut Reader) -> Option<Reference> {
+    const FIELD: &str = "spec.loadBalancerIP";
+    let is_offered = profile.capabilities.static_addresses;
+    let annotated = offered(&common::ADDRESS, is_offered, profile, reader);
+    let Some(text) = &service.spec.load_balancer_ip else { return annotated };
+    if !is_offered {
+        reader.not_honoured(FIELD, &format!("{} chooses the address itself", profile.name));
+        return None;
+    }
+    let Ok(ip) = text.parse::<IpAddr>() else {
+        reader.reject(format!("{FIELD}: {} is not allowed: use an IP address", quoted(text)));
+        return annotated;
+    };
+    let field = Reference { source: FIELD, target: ip.to_string() };
+    if let Some(annotated) = annotated.filter(|annotated| annotated.target.parse() != Ok(ip)) {
+        reader.reject(annotated.contradicts(&field).message);
+    }
+    Some(field)
+}
+
+fn labels(list: &str) -> Option<BTreeMap<String, String>> {
+    let mut labels = BTreeMap::new();
+    for pair in list.split([',', '\n']).filter(|pair| !pair.trim().is_empty()) {
+        let (key, value) = pair.split_once('=').map(|(key, value)| (key.trim(), value.trim()))?;
+        if key.is_empty() || labels.insert(key.to_owned(), value.to_owned()).is_some() {
+            return None;
+        }
+    }
+    Some(labels)
+}

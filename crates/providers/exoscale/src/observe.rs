@@ -1,0 +1,122 @@
+//! Finds what exists for a Service, and whose it is.
+
+use std::sync::Arc;
+
+use trimtab_core::annotation::{Annotation, common};
+use trimtab_core::cloud::CloudError;
+use trimtab_core::{
+    Address, Author, Found, Ownership, Proof, Reference, Retention, Service, Subject,
+};
+use uuid::Uuid;
+
+use crate::annotations::{EXTERNAL, ID, NAME};
+use crate::api::Api;
+use crate::api::model::NlbService;
+use crate::inventory::{Inventory, Lead, MarkedNlb};
+use crate::marks::Marking;
+use crate::resource::{Balancer, Item, Listener, Site};
+
+/// The name that the vendor's controller gives an NLB. trimtab keeps it, for the way back.
+pub(crate) fn default_name(service: &Service) -> String {
+    format!("k8s-{}", service.uid())
+}
+
+/// The UUID in an annotation, whoever wrote it.
+pub(crate) fn annotated_id(service: &Service, annotation: &Annotation) -> Option<Uuid> {
+    service.annotation(annotation)?.value.parse().ok()
+}
+
+pub(crate) async fn existing(
+    api: &Api,
+    subject: &Subject<'_>,
+) -> Result<Vec<Found<Item>>, CloudError> {
+    let inventory = api.inventory(subject.as_of).await?;
+    let id = annotated_id(subject.service, &ID);
+    let leads = [Lead::Owner(subject.owner.digest()), Lead::Name(default_name(subject.service))];
+    let mut candidates: Vec<_> = inventory
+        .follow(leads.into_iter().chain(id.map(Lead::Id)))
+        .into_iter()
+        .map(Arc::clone)
+        .collect();
+    // A list may lag, so absence is confirmed by ID.
+    if let Some(id) = id.filter(|id| inventory.get(*id).is_none()) {
+        candidates.extend(api.nlb(id).await?);
+    }
+    Ok(candidates.iter().flat_map(|nlb| judge(nlb, subject, &inventory)).collect())
+}
+
+/// The NLB and our listeners on it, or nothing if the Service has no part in it.
+fn judge(marked: &MarkedNlb, subject: &Subject, inventory: &Inventory) -> Vec<Found<Item>> {
+    let (nlb, service, digest) = (&marked.nlb, subject.service, subject.owner.digest());
+    let own_mark = marked.marking.mark().filter(|mark| mark.owner == *subject.owner);
+    let address = nlb.ip.map(Address::Ip).filter(|_| annotated_id(service, &ID) == Some(nlb.id));
+    let is_proven = subject.is_proven_by(Proof {
+        derived_name: nlb.name == default_name(service),
+        annotated_address: address.as_ref(),
+    });
+
+    let ours: Vec<_> = marked
+        .listeners()
+        .filter_map(|(listener, marking)| match marking {
+            Marking::By(mark) if mark.owner == digest => {
+                Some((listener, Ownership::Owned(Retention::None)))
+            }
+            Marking::Unmarked if is_vendors(listener, service, is_proven || own_mark.is_some()) => {
+                Some((listener, Ownership::Adoptable))
+            }
+            _ => None,
+        })
+        .collect();
+
+    let is_unclaimed = is_proven && marked.marking == Marking::Unmarked;
+    // Take-over marks the NLB before its listeners. So an unmarked NLB that trimtab has already
+    // served is borrowed, whatever has become of the annotation that said so.
+    let was_borrowed =
+        marked.has_listener_of(digest) || (ours.is_empty() && service.has_our_finalizer());
+    let ownership = match own_mark {
+        Some(mark) => Ownership::Owned(mark.retention),
+        None if is_unclaimed && !was_borrowed && !wants_existing(service) => Ownership::Adoptable,
+        None if is_unclaimed || !ours.is_empty() => Ownership::Borrowed,
+        None => return Vec::new(),
+    };
+    let is_borrowed = ownership == Ownership::Borrowed;
+    let balancer = Found {
+        named: wants_existing(service) && !names_another(service, marked, inventory),
+        used_by_others: ours.len() < nlb.services.len(),
+        busy: nlb.state.is_in_flux(),
+        ..Found::new(Item::Balancer(Balancer::of(nlb, is_borrowed)), ownership)
+    };
+    let listeners = ours.into_iter().map(|(listener, ownership)| Found {
+        busy: listener.state.is_in_flux(),
+        ..Found::new(Item::Listener(Listener::of(listener, Site::of(nlb, is_borrowed))), ownership)
+    });
+    [balancer].into_iter().chain(listeners).collect()
+}
+
+/// Its name holds the Service's UID, or, on the Service's NLB, it leads to the Service's node port.
+fn is_vendors(listener: &NlbService, service: &Service, is_on_our_nlb: bool) -> bool {
+    let settings = &listener.settings;
+    let has_derived_name =
+        settings.name.strip_prefix(service.uid()).is_some_and(|rest| rest.starts_with('-'));
+    let serves_us = service.ports().iter().any(|port| {
+        settings.socket() == (port.protocol.into(), port.number)
+            && port.node_port == Some(settings.target_port)
+    });
+    has_derived_name || (is_on_our_nlb && serves_us)
+}
+
+/// Errs towards yes, since a no can get an NLB deleted.
+fn wants_existing(service: &Service) -> bool {
+    service.annotation(&common::LOAD_BALANCER).is_some()
+        || service.annotation(&EXTERNAL).is_some_and(|it| !it.value.eq_ignore_ascii_case("false"))
+}
+
+/// Whether the Service clearly means a different NLB. A typo means none, and leaves this one protected.
+fn names_another(service: &Service, marked: &MarkedNlb, inventory: &Inventory) -> bool {
+    let reference = [&common::LOAD_BALANCER, &NAME, &ID].into_iter().find_map(|annotation| {
+        let annotated = service.annotation(annotation).filter(|it| it.author == Author::User)?;
+        Some(Reference { source: annotation.key, target: annotated.value.clone() })
+    });
+    let named = reference.and_then(|reference| reference.resolve("NLB", inventory.all()).ok());
+    named.is_some_and(|named| named.nlb.id != marked.nlb.id)
+}

@@ -1,0 +1,67 @@
+//! Latency and faults, for tests that use the mock as a library.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use trimtab_core::cloud::CloudError;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Call {
+    Read,
+    Create,
+    Update,
+    Delete,
+}
+
+#[derive(Clone, Debug)]
+pub enum Fault {
+    /// The call has no effect.
+    Refuse(CloudError),
+    /// The call takes effect, and the caller is not told.
+    LoseReply,
+}
+
+/// A handle: its clones steer the same mock.
+#[derive(Clone, Debug, Default)]
+pub struct Faults(Arc<Mutex<Script>>);
+
+#[derive(Debug, Default)]
+struct Script {
+    latency: Duration,
+    pending: Vec<(Call, Fault)>,
+    calls: Vec<Call>,
+    is_recording: bool,
+}
+
+impl Faults {
+    /// A handle that also remembers every call, for [`calls`](Self::calls).
+    pub fn recording() -> Self {
+        Self(Arc::new(Mutex::new(Script { is_recording: true, ..Script::default() })))
+    }
+
+    pub fn set_latency(&self, latency: Duration) {
+        self.script().latency = latency;
+    }
+
+    /// Lets the next call of this kind fail. Faults for one kind queue up.
+    pub fn inject(&self, call: Call, fault: Fault) {
+        self.script().pending.push((call, fault));
+    }
+
+    pub fn calls(&self) -> Vec<Call> {
+        self.script().calls.clone()
+    }
+
+    pub(crate) fn meet(&self, call: Call) -> (Duration, Option<Fault>) {
+        let mut script = self.script();
+        if script.is_recording {
+            script.calls.push(call);
+        }
+        let next = script.pending.iter().position(|(kind, _)| *kind == call);
+        (script.latency, next.map(|index| script.pending.remove(index).1))
+    }
+
+    fn script(&self) -> MutexGuard<'_, Script> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,146 @@
+//! A cloud that runs on one machine: a state file, and listeners that forward real traffic.
+//!
+//! ```text
+//! address ◀── load balancer ◀── listener ──▶ pool
+//!                                   └──────▶ health check (shared, or one per Service under Local)
+//! ```
+//!
+//! A listener's pool cannot be changed, so a new pool means a replacement.
+
+mod cloud;
+mod desire;
+mod faults;
+mod forward;
+mod observe;
+mod resource;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use ipnet::IpNet;
+use trimtab_core::annotation::Reader;
+use trimtab_core::cloud::{CloudError, Gate};
+use trimtab_core::request::{IpFamily, Request, Scheme};
+use trimtab_core::{
+    Capabilities, Desired, Found, Health, IpMode, Mark, Node, Problems, Profile, Protocol,
+    Provider, SetupError, Subject, Wish,
+};
+
+use crate::cloud::Cloud;
+pub use crate::faults::{Call, Fault, Faults};
+use crate::resource::Item;
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Options {
+    /// The file that is this cloud; without one, addresses do not survive a restart
+    #[arg(long, value_name = "FILE")]
+    pub state_file: Option<PathBuf>,
+    /// Addresses of this machine to hand out; repeat it to add IPv6
+    #[arg(long, value_name = "CIDR", default_value = "127.0.10.0/24", value_delimiter = ',', value_parser = cidr)]
+    pub address_pool: Vec<IpNet>,
+    /// Latency and faults, for tests that use the mock as a library.
+    #[arg(skip)]
+    pub faults: Faults,
+}
+
+fn cidr(text: &str) -> Result<IpNet, &'static str> {
+    text.trim()
+        .parse()
+        .map(|net: IpNet| net.trunc())
+        .map_err(|_| "use a CIDR such as 127.0.10.0/24")
+}
+
+pub struct Mock {
+    cloud: Cloud,
+}
+
+#[async_trait]
+impl Provider for Mock {
+    const PROFILE: &'static Profile = &Profile {
+        name: "mock",
+        annotations: &[],
+        prefixes: &[],
+        roles: resource::ROLES,
+        role_reason: "Exists",
+        capabilities: Capabilities {
+            protocols: &[Protocol::Tcp, Protocol::Udp],
+            families: &[IpFamily::IPv4, IpFamily::IPv6],
+            schemes: &[Scheme::External, Scheme::Internal],
+            needs_node_ports: true,
+            source_ranges: true,
+            session_affinity: true,
+            static_addresses: true,
+            named_load_balancers: true,
+            named_pools: true,
+            node_selector: true,
+        },
+        ip_mode: IpMode::Proxy,
+        vendor_finalizers: &[],
+        vendor_managers: &[],
+        settling_time: Duration::ZERO,
+    };
+
+    type Options = Options;
+    type Config = ();
+    type Resolved = desire::Resolved;
+    type Resource = Item;
+
+    async fn connect(options: Options, gate: Gate) -> Result<Self, SetupError> {
+        Ok(Self { cloud: Cloud::open(options, gate)? })
+    }
+
+    async fn start(&self) -> Result<(), SetupError> {
+        self.cloud.start().await
+    }
+
+    fn parse(_: &Request, _: &mut Reader<'_>) {}
+
+    async fn observe(&self, subject: &Subject<'_>) -> Result<Vec<Found<Item>>, CloudError> {
+        let state = self.cloud.read().await?;
+        Ok(observe::existing(&state, subject, &self.cloud.unbound().await))
+    }
+
+    async fn resolve(&self, _: &Wish<'_, Self>) -> Result<Self::Resolved, Problems> {
+        Ok(desire::Resolved { state: self.cloud.read().await?, families: self.cloud.families() })
+    }
+
+    fn desire(wish: &Wish<'_, Self>, resolved: Self::Resolved) -> Result<Desired<Item>, Problems> {
+        desire::desire(wish, &resolved)
+    }
+
+    fn follow_nodes(
+        subject: &Subject<'_>,
+        existing: &[Found<Item>],
+        nodes: &[Arc<Node>],
+    ) -> Vec<Item> {
+        let has_own_pool = existing.iter().any(|found| found.resource.is_own_pool());
+        Vec::from_iter(has_own_pool.then(|| desire::node_pool(subject, nodes)))
+    }
+
+    async fn create(&self, wanted: &Item, mark: &Mark) -> Result<Item, CloudError> {
+        let entry = self.cloud.create(wanted.marked(Some(mark))).await?;
+        Ok(wanted.stored_as(entry))
+    }
+
+    async fn update(
+        &self,
+        existing: &Item,
+        wanted: &Item,
+        mark: Option<&Mark>,
+    ) -> Result<Item, CloudError> {
+        let entry = self.cloud.update(existing.id(), wanted.marked(mark)).await?;
+        Ok(wanted.stored_as(entry))
+    }
+
+    async fn delete(&self, existing: &Item) -> Result<(), CloudError> {
+        self.cloud.delete(existing.id()).await
+    }
+
+    async fn health(&self, resources: &[&Item]) -> Result<Health, CloudError> {
+        let state = self.cloud.read().await?;
+        let routes = resources.iter().filter_map(|item| state.route(state.get(item.id())?));
+        Ok(forward::health(routes.collect()).await)
+    }
+}
