@@ -1,0 +1,186 @@
+//! The mock as another process sees it: through its state file.
+
+use std::fs::{self, File};
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use trimtab_testkit::{Cloud, Cluster, Shape, Value, json};
+
+/// The IDs of what tests add start with this.
+const BY_HAND: &str = "hand-";
+
+pub struct Mock {
+    pub file: PathBuf,
+    pool: Ipv4Addr,
+    node: Ipv4Addr,
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().to_owned()
+}
+
+impl Mock {
+    fn state(&self) -> Value {
+        let text = fs::read_to_string(&self.file)
+            .unwrap_or_else(|_| r#"{"version": 1, "resources": []}"#.to_owned());
+        serde_json::from_str(text.trim_start_matches("outage")).unwrap()
+    }
+
+    pub fn entries(&self) -> Vec<Value> {
+        self.state()["resources"].as_array().unwrap().clone()
+    }
+
+    /// Writes as the format asks: under the lock, and by a rename.
+    fn rewrite(&self, content: impl FnOnce(Value) -> String) {
+        let lock = File::create(self.file.with_added_extension("lock")).unwrap();
+        lock.lock().unwrap();
+        let draft = self.file.with_added_extension("new");
+        fs::write(&draft, content(self.state())).unwrap();
+        fs::rename(draft, &self.file).unwrap();
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Vec<Value>)) {
+        self.rewrite(|mut state| {
+            change(state["resources"].as_array_mut().unwrap());
+            state.to_string()
+        });
+    }
+
+    pub fn add(&self, name: &str, spec: Value) -> String {
+        let id = format!("{BY_HAND}{name}-{}", text(&spec["kind"]));
+        self.change(|all| all.push(json!({"id": id, "name": name, "spec": spec})));
+        id
+    }
+
+    /// Returns its ID and IP.
+    pub fn add_address(&self, name: &str) -> (String, IpAddr) {
+        let ip = Ipv4Addr::from_bits(self.pool.to_bits() + 200 + self.entries().len() as u32);
+        (self.add(name, json!({"kind": "address", "ip": ip, "scheme": "external"})), ip.into())
+    }
+
+    /// The entries whose `field` has this value.
+    fn having(&self, field: &str, value: &Value) -> Vec<Value> {
+        self.entries().into_iter().filter(|entry| entry["spec"][field] == *value).collect()
+    }
+
+    /// The address, its load balancer, and that one's listeners.
+    fn chain(&self, ip: IpAddr) -> [Vec<Value>; 3] {
+        let users = |of: &[Value], field| {
+            of.iter().flat_map(|it| self.having(field, &it["id"])).collect::<Vec<_>>()
+        };
+        let addresses = self.having("ip", &json!(ip));
+        let balancers = users(&addresses, "address");
+        let listeners = users(&balancers, "loadBalancer");
+        [addresses, balancers, listeners]
+    }
+
+    fn listeners(&self, ip: IpAddr) -> Vec<Value> {
+        let [_, _, listeners] = self.chain(ip);
+        listeners
+    }
+}
+
+impl Cloud for Mock {
+    const NAME: &str = "mock";
+    const BINARY: &str = env!("CARGO_BIN_EXE_trimtab-mock");
+    const HAS_IPV6: bool = true;
+    const HAS_INTERNAL: bool = true;
+    const FILTERS_SOURCES: bool = true;
+
+    fn start(cluster: &Cluster, subnet: u8, directory: &Path) -> Self {
+        Self {
+            file: directory.join("state.json"),
+            pool: cluster.address(subnet, 0),
+            node: cluster.node_address(1),
+        }
+    }
+
+    fn provider_id(number: u8) -> String {
+        format!("mock://{number}")
+    }
+
+    fn roles(shape: Shape) -> Vec<&'static str> {
+        let roles = [
+            ("Pool", true),
+            ("HealthCheck", shape.tcp),
+            ("Address", shape.ipv4),
+            ("LoadBalancer", shape.ipv4),
+            ("TCPListeners", shape.ipv4 && shape.tcp),
+            ("UDPListeners", shape.ipv4 && shape.udp),
+            ("IPv6Address", shape.ipv6),
+            ("IPv6LoadBalancer", shape.ipv6),
+            ("TCPIPv6Listeners", shape.ipv6 && shape.tcp),
+            ("UDPIPv6Listeners", shape.ipv6 && shape.udp),
+        ];
+        roles.into_iter().filter_map(|(role, applies)| applies.then_some(role)).collect()
+    }
+
+    fn configure(&self, command: &mut Command) {
+        command
+            .env("TRIMTAB_STATE_FILE", &self.file)
+            .env("TRIMTAB_ADDRESS_POOL", format!("{}/25,::1/128", self.pool));
+    }
+
+    fn writes(&self) -> usize {
+        self.state()["revision"].as_u64().unwrap_or(0) as usize
+    }
+
+    fn resources(&self) -> Vec<String> {
+        self.entries()
+            .iter()
+            .map(|entry| text(&entry["id"]))
+            .filter(|id| !id.starts_with(BY_HAND))
+            .collect()
+    }
+
+    fn ports(&self, ip: IpAddr) -> Vec<String> {
+        let port = |it: &Value| format!("{}/{}", text(&it["spec"]["protocol"]), it["spec"]["port"]);
+        let mut ports: Vec<_> = self.listeners(ip).iter().map(port).collect();
+        ports.sort();
+        ports
+    }
+
+    fn backends(&self, ip: IpAddr) -> Option<Vec<u8>> {
+        let pools = self.pools(ip);
+        let pool = self
+            .entries()
+            .into_iter()
+            .find(|entry| pools.contains(&text(&entry["id"])))
+            .unwrap_or_default();
+        let members: Vec<Ipv4Addr> =
+            serde_json::from_value(pool["spec"]["members"].clone()).unwrap_or_default();
+        Some(members.iter().map(|member| member.octets()[3]).collect())
+    }
+
+    /// A file that cannot be parsed is this cloud's outage.
+    fn set_outage(&self, outage: bool) {
+        self.rewrite(|state| format!("{}{state}", if outage { "outage" } else { "" }));
+    }
+
+    fn delete_listeners(&self, ip: IpAddr) {
+        let listeners = self.listeners(ip);
+        self.change(|all| all.retain(|entry| !listeners.contains(entry)));
+    }
+
+    fn delete_load_balancer(&self, ip: IpAddr) {
+        let chain = self.chain(ip).concat();
+        self.change(|all| all.retain(|entry| !chain.contains(entry)));
+    }
+
+    fn add_load_balancer(&self, name: &str) -> Option<IpAddr> {
+        let ((address, ip), pool) = (self.add_address(name), self.add_pool(name));
+        let id = self.add(name, json!({"kind": "loadBalancer", "address": address}));
+        let listener = json!({"kind": "listener", "loadBalancer": id, "protocol": "TCP", "port": 16443, "targetPort": 16443, "pool": pool});
+        self.add(&format!("theirs-on-{name}"), listener);
+        Some(ip)
+    }
+
+    fn add_pool(&self, name: &str) -> Option<String> {
+        Some(self.add(name, json!({"kind": "pool", "members": [self.node]})))
+    }
+
+    fn pools(&self, ip: IpAddr) -> Vec<String> {
+        self.listeners(ip).iter().map(|listener| text(&listener["spec"]["pool"])).collect()
+    }
+}

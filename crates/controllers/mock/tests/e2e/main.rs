@@ -1,0 +1,15 @@
+//! The real `trimtab-mock` against a real API server.
+
+#![allow(clippy::expect_used, clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod cloud;
+mod references;
+mod state_file;
+mod traffic;
+
+use trimtab_testkit::conformance;
+
+fn main() -> std::process::ExitCode {
+    let own = traffic::cases().chain(references::cases()).chain(state_file::cases());
+    trimtab_testkit::run(conformance::cases().chain(own))
+}

@@ -1,0 +1,147 @@
+//! Real packets through the mock.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+
+use trimtab_testkit::echo::{Backend, ask_tcp, ask_udp};
+use trimtab_testkit::{
+    Case, Cloud, Scene, Service, assert_mentions, cases, eventually_eq, json, service,
+};
+
+use crate::cloud::Mock;
+
+pub fn cases() -> impl Iterator<Item = Case<Mock>> {
+    cases![Shared:
+        tcp_and_udp_reach_every_node,
+        a_node_that_fails_its_check_gets_nothing,
+        under_local_only_nodes_with_a_pod_get_traffic,
+        source_ranges_keep_others_out,
+        ipv6_is_forwarded,
+        client_affinity_keeps_one_node,
+        a_port_that_cannot_be_bound_is_a_cloud_error,
+    ]
+    .chain(cases![Alone: a_node_selector_narrows_the_backends])
+}
+
+type Ask = fn(SocketAddr, &str) -> io::Result<String>;
+
+fn backend(scene: &Scene<Mock>, service: &Service, node: u8) -> Backend {
+    let address = (scene.cluster.node_address(node), service.node_port(0));
+    Backend::echo(&format!("node-{node}"), address.into()).unwrap()
+}
+
+/// Waits until six requests are all answered, by exactly these.
+#[track_caller]
+fn await_answers(ask: Ask, address: impl Into<SocketAddr> + Copy, names: &[&str]) {
+    let answer = |_| {
+        ask(address.into(), "hi").map_or("nobody".to_owned(), |reply| reply.replace(": hi", ""))
+    };
+    eventually_eq(|| Vec::from_iter((0..6).map(answer).collect::<BTreeSet<_>>()), names);
+}
+
+fn tcp_and_udp_reach_every_node(scene: &mut Scene<Mock>) {
+    let web = scene.provision(service("web").ports(&["TCP/18080", "UDP/18080"]));
+    let _backends = [backend(scene, &web, 1), backend(scene, &web, 2)];
+    for ask in [ask_tcp, ask_udp] {
+        await_answers(ask, (web.ip(), 18080), &["node-1", "node-2"]);
+    }
+    scene.start(&[]);
+    await_answers(ask_tcp, (web.ip(), 18080), &["node-1", "node-2"]);
+    scene.remove("web");
+    await_answers(ask_tcp, (web.ip(), 18080), &["nobody"]);
+}
+
+fn a_node_that_fails_its_check_gets_nothing(scene: &mut Scene<Mock>) {
+    let web = scene.provision(service("web"));
+    assert_eq!(web.condition("BackendsHealthy", "status"), "False");
+    assert_mentions(web.condition("BackendsHealthy", "message"), &[&web.node_port(0).to_string()]);
+    let _backend = backend(scene, &web, 2);
+    await_answers(ask_tcp, (web.ip(), 18080), &["node-2"]);
+    scene.await_that("web", |web| web.condition("BackendsHealthy", "status") == "True");
+}
+
+fn under_local_only_nodes_with_a_pod_get_traffic(scene: &mut Scene<Mock>) {
+    let local = service("web")
+        .ports(&["TCP/18080", "UDP/18080"])
+        .spec("externalTrafficPolicy", json!("Local"));
+    let web = scene.provision(local);
+    let _backends = [1, 2].map(|node| {
+        let health = (scene.cluster.node_address(node), web.health_check_node_port());
+        (backend(scene, &web, node), Backend::health(health.into(), node == 1).unwrap())
+    });
+    for ask in [ask_tcp, ask_udp] {
+        await_answers(ask, (web.ip(), 18080), &["node-1"]);
+    }
+}
+
+fn source_ranges_keep_others_out(scene: &mut Scene<Mock>) {
+    let web = scene.provision(service("web").ports(&["TCP/18080", "UDP/18080"]));
+    let _backends = [backend(scene, &web, 1), backend(scene, &web, 2)];
+    // A family without a range is closed, not open.
+    for (ranges, names) in
+        [("127.0.0.0/8", &["node-1", "node-2"][..]), ("2001:db8::/32", &["nobody"])]
+    {
+        scene.annotate("web", "service.beta.kubernetes.io/load-balancer-source-ranges", ranges);
+        scene.await_resync();
+        for ask in [ask_tcp, ask_udp] {
+            await_answers(ask, (web.ip(), 18080), names);
+        }
+    }
+}
+
+fn ipv6_is_forwarded(scene: &mut Scene<Mock>) {
+    let web = scene.provision(
+        service("web").ports(&["TCP/18067", "UDP/18067"]).spec("ipFamilies", json!(["IPv6"])),
+    );
+    assert!(web.ip().is_ipv6());
+    let _backends = [backend(scene, &web, 1), backend(scene, &web, 2)];
+    for ask in [ask_tcp, ask_udp] {
+        await_answers(ask, (web.ip(), 18067), &["node-1", "node-2"]);
+    }
+}
+
+fn client_affinity_keeps_one_node(scene: &mut Scene<Mock>) {
+    let web = scene.provision(service("web"));
+    let _backends = [backend(scene, &web, 1), backend(scene, &web, 2)];
+    await_answers(ask_tcp, (web.ip(), 18080), &["node-1", "node-2"]);
+    scene.edit("web", json!({"spec": {"sessionAffinity": "ClientIP"}}));
+    let answers = || {
+        (0..6).filter_map(|_| ask_tcp((web.ip(), 18080).into(), "hi").ok()).collect::<BTreeSet<_>>()
+    };
+    eventually_eq(|| answers().len(), 1);
+}
+
+fn a_port_that_cannot_be_bound_is_a_cloud_error(scene: &mut Scene<Mock>) {
+    let ip = scene.provision(service("web")).ip();
+    let squatter = TcpListener::bind((ip, 18443)).unwrap();
+    scene.set_ports("web", &["TCP/18080", "TCP/18443"]);
+    assert_mentions(scene.await_reason("web", "CloudError").message(), &["18443", "free the port"]);
+    assert_eq!(scene.cloud.ports(ip), ["TCP/18080"]);
+    drop(squatter);
+    scene.await_ports("web", &["TCP/18080", "TCP/18443"]);
+
+    scene.kill();
+    let squatter = TcpListener::bind((ip, 18080)).unwrap();
+    scene.start(&[]);
+    assert_mentions(scene.await_reason("web", "CloudError").message(), &["18080"]);
+    drop(squatter);
+    scene.await_reason("web", "UpToDate");
+}
+
+fn a_node_selector_narrows_the_backends(scene: &mut Scene<Mock>) {
+    scene
+        .cluster
+        .kube
+        .merge("/api/v1/nodes/node-2", &json!({"metadata": {"labels": {"tier": "edge"}}}));
+    let ip = scene
+        .provision(service("web").annotated("trimtab.dev/node-selector", "tier in (edge)"))
+        .ip();
+    assert_eq!(scene.cloud.backends(ip), Some(vec![2]));
+    scene.cluster.kube.merge("/api/v1/nodes/node-2", &json!({"metadata": {"labels": null}}));
+    assert_mentions(
+        scene.await_reason("web", "DependencyNotReady").message(),
+        &["matches no Node"],
+    );
+    assert_eq!(scene.cloud.backends(ip), Some(vec![2]));
+}

@@ -1,0 +1,113 @@
+use std::io;
+use std::net::TcpListener;
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use serde_json::Value;
+use tokio::sync::oneshot;
+use tokio::time::{sleep, sleep_until};
+
+use crate::{Answer, Exchange, Fault, Request, Shared, State, World, lock};
+
+/// Serves on a thread of its own until the result is dropped.
+pub(crate) fn spawn<W: World>(
+    listener: TcpListener,
+    state: Shared<W>,
+) -> io::Result<oneshot::Sender<()>> {
+    listener.set_nonblocking(true)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let (stop, stopped) = oneshot::channel();
+    let routes = Router::new().fallback(
+        move |method: Method, uri: Uri, headers: HeaderMap, body: String| {
+            let request = Request {
+                method: method.to_string(),
+                path: uri.path().to_owned(),
+                query: form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())
+                    .into_owned()
+                    .collect(),
+                authorization: headers
+                    .get(AUTHORIZATION)
+                    .and_then(|it| it.to_str().ok())
+                    .map(str::to_owned),
+                body,
+            };
+            serve(state.clone(), request)
+        },
+    );
+    std::thread::spawn(move || {
+        runtime.block_on(async {
+            tokio::select! {
+                served = axum::serve(tokio::net::TcpListener::from_std(listener)?, routes) => served,
+                _ = stopped => Ok(()),
+            }
+        })
+    });
+    Ok(stop)
+}
+
+async fn serve<W: World>(state: Shared<W>, request: Request) -> Response {
+    let (operation, is_write) = W::operation(&request);
+    let latency = lock(&state).weather.latency;
+    if !latency.is_zero() {
+        sleep(latency).await;
+    }
+    let fault = lock(&state).fault(&operation);
+    let (status, reply) = loop {
+        let answer = lock(&state).answer(&request, fault.as_ref());
+        match answer {
+            Answer::Now(status, reply) => break (status, reply),
+            Answer::At(later) => sleep_until(later.into()).await,
+        }
+    };
+
+    let code = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    let mut response =
+        (code, [(CONTENT_TYPE, "application/json")], reply.to_string()).into_response();
+    if code == StatusCode::TOO_MANY_REQUESTS {
+        response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+    }
+    let Request { method, path, query, body, .. } = request;
+    let request = serde_json::from_str(&body).unwrap_or(Value::Null);
+    let exchange = Exchange { operation, is_write, method, path, query, request, status, reply };
+    if let Err(error) = exchange.record(W::NAME) {
+        return (StatusCode::INTERNAL_SERVER_ERROR, format!("cannot record traffic: {error}"))
+            .into_response();
+    }
+    lock(&state).log.push(exchange);
+    response
+}
+
+impl<W: World> State<W> {
+    fn fault(&mut self, operation: &str) -> Option<Fault> {
+        if self.window.0.elapsed() >= Duration::from_secs(1) {
+            self.window = (Instant::now(), 0);
+        }
+        self.window.1 += 1;
+        if self.weather.outage {
+            return Some(Fault::Refuse(503, "Service unavailable"));
+        }
+        if self.weather.calls_per_second.is_some_and(|limit| self.window.1 > limit) {
+            return Some(Fault::Refuse(429, "Rate limit exceeded"));
+        }
+        let next = self.faults.iter().position(|(name, _)| name == operation)?;
+        Some(self.faults.remove(next).1)
+    }
+
+    fn answer(&mut self, request: &Request, fault: Option<&Fault>) -> Answer {
+        self.world.advance();
+        match fault {
+            None => self.world.answer(request, None),
+            Some(Fault::Refuse(status, message)) => {
+                Answer::Now(*status, W::refusal(*status, message))
+            }
+            Some(Fault::FailOperation(reason)) => self.world.answer(request, Some(reason)),
+            Some(Fault::LoseReply) => {
+                self.world.answer(request, None);
+                Answer::Now(504, W::refusal(504, "Gateway timeout"))
+            }
+        }
+    }
+}

@@ -1,0 +1,66 @@
+use std::net::IpAddr;
+use std::path::Path;
+use std::process::Command;
+
+use crate::Cluster;
+
+/// What a Service asks for, as far as that decides its conditions.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Shape {
+    pub tcp: bool,
+    pub udp: bool,
+    pub ipv4: bool,
+    pub ipv6: bool,
+    pub internal: bool,
+}
+
+/// A test's own cloud, seen and changed from behind the controller's back.
+pub trait Cloud: Sized + 'static {
+    const NAME: &'static str;
+    /// The controller to test.
+    const BINARY: &'static str;
+    const HAS_IPV6: bool;
+    const HAS_INTERNAL: bool;
+    const FILTERS_SOURCES: bool;
+
+    /// `subnet` is the test's own among the cluster's loopback addresses.
+    fn start(cluster: &Cluster, subnet: u8, directory: &Path) -> Self;
+
+    /// The `providerID` of a Node. The cloud knows the numbers 1 to 9.
+    fn provider_id(number: u8) -> String;
+
+    /// The types of the conditions that show resources, without the prefix `trimtab.dev/`.
+    fn roles(shape: Shape) -> Vec<&'static str>;
+
+    /// Points the controller at this cloud, with made-up credentials.
+    fn configure(&self, command: &mut Command);
+
+    /// Grows with every write by the controller.
+    fn writes(&self) -> usize;
+
+    /// The IDs of all resources, apart from those that tests added.
+    fn resources(&self) -> Vec<String>;
+
+    /// The ports that an address forwards, sorted, in the form `TCP/80`.
+    fn ports(&self, address: IpAddr) -> Vec<String>;
+
+    /// The numbers of the Nodes behind an address, where the cloud takes single Nodes.
+    fn backends(&self, address: IpAddr) -> Option<Vec<u8>>;
+
+    fn set_outage(&self, outage: bool);
+
+    /// Deletes what listens on an address.
+    fn delete_listeners(&self, address: IpAddr);
+
+    /// Deletes an address and what listens on it.
+    fn delete_load_balancer(&self, address: IpAddr);
+
+    /// Adds someone else's load balancer that listens on `TCP/16443`, where the cloud can share one.
+    fn add_load_balancer(&self, name: &str) -> Option<IpAddr>;
+
+    /// Adds a pool and returns its ID, where the cloud has pools.
+    fn add_pool(&self, name: &str) -> Option<String>;
+
+    /// The IDs of the pools that an address forwards to, one for each port.
+    fn pools(&self, address: IpAddr) -> Vec<String>;
+}

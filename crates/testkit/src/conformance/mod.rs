@@ -1,0 +1,27 @@
+//! The scenarios that every provider passes, one module for each group of promises.
+
+mod addresses;
+mod checks;
+mod crashes;
+mod nodes;
+mod ownership;
+mod process;
+mod rest;
+mod transitions;
+
+use crate::{Case, Cloud, Shape};
+
+const TCP: Shape = Shape { tcp: true, udp: false, ipv4: true, ipv6: false, internal: false };
+const FINALIZER: &str = "trimtab.dev/cleanup";
+
+pub fn cases<C: Cloud>() -> impl Iterator<Item = Case<C>> {
+    // The slowest first.
+    process::cases()
+        .chain(crashes::cases())
+        .chain(transitions::cases())
+        .chain(addresses::cases())
+        .chain(ownership::cases())
+        .chain(checks::cases())
+        .chain(rest::cases())
+        .chain(nodes::cases())
+}

@@ -1,0 +1,106 @@
+//! Runs cases on shared API servers.
+
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use libtest_mimic::{Arguments, Trial};
+use serde_json::json;
+
+use crate::{Cloud, Cluster, Scene};
+
+/// Cases mostly wait, so more run at once than there are cores.
+const CASES_AT_ONCE: usize = 6;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Seating {
+    /// Beside other cases, each with its own namespace, class and cloud.
+    Shared,
+    /// For a case that changes Nodes or serves Services without a class.
+    Alone,
+}
+
+pub struct Case<C: Cloud> {
+    pub name: &'static str,
+    pub seating: Seating,
+    pub run: fn(&mut Scene<C>),
+}
+
+/// Lists functions as cases: `cases![Shared: first, second]`.
+#[macro_export]
+macro_rules! cases {
+    ($seating:ident: $($case:ident),+ $(,)?) => {
+        [$($crate::Case {
+            name: concat!(module_path!(), "::", stringify!($case)),
+            seating: $crate::Seating::$seating,
+            run: $case,
+        }),+].into_iter()
+    };
+}
+
+#[derive(Default)]
+struct Venue {
+    shared: OnceLock<Arc<Cluster>>,
+    private: Mutex<Option<Arc<Cluster>>>,
+    seated: AtomicU8,
+}
+
+/// The `main` of a test binary.
+pub fn run<C: Cloud>(cases: impl Iterator<Item = Case<C>>) -> ExitCode {
+    let venue = Arc::new(Venue::default());
+    let trial = |case: Case<C>| {
+        let venue = Arc::clone(&venue);
+        Trial::test(case.name.split_once("::").map_or(case.name, |(_, name)| name), move || {
+            venue.seat(&case);
+            Ok(())
+        })
+    };
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads.get_or_insert(CASES_AT_ONCE);
+    libtest_mimic::run(&arguments, spread(cases.collect()).into_iter().map(trial).collect())
+        .exit_code()
+}
+
+/// Spaces out the cases that run alone, so that they do not all hold a thread to wait for each other.
+fn spread<C: Cloud>(cases: Vec<Case<C>>) -> Vec<Case<C>> {
+    let (alone, mut all): (Vec<_>, Vec<_>) =
+        cases.into_iter().partition(|case| case.seating == Seating::Alone);
+    let gap = all.len() / alone.len().max(1) + 1;
+    for (index, case) in alone.into_iter().enumerate() {
+        all.insert((index * gap).min(all.len()), case);
+    }
+    all
+}
+
+impl Venue {
+    fn seat<C: Cloud>(&self, case: &Case<C>) {
+        let start = || Arc::new(Cluster::start().unwrap());
+        let number = self.seated.fetch_add(1, Ordering::Relaxed) + 1;
+        match case.seating {
+            Seating::Shared => {
+                let cluster = self.shared.get_or_init(|| reset::<C>(start()));
+                (case.run)(&mut Scene::new(Arc::clone(cluster), number));
+            }
+            Seating::Alone => {
+                let mut private = self.private.lock().unwrap_or_else(PoisonError::into_inner);
+                let cluster = reset::<C>(Arc::clone(private.get_or_insert_with(start)));
+                (case.run)(&mut Scene::new(cluster, number));
+            }
+        }
+    }
+}
+
+/// Leaves two Nodes, and no Service of an earlier case.
+fn reset<C: Cloud>(cluster: Arc<Cluster>) -> Arc<Cluster> {
+    for service in cluster.kube.list("/api/v1/services?fieldSelector=metadata.namespace!=default") {
+        let name = |field: &str| service["metadata"][field].as_str().unwrap().to_owned();
+        let path = format!("/api/v1/namespaces/{}/services/{}", name("namespace"), name("name"));
+        cluster.kube.merge(&path, &json!({"metadata": {"finalizers": null}}));
+        cluster.kube.delete(&path);
+    }
+    cluster.kube.delete("/api/v1/nodes");
+    for number in [1, 2] {
+        cluster.add_node(number, &C::provider_id(number));
+    }
+    cluster
+}

@@ -1,0 +1,80 @@
+//! A real Kubernetes API server for tests and the demo, and the suite that every provider passes.
+
+#![allow(
+    clippy::expect_used,
+    clippy::panic,
+    clippy::unwrap_used,
+    reason = "a panic is how a test fails"
+)]
+
+mod cloud;
+mod cluster;
+pub mod conformance;
+mod controller;
+pub mod echo;
+mod harness;
+mod kube;
+mod process;
+mod proxy;
+mod scene;
+mod service;
+pub mod tools;
+
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+pub use cloud::{Cloud, Shape};
+pub use cluster::Cluster;
+pub use controller::{Controller, Outcome};
+pub use harness::{Case, Seating, run};
+pub use kube::Kube;
+pub use process::Process;
+pub use scene::Scene;
+pub use serde_json::{Value, json};
+pub use service::{Manifest, Service, service};
+
+/// Generous, since it only bounds how long a failing test takes.
+const PATIENCE: Duration = Duration::from_secs(45);
+
+/// Tests are plain blocking code; what has to be asynchronous runs here.
+pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()
+        .expect("a runtime")
+});
+
+/// Tries until `attempt` gives `Ok`, and otherwise fails with its last complaint.
+#[track_caller]
+pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {
+    let began = Instant::now();
+    loop {
+        match attempt() {
+            Ok(value) => return value,
+            Err(complaint) if began.elapsed() > PATIENCE => panic!("gave up waiting: {complaint}"),
+            Err(_) => std::thread::sleep((began.elapsed() / 10).max(Duration::from_millis(30))),
+        }
+    }
+}
+
+/// Waits until `actual` gives `expected`.
+#[track_caller]
+pub fn eventually_eq<A, E>(mut actual: impl FnMut() -> A, expected: E)
+where
+    A: PartialEq<E> + std::fmt::Debug,
+    E: std::fmt::Debug,
+{
+    eventually(|| match actual() {
+        actual if actual == expected => Ok(()),
+        actual => Err(format!("expected {expected:?}, have {actual:?}")),
+    });
+}
+
+/// Fails unless `text` holds every one of `parts`.
+#[track_caller]
+pub fn assert_mentions(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in {text:?}");
+    }
+}

@@ -1,0 +1,108 @@
+//! Stands between a controller and the API server, to see its writes and to make its view stale.
+
+use std::net::Ipv4Addr;
+use std::sync::{Arc, Mutex};
+
+use axum::Router;
+use axum::body::{Body, Bytes};
+use axum::http::header::{ACCEPT, CONTENT_TYPE};
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+
+use crate::{Kube, RUNTIME};
+
+pub struct Proxy {
+    pub(crate) url: String,
+    state: Arc<State>,
+    server: JoinHandle<std::io::Result<()>>,
+}
+
+struct State {
+    kube: Kube,
+    writes: Mutex<Vec<String>>,
+    /// Watches whose path holds this text deliver nothing for now.
+    frozen: watch::Sender<Option<&'static str>>,
+    /// Calls whose path holds this text get 503.
+    refused: Mutex<Option<&'static str>>,
+}
+
+impl Proxy {
+    pub(crate) fn start(kube: Kube) -> Self {
+        let state = Arc::new(State {
+            kube,
+            writes: Mutex::default(),
+            frozen: Default::default(),
+            refused: Mutex::default(),
+        });
+        let listener = RUNTIME.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let shared = Arc::clone(&state);
+        let routes = Router::new().fallback(move |method, uri, headers, body| {
+            relay(Arc::clone(&shared), method, uri, headers, body)
+        });
+        Self { url, state, server: RUNTIME.spawn(axum::serve(listener, routes).into_future()) }
+    }
+
+    /// All but those to Leases.
+    pub fn writes(&self) -> Vec<String> {
+        self.state.writes.lock().unwrap().clone()
+    }
+
+    pub fn freeze_watches(&self, of: Option<&'static str>) {
+        self.state.frozen.send_replace(of);
+    }
+
+    pub fn refuse(&self, calls_to: Option<&'static str>) {
+        *self.state.refused.lock().unwrap() = calls_to;
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.server.abort();
+    }
+}
+
+async fn relay(
+    state: Arc<State>,
+    method: Method,
+    uri: Uri,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
+    let path = uri.path().to_owned();
+    if state.refused.lock().unwrap().is_some_and(|part| path.contains(part)) {
+        return StatusCode::SERVICE_UNAVAILABLE.into_response();
+    }
+    if method != Method::GET && !path.contains("/leases") {
+        state
+            .writes
+            .lock()
+            .unwrap()
+            .push(format!("{method} {path} {}", String::from_utf8_lossy(&body)));
+    }
+    let headers = headers.iter().filter(|(name, _)| [ACCEPT, CONTENT_TYPE].contains(name));
+    let request = state.kube.http.request(method, format!("{}{uri}", state.kube.url));
+    let request =
+        request.headers(headers.map(|(name, value)| (name.clone(), value.clone())).collect());
+    let Ok(response) = request.bearer_auth(&state.kube.token).body(body).send().await else {
+        return StatusCode::BAD_GATEWAY.into_response();
+    };
+    let (status, is_watch) =
+        (response.status(), uri.query().is_some_and(|query| query.contains("watch=true")));
+    let chunks = futures::stream::unfold(response, move |mut response| {
+        let (mut frozen, path) = (state.frozen.subscribe(), path.clone());
+        async move {
+            let chunk = response.chunk().await.transpose()?;
+            frozen
+                .wait_for(|of| !is_watch || of.is_none_or(|part| !path.contains(part)))
+                .await
+                .ok()?;
+            Some((chunk, response))
+        }
+    });
+    (status, Body::from_stream(chunks)).into_response()
+}

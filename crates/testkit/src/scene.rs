@@ -1,0 +1,236 @@
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::cluster::kubeconfig;
+use crate::proxy::Proxy;
+use crate::service::ports_of;
+use crate::{
+    Cloud, Cluster, Controller, Manifest, Process, Service, Shape, eventually, eventually_eq,
+};
+
+/// One case's world: a namespace, a class, a cloud and a controller of its own.
+pub struct Scene<C> {
+    controller: Option<Controller>,
+    pub cloud: C,
+    pub cluster: Arc<Cluster>,
+    pub proxy: Proxy,
+    pub namespace: String,
+    pub class: String,
+    directory: TempDir,
+}
+
+impl<C: Cloud> Scene<C> {
+    pub(crate) fn new(cluster: Arc<Cluster>, number: u8) -> Self {
+        let (namespace, directory) = (format!("case-{number}"), TempDir::new().unwrap());
+        cluster.kube.create("/api/v1/namespaces", &json!({"metadata": {"name": namespace}}));
+        let proxy = Proxy::start(cluster.kube.clone());
+        let config = kubeconfig(json!({"server": proxy.url}), "made-up", &namespace);
+        std::fs::write(directory.path().join("kubeconfig"), config.to_string()).unwrap();
+        let cloud = C::start(&cluster, number, directory.path());
+        Self {
+            controller: None,
+            class: format!("example.com/{namespace}"),
+            cloud,
+            cluster,
+            proxy,
+            namespace,
+            directory,
+        }
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    /// The binary, set up through its environment, so that flags can override it.
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(C::BINARY);
+        command.args(arguments).current_dir(self.directory.path()).env_clear();
+        command.env("HOME", self.directory.path()).env("KUBECONFIG", self.file("kubeconfig")).envs(
+            [
+                ("TRIMTAB_LOAD_BALANCER_CLASS", self.class.as_str()),
+                ("TRIMTAB_HTTP_ADDRESS", "127.0.0.1:0"),
+                ("TRIMTAB_LEADER_ELECT", "false"),
+                ("TRIMTAB_LOG_FORMAT", "json"),
+                ("TRIMTAB_RESYNC", "1s"),
+            ],
+        );
+        self.cloud.configure(&mut command);
+        command
+    }
+
+    pub fn spawn(&self, command: &mut Command) -> Controller {
+        let log = self.file(&format!("{:x}.log", fastrand::u64(..)));
+        Controller::await_start(Process::spawn(command, &log).unwrap())
+    }
+
+    /// Starts the controller, after killing the one before.
+    pub fn start(&mut self, flags: &[&str]) {
+        self.start_with(self.command(&["run"]).args(flags));
+    }
+
+    pub fn start_with(&mut self, command: &mut Command) {
+        self.kill();
+        self.controller = Some(self.spawn(command));
+    }
+
+    pub fn kill(&mut self) {
+        self.controller = None;
+    }
+
+    pub fn controller(&mut self) -> &mut Controller {
+        self.controller.as_mut().expect("a running controller")
+    }
+
+    pub fn path(&self, name: &str) -> String {
+        format!("/api/v1/namespaces/{}/services/{name}", self.namespace)
+    }
+
+    /// Creates the Service, in the scene's class unless it says otherwise.
+    #[track_caller]
+    pub fn create(&self, Manifest(mut object): Manifest) -> Service {
+        object["spec"]
+            .as_object_mut()
+            .unwrap()
+            .entry("loadBalancerClass")
+            .or_insert(json!(self.class));
+        Service(self.cluster.kube.create(self.path("").trim_end_matches('/'), &object))
+    }
+
+    /// Creates the Service and waits until it is ready. Starts the controller if none runs.
+    #[track_caller]
+    pub fn provision(&mut self, manifest: Manifest) -> Service {
+        if self.controller.is_none() {
+            self.start(&[]);
+        }
+        let created = self.create(manifest);
+        self.await_reason(created.0["metadata"]["name"].as_str().unwrap(), "UpToDate")
+    }
+
+    #[track_caller]
+    pub fn get(&self, name: &str) -> Service {
+        Service(self.cluster.kube.get(&self.path(name)).expect("the Service"))
+    }
+
+    /// A JSON merge patch, as a user.
+    #[track_caller]
+    pub fn edit(&self, name: &str, patch: Value) {
+        self.cluster.kube.merge(&self.path(name), &patch).expect("the Service");
+    }
+
+    /// `None` removes the annotation.
+    #[track_caller]
+    pub fn annotate<'a>(&self, name: &str, key: &str, value: impl Into<Option<&'a str>>) {
+        self.edit(name, json!({"metadata": {"annotations": {key: value.into()}}}));
+    }
+
+    #[track_caller]
+    pub fn set_ports(&self, name: &str, ports: &[&str]) {
+        self.edit(name, json!({"spec": {"ports": ports_of(ports)}}));
+    }
+
+    pub fn delete(&self, name: &str) {
+        self.cluster.kube.delete(&self.path(name));
+    }
+
+    /// Deletes the Service and waits until it is gone.
+    #[track_caller]
+    pub fn remove(&self, name: &str) {
+        self.delete(name);
+        eventually(|| {
+            self.cluster
+                .kube
+                .get(&self.path(name))
+                .map_or(Ok(()), |it| Err(it["status"].to_string()))
+        });
+    }
+
+    #[track_caller]
+    pub fn await_that(&self, name: &str, holds: impl Fn(&Service) -> bool) -> Service {
+        eventually(|| {
+            let service = self.get(name);
+            let (annotations, status) =
+                (&service.0["metadata"]["annotations"], &service.0["status"]);
+            if holds(&service) {
+                Ok(service)
+            } else {
+                Err(format!("{name} has {annotations} {status}"))
+            }
+        })
+    }
+
+    #[track_caller]
+    pub fn await_reason(&self, name: &str, reason: &str) -> Service {
+        self.await_that(name, |service| service.condition("Ready", "reason") == reason)
+    }
+
+    /// Waits until the Service is ready, with exactly these ports on each of its addresses.
+    #[track_caller]
+    pub fn await_ports(&self, name: &str, ports: &[&str]) -> Service {
+        self.await_that(name, |service| {
+            let ips = service.ips();
+            service.condition("Ready", "status") == "True"
+                && !ips.is_empty()
+                && ips.iter().all(|ip| self.cloud.ports(*ip) == ports)
+        })
+    }
+
+    /// Waits until the Service has exactly the conditions of a ready one of this shape.
+    #[track_caller]
+    pub fn await_shape(&self, name: &str, shape: Shape) -> Service {
+        let mut expected = [C::roles(shape), vec!["BackendsHealthy", "Ready"]].concat();
+        expected.sort_unstable();
+        eventually_eq(|| self.get(name).condition_types(), expected);
+        self.await_reason(name, "UpToDate")
+    }
+
+    /// The reasons and notes of a Service's events, oldest first.
+    pub fn events(&self, name: &str) -> Vec<String> {
+        let mut events = self
+            .cluster
+            .kube
+            .list(&format!("/apis/events.k8s.io/v1/namespaces/{}/events", self.namespace));
+        events.retain(|event| event["regarding"]["name"] == name);
+        events.sort_by_key(|event| event["eventTime"].to_string());
+        events
+            .iter()
+            .map(|it| {
+                format!("{}: {}", it["reason"].as_str().unwrap(), it["note"].as_str().unwrap())
+            })
+            .collect()
+    }
+
+    /// Waits until every Service has had another pass. Needs the scene's short resync.
+    #[track_caller]
+    pub fn await_resync(&mut self) {
+        let (controller, began) = (self.controller(), Instant::now());
+        let before = controller.metric("trimtab_passes_total");
+        eventually(|| {
+            let (services, passes) =
+                (controller.metric("trimtab_services"), controller.metric("trimtab_passes_total"));
+            let is_over = began.elapsed() > Duration::from_millis(1100)
+                && passes >= before + services.max(1.0);
+            is_over.then_some(()).ok_or(format!("{passes} passes, after {before}"))
+        });
+    }
+
+    /// Fails if the controller still writes, to the cloud or to Kubernetes, once it has settled.
+    #[track_caller]
+    pub fn assert_at_rest(&mut self) {
+        self.await_resync();
+        let (cloud, kubernetes) = (self.cloud.writes(), self.proxy.writes().len());
+        self.await_resync();
+        assert_eq!(self.proxy.writes()[kubernetes..], [""; 0], "writes to Kubernetes at rest");
+        assert_eq!(self.cloud.writes(), cloud, "writes to the cloud at rest");
+    }
+
+    #[track_caller]
+    pub fn assert_nothing_left(&self) {
+        assert_eq!(self.cloud.resources(), [""; 0], "left in the cloud");
+    }
+}

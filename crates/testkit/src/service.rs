@@ -1,0 +1,119 @@
+//! Services as tests write and read them.
+
+use std::net::IpAddr;
+
+use serde_json::{Value, json};
+
+#[derive(Clone, Debug)]
+pub struct Manifest(pub Value);
+
+/// A LoadBalancer Service with the port `TCP/18080`, which needs no root to bind.
+pub fn service(name: &str) -> Manifest {
+    let object = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": {"type": "LoadBalancer"}});
+    Manifest(object).ports(&["TCP/18080"])
+}
+
+impl Manifest {
+    pub fn ports(self, ports: &[&str]) -> Self {
+        self.spec("ports", ports_of(ports))
+    }
+
+    pub fn spec(mut self, field: &str, value: Value) -> Self {
+        self.0["spec"][field] = value;
+        self
+    }
+
+    pub fn annotated(mut self, key: &str, value: &str) -> Self {
+        self.0["metadata"]["annotations"][key] = json!(value);
+        self
+    }
+
+    pub fn without_class(self) -> Self {
+        self.spec("loadBalancerClass", Value::Null)
+    }
+}
+
+/// From the form `TCP/80`.
+pub(crate) fn ports_of(ports: &[&str]) -> Value {
+    let port = |text: &&str| {
+        let (protocol, number) = text.split_once('/').expect("a port such as TCP/80");
+        let name = text.to_lowercase().replace('/', "-");
+        json!({"name": name, "protocol": protocol, "port": number.parse::<u16>().unwrap()})
+    };
+    ports.iter().map(port).collect()
+}
+
+/// A Service as the API server shows it.
+#[derive(Clone, Debug)]
+pub struct Service(pub Value);
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+impl Service {
+    pub fn uid(&self) -> &str {
+        text(&self.0["metadata"]["uid"])
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.0["metadata"]["annotations"][key].as_str()
+    }
+
+    pub fn finalizers(&self) -> Vec<&str> {
+        items(&self.0["metadata"]["finalizers"]).map(text).collect()
+    }
+
+    pub fn ips(&self) -> Vec<IpAddr> {
+        let ingress = items(&self.0["status"]["loadBalancer"]["ingress"]);
+        ingress.filter_map(|entry| text(&entry["ip"]).parse().ok()).collect()
+    }
+
+    #[track_caller]
+    pub fn ip(&self) -> IpAddr {
+        *self.ips().first().expect("an address in the status")
+    }
+
+    /// The node port of the port at this position.
+    pub fn node_port(&self, index: usize) -> u16 {
+        serde_json::from_value(self.0["spec"]["ports"][index]["nodePort"].clone())
+            .expect("a node port")
+    }
+
+    pub fn health_check_node_port(&self) -> u16 {
+        serde_json::from_value(self.0["spec"]["healthCheckNodePort"].clone())
+            .expect("a health-check port")
+    }
+
+    pub fn conditions(&self) -> impl Iterator<Item = &Value> {
+        items(&self.0["status"]["conditions"])
+    }
+
+    /// Sorted, and without the prefix `trimtab.dev/`.
+    pub fn condition_types(&self) -> Vec<String> {
+        let types = self
+            .conditions()
+            .map(|it| text(&it["type"]).trim_start_matches("trimtab.dev/").to_owned());
+        let mut types: Vec<_> = types.collect();
+        types.sort();
+        types
+    }
+
+    /// A field of a condition, or nothing. The prefix `trimtab.dev/` may be left out.
+    pub fn condition(&self, kind: &str, field: &str) -> &str {
+        let is_it = |it: &&Value| text(&it["type"]).trim_start_matches("trimtab.dev/") == kind;
+        self.conditions().find(is_it).map_or("", |condition| text(&condition[field]))
+    }
+
+    pub fn message(&self) -> &str {
+        self.condition("Ready", "message")
+    }
+
+    pub fn warnings(&self) -> &str {
+        self.condition("Warnings", "message")
+    }
+}
