@@ -204,6 +204,10 @@ fn is_awaited<R>(plan: &Plan<R>, done: &BTreeSet<StepIndex>, step: StepIndex) ->
 fn displaced<R: Resource>(plan: &Plan<R>, done: &BTreeSet<StepIndex>) -> Vec<Wanted<R>> {
     let open_gaps = gaps(plan, done).filter(|(_, awaited)| !awaited.is_subset(done));
     let lost = with_links(open_gaps.map(|(found, _)| found).collect(), &plan.existing);
+    if !lost.iter().any(|found| found.resource.traffic().listens()) {
+        // No traffic was cut, so there is nothing to put back: the step is simply tried again.
+        return Vec::new();
+    }
     let as_it_was = |found: &Found<R>| {
         let mut wanted = Wanted::from(found);
         if wanted.ownership == Ownership::Adoptable {

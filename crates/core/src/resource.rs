@@ -106,6 +106,12 @@ pub enum Traffic {
     Supports,
 }
 
+impl Traffic {
+    pub(crate) fn listens(&self) -> bool {
+        matches!(self, Self::Listens(_))
+    }
+}
+
 /// One of a provider's cloud resources, wanted or existing.
 pub trait Resource: Clone + fmt::Debug + Send + Sync + 'static {
     fn key(&self) -> Key;

@@ -13,12 +13,13 @@ use crate::cluster::writer::{KubeError, Part};
 use crate::cluster::{FINALIZER, patch};
 use crate::ownership::Found;
 use crate::pass::classes::{self, Goal};
-use crate::pass::report::{Report, Reporter, Verdict, in_use, listens};
+use crate::pass::report::{Report, Reporter, Verdict, in_use};
 use crate::pass::survey::Findings;
 use crate::plan::Plan;
 use crate::problem::Reason;
 use crate::provider::{Health, Provider};
 use crate::request::parse::Pause;
+use crate::resource::Resource;
 
 const STATUS_ATTEMPTS: usize = 5;
 /// What is missing or unhealthy is looked at again after this, and then ever less often.
@@ -100,7 +101,8 @@ impl<P: Provider> Worker<P> {
     }
 
     async fn health(&self, existing: &[Found<P::Resource>]) -> Option<Health> {
-        let resources = Some(in_use(existing)).filter(|all| all.iter().any(|it| listens(*it)))?;
+        let resources =
+            Some(in_use(existing)).filter(|all| all.iter().any(|it| it.traffic().listens()))?;
         let health = self.controller.provider.health(&resources).await;
         let log = |error: &_| tracing::warn!(service = %self.owner.service, "cannot read health: {error}");
         health.inspect_err(log).ok()

@@ -11,7 +11,7 @@ use crate::cluster::{FINALIZER, patch};
 use crate::fence::Fence;
 use crate::identity::{ClusterId, Owner, ServiceName};
 use crate::ownership::Ownership;
-use crate::pass::report::{Report, listens};
+use crate::pass::report::Report;
 use crate::provider::{Provider, Subject};
 use crate::resource::Resource;
 
@@ -46,7 +46,7 @@ pub async fn release<P: Provider>(
     let mut marked = provider.observe(&subject).await?;
     marked.retain(|found| matches!(found.ownership, Ownership::Owned(_)));
     // Listeners first: marked ones on an unmarked load balancer would make it look borrowed.
-    marked.sort_by_key(|found| !listens(&found.resource));
+    marked.sort_by_key(|found| !found.resource.traffic().listens());
     let mut released = Vec::new();
     for found in marked {
         provider.update(&found.resource, &found.resource, None).await?;

@@ -104,7 +104,7 @@ impl Reporter<'_> {
             labels.dedup();
             report.state(role.0, "True", self.profile.role_reason, &listed(labels));
         }
-        if resources.iter().any(|resource| listens(*resource)) {
+        if resources.iter().any(|resource| resource.traffic().listens()) {
             self.describe_health(health, report);
         }
         report.addresses = self.addresses(resources, verdict.reason);
@@ -179,13 +179,9 @@ impl Report {
     }
 }
 
-pub(crate) fn listens(resource: &impl Resource) -> bool {
-    matches!(resource.traffic(), Traffic::Listens(_))
-}
-
 /// Leaves out what is merely retained, and the shared and borrowed resources that nothing links to.
 pub(crate) fn in_use<R: Resource>(existing: &[Found<R>]) -> Vec<&R> {
-    let serves = existing.iter().any(|found| listens(&found.resource));
+    let serves = existing.iter().any(|found| found.resource.traffic().listens());
     let is_root = |found: &&Found<R>| {
         found.ownership.is_own() && (found.ownership.retention() == Retention::None || !serves)
     };

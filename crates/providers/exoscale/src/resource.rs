@@ -178,6 +178,7 @@ impl Resource for Item {
         let address = self.site().ip.map(Address::Ip);
         match self {
             Self::Balancer(_) => Traffic::Reserves { address, scheme: Scheme::External },
+            Self::Listener(listener) if listener.has_failed => Traffic::Supports,
             Self::Listener(_) => Traffic::Listens(Vec::from_iter(address)),
         }
     }

@@ -146,6 +146,11 @@ impl Account {
         id
     }
 
+    /// Leaves an NLB out of lists for a while, as a replica that lags would.
+    pub fn unlist(&mut self, id: &str, time: Duration) {
+        self.unlisted_until.insert(id.to_owned(), Instant::now() + time);
+    }
+
     pub fn nlb_mut(&mut self, id: &str) -> Option<&mut Value> {
         self.nlbs.iter_mut().find(|nlb| nlb["id"] == id)
     }

@@ -74,7 +74,7 @@ impl Account {
         }
         let nlb = blank_nlb(body);
         let id = id_of(&nlb);
-        self.unlisted_until.insert(id.clone(), Instant::now() + self.listing_delay);
+        self.unlist(&id, self.listing_delay);
         self.nlbs.push(nlb);
         Ok(id)
     }
