@@ -91,6 +91,18 @@ impl Kube {
         self.call(Method::DELETE, path, "application/json", None);
     }
 
+    /// The reasons and notes of a Service's events, oldest first.
+    pub fn events(&self, namespace: &str, name: &str) -> Vec<String> {
+        let mut events =
+            self.list(&format!("/apis/events.k8s.io/v1/namespaces/{namespace}/events"));
+        events.retain(|event| event["regarding"]["name"] == name);
+        events.sort_by_key(|event| event["eventTime"].to_string());
+        let line = |event: &Value| {
+            ["reason", "note"].map(|it| event[it].as_str().unwrap_or_default()).join(": ")
+        };
+        events.iter().map(line).collect()
+    }
+
     /// Creates or updates, as `kubectl apply --server-side` does. A refusal is returned as its message.
     pub fn apply(&self, path: &str, object: &Value) -> anyhow::Result<Value> {
         let kind = "application/apply-patch+yaml";

@@ -189,20 +189,8 @@ impl<C: Cloud> Scene<C> {
         self.await_reason(name, "UpToDate")
     }
 
-    /// The reasons and notes of a Service's events, oldest first.
     pub fn events(&self, name: &str) -> Vec<String> {
-        let mut events = self
-            .cluster
-            .kube
-            .list(&format!("/apis/events.k8s.io/v1/namespaces/{}/events", self.namespace));
-        events.retain(|event| event["regarding"]["name"] == name);
-        events.sort_by_key(|event| event["eventTime"].to_string());
-        events
-            .iter()
-            .map(|it| {
-                format!("{}: {}", it["reason"].as_str().unwrap(), it["note"].as_str().unwrap())
-            })
-            .collect()
+        self.cluster.kube.events(&self.namespace, name)
     }
 
     /// Waits until every Service has had another pass. Needs the scene's short resync.

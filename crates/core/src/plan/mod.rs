@@ -5,7 +5,7 @@ mod display;
 mod order;
 pub(crate) mod retention;
 #[cfg(test)]
-pub(crate) mod tests;
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -3,8 +3,6 @@
 pub(crate) mod exposure;
 pub(crate) mod parse;
 pub(crate) mod selector;
-#[cfg(test)]
-mod tests;
 
 use std::collections::BTreeMap;
 use std::fmt;

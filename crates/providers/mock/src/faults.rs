@@ -65,3 +65,40 @@ impl Faults {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::num::NonZeroU16;
+
+    use tokio::time::Instant;
+    use trimtab_core::cloud::{ErrorKind, Gate};
+    use trimtab_core::{Fence, Metrics};
+
+    use super::*;
+    use crate::Options;
+    use crate::cloud::Cloud;
+
+    #[tokio::test(start_paused = true)]
+    async fn calls_are_slowed_refused_and_left_unanswered() {
+        let faults = Faults::recording();
+        let options =
+            Options { state_file: None, address_pool: Vec::new(), faults: faults.clone() };
+        let cloud =
+            Cloud::open(options, Gate::new(NonZeroU16::MIN, Fence::open(), Metrics::default()))
+                .unwrap();
+        faults.set_latency(Duration::from_secs(5));
+        faults.inject(Call::Create, Fault::Refuse(CloudError::new(ErrorKind::Quota, "full")));
+        faults.inject(Call::Create, Fault::LoseReply);
+
+        let began = Instant::now();
+        for (kind, stored) in [(ErrorKind::Quota, 0), (ErrorKind::Uncertain, 1)] {
+            let pool =
+                serde_json::from_str(r#"{"id": "", "spec": {"kind": "pool", "members": []}}"#)
+                    .unwrap();
+            assert_eq!(cloud.create(pool).await.unwrap_err().kind(), kind);
+            assert_eq!(cloud.read().await.unwrap().resources.len(), stored);
+        }
+        assert_eq!(faults.calls(), [Call::Create, Call::Read, Call::Create, Call::Read]);
+        assert_eq!(began.elapsed(), Duration::from_secs(20));
+    }
+}

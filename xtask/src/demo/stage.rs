@@ -1,0 +1,149 @@
+//! The demo's cluster, cloud and controller.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use serde_json::Value;
+use tempfile::TempDir;
+use trimtab_simulator_exoscale as exoscale;
+use trimtab_testkit::{Cluster, Process, tools};
+
+use super::Cloud;
+use super::manifest::Manifest;
+use crate::{cargo, install, name_of};
+
+pub const NODES: [u8; 3] = [1, 2, 3];
+const OPERATION_TIME: Duration = Duration::from_millis(500);
+
+pub struct Stage {
+    pub cloud: Cloud,
+    controller: Process,
+    environment: Vec<(String, String)>,
+    binary: PathBuf,
+    world: World,
+    pub cluster: Cluster,
+    directory: TempDir,
+}
+
+enum World {
+    Mock { state_file: PathBuf },
+    Exoscale(exoscale::Simulator),
+}
+
+impl World {
+    /// Adds the Nodes, and returns the variables that point the controller at the cloud.
+    fn start(
+        cloud: Cloud,
+        cluster: &Cluster,
+        directory: &TempDir,
+    ) -> anyhow::Result<(Self, Vec<(String, String)>)> {
+        let add_nodes = |id: &dyn Fn(u8) -> String| {
+            NODES.into_iter().for_each(|it| cluster.add_node(it, &id(it)))
+        };
+        Ok(match cloud {
+            Cloud::Mock => {
+                add_nodes(&|node| format!("mock://{node}"));
+                let state_file = directory.path().join("state.json");
+                let environment = vec![
+                    ("TRIMTAB_STATE_FILE".to_owned(), state_file.display().to_string()),
+                    ("TRIMTAB_ADDRESS_POOL".to_owned(), format!("{}/24", cluster.address(10, 0))),
+                ];
+                (Self::Mock { state_file }, environment)
+            }
+            Cloud::Exoscale => {
+                add_nodes(&|node| format!("exoscale://{}", exoscale::instance_id(node.into())));
+                let simulator = exoscale::start()?;
+                simulator.with(|account| {
+                    account.operation_time = OPERATION_TIME;
+                    let pool = account.add_pool("workers", NODES.map(u16::from));
+                    account.add_nodepool("demo", "workers", &pool);
+                });
+                let environment = exoscale::environment(&simulator);
+                (Self::Exoscale(simulator), environment)
+            }
+        })
+    }
+}
+
+impl Stage {
+    pub fn set(cloud: Cloud, manifests: &[Manifest]) -> anyhow::Result<Self> {
+        install::kubernetes()?;
+        let package = format!("trimtab-{}", name_of(cloud));
+        let binary = cargo::executable(&["--bin", &package], &package, &package)?;
+        println!("== Start etcd, kube-apiserver and {package}");
+        let (cluster, directory) = (Cluster::start()?, TempDir::new()?);
+        let (world, mut environment) = World::start(cloud, &cluster, &directory)?;
+
+        let mut classes = vec![format!("trimtab.dev/{}", name_of(cloud))];
+        classes.extend(
+            manifests
+                .iter()
+                .filter_map(|it| Some(it.object["spec"]["loadBalancerClass"].as_str()?.to_owned())),
+        );
+        let common = [
+            ("KUBECONFIG", cluster.kubeconfig().display().to_string()),
+            ("TRIMTAB_DEFAULT_CLASS", "true".to_owned()),
+            ("TRIMTAB_LOAD_BALANCER_CLASS", classes.join(",")),
+        ];
+        environment.extend(common.map(|(name, value)| (name.to_owned(), value)));
+        let mut command = Command::new(&binary);
+        command
+            .args(["run", "--http-address=127.0.0.1:0", "--resync=10s"])
+            .env_clear()
+            .envs(environment.clone());
+        let controller = Process::spawn(&mut command, &directory.path().join("controller.log"))?;
+        Ok(Self { cloud, controller, environment, binary, world, cluster, directory })
+    }
+
+    pub fn log(&self) -> String {
+        self.controller.log()
+    }
+
+    pub fn events(&self, manifest: &Manifest) -> Vec<String> {
+        self.cluster.kube.events(&manifest.namespace, &manifest.name)
+    }
+
+    /// What exists, as the cloud itself tells it.
+    pub fn inventory(&self) -> anyhow::Result<String> {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let resources: Vec<String> = match &self.world {
+            World::Mock { state_file } => {
+                let state: Value = serde_json::from_slice(&std::fs::read(state_file)?)?;
+                state["resources"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .map(|entry| text(&entry["id"]))
+                    .collect()
+            }
+            World::Exoscale(simulator) => {
+                let describe = |nlb: &Value| {
+                    let listeners = nlb["services"].as_array().map_or(0, Vec::len);
+                    format!(
+                        "NLB {} on {} (listeners: {listeners})",
+                        text(&nlb["name"]),
+                        text(&nlb["ip"])
+                    )
+                };
+                simulator.with(|account| account.nlbs.iter().map(describe).collect())
+            }
+        };
+        Ok(if resources.is_empty() { "nothing".to_owned() } else { resources.join(", ") })
+    }
+
+    pub fn print_access(&self) {
+        println!("\n== Running until Ctrl-C. In another shell:");
+        for (name, value) in &self.environment {
+            println!("export {name}='{}'", value.replace('\'', r"'\''"));
+        }
+        let kubectl = tools::find("kubectl").unwrap_or_else(|| "kubectl".into());
+        println!("{} describe services --all-namespaces", kubectl.display());
+        println!(
+            "# The controller is {}, process {}.",
+            self.binary.display(),
+            self.controller.id()
+        );
+        println!("# Its log is {}.", self.directory.path().join("controller.log").display());
+    }
+}

@@ -1,0 +1,136 @@
+//! Checks a simulator's traffic against the vendor's description of the API.
+//!
+//! A provider and a simulator by the same authors can share a misreading. The description cannot.
+
+mod openapi;
+mod schema;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, ensure};
+use serde_json::Value;
+use trimtab_simulator_kit::{Exchange, TRAFFIC_VARIABLE};
+
+use self::schema::Endpoint;
+use crate::{Simulated, cargo, install, name_of};
+
+pub fn check(cloud: Simulated, file: &Path, traffic: Option<PathBuf>) -> anyhow::Result<()> {
+    let text = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let description: Value =
+        serde_json::from_slice(&text).with_context(|| format!("{} is not JSON", file.display()))?;
+    let api = match cloud {
+        Simulated::Exoscale => openapi::read(&description)?,
+    };
+    let traffic = traffic.map_or_else(|| record(&name_of(cloud)), Ok)?;
+    let lines = fs::read_to_string(&traffic)
+        .with_context(|| format!("cannot read {}", traffic.display()))?;
+    let exchanges: Vec<Exchange> =
+        lines.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
+    ensure!(!exchanges.is_empty(), "{} holds no traffic", traffic.display());
+
+    let mismatches = mismatches(&api, &exchanges)?;
+    for (mismatch, count) in &mismatches {
+        println!("{count} × {mismatch}");
+    }
+    let operations: BTreeSet<_> = exchanges.iter().map(|exchange| &exchange.operation).collect();
+    println!(
+        "{} exchanges of {} operations in {}: {} mismatches",
+        exchanges.len(),
+        operations.len(),
+        traffic.display(),
+        mismatches.len()
+    );
+    ensure!(mismatches.is_empty(), "the traffic does not match the description");
+    Ok(())
+}
+
+fn record(cloud: &str) -> anyhow::Result<PathBuf> {
+    install::kubernetes()?;
+    let suite = cargo::executable(&["--test=e2e"], &format!("trimtab-{cloud}"), "e2e")?;
+    let directory = suite.with_file_name("traffic");
+    let file = directory.join(format!("{cloud}.jsonl"));
+    fs::create_dir_all(&directory)?;
+    fs::write(&file, "")?;
+    cargo::run(Command::new(suite).arg("--quiet").env(TRAFFIC_VARIABLE, &directory))?;
+    Ok(file)
+}
+
+/// Each kind of mismatch, and how often it occurs.
+fn mismatches(
+    api: &schema::Api,
+    exchanges: &[Exchange],
+) -> anyhow::Result<BTreeMap<String, usize>> {
+    let (mut mismatches, mut checkers) = (BTreeMap::new(), BTreeMap::new());
+    for exchange in exchanges {
+        let faults = match api.endpoint(exchange) {
+            Some(endpoint @ Endpoint { name, .. }) => {
+                if !checkers.contains_key(name) {
+                    checkers.insert(name, api.checker(endpoint)?);
+                }
+                checkers[name].faults(exchange)
+            }
+            // The simulator does not know it either: a test pointed the controller at a wrong URL.
+            None if exchange.operation == "unknown" && !api.is_under_base(exchange) => Vec::new(),
+            None => vec![format!("{} {} is not described", exchange.method, exchange.path)],
+        };
+        for fault in faults {
+            *mismatches.entry(format!("{}: {fault}", exchange.operation)).or_default() += 1;
+        }
+    }
+    Ok(mismatches)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn faults(path: &str, request: Value, reply: Value) -> Vec<String> {
+        let body = json!({"content": {"application/json": {"schema": {"$ref": "#/components/schemas/pet"}}}});
+        let id =
+            json!({"in": "path", "name": "id", "schema": {"type": "string", "format": "uuid"}});
+        let age = json!({"type": "integer", "minimum": 0, "exclusiveMinimum": true});
+        let description = json!({
+            "servers": [{"url": "https://example.com/v2"}],
+            "paths": {"/pet/{id}": {"put": {
+                "operationId": "feed", "parameters": [id], "requestBody": body, "responses": {"200": body},
+            }}},
+            "components": {"schemas": {"pet": {"type": "object", "required": ["age"], "properties": {"age": age}}}},
+        });
+        let (operation, method, path) = ("feed".to_owned(), "PUT".to_owned(), path.to_owned());
+        let exchange = Exchange {
+            operation,
+            is_write: true,
+            method,
+            path,
+            query: Vec::new(),
+            request,
+            status: 200,
+            reply,
+        };
+        mismatches(&openapi::read(&description).unwrap(), &[exchange])
+            .unwrap()
+            .into_keys()
+            .collect()
+    }
+
+    #[test]
+    fn every_kind_of_mismatch_is_found() {
+        let (path, good) = ("/v2/pet/00000000-0000-0000-0000-000000000001", json!({"age": 1}));
+        assert_eq!(faults(path, good.clone(), good.clone()), [""; 0]);
+        for (path, request, reply, part) in [
+            (path, json!({"age": 1, "aeg": 1}), good.clone(), "aeg"),
+            (path, json!({}), good.clone(), "required"),
+            (path, good.clone(), json!({"age": 0}), "reply"),
+            ("/v2/pet/rex", good.clone(), good.clone(), "parameter id"),
+            ("/v2/pets", good.clone(), good.clone(), "not described"),
+        ] {
+            let found = faults(path, request, reply);
+            assert!(found.len() == 1 && found[0].contains(part), "{found:?}");
+        }
+    }
+}
