@@ -46,7 +46,8 @@ fn row(Annotation { key, syntax, default, support, help }: &Annotation, prefix: 
     let key = key.strip_prefix(prefix).unwrap_or(key);
     let default = default.map(|default| format!("`{default}`")).unwrap_or_default();
     match support {
-        Support::Honoured | Support::Output => {
+        Support::Foreign => format!("| `{key}` | | | Passed over: {help}. |\n"),
+        Support::Honoured | Support::Output | Support::OutputUnless(_) => {
             format!("| `{key}` | {syntax} | {default} | {help} |\n")
         }
         Support::Warns => format!("| `{key}` | | | Not honoured, with a warning: {help}. |\n"),

@@ -1,8 +1,9 @@
-//! Leader election on a Lease.
+//! Leader election on Leases.
 //!
 //! A candidate counts the Lease on its own monotonic clock, from when it last saw the record
 //! change, so clocks that disagree cannot make two leaders.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -12,7 +13,7 @@ use kube::api::PostParams;
 use kube::{Api, Client};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use trimtab_core::Fence;
-use trimtab_core::text::with_causes;
+use trimtab_core::text::{listed, with_causes};
 
 const LEASE_SECONDS: i32 = 15;
 /// A leader writes for this long after it began its last successful renewal.
@@ -21,31 +22,41 @@ const RETRY: Duration = Duration::from_secs(2);
 const CALL_DEADLINE: Duration = Duration::from_secs(4);
 
 pub(crate) struct Election {
-    leases: Api<Lease>,
-    name: String,
-    identity: String,
+    /// In the order of their names, in which every candidate takes them, so none waits in a circle.
+    seats: Vec<Seat>,
     fence: Fence,
-    /// The record's version, and when we first saw it.
-    seen: Option<(Option<String>, Instant)>,
     leading_until: Instant,
 }
 
+/// One Lease.
+struct Seat {
+    leases: Api<Lease>,
+    name: String,
+    identity: String,
+    /// The record's version, and when we first saw it.
+    seen: Option<(Option<String>, Instant)>,
+}
+
 impl Election {
-    /// The Lease is in the client's default namespace, which in a pod is the pod's.
-    pub(crate) fn new(client: Client, name: String, fence: Fence) -> Self {
+    /// The Leases are in the client's default namespace, which in a pod is the pod's.
+    pub(crate) fn new(client: Client, names: &BTreeSet<String>, fence: Fence) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "trimtab".to_owned());
-        Self {
-            leases: Api::default_namespaced(client),
-            identity: format!("{host}_{}", uuid::Uuid::new_v4()),
+        let (leases, identity) =
+            (Api::default_namespaced(client), format!("{host}_{}", uuid::Uuid::new_v4()));
+        let seat = |name: &String| Seat {
+            leases: leases.clone(),
+            name: name.clone(),
+            identity: identity.clone(),
             seen: None,
-            leading_until: Instant::now(),
-            name,
-            fence,
-        }
+        };
+        Self { seats: names.iter().map(seat).collect(), leading_until: Instant::now(), fence }
     }
 
     pub(crate) async fn win(&mut self) {
-        tracing::info!(lease = self.name, "waiting for the Lease");
+        tracing::info!(
+            leases = listed(self.seats.iter().map(|seat| &seat.name)),
+            "waiting to lead"
+        );
         while self.attempt().await != Some(true) {
             sleep(RETRY).await;
         }
@@ -69,10 +80,8 @@ impl Election {
     /// Lets a standby take over at once. Call it only after the last write.
     pub(crate) async fn resign(&self) {
         let resignation = async {
-            let mut lease = self.leases.get(&self.name).await?;
-            let spec = lease.spec.get_or_insert_default();
-            if spec.holder_identity.take_if(|holder| *holder == self.identity).is_some() {
-                self.leases.replace(&self.name, &PostParams::default(), &lease).await?;
+            for seat in &self.seats {
+                seat.vacate().await?;
             }
             Ok::<(), kube::Error>(())
         };
@@ -84,7 +93,7 @@ impl Election {
     /// Whether we hold the Lease now; `None` if that could not be learnt.
     async fn attempt(&mut self) -> Option<bool> {
         let began = Instant::now();
-        let fault = match timeout(CALL_DEADLINE, self.take_or_renew()).await {
+        let fault = match timeout(CALL_DEADLINE, self.take_or_renew_all()).await {
             Ok(Ok(holds)) => {
                 if holds {
                     self.leading_until = began + RENEW_DEADLINE;
@@ -97,15 +106,35 @@ impl Election {
             Ok(Err(error)) => with_causes(&error),
             Err(elapsed) => elapsed.to_string(),
         };
-        tracing::warn!(lease = self.name, "cannot take or renew the Lease: {fault}");
+        tracing::warn!("cannot take or renew the Lease: {fault}");
         None
     }
 
-    async fn take_or_renew(&mut self) -> kube::Result<bool> {
-        let existing = self.leases.get_opt(&self.name).await?;
-        if existing.as_ref().is_some_and(|lease| self.is_held_by_another(lease)) {
-            return Ok(false);
+    async fn take_or_renew_all(&mut self) -> kube::Result<bool> {
+        let mut holds_all = true;
+        for seat in &mut self.seats {
+            // Later Leases are read even so, in order that their terms run out together.
+            let record = seat.leases.get_opt(&seat.name).await?;
+            holds_all &= !record.as_ref().is_some_and(|lease| seat.is_held_by_another(lease));
+            if holds_all {
+                seat.take(record).await?;
+            }
         }
+        Ok(holds_all)
+    }
+}
+
+impl Seat {
+    async fn vacate(&self) -> kube::Result<()> {
+        let Some(mut lease) = self.leases.get_opt(&self.name).await? else { return Ok(()) };
+        let spec = lease.spec.get_or_insert_default();
+        if spec.holder_identity.take_if(|holder| *holder == self.identity).is_some() {
+            self.leases.replace(&self.name, &PostParams::default(), &lease).await?;
+        }
+        Ok(())
+    }
+
+    async fn take(&self, existing: Option<Lease>) -> kube::Result<()> {
         let metadata = ObjectMeta { name: Some(self.name.clone()), ..Default::default() };
         let mut lease = existing.unwrap_or(Lease { metadata, spec: None });
         let (spec, now) = (lease.spec.get_or_insert_default(), MicroTime(Timestamp::now()));
@@ -121,7 +150,7 @@ impl Election {
             Some(_) => self.leases.replace(&self.name, &PostParams::default(), &lease).await?,
             None => self.leases.create(&PostParams::default(), &lease).await?,
         };
-        Ok(true)
+        Ok(())
     }
 
     fn is_held_by_another(&mut self, lease: &Lease) -> bool {

@@ -71,7 +71,7 @@ async fn lead<P: Provider>(
         return control(session, flags, stop).await.map(drop);
     }
     let mut election =
-        Election::new(session.client.clone(), session.lease_name.clone(), session.fence.clone());
+        Election::new(session.client.clone(), &session.lease_names, session.fence.clone());
     let candidacy = async {
         session.watches.filled().await;
         election.win().await;
@@ -101,11 +101,22 @@ async fn control<P: Provider>(
     flags: &RunFlags,
     stop: CancellationToken,
 ) -> anyhow::Result<Ending> {
-    let Session { provider, client, cluster, watches, fence, metrics, flags: common, .. } = session;
+    let Session {
+        provider,
+        client,
+        cluster,
+        system_uid,
+        watches,
+        fence,
+        metrics,
+        flags: common,
+        ..
+    } = session;
     provider.start().await?;
     tracing::info!("leading");
     let settings = Settings {
         cluster,
+        system_uid,
         default_policy: common.default_deletion_policy,
         show_resources: common.enable_l4lb_svc_conditions,
         paused: flags.paused,

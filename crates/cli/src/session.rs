@@ -1,5 +1,6 @@
 //! What every verb starts with: a cluster and a cloud that answer.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,9 +24,10 @@ pub(crate) struct Session<P> {
     pub(crate) provider: P,
     pub(crate) client: Client,
     pub(crate) cluster: ClusterId,
+    pub(crate) system_uid: Option<String>,
     pub(crate) watches: Arc<Watches>,
-    /// Controllers that serve other classes must not wait for each other, so they use another Lease.
-    pub(crate) lease_name: String,
+    /// One for each class, so that two controllers exclude each other exactly if their classes overlap.
+    pub(crate) lease_names: BTreeSet<String>,
     pub(crate) fence: Fence,
     pub(crate) metrics: Metrics,
     pub(crate) flags: CommonFlags,
@@ -34,9 +36,10 @@ pub(crate) struct Session<P> {
 impl<P: Provider<Options: Args>> Session<P> {
     pub(crate) async fn open(Common { flags, cloud }: Common<P::Options>) -> anyhow::Result<Self> {
         let client = client(flags.kubeconfig.as_deref()).await?;
-        let cluster = match &flags.cluster_id {
-            Some(cluster) => cluster.clone(),
-            None => cluster_id(&client).await?,
+        let (cluster, system_uid) = match (flags.cluster_id.clone(), system_uid(&client).await) {
+            (Some(cluster), uid) => (cluster, uid.ok()),
+            (None, Ok(uid)) => (uid.parse()?, Some(uid)),
+            (None, Err(error)) => return Err(error),
         };
         let (fence, metrics) = (Fence::open(), Metrics::default());
         let gate = Gate::new(flags.concurrency, fence.clone(), metrics.clone());
@@ -45,14 +48,28 @@ impl<P: Provider<Options: Args>> Session<P> {
         let own_class = format!("trimtab.dev/{}", P::PROFILE.name);
         let mut named = flags.load_balancer_class.clone();
         named.extend(named.is_empty().then(|| own_class.clone()));
-        named.sort();
-        let mut lease_name = format!("trimtab-{}", P::PROFILE.name);
-        if !named.contains(&own_class) {
-            lease_name = format!("{lease_name}-{}", Digest::of(&named.join(",")));
-        }
+        let stem = format!("trimtab-{}", P::PROFILE.name);
+        let lease_name = |class: &String| {
+            if *class == own_class { stem.clone() } else { format!("{stem}-{}", Digest::of(class)) }
+        };
+        let lease_names = named
+            .iter()
+            .map(lease_name)
+            .chain(flags.default_class.then(|| format!("{stem}-default")))
+            .collect();
         let classes = Classes { named, default: flags.default_class };
         let watches = Arc::new(Watches::new(P::PROFILE, classes));
-        Ok(Self { provider, client, cluster, watches, lease_name, fence, metrics, flags })
+        Ok(Self {
+            provider,
+            client,
+            cluster,
+            system_uid,
+            watches,
+            lease_names,
+            fence,
+            metrics,
+            flags,
+        })
     }
 }
 
@@ -90,11 +107,11 @@ async fn config(kubeconfig: Option<&Path>) -> anyhow::Result<Config> {
     config.with_context(|| format!("cannot use {name}"))
 }
 
-async fn cluster_id(client: &Client) -> anyhow::Result<ClusterId> {
+async fn system_uid(client: &Client) -> anyhow::Result<String> {
     let namespace = answer(Api::<Namespace>::all(client.clone()).get("kube-system"))
         .await
         .context("cannot read the namespace kube-system (allow that, or pass --cluster-id)")?;
-    Ok(namespace.metadata.uid.unwrap_or_default().parse()?)
+    Ok(namespace.metadata.uid.unwrap_or_default())
 }
 
 /// Bounds a call, and words its error for people.

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::cloud::{CloudError, ErrorKind};
 use crate::identity::Owner;
 use crate::ownership::{Found, Mark, Ownership, Retention, Wanted};
-use crate::plan::{Action, Plan, StepIndex, with_links};
+use crate::plan::{Action, Plan, StepIndex, Unlisted, with_links};
 use crate::provider::Provider;
 use crate::resource::{Key, Resource};
 
@@ -95,7 +95,14 @@ impl<P: Provider> Applier<'_, P> {
             failures.push((*step, CloudError::new(ErrorKind::Unavailable, why)));
         }
         failures.sort_by_key(|(step, _)| *step);
-        Applied { existing: ledger.existing(), displaced: displaced(plan, &done), done, failures }
+        let mut existing = ledger.existing();
+        if failures.is_empty() && plan.unlisted == Unlisted::Delete {
+            // What others still use remains, but is no longer this Service's to show.
+            existing.retain(|found| {
+                found.ownership.is_own() || ledger.standing.contains_key(&found.resource.key())
+            });
+        }
+        Applied { existing, displaced: displaced(plan, &done), done, failures }
     }
 
     async fn run(

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use crate::annotation::{Annotation, Reader};
 use crate::cloud::{CloudError, Gate};
+use crate::cluster::endpoints::Endpoints;
 use crate::cluster::node::Node;
 use crate::cluster::service::{Protocol, Service};
 use crate::identity::{Digest, Owner, ServiceName};
@@ -42,8 +43,9 @@ pub trait Provider: Sized + Send + Sync + 'static {
 
     /// Reads the provider's annotations and checks the cloud's limits.
     ///
+    /// A vendor's way of asking for a scheme is put into `request`.
     /// Faults go to `reader`, all of them. If there is any, the result is not used.
-    fn parse(request: &Request, reader: &mut Reader<'_>) -> Self::Config;
+    fn parse(request: &mut Request, reader: &mut Reader<'_>) -> Self::Config;
 
     /// Everything that exists for this Service, oldest first: what is marked for it or adoptable,
     /// the borrowed parents of those, and the cluster's shared resources.
@@ -66,6 +68,7 @@ pub trait Provider: Sized + Send + Sync + 'static {
 
     /// While the configuration is frozen: the resources that hold backends, as `nodes` need them.
     fn follow_nodes(
+        &self,
         _subject: &Subject<'_>,
         _existing: &[Found<Self::Resource>],
         _nodes: &[Arc<Node>],
@@ -115,8 +118,22 @@ pub struct Profile {
     pub vendor_finalizers: &'static [&'static str],
     /// An annotation was written by the vendor's controller if its field manager contains one of these.
     pub vendor_managers: &'static [&'static str],
+    /// Objects that the vendor's controller keeps beside a Service, let go at teardown.
+    pub vendor_objects: &'static [VendorObjects],
     /// How long a create whose reply was lost may take to show up in a read.
     pub settling_time: Duration,
+}
+
+/// A kind of object that a Service owns, and that only the vendor's controller would let go.
+#[derive(Debug)]
+pub struct VendorObjects {
+    pub group: &'static str,
+    pub version: &'static str,
+    pub kind: &'static str,
+    pub plural: &'static str,
+    /// Picks those that belong to the load balancer.
+    pub label_selector: &'static str,
+    pub finalizer: &'static str,
 }
 
 /// What a cloud can honour. The core names everything else on the Service.
@@ -128,6 +145,8 @@ pub struct Capabilities {
     pub schemes: &'static [Scheme],
     /// Traffic is sent to node ports, so every port needs one.
     pub needs_node_ports: bool,
+    /// Backends depend on where the pods are, so EndpointSlices are watched.
+    pub needs_endpoints: bool,
     pub source_ranges: bool,
     pub session_affinity: bool,
     /// `trimtab.dev/address` and `spec.loadBalancerIP`.
@@ -158,8 +177,13 @@ pub struct Subject<'a> {
     pub owner: &'a Owner,
     /// A read of the cloud that began at this time or later is fresh enough.
     pub as_of: Instant,
-    /// The other Services that this controller serves.
-    pub(crate) neighbours: &'a (dyn Fn() -> Vec<ServiceName> + Sync),
+    /// Where the Service's pods are. Empty unless the profile asks for them.
+    pub endpoints: &'a Endpoints,
+    /// The UID of `kube-system`, from which vendors derive names. `None` if it may not be read.
+    pub system_uid: Option<&'a str>,
+    pub(crate) is_leaving: bool,
+    /// The Services that this controller serves.
+    pub(crate) neighbours: &'a (dyn Fn() -> Vec<Arc<Service>> + Sync),
 }
 
 impl Subject<'_> {
@@ -172,9 +196,22 @@ impl Subject<'_> {
 
     /// The served Service that a short mark stands for.
     pub fn neighbour(&self, digest: Digest) -> Option<ServiceName> {
-        let owner = |service| Owner { cluster: self.owner.cluster.clone(), service };
+        let owner = |service: Arc<Service>| Owner {
+            cluster: self.owner.cluster.clone(),
+            service: service.name.clone(),
+        };
         let mut owners = (self.neighbours)().into_iter().map(owner);
         owners.find(|owner| owner.digest() == digest).map(|owner| owner.service)
+    }
+
+    /// Whether a resource is [named](Found::named), given a test of one Service's annotations.
+    ///
+    /// Other Services are asked only at teardown, where one may be waiting for a port to be free.
+    pub fn is_named(&self, by_itself: bool, names_it: impl Fn(&Service) -> bool) -> bool {
+        let is_other = |other: &Service| other.name != self.service.name && !other.deleting;
+        by_itself
+            || (self.is_leaving
+                && (self.neighbours)().iter().any(|it| is_other(it) && names_it(it)))
     }
 
     /// Checks the owner of a resource that this Service's outputs point at.
@@ -203,6 +240,8 @@ pub struct Wish<'a, P: Provider> {
     pub scheme: Scheme,
     /// The backends. Where a node selector matches none, `desire` is not reached.
     pub nodes: &'a [Arc<Node>],
+    /// Before any selector, for what all Services share.
+    pub all_nodes: &'a [Arc<Node>],
     /// Of several with one key, the one to keep comes first.
     pub existing: &'a [Found<P::Resource>],
 }
@@ -216,6 +255,14 @@ pub struct Desired<R> {
     pub resources: Vec<Wanted<R>>,
     /// Shown in the `Warnings` condition.
     pub warnings: Vec<String>,
+    /// What keeps the Service from being ready, although the rest is carried out.
+    pub problems: Problems,
+}
+
+impl<R> Default for Desired<R> {
+    fn default() -> Self {
+        Self { resources: Vec::new(), warnings: Vec::new(), problems: Problems::default() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

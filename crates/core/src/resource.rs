@@ -78,7 +78,7 @@ impl Field {
 }
 
 /// Where clients connect.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Address {
     Ip(IpAddr),
     Hostname(String),
@@ -107,6 +107,10 @@ pub enum Traffic {
 }
 
 impl Traffic {
+    pub(crate) fn reserves(&self) -> bool {
+        matches!(self, Self::Reserves { .. })
+    }
+
     pub(crate) fn listens(&self) -> bool {
         matches!(self, Self::Listens(_))
     }

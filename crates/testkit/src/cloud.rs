@@ -2,7 +2,7 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::process::Command;
 
-use crate::Cluster;
+use crate::{Cluster, Value};
 
 /// What a Service asks for, as far as that decides its conditions.
 #[derive(Clone, Copy, Debug, Default)]
@@ -46,6 +46,11 @@ pub trait Cloud: Sized + 'static {
 
     /// The numbers of the Nodes behind an address, where the cloud takes single Nodes.
     fn backends(&self, address: IpAddr) -> Option<Vec<u8>>;
+
+    /// The labels of the load balancer on an address, as a JSON object.
+    fn labels(&self, address: IpAddr) -> Value;
+
+    fn add_label(&self, address: IpAddr, key: &str, value: &str);
 
     fn set_outage(&self, outage: bool);
 

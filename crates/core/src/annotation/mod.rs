@@ -24,6 +24,10 @@ pub enum Support {
     Honoured,
     /// Read when a user wrote it, and written by trimtab.
     Output,
+    /// An output, except on a Service with this other key: another controller then writes it.
+    OutputUnless(&'static str),
+    /// Another controller's, and passed over in silence.
+    Foreign,
     /// Not honoured, and harmless to leave out.
     Warns,
     /// Not honoured, and leaving it out would expose or misbuild something.

@@ -7,6 +7,8 @@ use crate::provider::Profile;
 use crate::reference::Reference;
 use crate::text::{by_likeness, quoted};
 
+/// Bounds the work that one value can cause.
+const LONGEST_VALUE: usize = 8192;
 /// More than this many unknown keys are counted rather than named.
 const UNKNOWN_KEYS_NAMED: usize = 20;
 
@@ -33,6 +35,10 @@ impl<'a> Reader<'a> {
         reader
     }
 
+    pub fn service(&self) -> &'a Service {
+        self.service
+    }
+
     /// The value that a user gave, or the table's default. A controller's output is not read.
     pub fn get<T: FromStr>(&mut self, annotation: &Annotation) -> Option<T> {
         self.parse(annotation, |text| text.parse().ok())
@@ -45,6 +51,11 @@ impl<'a> Reader<'a> {
         parser: impl FnOnce(&str) -> Option<T>,
     ) -> Option<T> {
         let value = self.given(annotation).or(annotation.default)?;
+        if value.len() > LONGEST_VALUE {
+            let (key, value) = (annotation.key, quoted(value));
+            self.reject(format!("{key}: {value} is too long: use at most {LONGEST_VALUE} bytes"));
+            return None;
+        }
         let parsed = annotation.syntax.normalise(value).and_then(|text| parser(&text));
         if parsed.is_none() {
             let (key, syntax) = (annotation.key, annotation.syntax);
@@ -101,7 +112,10 @@ impl<'a> Reader<'a> {
                 Some(known) => match known.support {
                     Support::Warns => self.not_honoured(key, known.help),
                     Support::Blocks => self.cannot_do_without(key, known.help),
-                    Support::Honoured | Support::Output => {}
+                    Support::Honoured
+                    | Support::Output
+                    | Support::OutputUnless(_)
+                    | Support::Foreign => {}
                 },
                 None if !profile.has_prefix_of(key) || self.is_ignored(key) => {}
                 None if unknown >= UNKNOWN_KEYS_NAMED => unknown += 1,
@@ -134,8 +148,12 @@ impl Profile {
         self.prefixes.iter().chain([&common::PREFIX]).any(|prefix| key.starts_with(prefix))
     }
 
-    pub(crate) fn outputs(&self) -> impl Iterator<Item = &'static Annotation> {
-        let table = common::ALL.iter().chain(self.annotations).copied();
-        table.filter(|annotation| annotation.support == Support::Output)
+    pub(crate) fn outputs(&self, service: &Service) -> impl Iterator<Item = &'static Annotation> {
+        common::ALL.iter().chain(self.annotations).copied().filter(|annotation| {
+            match annotation.support {
+                Support::OutputUnless(key) => !service.annotations.contains_key(key),
+                support => support == Support::Output,
+            }
+        })
     }
 }

@@ -5,8 +5,6 @@ use jiff::SignedDuration;
 use crate::text::listed;
 
 const LONGEST_REFERENCE: usize = 255;
-/// Bounds the work that one value can cause.
-const LONGEST_FORM: usize = 8192;
 
 /// The values that an annotation takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +40,7 @@ impl Syntax {
         match self {
             Self::Text { longest } => text(longest),
             Self::Reference => text(LONGEST_REFERENCE),
-            Self::Form(_) => text(LONGEST_FORM),
+            Self::Form(_) => Some(value.to_owned()),
             Self::Choice(words) => {
                 words.iter().find(|word| word.eq_ignore_ascii_case(value)).map(ToString::to_string)
             }
@@ -65,7 +63,7 @@ impl fmt::Display for Syntax {
             Self::Seconds { min, max } => {
                 write!(f, "a duration with its unit, from {min}s to {max}s")
             }
-            Self::Form(form) => write!(f, "{form} (at most {LONGEST_FORM} characters)"),
+            Self::Form(form) => f.write_str(form),
         }
     }
 }

@@ -17,6 +17,8 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     Read,
+    /// A read that blocks until an operation ends. It holds no slot.
+    Wait,
     Write,
 }
 
@@ -99,10 +101,12 @@ impl Gate {
     {
         let gate = &*self.0;
         let _routine_slot = match URGENCY.try_get() {
-            Ok(Urgency::Routine) => Some(gate.routine_slots.acquire().await),
-            Ok(Urgency::Change) | Err(_) => None,
+            Ok(Urgency::Routine) if access != Access::Wait => {
+                Some(gate.routine_slots.acquire().await)
+            }
+            _ => None,
         };
-        let _slot = gate.slots.acquire().await;
+        let _slot = if access == Access::Wait { None } else { Some(gate.slots.acquire().await) };
         self.wait_for_turn().await;
         if access == Access::Write {
             gate.fence.pass().await;
@@ -138,7 +142,7 @@ fn retries(kind: ErrorKind, access: Access) -> u32 {
     match (kind, access) {
         (ErrorKind::Throttled { .. }, _) => 6,
         (ErrorKind::Busy, _) => 5,
-        (ErrorKind::Unavailable, _) | (ErrorKind::Uncertain, Access::Read) => 2,
+        (ErrorKind::Unavailable, _) | (ErrorKind::Uncertain, Access::Read | Access::Wait) => 2,
         _ => 0,
     }
 }

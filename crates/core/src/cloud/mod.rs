@@ -10,4 +10,4 @@ pub use error::{CloudError, ErrorKind};
 pub(crate) use gate::Urgency;
 pub use gate::{Access, Gate};
 pub use http::{Reply, http_client};
-pub use shared_read::SharedRead;
+pub use shared_read::{SharedRead, SharedReads};

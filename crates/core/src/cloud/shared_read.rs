@@ -1,11 +1,15 @@
 //! One read for many passes.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 
 use super::error::CloudError;
+
+/// Keys come from users, so their number is bounded.
+const KEYS_KEPT: usize = 256;
 
 type Outcome<T> = Result<Arc<T>, CloudError>;
 
@@ -50,6 +54,33 @@ impl<T> SharedRead<T> {
         let latest = self.latest.borrow();
         let (began, outcome) = latest.as_ref()?;
         (*began >= if outcome.is_ok() { as_of } else { asked }).then(|| outcome.clone())
+    }
+}
+
+/// A [`SharedRead`] for each key, such as an ID.
+#[derive(Debug)]
+pub struct SharedReads<K, T>(Mutex<BTreeMap<K, Arc<SharedRead<T>>>>);
+
+impl<K, T> Default for SharedReads<K, T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<K: Ord, T> SharedReads<K, T> {
+    pub async fn get(
+        &self,
+        key: K,
+        as_of: Instant,
+        read: impl Future<Output = Result<T, CloudError>>,
+    ) -> Outcome<T> {
+        let mut all = self.0.lock().await;
+        if all.len() >= KEYS_KEPT {
+            all.retain(|_, shared| Arc::strong_count(shared) > 1);
+        }
+        let shared = Arc::clone(all.entry(key).or_default());
+        drop(all);
+        shared.get(as_of, read).await
     }
 }
 

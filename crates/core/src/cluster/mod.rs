@@ -1,5 +1,6 @@
 //! The edge to Kubernetes: API objects come in as small domain types, and patches go out.
 
+pub(crate) mod endpoints;
 pub(crate) mod node;
 pub(crate) mod patch;
 pub(crate) mod service;

@@ -7,11 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{FIELD_MANAGER, FINALIZER};
 use crate::annotation::{Annotation, common};
-use crate::identity::ServiceName;
+use crate::identity::{Digest, ServiceName};
 use crate::provider::Profile;
 use crate::request::IpFamily;
 use crate::request::exposure::is_internal_marker;
 use crate::resource::Address;
+
+const DEFAULT_AFFINITY_SECONDS: i32 = 10_800;
 
 /// The parts of a Service that a pass reads or writes. A change to anything else starts no pass.
 #[derive(Clone, Debug, PartialEq)]
@@ -57,6 +59,9 @@ pub(crate) struct Spec {
     pub(crate) health_check_node_port: Option<u16>,
     pub(crate) source_ranges: Vec<String>,
     pub(crate) client_affinity: bool,
+    /// Other than the one that the server fills in.
+    pub(crate) has_affinity_timeout: bool,
+    pub(crate) prefers_same_zone: bool,
     pub(crate) load_balancer_ip: Option<String>,
 }
 
@@ -151,6 +156,10 @@ impl Service {
         &self.spec.ports
     }
 
+    pub fn class(&self) -> Option<&str> {
+        self.spec.class.as_deref()
+    }
+
     pub fn load_balancer_ip(&self) -> Option<&str> {
         self.spec.load_balancer_ip.as_deref()
     }
@@ -165,7 +174,7 @@ impl Service {
         self.addresses().any(|shown| shown == *address)
     }
 
-    pub(crate) fn addresses(&self) -> impl Iterator<Item = Address> {
+    pub fn addresses(&self) -> impl Iterator<Item = Address> {
         self.ingress.iter().filter_map(|entry| match &entry.ip {
             Some(ip) => ip.parse().ok().map(Address::Ip),
             None => entry.hostname.clone().map(Address::Hostname),
@@ -177,6 +186,11 @@ impl Service {
         self.finalizers.iter().any(|name| name == FINALIZER)
     }
 
+    /// Whether the vendor's controller has served it.
+    pub fn has_vendor_finalizer(&self) -> bool {
+        self.finalizers.iter().any(|name| name != FINALIZER)
+    }
+
     pub(crate) fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == kind)
     }
@@ -185,6 +199,11 @@ impl Service {
     pub(crate) fn asks_the_same_as(&self, other: &Self) -> bool {
         (&self.uid, self.deleting, &self.spec) == (&other.uid, other.deleting, &other.spec)
             && self.user_annotations().eq(other.user_annotations())
+    }
+
+    pub(crate) fn request_digest(&self) -> Digest {
+        let annotations: Vec<_> = self.user_annotations().collect();
+        Digest::of(&format!("{:?}", (&self.uid, self.deleting, &self.spec, annotations)))
     }
 
     fn user_annotations(&self) -> impl Iterator<Item = (&String, &Annotated)> {
@@ -237,6 +256,14 @@ impl Spec {
             local_traffic: spec.external_traffic_policy.as_deref() == Some("Local"),
             health_check_node_port: spec.health_check_node_port.and_then(port_number),
             source_ranges: spec.load_balancer_source_ranges.unwrap_or_default(),
+            has_affinity_timeout: spec
+                .session_affinity_config
+                .and_then(|config| config.client_ip?.timeout_seconds)
+                .is_some_and(|seconds| seconds != DEFAULT_AFFINITY_SECONDS),
+            prefers_same_zone: matches!(
+                spec.traffic_distribution.as_deref(),
+                Some("PreferSameZone" | "PreferClose")
+            ),
             client_affinity: spec.session_affinity.as_deref() == Some("ClientIP"),
             load_balancer_ip: spec
                 .load_balancer_ip

@@ -1,4 +1,4 @@
-//! Watches that keep small copies of the Services that concern us, and of the Nodes.
+//! Watches that keep small copies of the Services that concern us, the Nodes, and where pods are.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
@@ -7,12 +7,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures::{Stream, StreamExt};
 use k8s_openapi::api::core::v1 as api;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client};
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
 
+use super::endpoints::{Endpoints, Slices};
 use super::node::Node;
 use super::service::Service;
 use crate::identity::ServiceName;
@@ -26,12 +28,26 @@ const PAGE_SIZE: u32 = 50;
 /// `None` once the Service is gone or no longer concerns us.
 pub(crate) type ServiceSlot = Option<Arc<Service>>;
 
+#[derive(Debug)]
+struct Channels {
+    service: watch::Sender<ServiceSlot>,
+    pods_moved: watch::Sender<()>,
+}
+
+/// What one Service's task listens to.
+pub(crate) struct Subscription {
+    pub(crate) service: watch::Receiver<ServiceSlot>,
+    /// Fires when the pods of a Service under `Local` are on other Nodes than before.
+    pub(crate) pods_moved: watch::Receiver<()>,
+}
+
 /// Runs on every replica, so that a standby takes over with warm caches.
 #[derive(Debug)]
 pub struct Watches {
     profile: &'static Profile,
     pub(crate) classes: Classes,
-    services: Mutex<BTreeMap<ServiceName, watch::Sender<ServiceSlot>>>,
+    services: Mutex<BTreeMap<ServiceName, Channels>>,
+    slices: Mutex<Slices>,
     /// Woken when a Service is added to `services`.
     pub(crate) arrivals: Notify,
     /// Sorted by name.
@@ -44,11 +60,12 @@ pub struct Watches {
 struct Filled {
     services: bool,
     nodes: bool,
+    slices: bool,
 }
 
 impl Filled {
     fn all(&self) -> bool {
-        self.services && self.nodes
+        self.services && self.nodes && self.slices
     }
 }
 
@@ -58,6 +75,7 @@ impl Watches {
             profile,
             classes,
             services: Mutex::default(),
+            slices: Mutex::default(),
             arrivals: Notify::new(),
             nodes: watch::Sender::default(),
             filled: watch::Sender::default(),
@@ -66,7 +84,11 @@ impl Watches {
 
     /// Runs until it is dropped.
     pub async fn run(&self, client: Client) {
-        tokio::join!(self.watch_services(client.clone()), self.watch_nodes(client));
+        tokio::join!(
+            self.watch_services(client.clone()),
+            self.watch_nodes(client.clone()),
+            self.watch_slices(client)
+        );
     }
 
     pub fn is_filled(&self) -> bool {
@@ -82,15 +104,33 @@ impl Watches {
         self.services().keys().cloned().collect()
     }
 
-    /// Hands out each Service that nobody is following, and forgets those that are gone.
-    pub(crate) fn claim(&self) -> Vec<watch::Receiver<ServiceSlot>> {
-        let mut services = self.services();
-        services.retain(|_, slot| slot.borrow().is_some() || !slot.is_closed());
-        services.values().filter(|slot| slot.is_closed()).map(watch::Sender::subscribe).collect()
+    pub(crate) fn served(&self) -> Vec<Arc<Service>> {
+        self.services().values().filter_map(|channels| channels.service.borrow().clone()).collect()
     }
 
-    fn services(&self) -> MutexGuard<'_, BTreeMap<ServiceName, watch::Sender<ServiceSlot>>> {
+    pub(crate) fn endpoints(&self, service: &ServiceName) -> Endpoints {
+        self.slices().of(service)
+    }
+
+    /// Hands out each Service that nobody is following, and forgets those that are gone.
+    pub(crate) fn claim(&self) -> Vec<Subscription> {
+        let mut services = self.services();
+        services.retain(|_, it| it.service.borrow().is_some() || !it.service.is_closed());
+        let unclaimed = services.values().filter(|channels| channels.service.is_closed());
+        unclaimed
+            .map(|it| Subscription {
+                service: it.service.subscribe(),
+                pods_moved: it.pods_moved.subscribe(),
+            })
+            .collect()
+    }
+
+    fn services(&self) -> MutexGuard<'_, BTreeMap<ServiceName, Channels>> {
         self.services.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn slices(&self) -> MutexGuard<'_, Slices> {
+        self.slices.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     async fn watch_services(&self, client: Client) {
@@ -122,13 +162,57 @@ impl Watches {
 
     fn store(&self, name: ServiceName, service: ServiceSlot) {
         let mut services = self.services();
-        match services.get(&name) {
+        match services.get(&name).map(|channels| &channels.service) {
             Some(slot) if service.is_none() && slot.is_closed() => drop(services.remove(&name)),
             Some(slot) => drop(slot.send_replace(service)),
             None if service.is_none() => {}
             None => {
-                services.insert(name, watch::Sender::new(service));
+                services.insert(
+                    name,
+                    Channels {
+                        service: watch::Sender::new(service),
+                        pods_moved: watch::Sender::default(),
+                    },
+                );
                 self.arrivals.notify_one();
+            }
+        }
+    }
+
+    async fn watch_slices(&self, client: Client) {
+        if !self.profile.capabilities.needs_endpoints {
+            return self.filled.send_modify(|filled| filled.slices = true);
+        }
+        let mut events = pin!(events::<EndpointSlice>(client));
+        let mut listed = Slices::default();
+        while let Some(event) = events.next().await {
+            let moved = match event {
+                Event::Init => {
+                    listed = Slices::default();
+                    continue;
+                }
+                Event::InitApply(slice) => {
+                    listed.put(slice, true);
+                    continue;
+                }
+                Event::InitDone => {
+                    *self.slices() = std::mem::take(&mut listed);
+                    self.filled.send_modify(|filled| filled.slices = true);
+                    self.names()
+                }
+                Event::Apply(slice) => Vec::from_iter(self.slices().put(slice, true)),
+                Event::Delete(slice) => Vec::from_iter(self.slices().put(slice, false)),
+            };
+            let services = self.services();
+            for channels in moved.iter().filter_map(|name| services.get(name)) {
+                if channels
+                    .service
+                    .borrow()
+                    .as_ref()
+                    .is_some_and(|service| service.spec.local_traffic)
+                {
+                    channels.pods_moved.send_replace(());
+                }
             }
         }
     }

@@ -5,8 +5,10 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1 as api;
 use k8s_openapi::api::events::v1::Event;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
-use kube::api::{Patch, PatchParams, PostParams};
-use kube::{Api, Client};
+use kube::api::{
+    ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, PostParams,
+};
+use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -30,6 +32,8 @@ pub enum KubeError {
     Stale,
     #[error("the Service is gone")]
     Gone,
+    #[error("Kubernetes: {0}")]
+    Forbidden(String),
     #[error("Kubernetes: {0}")]
     Failed(String),
 }
@@ -113,6 +117,46 @@ impl Writer {
         }
     }
 
+    /// Their finalizer would otherwise hold them, and their namespace, for ever.
+    pub(crate) async fn remove_vendor_objects(&self, service: &Service) -> Result<(), KubeError> {
+        for kind in self.profile.vendor_objects {
+            let gvk = GroupVersionKind::gvk(kind.group, kind.version, kind.kind);
+            let resource = ApiResource::from_gvk_with_plural(&gvk, kind.plural);
+            let api = Api::<DynamicObject>::namespaced_with(
+                self.client.clone(),
+                &service.name.namespace,
+                &resource,
+            );
+            let objects = match self
+                .call(api.list(&ListParams::default().labels(kind.label_selector)))
+                .await
+            {
+                Err(KubeError::Gone) => continue,
+                Err(KubeError::Forbidden(why)) => {
+                    tracing::warn!(service = %service.name, "leaving the vendor's objects behind: {why}");
+                    continue;
+                }
+                objects => objects?,
+            };
+            let is_ours = |object: &DynamicObject| {
+                object.owner_references().iter().any(|it| it.uid == service.uid)
+            };
+            for object in objects.into_iter().filter(is_ours) {
+                let others: Vec<_> =
+                    object.finalizers().iter().filter(|name| *name != kind.finalizer).collect();
+                let patch = json!({"metadata": {"resourceVersion": object.resource_version(), "finalizers": others}});
+                // Without the finalizer, Kubernetes collects it when the Service goes.
+                self.call(async {
+                    self.fence.pass().await;
+                    api.patch(&object.name_any(), &PatchParams::default(), &Patch::Merge(patch))
+                        .await
+                })
+                .await?;
+            }
+        }
+        Ok(())
+    }
+
     fn services(&self, name: &ServiceName) -> Api<api::Service> {
         Api::namespaced(self.client.clone(), &name.namespace)
     }
@@ -123,6 +167,9 @@ impl Writer {
             Ok(Ok(answer)) => Ok(answer),
             Ok(Err(kube::Error::Api(status))) if status.code == 404 => Err(KubeError::Gone),
             Ok(Err(kube::Error::Api(status))) if status.code == 409 => Err(KubeError::Stale),
+            Ok(Err(kube::Error::Api(status))) if status.code == 403 => {
+                Err(KubeError::Forbidden(status.message))
+            }
             Ok(Err(kube::Error::Api(status))) => Err(KubeError::Failed(status.message)),
             Ok(Err(error)) => Err(KubeError::Failed(with_causes(&error))),
             Err(_) => Err(KubeError::Failed(format!("no answer within {DEADLINE:?}"))),

@@ -6,10 +6,11 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::cluster::service::Service;
-use crate::ownership::Wanted;
+use crate::identity::Digest;
+use crate::ownership::{Found, Wanted};
 use crate::pass::report::{READY, Verdict};
-use crate::pass::survey::Rollback;
 use crate::problem::{Problem, Reason};
+use crate::resource::Resource;
 
 /// How long a replacement that failed and was rolled back is left alone.
 const HOLD: Duration = Duration::from_secs(3600);
@@ -28,24 +29,50 @@ pub(super) struct Memory<R> {
     /// Passes in a row that asked for another one.
     pub(super) retries: u32,
     pub(super) annotations: AnnotationWrites,
-    hold: Option<(Problem, Instant)>,
+    hold: Option<Hold>,
     rewrites: VecDeque<Instant>,
 }
 
-impl<R> Memory<R> {
+/// Keeps a replacement that was rolled back from cutting traffic again and again.
+#[derive(Debug)]
+struct Hold {
+    cause: Problem,
+    /// It holds only while the Service asks for this.
+    request: Digest,
+    until: Instant,
+}
+
+impl Hold {
+    fn new(message: String, service: &Service) -> Self {
+        Self {
+            cause: Problem::cloud(message),
+            request: service.request_digest(),
+            until: Instant::now() + HOLD,
+        }
+    }
+
+    /// Ends the message, so that the next process finds the hold on the Service.
+    fn seal(service: &Service) -> String {
+        format!("(attempt {})", service.request_digest())
+    }
+}
+
+impl<R: Resource> Memory<R> {
     /// Starts from what the Service says, so that a restart repeats no event.
     pub(super) fn new(service: &Service) -> Self {
         let verdict = service.condition(READY).and_then(|ready| {
             let reason = Reason::ALL.into_iter().find(|reason| reason.as_str() == ready.reason)?;
             Some(Verdict { reason, message: ready.message.clone() })
         });
+        let sealed =
+            verdict.as_ref().filter(|verdict| verdict.message.ends_with(&Hold::seal(service)));
         Self {
+            hold: sealed.map(|verdict| Hold::new(verdict.message.clone(), service)),
             verdict,
             working_since: None,
             displaced: Vec::new(),
             retries: 0,
             annotations: AnnotationWrites::default(),
-            hold: None,
             rewrites: VecDeque::new(),
         }
     }
@@ -54,23 +81,56 @@ impl<R> Memory<R> {
         self.verdict.as_ref().map(|verdict| verdict.reason)
     }
 
+    pub(super) fn hold(&mut self, failure: &str, attempted: &Service) {
+        let message = format!(
+            "{failure}; the change is rolled back, and is tried again after the next edit of the \
+             Service or in an hour {}",
+            Hold::seal(attempted)
+        );
+        self.hold = Some(Hold::new(message, attempted));
+    }
+
+    pub(super) fn held_by(&self, service: &Service) -> Option<&Problem> {
+        let holds =
+            |hold: &&Hold| Instant::now() < hold.until && hold.request == service.request_digest();
+        self.hold.as_ref().filter(holds).map(|hold| &hold.cause)
+    }
+
     /// An edit earns a fresh attempt.
     pub(super) fn edited(&mut self) {
         self.hold = None;
         self.retries = 0;
     }
 
-    pub(super) fn hold(&mut self, failure: &str) {
-        let cause = Problem::cloud(format!(
-            "{failure}; the change is rolled back, and is tried again after the next edit of the \
-             Service or in an hour"
-        ));
-        self.hold = Some((cause, Instant::now() + HOLD));
+    /// Takes note of a failed apply. A step whose reply was lost may have worked, so it gets one
+    /// more pass before a rollback.
+    pub(super) fn must_roll_back(
+        &mut self,
+        displaced: Vec<Wanted<R>>,
+        existing: &[Found<R>],
+        is_uncertain: bool,
+    ) -> bool {
+        let is_missing = |old: &Wanted<R>| {
+            let stands_in = |found: &Found<R>| {
+                found.resource.key() == old.resource.key() && found.resource.traffic().listens()
+            };
+            old.resource.traffic().listens() && !existing.iter().any(stands_in)
+        };
+        let is_second_failure = self.displaced.iter().any(is_missing);
+        if !is_second_failure {
+            self.displaced.clear();
+        }
+        for lost in displaced {
+            if self.displaced.iter().all(|known| known.resource.key() != lost.resource.key()) {
+                self.displaced.push(lost);
+            }
+        }
+        !self.displaced.is_empty() && (is_second_failure || !is_uncertain)
     }
 
-    pub(super) fn rollback(&self) -> Option<Rollback<'_, R>> {
-        let (cause, _) = self.hold.as_ref().filter(|(_, until)| Instant::now() < *until)?;
-        Some(Rollback { cause, displaced: &self.displaced })
+    pub(super) fn give_up_rollback(&mut self) {
+        self.hold = None;
+        self.displaced.clear();
     }
 
     pub(super) fn status_was_rewritten(&mut self) {

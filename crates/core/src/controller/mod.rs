@@ -33,6 +33,8 @@ const PAUSE_AFTER_PANIC: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub cluster: ClusterId,
+    /// The UID of `kube-system`, if it may be read.
+    pub system_uid: Option<String>,
     pub default_policy: DeletionPolicy,
     /// Show a condition for each role that a cloud resource has.
     pub show_resources: bool,

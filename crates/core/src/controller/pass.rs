@@ -5,17 +5,17 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
 
 use super::publish::Outcome;
 use super::worker::{Next, Occasion, Worker};
 use crate::apply::{Applied, Applier};
 use crate::cloud::{ErrorKind, Urgency};
 use crate::cluster::writer::KubeError;
-use crate::ownership::Wanted;
 use crate::pass::classes::Goal;
 use crate::pass::report::Verdict;
 use crate::pass::survey::{Findings, Survey, Surveyor};
-use crate::plan::Plan;
+use crate::plan::{Plan, Unlisted};
 use crate::problem::{Problem, Problems, Reason};
 use crate::provider::{Provider, Subject};
 use crate::request::parse::Pause;
@@ -34,6 +34,9 @@ impl<P: Provider> Worker<P> {
         let Some(goal) = self.controller.watches.classes.goal(&self.service, P::PROFILE) else {
             return Ok(Next::Resync);
         };
+        if goal == Goal::TearDown {
+            self.memory.give_up_rollback();
+        }
         let as_of = self.last_write.map_or(occasion.as_of, |write| write.max(occasion.as_of));
         let Survey { plan, mut findings } = self.survey(goal, as_of).await;
         if self.controller.settings.paused {
@@ -59,7 +62,7 @@ impl<P: Provider> Worker<P> {
                 return Ok(Next::At(Instant::now()));
             }
             return self.change(plan, as_of, outcome).await;
-        } else if goal == Goal::TearDown && outcome.findings.pause == Pause::No {
+        } else if goal == Goal::TearDown && is_unhindered(&outcome.findings) {
             return self.let_go().await;
         } else {
             self.memory.displaced.clear();
@@ -75,15 +78,20 @@ impl<P: Provider> Worker<P> {
             service: &self.service,
             owner: &self.owner,
             as_of,
-            neighbours: &|| controller.watches.names(),
+            is_leaving: goal == Goal::TearDown,
+            endpoints: &controller.watches.endpoints(&self.owner.service),
+            system_uid: controller.settings.system_uid.as_deref(),
+            neighbours: &|| controller.watches.served(),
         };
         let surveyor = Surveyor {
             provider: &controller.provider,
             subject: &subject,
             goal,
+            may_adopt: !controller.watches.classes.is_anothers(&self.service),
             nodes: &nodes,
             default_policy: controller.settings.default_policy,
-            rollback: self.memory.rollback(),
+            hold: self.memory.held_by(&self.service),
+            displaced: &self.memory.displaced,
             is_contested: &|key| controller.shared_use.is_contested(key),
         };
         surveyor.survey().await
@@ -136,8 +144,15 @@ impl<P: Provider> Worker<P> {
                 // Only a fresh read may release the finalizer.
                 outcome.next = Some(Next::Again);
             }
-        } else if self.must_roll_back(displaced, is_uncertain) {
-            self.memory.hold(&problems.to_string());
+        } else if self.is_rollback(&plan) {
+            // The rollback itself failed. If it never can work, only going forward brings traffic back.
+            let is_hopeless = |kind| matches!(kind, ErrorKind::NotFound | ErrorKind::Rejected);
+            if failures.iter().any(|(_, error)| is_hopeless(error.kind())) {
+                self.memory.give_up_rollback();
+            }
+            outcome.next = Some(SOON);
+        } else if self.memory.must_roll_back(displaced, &existing, is_uncertain) {
+            self.memory.hold(&problems.to_string(), &planned_for);
             return Ok(Next::Again);
         } else {
             let needs_a_person = failures.iter().all(|(_, error)| error.kind().needs_a_person());
@@ -147,24 +162,20 @@ impl<P: Provider> Worker<P> {
         self.conclude(outcome, Some(&existing)).await
     }
 
-    /// A step whose reply was lost may have worked, so it gets one more pass before a rollback.
-    fn must_roll_back(&mut self, displaced: Vec<Wanted<P::Resource>>, is_uncertain: bool) -> bool {
-        let is_rolling_back = self.memory.rollback().is_some();
-        let is_first_failure = self.memory.displaced.is_empty();
-        if is_first_failure {
-            self.memory.displaced = displaced;
-        }
-        !self.memory.displaced.is_empty() && !is_rolling_back && !(is_uncertain && is_first_failure)
+    fn is_rollback(&self, plan: &Plan<P::Resource>) -> bool {
+        plan.unlisted == Unlisted::Keep && !self.memory.displaced.is_empty()
     }
 
     /// Applies the plan, and meanwhile shows on the Service how far it has got.
     async fn apply(&mut self, plan: &Plan<P::Resource>, outcome: &Outcome) -> Applied<P::Resource> {
         let (controller, owner) = (Arc::clone(&self.controller), self.owner.clone());
+        let is_rollback = self.is_rollback(plan);
+        let never = CancellationToken::new();
         let applier = Applier {
             provider: &controller.provider,
             owner: &owner,
             lanes: &controller.lanes,
-            stop: &controller.stop,
+            stop: if is_rollback { &never } else { &controller.stop },
         };
         // A retry keeps its error in view, rather than flickering through `Updating`.
         let is_retry = self.memory.retries > 0 && self.memory.reason() == Some(Reason::CloudError);
@@ -178,7 +189,10 @@ impl<P: Provider> Worker<P> {
         let (progress, mut shown) = watch::channel(plan.existing.clone());
         let mut finished = shown.clone();
         let show_progress = async {
-            while !is_quiet {
+            if is_quiet {
+                return;
+            }
+            loop {
                 let existing = shown.borrow_and_update().clone();
                 let report = self.report(outcome, &verdict, Some(&existing), None);
                 if self.write_status(&report).await.is_err() {

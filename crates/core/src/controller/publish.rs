@@ -119,6 +119,7 @@ impl<P: Provider> Worker<P> {
             profile: P::PROFILE,
             service: &self.service,
             goal: outcome.goal,
+            is_resolved: outcome.findings.is_resolved,
             show_resources: self.controller.settings.show_resources,
         };
         let mut report = reporter.report(verdict, &outcome.findings.warnings, existing, health);
@@ -177,16 +178,23 @@ impl<P: Provider> Worker<P> {
         if Instant::now() < self.unsettled_until {
             return Ok(Next::At(self.unsettled_until));
         }
-        let classes = &self.controller.watches.classes;
-        let spec = &self.service.spec;
-        let owns_status = spec.is_load_balancer && classes.serves(spec.class.as_deref());
+        let is_anothers = self.controller.watches.classes.is_anothers(&self.service);
+        let vendor_is_gone = self.service.has_vendor_finalizer() && !is_anothers;
+        if vendor_is_gone {
+            self.controller.writer.remove_vendor_objects(&self.service).await?;
+        }
+        let owns_status = self.service.spec.is_load_balancer && !is_anothers;
         let report = Report { addresses: owns_status.then(Vec::new), ..Report::nothing() };
         self.write(Part::Status, patch::status(&self.service, &report, P::PROFILE.ip_mode)).await?;
-        let change = patch::Metadata {
+        let mut change = patch::Metadata {
             annotations: report.annotation_changes(&self.service, P::PROFILE),
             remove_finalizers: self.service.finalizers.clone(),
             ..Default::default()
         };
+        if self.service.has_vendor_finalizer() && is_anothers {
+            change.annotations.retain(|key, _| *key == common::SERVED_BY.key);
+            change.remove_finalizers.retain(|name| name == FINALIZER);
+        }
         self.write(Part::Metadata, change.patch()).await?;
         tracing::info!(service = %self.owner.service, "cleaned up");
         self.memory.verdict = None;
@@ -223,6 +231,7 @@ impl<P: Provider> Worker<P> {
         if let Some(patch) = patch {
             self.service =
                 Arc::new(self.controller.writer.patch(&self.service, part, patch).await?);
+            self.is_ahead_of_watch = true;
         }
         Ok(())
     }

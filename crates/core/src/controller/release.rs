@@ -10,7 +10,8 @@ use crate::cluster::writer::{KubeError, Part, Writer};
 use crate::cluster::{FINALIZER, patch};
 use crate::fence::Fence;
 use crate::identity::{ClusterId, Owner, ServiceName};
-use crate::ownership::Ownership;
+use crate::ownership::{Found, Ownership, Retention};
+use crate::pass::classes::Goal;
 use crate::pass::report::Report;
 use crate::provider::{Provider, Subject};
 use crate::resource::Resource;
@@ -19,38 +20,66 @@ use crate::resource::Resource;
 pub enum ReleaseError {
     #[error("it is not served by this controller: check --load-balancer-class and --default-class")]
     NotServed,
+    #[error(
+        "its load balancer is due to be deleted, and would be left behind: run the controller first"
+    )]
+    Leaving,
     #[error(transparent)]
     Kubernetes(#[from] KubeError),
     #[error(transparent)]
     Cloud(#[from] CloudError),
 }
 
-/// The resources that lost their mark.
-pub type Released = Vec<String>;
+#[derive(Debug, Default)]
+pub struct Released {
+    pub unmarked: Vec<String>,
+    /// What trimtab would never have deleted. The next controller does not know that.
+    pub unprotected: Vec<String>,
+}
 
 /// The address and the vendor's annotations stay: the vendor's controller needs them to take over.
 pub async fn release<P: Provider>(
     provider: &P,
     client: Client,
     watches: &Watches,
-    cluster: &ClusterId,
+    (cluster, system_uid): (&ClusterId, Option<&str>),
     name: &ServiceName,
 ) -> Result<Released, ReleaseError> {
     let writer = Writer::new(client, P::PROFILE, Fence::open());
     let mut service = writer.get(name).await?;
-    watches.classes.goal(&service, P::PROFILE).ok_or(ReleaseError::NotServed)?;
+    if watches.classes.goal(&service, P::PROFILE).ok_or(ReleaseError::NotServed)? == Goal::TearDown
+    {
+        return Err(ReleaseError::Leaving);
+    }
 
     let owner = Owner { cluster: cluster.clone(), service: name.clone() };
-    let subject =
-        Subject { service: &service, owner: &owner, as_of: Instant::now(), neighbours: &Vec::new };
+    let subject = Subject {
+        service: &service,
+        owner: &owner,
+        as_of: Instant::now(),
+        endpoints: &Default::default(),
+        system_uid,
+        is_leaving: false,
+        neighbours: &Vec::new,
+    };
     let mut marked = provider.observe(&subject).await?;
+    let describe =
+        |found: &Found<P::Resource>| format!("{} {}", found.resource.key(), found.resource.label());
+    let is_protected = |found: &&Found<P::Resource>| {
+        found.resource.traffic().reserves()
+            && (found.ownership == Ownership::Borrowed
+                || found.ownership.retention() != Retention::None)
+    };
+    let mut released = Released {
+        unprotected: marked.iter().filter(is_protected).map(describe).collect(),
+        ..Released::default()
+    };
     marked.retain(|found| matches!(found.ownership, Ownership::Owned(_)));
     // Listeners first: marked ones on an unmarked load balancer would make it look borrowed.
     marked.sort_by_key(|found| !found.resource.traffic().listens());
-    let mut released = Vec::new();
     for found in marked {
         provider.update(&found.resource, &found.resource, None).await?;
-        released.push(format!("{} {}", found.resource.key(), found.resource.label()));
+        released.unmarked.push(describe(&found));
     }
 
     if let Some(patch) = patch::status(&service, &Report::nothing(), P::PROFILE.ip_mode) {

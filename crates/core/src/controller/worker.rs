@@ -11,7 +11,7 @@ use super::memory::Memory;
 use crate::cloud::Urgency;
 use crate::cluster::node::Node;
 use crate::cluster::service::{Author, Service};
-use crate::cluster::watch::ServiceSlot;
+use crate::cluster::watch::Subscription;
 use crate::cluster::writer::KubeError;
 use crate::identity::Owner;
 use crate::problem::Reason;
@@ -28,9 +28,11 @@ pub(super) struct Worker<P: Provider> {
     pub(super) last_write: Option<Instant>,
     /// Until then, a create whose reply was lost may still show up.
     pub(super) unsettled_until: Instant,
+    /// `service` came from a call, and the watch may yet deliver older copies.
+    pub(super) is_ahead_of_watch: bool,
     /// Someone else changed the Service after the current pass began.
     changed: bool,
-    updates: watch::Receiver<ServiceSlot>,
+    updates: Subscription,
     resyncs: watch::Receiver<Instant>,
     counted_as: Option<Reason>,
 }
@@ -59,11 +61,8 @@ impl Occasion {
 }
 
 impl<P: Provider> Worker<P> {
-    pub(super) fn new(
-        controller: Arc<Controller<P>>,
-        mut updates: watch::Receiver<ServiceSlot>,
-    ) -> Option<Self> {
-        let service = updates.borrow_and_update().clone()?;
+    pub(super) fn new(controller: Arc<Controller<P>>, mut updates: Subscription) -> Option<Self> {
+        let service = updates.service.borrow_and_update().clone()?;
         let memory = Memory::new(&service);
         // An earlier process may have died with a create under way.
         let may_have_crashed = service.has_our_finalizer()
@@ -78,6 +77,7 @@ impl<P: Provider> Worker<P> {
             resyncs: controller.resyncs.subscribe(),
             last_write: None,
             unsettled_until: Instant::now() + settling,
+            is_ahead_of_watch: false,
             changed: false,
             counted_as: None,
             controller,
@@ -128,14 +128,18 @@ impl<P: Provider> Worker<P> {
         }
         let rested_at = Instant::now();
         loop {
-            let latest = self.updates.borrow_and_update().clone()?;
-            self.absorb(latest);
+            let latest = self.updates.service.borrow_and_update().clone()?;
+            if !self.is_ahead_of_watch || !latest.version.is_older_than(&self.service.version) {
+                self.is_ahead_of_watch = false;
+                self.absorb(latest);
+            }
             if self.changed {
                 return Some(Occasion::change());
             }
             tokio::select! {
                 () = stop.cancelled() => return None,
-                update = self.updates.changed() => update.ok()?,
+                update = self.updates.service.changed() => update.ok()?,
+                Ok(()) = self.updates.pods_moved.changed() => return Some(Occasion::change()),
                 _ = self.nodes.changed() => return Some(Occasion::change()),
                 _ = self.resyncs.changed() => {
                     return Some(Occasion { urgency: Urgency::Routine, as_of: *self.resyncs.borrow() });
@@ -172,14 +176,12 @@ impl<P: Provider> Worker<P> {
     pub(super) async fn refresh(&mut self) -> Result<(), KubeError> {
         let live = self.controller.writer.get(&self.owner.service).await?;
         self.absorb(Arc::new(live));
+        self.is_ahead_of_watch = true;
         Ok(())
     }
 
-    /// Takes in what others did to the Service. A copy older than ours says nothing.
+    /// Takes in what others did to the Service.
     fn absorb(&mut self, new: Arc<Service>) {
-        if !self.service.version.is_older_than(&new.version) && self.service.uid == new.uid {
-            return;
-        }
         let old = std::mem::replace(&mut self.service, Arc::clone(&new));
         self.changed |= old != new;
         if old.uid != new.uid {

@@ -1,7 +1,7 @@
 //! Which Services are this controller's business.
 
 use crate::annotation::common;
-use crate::cluster::service::{Author, Service};
+use crate::cluster::service::Service;
 use crate::provider::Profile;
 
 /// Stands for "no class" in the `served-by` record. No class can be called this.
@@ -42,7 +42,12 @@ impl Classes {
         is_ours.then_some(Goal::TearDown)
     }
 
-    pub(crate) fn serves(&self, class: Option<&str>) -> bool {
+    /// Whether it is a load balancer that some other controller serves.
+    pub(crate) fn is_anothers(&self, service: &Service) -> bool {
+        service.spec.is_load_balancer && !self.serves(service.class())
+    }
+
+    fn serves(&self, class: Option<&str>) -> bool {
         class.map_or(self.default, |class| self.named.iter().any(|named| named == class))
     }
 
@@ -51,8 +56,7 @@ impl Classes {
     /// from the flags from costing its Services their addresses.
     fn is_recorded_as_ours(&self, service: &Service, profile: &Profile) -> Option<bool> {
         let record = service.annotation(&common::SERVED_BY)?;
-        let (cloud, class) =
-            record.value.split_once(' ').filter(|_| record.author == Author::Controller)?;
+        let (cloud, class) = record.value.split_once(' ')?;
         Some(cloud == profile.name && self.serves((class != NO_CLASS).then_some(class)))
     }
 }

@@ -50,6 +50,8 @@ pub(crate) struct Reporter<'a> {
     pub(crate) service: &'a Service,
     pub(crate) goal: Goal,
     pub(crate) show_resources: bool,
+    /// Whether finding nothing proves that the address in the status is gone, and not another owner's.
+    pub(crate) is_resolved: bool,
 }
 
 impl Reporter<'_> {
@@ -137,8 +139,9 @@ impl Reporter<'_> {
         listening.extend(reserved.into_iter().filter(|address| self.service.shows(address)));
         listening.sort();
         listening.dedup();
-        let is_someone_elses = reason == Reason::Conflict || !self.service.has_our_finalizer();
-        let may_write = self.goal == Goal::Serve && !(listening.is_empty() && is_someone_elses);
+        let may_be_anothers =
+            reason == Reason::Conflict || !self.is_resolved || !self.service.has_our_finalizer();
+        let may_write = self.goal == Goal::Serve && !(listening.is_empty() && may_be_anothers);
         may_write.then_some(listening)
     }
 
@@ -171,11 +174,13 @@ impl Report {
             |key: &'static str| match (service.annotations.get(key), self.annotations.get(key)) {
                 (None, Some(value)) => Some((key, Some(value.clone()))),
                 _ if !self.annotations_are_final => None,
-                (Some(old), Some(value)) if old.value != *value => Some((key, Some(value.clone()))),
+                (Some(old), Some(value)) if !old.value.eq_ignore_ascii_case(value) => {
+                    Some((key, Some(value.clone())))
+                }
                 (Some(old), None) if old.author == Author::Controller => Some((key, None)),
                 _ => None,
             };
-        profile.outputs().filter_map(|output| change(output.key)).collect()
+        profile.outputs(service).filter_map(|output| change(output.key)).collect()
     }
 }
 

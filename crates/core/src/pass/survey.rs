@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use super::classes::Goal;
+use super::report::in_use;
 use crate::annotation::{Reader, common};
 use crate::cluster::node::Node;
 use crate::ownership::{Found, Ownership, Wanted};
-use crate::plan::retention::Policy;
+use crate::plan::retention::{Policy, mark_before_deleting};
 use crate::plan::{Plan, Unlisted};
 use crate::problem::{Problem, Problems};
 use crate::provider::{Provider, Subject, Wish};
 use crate::request::parse::{self, Backends, Controls, Pause};
-use crate::request::{DeletionPolicy, Request, Scheme};
+use crate::request::{DeletionPolicy, Request, Scheme, exposure};
 use crate::resource::{Key, Resource, Traffic};
 
 /// What a survey starts from.
@@ -19,22 +20,20 @@ pub(crate) struct Surveyor<'a, P: Provider> {
     pub(crate) provider: &'a P,
     pub(crate) subject: &'a Subject<'a>,
     pub(crate) goal: Goal,
+    /// False for a Service that has become another controller's: unmarked resources are then its.
+    pub(crate) may_adopt: bool,
     pub(crate) nodes: &'a [Arc<Node>],
     pub(crate) default_policy: DeletionPolicy,
-    /// Set while a failed replacement must not be tried again.
-    pub(crate) rollback: Option<Rollback<'a, P::Resource>>,
+    /// Set while a replacement that failed must not be tried again.
+    pub(crate) hold: Option<&'a Problem>,
+    /// What an unfinished replacement has deleted. It is put back if the pass cannot go forward.
+    pub(crate) displaced: &'a [Wanted<P::Resource>],
     /// Whether another pass is relying on, or deleting, a shared resource.
     pub(crate) is_contested: &'a (dyn Fn(&Key) -> bool + Sync),
 }
 
-pub(crate) struct Rollback<'a, R> {
-    pub(crate) cause: &'a Problem,
-    /// What has yet to be put back.
-    pub(crate) displaced: &'a [Wanted<R>],
-}
-
 pub(crate) struct Survey<R> {
-    /// `None` if the cloud could not be read. With problems, it only follows backends.
+    /// `None` if the cloud could not be read. With a fault in the request, it only follows backends.
     pub(crate) plan: Option<Plan<R>>,
     pub(crate) findings: Findings,
 }
@@ -44,6 +43,8 @@ pub(crate) struct Findings {
     pub(crate) problems: Problems,
     pub(crate) warnings: Vec<String>,
     pub(crate) pause: Pause,
+    /// The provider has had its say, so a conflict with another owner would be among the problems.
+    pub(crate) is_resolved: bool,
 }
 
 impl<P: Provider> Surveyor<'_, P> {
@@ -52,14 +53,18 @@ impl<P: Provider> Surveyor<'_, P> {
         let controls = parse::controls(P::PROFILE, &mut reader);
         let (parsed, (problems, warnings)) = match self.goal {
             Goal::Serve => {
-                let request = parse::request(self.subject.service, P::PROFILE, &mut reader);
-                let config = P::parse(&request, &mut reader);
+                let mut request = parse::request(self.subject.service, P::PROFILE, &mut reader);
+                let config = P::parse(&mut request, &mut reader);
+                if request.scheme.is_none() {
+                    exposure::refuse_foreign_markers(P::PROFILE, &mut reader);
+                }
                 (Some((request, config)), reader.finish())
             }
             // Nothing that the Service says may stand in the way of its deletion.
             Goal::TearDown => (None, Default::default()),
         };
-        let mut findings = Findings { problems, warnings, pause: controls.pause };
+        let mut findings =
+            Findings { problems, warnings, pause: controls.pause, is_resolved: false };
         let plan = match self.observe().await {
             Ok(existing) => Some(self.plan(existing, parsed, &controls, &mut findings).await),
             Err(problem) => {
@@ -74,6 +79,7 @@ impl<P: Provider> Surveyor<'_, P> {
         let observed = self.provider.observe(self.subject).await;
         let mut existing =
             observed.map_err(|error| Problem::cloud(format!("cannot read the cloud: {error}")))?;
+        existing.retain(|found| self.may_adopt || found.ownership != Ownership::Adoptable);
         // Of duplicates, the one in the status is kept, else the oldest.
         existing.sort_by_key(|found| !self.is_shown(&found.resource));
         for found in existing.iter_mut().filter(|found| found.ownership == Ownership::Shared) {
@@ -99,12 +105,7 @@ impl<P: Provider> Surveyor<'_, P> {
         findings: &mut Findings,
     ) -> Plan<P::Resource> {
         let nodes = self.backends(&controls.backends, findings);
-        if let Some(rollback) = &self.rollback {
-            findings.problems.push(rollback.cause.clone());
-            if !rollback.displaced.is_empty() {
-                return Plan::new(existing, rollback.displaced.to_vec(), Unlisted::Keep);
-            }
-        }
+        findings.problems.extend(self.hold.cloned());
         let wanted = match (&parsed, &nodes) {
             _ if !findings.problems.is_empty() || controls.pause == Pause::Config => None,
             (Some((request, config)), Some(nodes)) => {
@@ -113,12 +114,22 @@ impl<P: Provider> Surveyor<'_, P> {
             (Some(_), None) => None,
             (None, _) => Some(Vec::new()),
         };
-        let Some(mut wanted) = wanted else {
-            let following = nodes.map(|nodes| self.follow(&existing, &nodes));
-            return Plan::new(existing, following.unwrap_or_default(), Unlisted::Keep);
-        };
         let policy = Policy { explicit: controls.deletion_policy, default: self.default_policy };
+        let Some(mut wanted) = wanted else {
+            let mut kept = match nodes {
+                _ if !self.displaced.is_empty() => self.displaced.to_vec(),
+                Some(nodes) => self.follow(&existing, &nodes),
+                None => Vec::new(),
+            };
+            if controls.pause == Pause::No {
+                policy.protect(&existing, &mut kept);
+            }
+            return Plan::new(existing, kept, Unlisted::Keep);
+        };
         policy.apply(&existing, &mut wanted);
+        if self.goal == Goal::TearDown {
+            mark_before_deleting(&existing, &mut wanted);
+        }
         Plan::new(existing, wanted, Unlisted::Delete)
     }
 
@@ -156,11 +167,21 @@ impl<P: Provider> Surveyor<'_, P> {
         findings: &mut Findings,
     ) -> Option<Vec<Wanted<P::Resource>>> {
         let scheme = scheme::<P>(request, existing, findings);
-        let wish = Wish { subject: self.subject, request, config, scheme, nodes, existing };
+        let wish = Wish {
+            subject: self.subject,
+            request,
+            config,
+            scheme,
+            nodes,
+            all_nodes: self.nodes,
+            existing,
+        };
         let resolved = self.provider.resolve(&wish).await;
+        findings.is_resolved = true;
         match resolved.and_then(|resolved| P::desire(&wish, resolved)) {
             Ok(desired) => {
                 findings.warnings.extend(desired.warnings);
+                findings.problems = desired.problems;
                 Some(desired.resources)
             }
             Err(problems) => {
@@ -182,7 +203,11 @@ impl<P: Provider> Surveyor<'_, P> {
             Some(found) => Wanted { resource, ownership: found.ownership },
             None => Wanted::owned(resource),
         };
-        P::follow_nodes(self.subject, existing, nodes).into_iter().map(as_marked).collect()
+        self.provider
+            .follow_nodes(self.subject, existing, nodes)
+            .into_iter()
+            .map(as_marked)
+            .collect()
     }
 }
 
@@ -196,11 +221,14 @@ fn scheme<P: Provider>(
         return scheme;
     }
     let default = P::PROFILE.capabilities.schemes.first().copied().unwrap_or(Scheme::Internal);
-    let in_use = existing.iter().find_map(|found| match found.resource.traffic() {
+    let scheme_of = |resource: &P::Resource| match resource.traffic() {
         Traffic::Reserves { scheme, .. } => Some(scheme),
         Traffic::Listens(_) | Traffic::Supports => None,
-    });
-    let is_named = request.load_balancer.is_some() || request.address.is_some();
+    };
+    // Of a retained internal and a retained external address, the one that exposes less.
+    let in_use =
+        in_use(existing).into_iter().filter_map(scheme_of).max_by_key(|it| *it == Scheme::Internal);
+    let is_named = request.load_balancer.is_some() || !request.addresses.is_empty();
     let scheme = in_use.unwrap_or(default);
     if scheme != default && !is_named {
         findings.warnings.push(format!(

@@ -23,6 +23,7 @@ pub(crate) struct Plan<R> {
     /// The wanted resources that need not be created, as they are now. Links bind to them.
     pub(crate) standing: BTreeMap<Key, Found<R>>,
     pub(crate) steps: Vec<Step<R>>,
+    pub(crate) unlisted: Unlisted,
 }
 
 #[derive(Debug)]
@@ -80,7 +81,7 @@ impl<R: Resource> Plan<R> {
         let decisions = decide::decide(&existing, order::links_first(wanted));
         let standing = decisions.standing(&existing);
         let steps = order::steps(&existing, decisions, unlisted);
-        Self { existing, standing, steps }
+        Self { existing, standing, steps, unlisted }
     }
 
     pub(crate) fn is_empty(&self) -> bool {

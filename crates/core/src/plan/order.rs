@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::decide::{Decisions, Verdict, blockers, holders};
 use super::{Action, FoundIndex, Replacement, Step, StepIndex, Unlisted};
 use crate::ownership::{Found, Wanted};
-use crate::resource::{Key, Resource, Traffic};
+use crate::resource::{Key, Resource};
 
 /// Puts every resource after those that it links to, and otherwise keeps the order.
 pub(super) fn links_first<R: Resource>(mut waiting: Vec<Wanted<R>>) -> Vec<Wanted<R>> {
@@ -107,7 +107,15 @@ impl<R: Resource> Graph<R> {
             // Make before break: its successor exists, and what held it has let go.
             let keys = holders.iter().map(|holder| existing[*holder].resource.key());
             after.extend(keys.chain([resource.key()]).filter_map(|key| self.puts.get(&key)));
-            if matches!(resource.traffic(), Traffic::Reserves { .. }) {
+            // An address may last only as long as what uses it, until its update has secured it.
+            let is_address = |key: &Key| {
+                existing.iter().any(|found| {
+                    found.resource.key() == *key && found.resource.traffic().reserves()
+                })
+            };
+            let addresses = resource.links().into_iter().map(|link| link.target).filter(is_address);
+            after.extend(addresses.filter_map(|key| self.puts.get(&key)));
+            if resource.traffic().reserves() {
                 after.extend(self.puts.values());
             }
         }

@@ -3,7 +3,7 @@
 use super::with_links;
 use crate::ownership::{Found, Ownership, Retention, Wanted};
 use crate::request::DeletionPolicy;
-use crate::resource::{Resource, Traffic};
+use crate::resource::Resource;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Policy {
@@ -17,13 +17,27 @@ impl Policy {
         if marked == Retention::Pinned || found.is_some_and(|found| found.named) {
             return Retention::Pinned;
         }
-        let reserves = matches!(resource.traffic(), Traffic::Reserves { .. });
+        let reserves = resource.traffic().reserves();
         match (self.explicit, self.default) {
             (Some(DeletionPolicy::Delete), _) => Retention::None,
             (Some(DeletionPolicy::Retain), _) | (None, DeletionPolicy::Retain) if reserves => {
                 Retention::Policy
             }
             _ => marked,
+        }
+    }
+
+    /// While all else is frozen: marks what has come to need retention, and clears no mark.
+    pub(crate) fn protect<R: Resource>(self, existing: &[Found<R>], wanted: &mut Vec<Wanted<R>>) {
+        for found in existing {
+            let Ownership::Owned(marked) = found.ownership else { continue };
+            let retention = self.retention(&found.resource, Some(found));
+            if retention != marked && retention != Retention::None && !is_listed(wanted, found) {
+                wanted.push(Wanted {
+                    resource: found.resource.clone(),
+                    ownership: Ownership::Owned(retention),
+                });
+            }
         }
     }
 
@@ -58,4 +72,17 @@ impl Policy {
 
 fn is_listed<R: Resource>(wanted: &[Wanted<R>], found: &Found<R>) -> bool {
     wanted.iter().any(|wanted| wanted.resource.key() == found.resource.key())
+}
+
+/// Teardown takes away the proof that an unmarked address is the Service's. So the address is
+/// marked first, and goes in the next pass: a crash in between leaks nothing.
+pub(crate) fn mark_before_deleting<R: Resource>(
+    existing: &[Found<R>],
+    wanted: &mut Vec<Wanted<R>>,
+) {
+    for found in existing.iter().filter(|found| found.ownership == Ownership::Adoptable) {
+        if found.resource.traffic().reserves() && !is_listed(wanted, found) {
+            wanted.push(Wanted::owned(found.resource.clone()));
+        }
+    }
 }

@@ -31,11 +31,8 @@ pub(crate) fn is_internal_marker(key: &str) -> bool {
     INTERNAL_MARKERS.iter().any(|(marker, _)| *marker == key)
 }
 
-pub(super) fn scheme(service: &Service, profile: &Profile, reader: &mut Reader) -> Option<Scheme> {
+pub(super) fn scheme(profile: &Profile, reader: &mut Reader) -> Option<Scheme> {
     let key = common::SCHEME.key;
-    if reader.given(&common::SCHEME).is_none() {
-        refuse_foreign_markers(service, profile, reader);
-    }
     let scheme = reader.parse(&common::SCHEME, |word| {
         Some(if word == "internal" { Scheme::Internal } else { Scheme::External })
     })?;
@@ -49,7 +46,9 @@ pub(super) fn scheme(service: &Service, profile: &Profile, reader: &mut Reader) 
     Some(scheme)
 }
 
-fn refuse_foreign_markers(service: &Service, profile: &Profile, reader: &mut Reader) {
+/// For a Service that asks for no scheme in words that this cloud knows.
+pub(crate) fn refuse_foreign_markers(profile: &Profile, reader: &mut Reader) {
+    let service = reader.service();
     for (key, harmless) in INTERNAL_MARKERS {
         let Some(value) = service.annotations.get(*key).map(|found| &found.value) else { continue };
         let is_own = profile.annotations.iter().any(|annotation| annotation.key == *key);
@@ -108,7 +107,7 @@ pub(super) fn sources(
         return Sources::Only(ranges);
     }
     // The field and the annotation are two spellings of one wish, so either name waives both.
-    if !reader.is_ignored(FIELD) {
+    if !reader.is_ignored(FIELD) && !reader.is_ignored(common::SOURCE_RANGES.key) {
         let why = format!(
             "{} cannot filter by source, so more than {} could connect",
             profile.name,

@@ -27,10 +27,13 @@ pub struct Request {
     pub sources: Sources,
     /// `sessionAffinity: ClientIP`.
     pub client_affinity: bool,
+    /// `trafficDistribution`. It is kube-proxy's field, so a cloud need not honour it.
+    pub prefers_same_zone: bool,
     /// Only if it was asked for in so many words.
     pub scheme: Option<Scheme>,
     pub load_balancer: Option<Reference>,
-    pub address: Option<Reference>,
+    /// `trimtab.dev/address` and `spec.loadBalancerIP`. Two of one family must turn out to agree.
+    pub addresses: Vec<Reference>,
     pub pool: Option<Reference>,
     pub labels: BTreeMap<String, String>,
 }

@@ -66,6 +66,12 @@ pub(crate) fn request(service: &Service, profile: &Profile, reader: &mut Reader)
         let why = format!("{} does not keep a client on one Node", profile.name);
         reader.not_honoured("spec.sessionAffinity", &why);
     }
+    if service.spec.has_affinity_timeout && can.session_affinity {
+        reader.not_honoured(
+            "spec.sessionAffinityConfig",
+            "a client stays on its Node for as long as that Node is a backend",
+        );
+    }
     let request = Request {
         ports: ports(service, profile, reader),
         traffic_policy: traffic_policy(service, reader),
@@ -73,9 +79,10 @@ pub(crate) fn request(service: &Service, profile: &Profile, reader: &mut Reader)
         families,
         needs_all_families: service.spec.requires_dual_stack,
         client_affinity: service.spec.client_affinity && can.session_affinity,
-        scheme: exposure::scheme(service, profile, reader),
+        prefers_same_zone: service.spec.prefers_same_zone,
+        scheme: exposure::scheme(profile, reader),
         load_balancer: offered(&common::LOAD_BALANCER, can.named_load_balancers, profile, reader),
-        address: address(service, profile, reader),
+        addresses: addresses(service, profile, reader),
         pool: offered(&common::POOL, can.named_pools, profile, reader),
         labels: reader.parse(&common::LABELS, labels).unwrap_or_default(),
     };
@@ -150,24 +157,21 @@ fn offered(
     is_offered.then_some(reference)
 }
 
-fn address(service: &Service, profile: &Profile, reader: &mut Reader) -> Option<Reference> {
+fn addresses(service: &Service, profile: &Profile, reader: &mut Reader) -> Vec<Reference> {
     const FIELD: &str = "spec.loadBalancerIP";
     let is_offered = profile.capabilities.static_addresses;
-    let annotated = offered(&common::ADDRESS, is_offered, profile, reader);
-    let Some(text) = &service.spec.load_balancer_ip else { return annotated };
-    if !is_offered {
-        reader.not_honoured(FIELD, &format!("{} chooses the address itself", profile.name));
-        return None;
+    let mut addresses = Vec::from_iter(offered(&common::ADDRESS, is_offered, profile, reader));
+    match service.load_balancer_ip().map(|text| (text, text.parse::<IpAddr>())) {
+        None => {}
+        Some(_) if !is_offered => {
+            reader.not_honoured(FIELD, &format!("{} chooses the address itself", profile.name))
+        }
+        Some((_, Ok(ip))) => addresses.push(Reference { source: FIELD, target: ip.to_string() }),
+        Some((text, Err(_))) => {
+            reader.reject(format!("{FIELD}: {} is not allowed: use an IP address", quoted(text)))
+        }
     }
-    let Ok(ip) = text.parse::<IpAddr>() else {
-        reader.reject(format!("{FIELD}: {} is not allowed: use an IP address", quoted(text)));
-        return annotated;
-    };
-    let field = Reference { source: FIELD, target: ip.to_string() };
-    if let Some(annotated) = annotated.filter(|annotated| annotated.target.parse() != Ok(ip)) {
-        reader.reject(annotated.contradicts(&field).message);
-    }
-    Some(field)
+    addresses
 }
 
 fn labels(list: &str) -> Option<BTreeMap<String, String>> {

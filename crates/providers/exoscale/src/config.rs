@@ -7,6 +7,7 @@ use trimtab_core::request::{Request, TrafficPolicy};
 use trimtab_core::text::quoted;
 use trimtab_core::{Port, Protocol, Reference};
 use uuid::Uuid;
+use uuid::fmt::Hyphenated;
 
 use crate::annotations::*;
 use crate::api::model::{CheckMode, HealthCheck, Strategy};
@@ -58,11 +59,11 @@ impl Config {
         Self {
             external,
             id: reader
-                .get(&ID)
-                .map(|id: Uuid| Reference { source: ID.key, target: id.to_string() }),
+                .parse(&ID, uuid)
+                .map(|id| Reference { source: ID.key, target: id.to_string() }),
             name: reader.reference(&NAME),
             description: description.unwrap_or_default(),
-            pool_id: reader.get(&POOL_ID),
+            pool_id: reader.parse(&POOL_ID, uuid),
             nodepool,
             clusters: clusters.into_iter().flatten().collect(),
             strategy: reader.parse(&STRATEGY, api_word).unwrap_or_default(),
@@ -88,6 +89,11 @@ fn unless(
         reader.not_honoured(annotation.key, why);
     }
     None
+}
+
+/// Only the form with hyphens: any other would differ from the output, and be overwritten by it.
+fn uuid(text: &str) -> Option<Uuid> {
+    text.parse().ok().map(Hyphenated::into_uuid)
 }
 
 fn api_word<T: DeserializeOwned>(word: &str) -> Option<T> {

@@ -29,13 +29,19 @@ pub(crate) fn desire(
     let want = if balancer.site.is_borrowed { Wanted::borrowed } else { Wanted::owned };
     let mut resources = vec![want(Item::Balancer(balancer))];
     resources.extend(listeners.into_iter().map(|listener| Wanted::owned(Item::Listener(listener))));
-    conflicts.or(Desired { resources, warnings: Vec::from_iter(placement.warning) })
+    conflicts.or(Desired {
+        resources,
+        warnings: Vec::from_iter(placement.warning),
+        ..Desired::default()
+    })
 }
 
 fn balancer(wish: &Wish<Exoscale>, placement: &Placement) -> Result<Balancer, Problem> {
     if let Some(marked) = &placement.nlb {
         let nlb = &marked.nlb;
-        if nlb.state == State::Error && (nlb.ip.is_some() || placement.as_it_is) {
+        if nlb.state == State::Error
+            && (placement.as_it_is || !Balancer::of(nlb, false).is_stillborn)
+        {
             return Err(Problem::cloud(format!(
                 "{} is in the state error, and is kept for its address: ask Exoscale's support, or delete it",
                 description(marked)

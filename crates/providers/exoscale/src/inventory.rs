@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use trimtab_core::{Candidate, Digest, Mark};
+use trimtab_core::{Address, Candidate, Digest, Mark};
 use uuid::Uuid;
 
 use crate::api::model::{Nlb, NlbService};
@@ -19,6 +19,10 @@ pub(crate) struct MarkedNlb {
 impl MarkedNlb {
     pub(crate) fn new(nlb: Nlb) -> Self {
         Self { marking: marks::of_labels(&nlb.labels), id: nlb.id.to_string(), nlb }
+    }
+
+    pub(crate) fn address(&self) -> Option<Address> {
+        self.nlb.ip.map(Address::Ip)
     }
 
     pub(crate) fn listeners(&self) -> impl Iterator<Item = (&NlbService, Marking<ListenerMark>)> {
@@ -47,6 +51,7 @@ impl Candidate for MarkedNlb {
 pub(crate) enum Lead {
     Id(Uuid),
     Name(String),
+    Address(Address),
     /// The owner of the NLB, or of one of its listeners.
     Owner(Digest),
 }
@@ -70,6 +75,7 @@ impl Inventory {
             for lead in owners
                 .map(Lead::Owner)
                 .chain([Lead::Id(marked.nlb.id), Lead::Name(marked.nlb.name.clone())])
+                .chain(marked.address().map(Lead::Address))
             {
                 index.entry(lead).or_default().push(position);
             }

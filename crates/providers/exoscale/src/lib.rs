@@ -57,6 +57,7 @@ impl Provider for Exoscale {
             families: &[IpFamily::IPv4],
             schemes: &[Scheme::External],
             needs_node_ports: true,
+            needs_endpoints: false,
             source_ranges: false,
             session_affinity: false,
             static_addresses: false,
@@ -69,6 +70,7 @@ impl Provider for Exoscale {
         ip_mode: IpMode::Vip,
         vendor_finalizers: &["service.kubernetes.io/load-balancer-cleanup"],
         vendor_managers: &["cloud-controller"],
+        vendor_objects: &[],
         settling_time: Duration::from_secs(5),
     };
 
@@ -88,7 +90,7 @@ impl Provider for Exoscale {
         Ok(Self { api, pools: Pools::default() })
     }
 
-    fn parse(request: &Request, reader: &mut Reader<'_>) -> Config {
+    fn parse(request: &mut Request, reader: &mut Reader<'_>) -> Config {
         Config::parse(request, reader)
     }
 

@@ -4,12 +4,10 @@ use std::sync::Arc;
 
 use trimtab_core::annotation::{Annotation, common};
 use trimtab_core::cloud::CloudError;
-use trimtab_core::{
-    Address, Author, Found, Ownership, Proof, Reference, Retention, Service, Subject,
-};
+use trimtab_core::{Author, Found, Ownership, Proof, Reference, Retention, Service, Subject};
 use uuid::Uuid;
 
-use crate::annotations::{EXTERNAL, ID, NAME};
+use crate::annotations::{EXTERNAL, ID, LISTENER_NAME, NAME};
 use crate::api::Api;
 use crate::api::model::NlbService;
 use crate::inventory::{Inventory, Lead, MarkedNlb};
@@ -33,11 +31,9 @@ pub(crate) async fn existing(
     let inventory = api.inventory(subject.as_of).await?;
     let id = annotated_id(subject.service, &ID);
     let leads = [Lead::Owner(subject.owner.digest()), Lead::Name(default_name(subject.service))];
-    let mut candidates: Vec<_> = inventory
-        .follow(leads.into_iter().chain(id.map(Lead::Id)))
-        .into_iter()
-        .map(Arc::clone)
-        .collect();
+    let leads = leads.into_iter().chain(subject.service.addresses().map(Lead::Address));
+    let mut candidates: Vec<_> =
+        inventory.follow(leads.chain(id.map(Lead::Id))).into_iter().map(Arc::clone).collect();
     // A list may lag, so absence is confirmed by ID.
     if let Some(id) = id.filter(|id| inventory.get(*id).is_none()) {
         candidates.extend(api.nlb(id).await?);
@@ -49,7 +45,11 @@ pub(crate) async fn existing(
 fn judge(marked: &MarkedNlb, subject: &Subject, inventory: &Inventory) -> Vec<Found<Item>> {
     let (nlb, service, digest) = (&marked.nlb, subject.service, subject.owner.digest());
     let own_mark = marked.marking.mark().filter(|mark| mark.owner == *subject.owner);
-    let address = nlb.ip.map(Address::Ip).filter(|_| annotated_id(service, &ID) == Some(nlb.id));
+    // A listener that bears the Service's UID points at the NLB as surely as the ID annotation.
+    let is_pointed_at = annotated_id(service, &ID) == Some(nlb.id)
+        || nlb.services.iter().any(|it| has_derived_name(it, service));
+    let address = marked.address().filter(|_| is_pointed_at);
+    let is_shown = marked.address().is_some_and(|address| service.shows(&address));
     let is_proven = subject.is_proven_by(Proof {
         derived_name: nlb.name == default_name(service),
         annotated_address: address.as_ref(),
@@ -61,7 +61,9 @@ fn judge(marked: &MarkedNlb, subject: &Subject, inventory: &Inventory) -> Vec<Fo
             Marking::By(mark) if mark.owner == digest => {
                 Some((listener, Ownership::Owned(Retention::None)))
             }
-            Marking::Unmarked if is_vendors(listener, service, is_proven || own_mark.is_some()) => {
+            Marking::Unmarked
+                if is_vendors(listener, service, is_shown || is_proven || own_mark.is_some()) =>
+            {
                 Some((listener, Ownership::Adoptable))
             }
             _ => None,
@@ -81,7 +83,10 @@ fn judge(marked: &MarkedNlb, subject: &Subject, inventory: &Inventory) -> Vec<Fo
     };
     let is_borrowed = ownership == Ownership::Borrowed;
     let balancer = Found {
-        named: wants_existing(service) && !names_another(service, marked, inventory),
+        named: subject.is_named(
+            wants_existing(service) && named_nlb(service, inventory).is_none_or(|id| id == nlb.id),
+            |other| wants_existing(other) && named_nlb(other, inventory) == Some(nlb.id),
+        ),
         used_by_others: ours.len() < nlb.services.len(),
         busy: nlb.state.is_in_flux(),
         ..Found::new(Item::Balancer(Balancer::of(nlb, is_borrowed)), ownership)
@@ -93,16 +98,23 @@ fn judge(marked: &MarkedNlb, subject: &Subject, inventory: &Inventory) -> Vec<Fo
     [balancer].into_iter().chain(listeners).collect()
 }
 
-/// Its name holds the Service's UID, or, on the Service's NLB, it leads to the Service's node port.
+fn has_derived_name(listener: &NlbService, service: &Service) -> bool {
+    listener.settings.name.strip_prefix(service.uid()).is_some_and(|rest| rest.starts_with('-'))
+}
+
+/// The vendor's controller names a listener after the Service's UID, or as the annotation says.
+///
+/// Anyone can choose the second kind of name, so it needs more: the Service's node port, or an NLB
+/// on which that controller tolerated no other listener.
 fn is_vendors(listener: &NlbService, service: &Service, is_on_our_nlb: bool) -> bool {
     let settings = &listener.settings;
-    let has_derived_name =
-        settings.name.strip_prefix(service.uid()).is_some_and(|rest| rest.starts_with('-'));
-    let serves_us = service.ports().iter().any(|port| {
-        settings.socket() == (port.protocol.into(), port.number)
-            && port.node_port == Some(settings.target_port)
-    });
-    has_derived_name || (is_on_our_nlb && serves_us)
+    let has_annotated_name =
+        service.annotation(&LISTENER_NAME).is_some_and(|it| it.value == settings.name);
+    let leads_to_us =
+        service.ports().iter().any(|port| port.node_port == Some(settings.target_port));
+    let was_alone = service.has_vendor_finalizer() && !wants_existing(service);
+    has_derived_name(listener, service)
+        || (is_on_our_nlb && has_annotated_name && (leads_to_us || was_alone))
 }
 
 /// Errs towards yes, since a no can get an NLB deleted.
@@ -111,12 +123,11 @@ fn wants_existing(service: &Service) -> bool {
         || service.annotation(&EXTERNAL).is_some_and(|it| !it.value.eq_ignore_ascii_case("false"))
 }
 
-/// Whether the Service clearly means a different NLB. A typo means none, and leaves this one protected.
-fn names_another(service: &Service, marked: &MarkedNlb, inventory: &Inventory) -> bool {
+/// The NLB that a user's annotation clearly means. A typo means none.
+fn named_nlb(service: &Service, inventory: &Inventory) -> Option<Uuid> {
     let reference = [&common::LOAD_BALANCER, &NAME, &ID].into_iter().find_map(|annotation| {
         let annotated = service.annotation(annotation).filter(|it| it.author == Author::User)?;
         Some(Reference { source: annotation.key, target: annotated.value.clone() })
     });
-    let named = reference.and_then(|reference| reference.resolve("NLB", inventory.all()).ok());
-    named.is_some_and(|named| named.nlb.id != marked.nlb.id)
+    reference?.resolve("NLB", inventory.all()).ok().map(|named| named.nlb.id)
 }

@@ -65,7 +65,7 @@ impl Balancer {
             description: nlb.description.trim().to_owned(),
             labels,
             foreign_labels,
-            is_stillborn: nlb.state == State::Error && nlb.ip.is_none(),
+            is_stillborn: nlb.state == State::Error && nlb.ip.is_none() && nlb.services.is_empty(),
         }
     }
 }

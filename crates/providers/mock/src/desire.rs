@@ -23,7 +23,7 @@ pub struct Resolved {
 }
 
 pub(crate) fn desire(wish: &Wish<Mock>, resolved: &Resolved) -> Result<Desired<Item>, Problems> {
-    let desired = Desired { resources: Vec::new(), warnings: Vec::new() };
+    let desired = Desired::default();
     let mut draft =
         Draft { wish, state: &resolved.state, pool_families: &resolved.families, desired };
     draft.check_cluster()?;
@@ -64,6 +64,7 @@ fn new_item(
         name,
         spec,
         labels: BTreeMap::new(),
+        own_labels: Vec::new(),
         mark: None,
         shared_by: None,
     };
@@ -161,17 +162,18 @@ impl<'a> Draft<'a> {
     /// The load balancer that the Service names, else the address.
     fn named(&self) -> Result<Option<&'a Entry>, Problems> {
         let request = self.wish.request;
-        let find = |reference: &'a Option<Reference>, kind| {
-            let found = reference.as_ref().map(|it| self.find(it, kind).map(|entry| (it, entry)));
-            found.transpose().map_err(Problems::from)
-        };
-        let both = Problems::both(
-            find(&request.load_balancer, "load balancer"),
-            find(&request.address, "address"),
-        )?;
-        let Some((reference, entry)) = both.0.or(both.1) else { return Ok(None) };
+        let references = request.load_balancer.iter().map(|it| (it, "load balancer"));
+        let references = references.chain(request.addresses.iter().map(|it| (it, "address")));
+        let (mut found, mut problems) = (Vec::new(), Problems::default());
+        for (reference, kind) in references {
+            match self.find(reference, kind) {
+                Ok(entry) => found.push((reference, entry)),
+                Err(problem) => problems.push(problem),
+            }
+        }
+        let Some(&(reference, entry)) = problems.or(&found)?.first() else { return Ok(None) };
         let Some((address, ip, scheme)) = self.state.address_of(entry) else { return Ok(None) };
-        if let Some((other, _)) = both.1.filter(|(_, named)| named.id != address.id) {
+        if let Some((other, _)) = found[1..].iter().find(|(_, named)| named.id != address.id) {
             return Err(reference.contradicts(other).into());
         }
         let fault = if !request.families.contains(&IpFamily::of(ip)) {

@@ -69,6 +69,7 @@ impl Provider for Mock {
             families: &[IpFamily::IPv4, IpFamily::IPv6],
             schemes: &[Scheme::External, Scheme::Internal],
             needs_node_ports: true,
+            needs_endpoints: false,
             source_ranges: true,
             session_affinity: true,
             static_addresses: true,
@@ -79,6 +80,7 @@ impl Provider for Mock {
         ip_mode: IpMode::Proxy,
         vendor_finalizers: &[],
         vendor_managers: &[],
+        vendor_objects: &[],
         settling_time: Duration::ZERO,
     };
 
@@ -95,7 +97,7 @@ impl Provider for Mock {
         self.cloud.start().await
     }
 
-    fn parse(_: &Request, _: &mut Reader<'_>) {}
+    fn parse(_: &mut Request, _: &mut Reader<'_>) {}
 
     async fn observe(&self, subject: &Subject<'_>) -> Result<Vec<Found<Item>>, CloudError> {
         let state = self.cloud.read().await?;
@@ -111,6 +113,7 @@ impl Provider for Mock {
     }
 
     fn follow_nodes(
+        &self,
         subject: &Subject<'_>,
         existing: &[Found<Item>],
         nodes: &[Arc<Node>],

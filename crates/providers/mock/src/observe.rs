@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use trimtab_core::annotation::{Annotation, common};
-use trimtab_core::{Found, Key, Owner, Ownership, Subject};
+use trimtab_core::{Found, Key, Owner, Ownership, Service, Subject};
 
 use crate::cloud::state::{Entry, Spec, State};
 use crate::resource::Item;
@@ -24,7 +24,7 @@ pub(crate) fn existing(
         ids.extend(referring.iter().flat_map(|entry| entry.spec.references()).map(|(id, _)| id));
     }
     let found = |entry: &Entry| Found {
-        named: is_named(entry, subject),
+        named: subject.is_named(names(subject.service, entry), |other| names(other, entry)),
         used_by_others: state.users(&entry.id).any(|user| user.owner() != Some(owner)),
         ..Found::new(
             Item { unbound: unbound.contains(&entry.id), ..item(state, entry, owner) },
@@ -50,19 +50,20 @@ pub(crate) fn item(state: &State, entry: &Entry, owner: &Owner) -> Item {
         Ownership::Borrowed => Key::new(format!("{} {}", entry.spec.kind(), entry.id)),
         _ => Item::own_key(&entry.spec, ip, links.first()),
     };
-    Item { key, entry: entry.clone(), links, ip, unbound: false }
+    let mut entry = entry.clone();
+    entry.labels.retain(|key, _| entry.own_labels.contains(key));
+    Item { key, entry, links, ip, unbound: false }
 }
 
-fn is_named(entry: &Entry, subject: &Subject) -> bool {
-    let value =
-        |annotation: &Annotation| subject.service.annotation(annotation).map(|it| &*it.value);
+fn names(service: &Service, entry: &Entry) -> bool {
+    let value = |annotation: &Annotation| service.annotation(annotation).map(|it| &*it.value);
     let names_it =
         |text: &str| text.eq_ignore_ascii_case(&entry.id) || text.eq_ignore_ascii_case(&entry.name);
     match entry.spec {
         Spec::LoadBalancer { .. } => value(&common::LOAD_BALANCER).is_some_and(names_it),
         Spec::Address { ip, .. } => {
             let mut references =
-                value(&common::ADDRESS).into_iter().chain(subject.service.load_balancer_ip());
+                value(&common::ADDRESS).into_iter().chain(service.load_balancer_ip());
             references.any(|text| names_it(text) || text.parse::<IpAddr>() == Ok(ip))
         }
         _ => false,

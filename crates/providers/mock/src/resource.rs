@@ -35,7 +35,7 @@ pub(crate) const ROLES: &[Role] = &[
 #[derive(Clone, Debug)]
 pub struct Item {
     pub(crate) key: Key,
-    /// Its ID, and those that it refers to, are empty until they are known.
+    /// Its ID, and those that it refers to, are empty until they are known. Others' labels are left out.
     pub(crate) entry: Entry,
     /// The keys of what it refers to.
     pub(crate) links: Vec<Key>,
@@ -70,12 +70,21 @@ impl Item {
     /// The entry to store.
     pub(crate) fn marked(&self, mark: Option<&Mark>) -> Entry {
         let mark = mark.filter(|_| self.entry.shared_by.is_none()).cloned();
-        Entry { mark, ..self.entry.clone() }
+        Entry {
+            mark,
+            own_labels: self.entry.labels.keys().cloned().collect(),
+            ..self.entry.clone()
+        }
     }
 
     pub(crate) fn stored_as(&self, entry: Entry) -> Self {
         let ip = if let Spec::Address { ip, .. } = entry.spec { Some(ip) } else { self.ip };
-        Self { entry, ip, unbound: false, ..self.clone() }
+        Self {
+            entry: Entry { labels: self.entry.labels.clone(), ..entry },
+            ip,
+            unbound: false,
+            ..self.clone()
+        }
     }
 
     fn address(&self) -> Option<Address> {

@@ -169,7 +169,7 @@ impl Account {
     pub(crate) fn shown(&self, nlb: &Value) -> Value {
         let mut nlb = nlb.clone();
         let status = if self.members_pass { "success" } else { "failure" };
-        for service in nlb["services"].as_array_mut().into_iter().flatten() {
+        for service in nlb.get_mut("services").and_then(Value::as_array_mut).into_iter().flatten() {
             let members = self
                 .instances
                 .iter()

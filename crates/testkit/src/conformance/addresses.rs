@@ -10,6 +10,8 @@ pub(super) fn cases<C: Cloud>() -> impl Iterator<Item = Case<C>> {
         retain_gives_the_address_to_the_next_service,
         retain_holds_when_set_while_the_controller_is_down,
         the_default_policy_covers_a_change_of_type,
+        retain_is_marked_while_the_configuration_is_frozen,
+        of_two_retained_addresses_the_internal_one_returns,
         paused_changes_nothing_and_holds_deletion,
         the_paused_flag_creates_nothing,
         a_pool_swap_keeps_the_address,
@@ -114,7 +116,11 @@ fn another_cluster_id_is_a_conflict<C: Cloud>(scene: &mut Scene<C>) {
     scene.start(&["--cluster-id=first"]);
     let ip = scene.provision(service("web")).ip();
     let writes = scene.cloud.writes();
+    scene.annotate("web", PAUSED, "config");
     scene.start(&["--cluster-id=second"]);
+    scene.await_resync();
+    assert_eq!(scene.await_reason("web", "Paused").ips(), [ip]);
+    scene.annotate("web", PAUSED, None);
     assert_mentions(scene.await_reason("web", "Conflict").message(), &["--cluster-id first"]);
     scene.assert_at_rest();
     scene.start(&["--cluster-id=first"]);
@@ -130,4 +136,29 @@ fn a_class_dropped_from_the_flags_costs_no_address<C: Cloud>(scene: &mut Scene<C
     scene.await_resync();
     assert_eq!(scene.cloud.ports(before.ip()), ["TCP/18080"]);
     assert_eq!(scene.get("web").finalizers(), before.finalizers());
+}
+
+fn retain_is_marked_while_the_configuration_is_frozen<C: Cloud>(scene: &mut Scene<C>) {
+    let ip = scene.provision(service("web")).ip();
+    scene.edit(
+        "web",
+        json!({"metadata": {"annotations": {POLICY: "Retain", "trimtab.dev/scheme": "public"}}}),
+    );
+    scene.await_reason("web", "InvalidConfiguration");
+    scene.edit("web", json!({"metadata": {"annotations": null}, "spec": {"type": "ClusterIP"}}));
+    scene.remove("web");
+    assert_eq!(scene.provision(service("web")).ip(), ip);
+}
+
+fn of_two_retained_addresses_the_internal_one_returns<C: Cloud>(scene: &mut Scene<C>) {
+    let scheme = if C::HAS_INTERNAL { "internal" } else { "external" };
+    scene.provision(service("web").annotated(POLICY, "Retain"));
+    scene.remove("web");
+    let last = scene
+        .provision(
+            service("web").annotated(POLICY, "Retain").annotated("trimtab.dev/scheme", scheme),
+        )
+        .ip();
+    scene.remove("web");
+    assert_eq!(scene.provision(service("web")).ip(), last);
 }

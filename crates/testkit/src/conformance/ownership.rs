@@ -8,6 +8,7 @@ const NAMED: &str = "trimtab.dev/load-balancer";
 pub(super) fn cases<C: Cloud>() -> impl Iterator<Item = Case<C>> {
     cases![Shared:
         what_others_put_on_the_service_survives,
+        our_labels_go_and_others_survive,
         wiped_annotations_start_no_loop,
         a_fight_over_the_status_ends_in_a_conflict,
         a_copied_manifest_gets_its_own_load_balancer,
@@ -172,4 +173,15 @@ fn a_lost_annotation_does_not_make_a_borrowed_load_balancer_owned<C: Cloud>(scen
     assert_eq!(scene.await_that("web", |web| web.warnings().contains(NAMED)).ips(), [ip]);
     scene.remove("web");
     assert_eq!(scene.provision(service("next").annotated(NAMED, "edge")).ip(), ip);
+}
+
+fn our_labels_go_and_others_survive<C: Cloud>(scene: &mut Scene<C>) {
+    let ip = scene
+        .provision(service("web").annotated("trimtab.dev/labels", "team=edge, tier=gold"))
+        .ip();
+    scene.cloud.add_label(ip, "billing", "theirs");
+    scene.annotate("web", "trimtab.dev/labels", "team=core");
+    let labels = || ["team", "tier", "billing"].map(|key| scene.cloud.labels(ip)[key].clone());
+    eventually_eq(labels, [json!("core"), json!(null), json!("theirs")]);
+    scene.assert_at_rest();
 }

@@ -1,6 +1,9 @@
 //! The process: election, signals, probes, metrics, flags and `release`.
 
-use crate::{Case, Cloud, Outcome, Scene, assert_mentions, cases, eventually_eq, service};
+use super::FINALIZER;
+use crate::{
+    Case, Cloud, Manifest, Outcome, Scene, assert_mentions, cases, eventually_eq, json, service,
+};
 
 const LEADER: &str = "trimtab_leader";
 
@@ -40,13 +43,13 @@ fn a_stopped_leader_hands_over<C: Cloud>(scene: &mut Scene<C>) {
     scene.start(&["--leader-elect"]);
     scene.provision(service("web"));
     let leases = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", scene.namespace);
-    let holder =
-        |scene: &Scene<C>| scene.cluster.kube.list(&leases)[0]["spec"]["holderIdentity"].clone();
-    assert!(holder(scene).is_string());
+    assert!(scene.cluster.kube.list(&leases)[0]["spec"]["holderIdentity"].is_string());
     Outcome::of(&mut scene.command(&["release", "--all"]))
         .assert_refused(&["is running", "stop it first"]);
 
-    let mut standby = scene.spawn(&mut scene.command(&["run", "--leader-elect"]));
+    // The standby serves one class more, as during a rolling update that adds it.
+    let classes = format!("--load-balancer-class={0},{0}-more", scene.class);
+    let mut standby = scene.spawn(&mut scene.command(&["run", "--leader-elect", &classes]));
     eventually_eq(|| standby.get("/readyz").0, 200);
     scene.await_resync();
     assert_eq!((standby.metric(LEADER), standby.metric("trimtab_passes_total")), (0.0, 0.0));
@@ -56,7 +59,14 @@ fn a_stopped_leader_hands_over<C: Cloud>(scene: &mut Scene<C>) {
     scene.remove("web");
     standby.process.terminate();
     assert!(standby.await_exit().success());
-    assert!(holder(scene).is_null());
+    assert!(
+        scene
+            .cluster
+            .kube
+            .list(&leases)
+            .iter()
+            .all(|lease| lease["spec"]["holderIdentity"].is_null())
+    );
 }
 
 fn metrics_count_services_passes_and_calls<C: Cloud>(scene: &mut Scene<C>) {
@@ -106,6 +116,14 @@ fn release_leaves_traffic_and_takes_the_rest<C: Cloud>(scene: &mut Scene<C>) {
     let resources = scene.cloud.resources();
     Outcome::of(&mut scene.command(&["release", "default/absent"]))
         .assert_refused(&["default/absent"]);
+    let Manifest(mut leaving) = service("leaving");
+    leaving["metadata"]["finalizers"] = json!([FINALIZER]);
+    scene.create(Manifest(leaving));
+    scene.delete("leaving");
+    let name = format!("{}/leaving", scene.namespace);
+    Outcome::of(&mut scene.command(&["release", &name]))
+        .assert_refused(&["run the controller first"]);
+    scene.edit("leaving", json!({"metadata": {"finalizers": null}}));
     let outcome = Outcome::of(&mut scene.command(&["release", "--all"]));
     assert_eq!(outcome.code, Some(0), "{outcome:?}");
     let web = scene.get("web");

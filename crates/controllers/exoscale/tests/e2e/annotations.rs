@@ -16,7 +16,6 @@ pub fn cases() -> impl Iterator<Item = Case<Exoscale>> {
         udp_is_checked_on_a_port_that_answers,
         limits_are_checked_before_any_write,
         what_has_no_effect_is_named,
-        labels_are_ours_and_others_survive,
         a_hand_made_change_is_repaired,
         failing_members_point_at_the_security_group,
         a_named_listener_moves_to_another_port,
@@ -181,18 +180,6 @@ fn what_has_no_effect_is_named(scene: &mut Scene) {
     assert_mentions(web.warnings(), &keys.each_ref().map(String::as_str));
     let hint = format!("did you mean {}?", key("service-strategy"));
     assert_mentions(web.warnings(), &["sessionAffinity", "loadBalancerIP", "node-selector", &hint]);
-}
-
-fn labels_are_ours_and_others_survive(scene: &mut Scene) {
-    let ip = scene
-        .provision(service("web").annotated("trimtab.dev/labels", "team=edge, tier=gold"))
-        .ip();
-    scene.cloud.change_nlb(ip, |nlb| nlb["labels"]["billing"] = json!("theirs"));
-    scene.annotate("web", "trimtab.dev/labels", "team=core");
-    let labels =
-        || ["team", "tier", "billing"].map(|key| text(&scene.cloud.nlb(ip)["labels"][key]));
-    eventually_eq(labels, ["core", "", "theirs"]);
-    scene.assert_at_rest();
 }
 
 fn a_hand_made_change_is_repaired(scene: &mut Scene) {

@@ -117,6 +117,14 @@ impl Cloud for Exoscale {
         None
     }
 
+    fn labels(&self, ip: IpAddr) -> Value {
+        self.nlb(ip)["labels"].clone()
+    }
+
+    fn add_label(&self, ip: IpAddr, key: &str, value: &str) {
+        self.change_nlb(ip, |nlb| nlb["labels"][key] = json!(value));
+    }
+
     fn set_outage(&self, outage: bool) {
         self.api.set_weather(Weather { outage, ..Weather::default() });
     }

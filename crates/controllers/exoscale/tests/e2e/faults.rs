@@ -93,14 +93,18 @@ fn throttling_is_waited_out_and_counted(scene: &mut Scene) {
 
 fn a_burst_shares_its_polls(scene: &mut Scene) {
     const SERVICES: usize = 30;
-    scene.cloud.api.with(|account| account.nlb_quota = SERVICES);
+    scene.cloud.api.with(|account| {
+        (account.nlb_quota, account.operation_time) = (SERVICES, Duration::from_secs(1))
+    });
     let names: Vec<_> = (0..SERVICES).map(|number| format!("web-{number}")).collect();
     names.iter().for_each(|name| drop(scene.create(service(name))));
     scene.start(&["--resync=1h"]);
     names.iter().for_each(|name| drop(scene.await_reason(name, "UpToDate")));
     assert_eq!(scene.cloud.writes(), 2 * SERVICES);
 
+    // Polling on its own, each Service would make about twenty calls.
     let calls = scene.cloud.api.calls().len();
+    assert!(calls <= 8 * SERVICES, "{calls} calls");
     scene.start(&["--resync=1h"]);
     eventually_eq(|| scene.controller().metric("trimtab_passes_total"), SERVICES as f64);
     let restart: Vec<_> =

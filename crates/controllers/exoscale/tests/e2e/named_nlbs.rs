@@ -15,6 +15,8 @@ pub fn cases() -> impl Iterator<Item = Case<Exoscale>> {
         external_protects_even_if_added_just_before_deletion,
         an_own_nlb_with_anothers_listener_is_retained,
         lost_annotations_lose_nothing,
+        an_nlb_that_a_waiting_service_names_outlives_its_owner,
+        a_listener_on_the_same_node_port_is_still_anothers,
         an_id_alone_takes_no_nlb,
         an_nlb_without_an_address_is_waited_for,
     ]
@@ -90,6 +92,11 @@ fn missing_and_ambiguous_nlbs_create_nothing(scene: &mut Scene) {
             external("typo").annotated(NAME, "egde"),
             "DependencyNotReady",
             ["egde", r#"names: "edge""#],
+        ),
+        (
+            external("torn").annotated(ID, &twins[0]).annotated(NAME, "edge"),
+            "InvalidConfiguration",
+            [ID, NAME],
         ),
         (external("twin").annotated(NAME, "twin"), "InvalidConfiguration", [&twins[0], &twins[1]]),
         (
@@ -176,4 +183,26 @@ fn an_nlb_without_an_address_is_waited_for(scene: &mut Scene) {
     assert!(scene.await_reason("web", "DependencyNotReady").ips().is_empty());
     scene.cloud.api.with(|account| *account.nlb_mut(&id).unwrap() = running);
     assert_eq!(scene.await_reason("web", "UpToDate").ips(), [ip]);
+}
+
+fn an_nlb_that_a_waiting_service_names_outlives_its_owner(scene: &mut Scene) {
+    let ip = scene.provision(service("old").annotated(NAME, "edge")).ip();
+    scene.create(external("new").annotated(NAME, "edge"));
+    scene.await_reason("new", "Conflict");
+    scene.remove("old");
+    assert_eq!(scene.await_reason("new", "UpToDate").ips(), [ip]);
+}
+
+fn a_listener_on_the_same_node_port_is_still_anothers(scene: &mut Scene) {
+    let (id, ip) = scene.cloud.add_nlb("edge");
+    let web = scene.provision(external("web").annotated(NAME, "edge"));
+    let (pool, node_port) = (scene.cloud.pool.clone(), web.node_port(0));
+    scene
+        .cloud
+        .api
+        .with(|account| account.add_service(&id, "another cluster's", (80, node_port), &pool));
+    let before = scene.cloud.nlb(ip);
+    scene.edit("web", json!({"spec": {"ports": [{"port": 80, "nodePort": node_port}]}}));
+    assert_mentions(scene.await_reason("web", "Conflict").message(), &["another cluster's"]);
+    assert_eq!(scene.cloud.nlb(ip), before);
 }

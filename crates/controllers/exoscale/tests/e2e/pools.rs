@@ -1,5 +1,8 @@
 //! Choosing and swapping the instance pool.
 
+use std::net::IpAddr;
+use std::time::Duration;
+
 use trimtab_simulator_exoscale::{Fault, VENDOR_ROLE};
 use trimtab_testkit::{Case, Cloud, assert_mentions, cases, eventually_eq, json, service};
 
@@ -16,6 +19,10 @@ pub fn cases() -> impl Iterator<Item = Case<Exoscale>> {
         a_swap_whose_operation_fails_is_rolled_back,
         a_swap_whose_reply_is_lost_goes_through,
         sigterm_lets_a_swap_end,
+        a_service_deleted_during_a_failing_swap_leaks_nothing,
+        a_pool_that_vanishes_during_a_swap_brings_the_old_one_back,
+        a_rollback_that_cannot_work_goes_forward,
+        a_pool_id_in_capitals_stays_the_users,
         a_nodepool_is_found_by_name_and_followed,
         a_nodepool_name_that_repeats_needs_its_cluster,
         a_nodepools_id_is_no_pool_id,
@@ -63,6 +70,8 @@ fn swap_and_roll_back(scene: &mut Scene, fault: Fault, cause: &str) -> Vec<Strin
     let web = scene.await_reason("web", "CloudError");
     assert_mentions(web.message(), &[cause, "rolled back"]);
     scene.assert_at_rest();
+    scene.start(&[]);
+    scene.await_resync();
     assert_eq!((web.ips(), web.annotation(POOL_ID)), (vec![ip], Some(&*new)));
     assert_eq!(scene.cloud.pools(ip), [&*old; 2]);
     let writes = scene.cloud.api.writes().split_off(before);
@@ -103,7 +112,7 @@ fn a_swap_whose_reply_is_lost_goes_through(scene: &mut Scene) {
 fn sigterm_lets_a_swap_end(scene: &mut Scene) {
     let (old, new) = (scene.cloud.pool.clone(), scene.cloud.add_pool("new").unwrap());
     let ip = scene.provision(service("web").ports(&["TCP/80", "TCP/443"])).ip();
-    scene.cloud.api.with(|account| account.operation_time = std::time::Duration::from_secs(2));
+    scene.cloud.api.with(|account| account.operation_time = Duration::from_secs(2));
     scene.annotate("web", POOL_ID, &*new);
     eventually_eq(|| scene.cloud.count(DELETE), 1);
     scene.controller().process.terminate();
@@ -221,4 +230,43 @@ fn inference_looks_each_instance_up_once(scene: &mut Scene) {
     scene.await_that("a", |after| after.annotation(ID) == before[0].annotation(ID));
     scene.await_resync();
     assert_eq!((lookups(scene), scene.cloud.count("create-load-balancer")), ((1, 2), 2));
+}
+
+/// Returns the address and the new pool once the old listener's slow deletion has begun.
+fn begin_swap(scene: &mut Scene, fault: Fault) -> (IpAddr, String) {
+    let new = scene.cloud.add_pool("new").unwrap();
+    let ip = scene.provision(service("web")).ip();
+    scene.cloud.api.with(|account| account.operation_time = Duration::from_millis(1500));
+    scene.cloud.api.inject(ADD, fault);
+    scene.annotate("web", POOL_ID, &*new);
+    eventually_eq(|| scene.cloud.count(DELETE), 1);
+    scene.cloud.api.with(|account| account.operation_time = Duration::from_millis(50));
+    (ip, new)
+}
+
+fn a_service_deleted_during_a_failing_swap_leaks_nothing(scene: &mut Scene) {
+    begin_swap(scene, Fault::Refuse(400, "no"));
+    scene.remove("web");
+    scene.assert_nothing_left();
+}
+
+fn a_pool_that_vanishes_during_a_swap_brings_the_old_one_back(scene: &mut Scene) {
+    let (ip, _) = begin_swap(scene, Fault::Refuse(503, "later"));
+    scene.cloud.api.with(|account| account.pools.pop());
+    scene.await_reason("web", "DependencyNotReady");
+    eventually_eq(|| scene.cloud.pools(ip), [&*scene.cloud.pool]);
+}
+
+fn a_rollback_that_cannot_work_goes_forward(scene: &mut Scene) {
+    let (ip, new) = begin_swap(scene, Fault::Refuse(400, "not yet"));
+    scene.cloud.api.with(|account| account.pools.remove(0));
+    eventually_eq(|| scene.cloud.pools(ip), [&*new]);
+    scene.await_reason("web", "UpToDate");
+}
+
+fn a_pool_id_in_capitals_stays_the_users(scene: &mut Scene) {
+    let pool = scene.cloud.add_pool("without Nodes").unwrap();
+    let ip = scene.provision(service("web").annotated(POOL_ID, &pool.to_uppercase())).ip();
+    scene.assert_at_rest();
+    assert_eq!(scene.cloud.pools(ip), [pool]);
 }

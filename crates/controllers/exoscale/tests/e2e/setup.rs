@@ -37,6 +37,17 @@ fn the_vendors_configuration_file_works(scene: &mut Scene) {
     scene.provision(service("web"));
     Outcome::of(command.env("EXOSCALE_API_SECRET", ""))
         .assert_refused(&["there are no credentials"]);
+
+    let endpoint = format!("{}/v2", scene.cloud.api.url());
+    fs::write(scene.file("keys.json"), json!({"api_key": KEY, "api_secret": SECRET}).to_string())
+        .unwrap();
+    fs::write(
+        scene.file("cloud.yaml"),
+        format!("global: {{apiCredentialsFile: keys.json, apiEndpoint: '{endpoint}'}}"),
+    )
+    .unwrap();
+    scene.start_with(command.env_remove("EXOSCALE_API_ENDPOINT"));
+    scene.provision(service("second"));
 }
 
 fn the_credentials_file_is_followed(scene: &mut Scene) {

@@ -1,6 +1,6 @@
 //! From the vendor's controller, and back to it.
 
-use trimtab_simulator_exoscale::VENDOR_ROLE;
+use trimtab_simulator_exoscale::{Fault, VENDOR_ROLE};
 use trimtab_testkit::{
     Case, Cloud, Manifest, Outcome, Service, assert_mentions, cases, json, service,
 };
@@ -14,26 +14,40 @@ pub fn cases() -> impl Iterator<Item = Case<Exoscale>> {
         adoption_keeps_the_address_and_cleans_up_later,
         a_copy_never_gets_the_first_services_nlb,
         a_name_that_disagrees_warns_until_it_is_edited,
+        an_nlb_that_cannot_be_proven_is_not_replaced,
+        a_frozen_take_over_is_cleaned_up_despite_a_failure,
         the_way_back_leaves_what_the_vendor_needs,
     ]
-    .chain(cases![Shared: beside_the_vendor_a_service_moves_by_being_recreated])
+    .chain(cases![Shared: a_service_that_went_to_the_vendor_is_left_to_it, beside_the_vendor_a_service_moves_by_being_recreated])
 }
 
 /// Leaves a Service and the cloud as the vendor's controller does.
 fn served_by_vendor(scene: &Scene, manifest: Manifest) -> Service {
-    let created = scene.create(manifest.without_class());
+    serve_as_vendor(scene, scene.create(manifest.without_class()))
+}
+
+fn serve_as_vendor(scene: &Scene, created: Service) -> Service {
     let (name, uid, pool) =
         (text(&created.0["metadata"]["name"]), created.uid(), &scene.cloud.pool);
     let or_default = |key: &str, default| created.annotation(key).map_or(default, str::to_owned);
     let nlb = scene.cloud.api.with(|account| {
         let id = account.add_nlb(&or_default(NAME, format!("k8s-{uid}")));
-        let listener = or_default(&key("service-name"), format!("{uid}-18080"));
-        account.add_service(&id, &listener, (18080, created.node_port(0)), pool);
+        for (index, port) in created.0["spec"]["ports"].as_array().unwrap().iter().enumerate() {
+            let (number, is_udp) =
+                (port["port"].as_u64().unwrap() as u16, port["protocol"] == "UDP");
+            let listener = or_default(
+                &key("service-name"),
+                format!("{uid}-{number}{}", if is_udp { "-udp" } else { "" }),
+            );
+            account.add_service(&id, &listener, (number, created.node_port(index)), pool);
+            account.services_mut(&id).unwrap()[index]["protocol"] =
+                json!(text(&port["protocol"]).to_lowercase());
+        }
         account.nlb_mut(&id).cloned().unwrap()
     });
     let (vendor, path) =
         (scene.cluster.kube.acting_as("exoscale-cloud-controller-manager"), scene.path(&name));
-    vendor.merge(&path, &json!({"metadata": {"finalizers": [VENDOR_FINALIZER], "annotations": {ID: nlb["id"], POOL_ID: pool}}}));
+    vendor.merge_lists(&path, &json!({"metadata": {"finalizers": [VENDOR_FINALIZER], "annotations": {ID: nlb["id"], POOL_ID: pool}}}));
     vendor.merge(
         &format!("{path}/status"),
         &json!({"status": {"loadBalancer": {"ingress": [{"ip": nlb["ip"]}]}}}),
@@ -50,7 +64,13 @@ fn adoption_keeps_the_address_and_cleans_up_later(scene: &mut Scene) {
     let manifests = [
         ("plain", service("plain")),
         ("named", custom_names("named")),
-        ("wiped", service("wiped")),
+        ("wiped", service("wiped").annotated(NAME, "custom")),
+        (
+            "local",
+            service("local")
+                .ports(&["TCP/80", "UDP/80", "TCP/443"])
+                .spec("externalTrafficPolicy", json!("Local")),
+        ),
     ];
     let before = manifests.map(|(name, manifest)| (name, served_by_vendor(scene, manifest)));
     scene.edit("wiped", json!({"metadata": {"annotations": null}}));
@@ -70,6 +90,7 @@ fn adoption_keeps_the_address_and_cleans_up_later(scene: &mut Scene) {
     scene.edit("named", json!({"spec": {"type": "ClusterIP"}}));
     scene.await_that("named", |named| named.finalizers().is_empty());
     scene.remove("plain");
+    scene.remove("local");
     scene.remove("wiped");
     scene.assert_nothing_left();
 }
@@ -104,6 +125,12 @@ fn a_name_that_disagrees_warns_until_it_is_edited(scene: &mut Scene) {
         assert_eq!(web.ips(), before.ips());
     }
     assert_eq!(scene.cloud.api.writes(), ["update-load-balancer-service"]);
+    for (external, name) in [(None, None), (Some("true"), Some("other"))] {
+        scene.edit("web", json!({"metadata": {"annotations": {EXTERNAL: external, NAME: name}}}));
+        scene.await_resync();
+    }
+    scene.cloud.delete_listeners(before.ip());
+    assert_eq!(scene.await_ports("web", &["TCP/18080"]).ips(), before.ips());
     scene.annotate("web", NAME, "third");
     scene.await_that("web", |web| web.ips() == [third] && web.warnings().is_empty());
     assert_eq!(scene.cloud.nlb(before.ip())["services"], json!([]));
@@ -141,4 +168,39 @@ fn beside_the_vendor_a_service_moves_by_being_recreated(scene: &mut Scene) {
     let new = service("web").annotated(EXTERNAL, "true").annotated(ID, old.annotation(ID).unwrap());
     assert_eq!(scene.provision(new).ips(), old.ips());
     assert_eq!(scene.cloud.api.writes(), ["add-service-to-load-balancer"]);
+}
+
+fn an_nlb_that_cannot_be_proven_is_not_replaced(scene: &mut Scene) {
+    let before = served_by_vendor(scene, custom_names("web"));
+    scene.edit("web", json!({"metadata": {"annotations": null}}));
+    scene.start(&["--default-class"]);
+    let after = scene.await_reason("web", "Conflict");
+    assert_mentions(after.message(), &[before.annotation(ID).unwrap(), EXTERNAL]);
+    assert_eq!((after.ips(), scene.cloud.writes()), (before.ips(), 0));
+}
+
+fn a_frozen_take_over_is_cleaned_up_despite_a_failure(scene: &mut Scene) {
+    served_by_vendor(
+        scene,
+        custom_names("web").spec("loadBalancerSourceRanges", json!(["10.0.0.0/8"])),
+    );
+    scene.set_ports("web", &["TCP/81"]);
+    scene.start(&["--default-class"]);
+    scene.await_reason("web", "InvalidConfiguration");
+    scene.cloud.api.inject("delete-load-balancer", Fault::FailOperation("fault"));
+    scene.remove("web");
+    scene.assert_nothing_left();
+}
+
+fn a_service_that_went_to_the_vendor_is_left_to_it(scene: &mut Scene) {
+    let ours = scene.provision(service("web")).ip();
+    scene.kill();
+    for kind in ["ClusterIP", "LoadBalancer"] {
+        scene.edit("web", json!({"spec": {"type": kind}}));
+    }
+    let theirs = serve_as_vendor(scene, scene.get("web"));
+    scene.start(&[]);
+    let web = scene.await_that("web", |web| web.finalizers() == [VENDOR_FINALIZER]);
+    assert_eq!((web.ips(), web.annotation(ID)), (theirs.ips(), theirs.annotation(ID)));
+    assert_eq!((scene.cloud.nlb(ours), scene.cloud.ports(web.ip()).len()), (json!(null), 1));
 }

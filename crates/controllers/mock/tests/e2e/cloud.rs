@@ -153,6 +153,17 @@ impl Cloud for Mock {
         Some(members.iter().map(|member| member.octets()[3]).collect())
     }
 
+    fn labels(&self, ip: IpAddr) -> Value {
+        self.chain(ip)[1][0]["labels"].clone()
+    }
+
+    fn add_label(&self, ip: IpAddr, key: &str, value: &str) {
+        let id = self.chain(ip)[1][0]["id"].clone();
+        self.change(|all| {
+            all.iter_mut().find(|entry| entry["id"] == id).unwrap()["labels"][key] = json!(value)
+        });
+    }
+
     /// A file that cannot be parsed is this cloud's outage.
     fn set_outage(&self, outage: bool) {
         self.rewrite(|state| format!("{}{state}", if outage { "outage" } else { "" }));

@@ -108,11 +108,12 @@ impl Api {
             *next_turn = Instant::now() + BETWEEN_OPERATION_POLLS;
             drop(next_turn);
             // The list decides if the operation cannot be read.
-            latest = self
-                .find(&Call::get("get-operation", format!("operation/{id}")))
-                .await
-                .ok()
-                .flatten();
+            match self.find(&Call::get("get-operation", format!("operation/{id}"))).await {
+                Ok(operation) => latest = operation,
+                Err(error) => {
+                    tracing::warn!("a failure of {} would go unnoticed: {error}", call.operation)
+                }
+            }
         }
     }
 }

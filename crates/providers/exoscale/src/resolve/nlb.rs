@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use trimtab_core::annotation::common;
 use trimtab_core::text::quoted;
-use trimtab_core::{Address, Found, Ownership, Problem, Reference, Wish, still_borrowed};
+use trimtab_core::{Found, Ownership, Problem, Reference, Wish, still_borrowed};
 use uuid::Uuid;
 
 use crate::Exoscale;
 use crate::annotations::{EXTERNAL, ID, NAME};
 use crate::api::Api;
-use crate::inventory::{Inventory, MarkedNlb};
+use crate::inventory::{Inventory, Lead, MarkedNlb};
 use crate::marks::{Marking, short_digest};
 use crate::observe::annotated_id;
 use crate::resource::{Item, Site};
@@ -67,7 +67,7 @@ impl Search<'_> {
                     None => chosen,
                 }
             }
-            (None, Some(name), _) => match self.overruling(name) {
+            (None, Some(name), id) => match self.overruling(name) {
                 Some(current) => {
                     placement.overruled_name = Some(short_digest(&name.target));
                     placement.warning = Some(format!(
@@ -76,7 +76,14 @@ impl Search<'_> {
                     ));
                     current
                 }
-                None => self.find(name)?,
+                None => {
+                    let named = self.find(name)?;
+                    // An ID that is gone is only out of date.
+                    match id.as_ref().filter(|id| self.find(id).is_ok_and(|live| live != named)) {
+                        Some(id) => return Err(name.contradicts(id)),
+                        None => named,
+                    }
+                }
             },
             (None, None, Some(id)) => self.find(id)?,
             (None, None, None) => self.last_used()?,
@@ -99,7 +106,6 @@ impl Search<'_> {
     fn overruling(&self, name: &Reference) -> Option<Uuid> {
         let current = self.current()?.id.filter(|id| self.find(name) != Ok(*id))?;
         let digest = Some(short_digest(&name.target));
-        let is_taking_over = !self.wish.subject.service.has_our_finalizer();
         let holds = |found: &Found<Item>| {
             found.ownership == Ownership::Adoptable
                 || found
@@ -107,14 +113,14 @@ impl Search<'_> {
                     .as_listener()
                     .is_some_and(|listener| listener.overruled_name == digest)
         };
-        (is_taking_over && self.listeners().next().is_none() && self.is_shown(current)
-            || self.listeners().any(holds))
-        .then_some(current)
+        // Without a listener there is no record, and the address in the status is the safer guess.
+        let is_unrecorded = self.listeners().next().is_none() && self.is_shown(current);
+        (is_unrecorded || self.listeners().any(holds)).then_some(current)
     }
 
     fn is_shown(&self, id: Uuid) -> bool {
-        let ip = self.inventory.get(id).and_then(|marked| marked.nlb.ip);
-        ip.is_some_and(|ip| self.wish.subject.service.shows(&Address::Ip(ip)))
+        let address = self.inventory.get(id).and_then(|marked| marked.address());
+        address.is_some_and(|address| self.wish.subject.service.shows(&address))
     }
 
     fn last_used(&self) -> Result<Uuid, Problem> {
@@ -133,12 +139,10 @@ impl Search<'_> {
         if let Some(marked) = self.get(borrowed.and_then(|site| site.id)).await? {
             let advice = format!("{} (or {})", EXTERNAL.key, common::LOAD_BALANCER.key);
             let warning = Some(still_borrowed(&description(&marked), &advice));
-            return Ok(Placement {
-                nlb: Some(marked),
-                as_it_is: true,
-                overruled_name: None,
-                warning,
-            });
+            // The record outlives the annotations, which may come back.
+            let overruled_name =
+                self.listeners().find_map(|it| it.resource.as_listener()?.overruled_name.clone());
+            return Ok(Placement { nlb: Some(marked), as_it_is: true, overruled_name, warning });
         }
         let own = self
             .wish
@@ -147,12 +151,38 @@ impl Search<'_> {
             .map(|found| found.resource.site())
             .find(|site| !site.is_borrowed);
         let own = own.and_then(|site| site.id);
+        if own.is_none() {
+            self.refuse_a_second_nlb()?;
+        }
         let annotated = annotated_id(self.wish.subject.service, &ID).filter(|id| Some(*id) != own);
         let warning = match self.get(annotated).await? {
             Some(stranger) => self.judge_stranger(&stranger)?,
             None => None,
         };
         Ok(Placement { nlb: self.get(own).await?, warning, ..Placement::default() })
+    }
+
+    /// A controller has served this Service from an NLB that cannot be proven to be its own.
+    fn refuse_a_second_nlb(&self) -> Result<(), Problem> {
+        let subject = self.wish.subject;
+        let written = annotated_id(subject.service, &ID).filter(|_| self.wish.config.id.is_none());
+        let leads = subject.service.addresses().map(Lead::Address).chain(written.map(Lead::Id));
+        let is_known =
+            |id| self.wish.existing.iter().any(|found| found.resource.site().id == Some(id));
+        for marked in
+            self.inventory.follow(leads).into_iter().filter(|marked| !is_known(marked.nlb.id))
+        {
+            let (nlb, external, id) = (description(marked), EXTERNAL.key, ID.key);
+            let Some(mark) = marked.marking.mark() else {
+                return Err(Problem::conflict(format!(
+                    "the Service was served from {nlb}, which cannot be proven to be its own, and a \
+                     new NLB would change the address: to stay there, set {external} to \"true\" and \
+                     {id} to its ID; to get a new one, create the Service anew"
+                )));
+            };
+            subject.check_cluster(&nlb, &mark.owner)?;
+        }
+        Ok(())
     }
 
     /// The ID annotation points at an NLB that is not this Service's.

@@ -1,11 +1,9 @@
 //! Which instance pool a Service's listeners send traffic to, proven to exist.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use tokio::sync::Mutex;
 use trimtab_core::annotation::common;
-use trimtab_core::cloud::{CloudError, ErrorKind, SharedRead};
+use trimtab_core::cloud::{CloudError, ErrorKind, SharedRead, SharedReads};
 use trimtab_core::text::{listed, quoted};
 use trimtab_core::{Problem, Reason, Reference, Wish};
 use uuid::Uuid;
@@ -22,7 +20,7 @@ use crate::observe::annotated_id;
 pub(crate) struct Pools {
     clusters: SharedRead<Vec<Group>>,
     instance_pools: SharedRead<Vec<Group>>,
-    by_id: Mutex<HashMap<Uuid, Arc<SharedRead<Option<Group>>>>>,
+    by_id: SharedReads<Uuid, Option<Group>>,
     membership: Membership,
 }
 
@@ -132,13 +130,10 @@ impl Search<'_> {
         if self.in_use().any(|pool| pool == id) {
             return Ok(());
         }
-        let shared = {
-            let mut by_id = self.pools.by_id.lock().await;
-            by_id.retain(|other, read| *other == id || Arc::strong_count(read) > 1);
-            Arc::clone(by_id.entry(id).or_default())
-        };
         let call = Call::get("get-instance-pool", format!("instance-pool/{id}"));
-        let read = if_allowed(shared.get(self.wish.subject.as_of, self.api.find(&call)).await)?;
+        let read = if_allowed(
+            self.pools.by_id.get(id, self.wish.subject.as_of, self.api.find(&call)).await,
+        )?;
         if read.as_deref().and_then(Option::as_ref).is_some_and(|pool| !pool.is_going()) {
             return Ok(());
         }

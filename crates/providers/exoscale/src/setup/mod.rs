@@ -67,7 +67,11 @@ impl Setup {
                 .to_owned()),
         };
         let credentials = credentials.map_err(SetupError)?;
-        let first_endpoint = first_endpoint(global.api_endpoint)?;
+        let first_endpoint = first_endpoint(
+            setting("EXOSCALE_API_ENVIRONMENT", None).as_deref(),
+            |key| setting("EXOSCALE_API_ENDPOINT", key),
+            global.api_endpoint,
+        )?;
         let http = trimtab_core::cloud::http_client()?;
         let zone =
             match setting("EXOSCALE_API_ZONE", None).or_else(|| setting("EXOSCALE_ZONE", None)) {
@@ -85,11 +89,15 @@ fn setting(variable: &str, key: Option<String>) -> Option<String> {
     Some(value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
-fn first_endpoint(key: Option<String>) -> Result<Url, SetupError> {
-    let is_preproduction =
-        setting("EXOSCALE_API_ENVIRONMENT", None).is_some_and(|it| it == "ppapi");
-    let key = if is_preproduction { Some(PREPRODUCTION_ENDPOINT.to_owned()) } else { key };
-    let text = setting("EXOSCALE_API_ENDPOINT", key).unwrap_or_else(|| ENDPOINT.to_owned());
+/// The variable wins over the environment's name, which wins over the file's key.
+fn first_endpoint(
+    environment: Option<&str>,
+    variable_or: impl FnOnce(Option<String>) -> Option<String>,
+    key: Option<String>,
+) -> Result<Url, SetupError> {
+    let key =
+        if environment == Some("ppapi") { Some(PREPRODUCTION_ENDPOINT.to_owned()) } else { key };
+    let text = variable_or(key).unwrap_or_else(|| ENDPOINT.to_owned());
     Url::parse(&text).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
         SetupError(format!(
             "EXOSCALE_API_ENDPOINT: {} is not allowed: use a URL such as {ENDPOINT}",
@@ -137,4 +145,17 @@ async fn own_zone(http: &reqwest::Client, metadata: &Url) -> Result<String, Setu
             with_causes(&error)
         ))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_environment_ppapi_selects_another_endpoint() {
+        let endpoint =
+            |environment| first_endpoint(environment, |key| key, None).unwrap().to_string();
+        assert_eq!(endpoint(Some("ppapi")), PREPRODUCTION_ENDPOINT);
+        assert_eq!([endpoint(Some("other")), endpoint(None)], [ENDPOINT; 2]);
+    }
 }

@@ -107,7 +107,10 @@ impl Cloud {
                 (Spec::Address { .. }, _) => entry.spec.clone(),
                 _ => new.spec.clone(),
             };
-            *entry = Entry { id: id.to_owned(), spec, ..new.clone() };
+            let mut labels = std::mem::take(&mut entry.labels);
+            labels.retain(|key, _| !entry.own_labels.contains(key));
+            labels.extend(new.labels.clone());
+            *entry = Entry { id: id.to_owned(), spec, labels, ..new.clone() };
             Ok(entry.clone())
         };
         self.write(Call::Update, update, |entry| Some(&entry.id)).await

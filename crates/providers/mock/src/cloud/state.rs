@@ -33,6 +33,9 @@ pub(crate) struct Entry {
     pub(crate) spec: Spec,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) labels: BTreeMap<String, String>,
+    /// The keys that came from `trimtab.dev/labels`. The other labels are someone else's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) own_labels: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) mark: Option<Mark>,
     /// The mark of a shared resource.
