@@ -7,6 +7,7 @@ use anyhow::Context;
 use trimtab_core::Provider;
 use trimtab_core::annotation::{Annotation, Support, common};
 use trimtab_provider_exoscale::Exoscale;
+use trimtab_provider_gcp::Gcp;
 
 use crate::cargo;
 
@@ -16,6 +17,7 @@ const END: &str = "<!-- end of generated table -->";
 /// Each page, its annotations, and the prefix that its table leaves out.
 const PAGES: &[(&str, &[&Annotation], &str)] = &[
     ("annotations.md", common::ALL, ""),
+    ("gcp.md", Gcp::PROFILE.annotations, ""),
     (
         "exoscale.md",
         Exoscale::PROFILE.annotations,

@@ -38,6 +38,7 @@ enum Task {
 #[derive(Clone, Copy, ValueEnum)]
 enum Simulated {
     Exoscale,
+    Gcp,
 }
 
 /// The name of a value on the command line.

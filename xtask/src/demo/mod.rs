@@ -19,6 +19,7 @@ use self::stage::{NODES, Stage};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const EXAMPLE: &str = include_str!("../../../deploy/examples/echo.yaml");
+const GCP_EXAMPLE: &str = include_str!("../../../deploy/examples/gcp-internal.yaml");
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -37,11 +38,13 @@ pub struct Options {
 enum Cloud {
     Mock,
     Exoscale,
+    Gcp,
 }
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
+    let example = if options.cloud == Cloud::Gcp { GCP_EXAMPLE } else { EXAMPLE };
     let manifests =
-        options.file.as_deref().map_or_else(|| manifest::parse(EXAMPLE), manifest::read)?;
+        options.file.as_deref().map_or_else(|| manifest::parse(example), manifest::read)?;
     let stage = Stage::set(options.cloud, &manifests)?;
     let mut backends = Vec::new();
     for manifest in &manifests {
@@ -55,7 +58,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     }
     drop(backends);
     for manifest in &manifests {
-        for (what, patch) in edits(&get(&stage, manifest)?) {
+        for (what, patch) in edits(options, &get(&stage, manifest)?) {
             println!("\n== Edit {manifest}: {what}");
             let before = stage.events(manifest).len();
             stage.cluster.kube.merge(&manifest.path(), &patch);
@@ -69,7 +72,12 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn edits(service: &Service) -> Vec<(String, Value)> {
+fn edits(options: &Options, service: &Service) -> Vec<(String, Value)> {
+    if options.cloud == Cloud::Gcp && options.file.is_none() {
+        let udp = json!({"spec": {"ports": [{"port": 7007, "protocol": "UDP"}]}});
+        let external = json!({"metadata": {"annotations": {"networking.gke.io/load-balancer-type": "External"}}});
+        return vec![("TCP → UDP".to_owned(), udp), ("internal → external".to_owned(), external)];
+    }
     let mut ports = service.0["spec"]["ports"].as_array().cloned().unwrap_or_default();
     let number = (8443..).find(|number| ports.iter().all(|port| port["port"] != *number));
     ports.push(json!({"port": number}));
@@ -114,10 +122,12 @@ fn show(
         "Address: {}",
         service.ips().iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
     );
+    let width =
+        service.conditions().filter_map(|it| it["type"].as_str()).map(str::len).max().unwrap_or(0);
     for condition in service.conditions() {
         let [kind, status, reason, message] = ["type", "status", "reason", "message"]
             .map(|it| condition[it].as_str().unwrap_or_default());
-        println!("  {kind:<28} {status:<7} {reason}: {message}");
+        println!("  {kind:<width$} {status:<7} {reason}: {message}");
     }
     if service.condition("Ready", "status") != "True" {
         bail!("{manifest} is not ready: {}", service.message());

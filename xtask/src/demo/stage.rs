@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tempfile::TempDir;
 use trimtab_simulator_exoscale as exoscale;
+use trimtab_simulator_gcp as gcp;
 use trimtab_testkit::{Cluster, Process, tools};
 
 use super::Cloud;
@@ -29,6 +30,7 @@ pub struct Stage {
 enum World {
     Mock { state_file: PathBuf },
     Exoscale(exoscale::Simulator),
+    Gcp(gcp::Simulator),
 }
 
 impl World {
@@ -61,6 +63,13 @@ impl World {
                 });
                 let environment = exoscale::environment(&simulator);
                 (Self::Exoscale(simulator), environment)
+            }
+            Cloud::Gcp => {
+                add_nodes(&|node| gcp::provider_id(node.into()));
+                let simulator = gcp::start()?;
+                simulator.with(|project| project.operation_time = OPERATION_TIME);
+                let environment = gcp::environment(&simulator, directory.path())?;
+                (Self::Gcp(simulator), environment)
             }
         })
     }
@@ -115,6 +124,15 @@ impl Stage {
                     .into_iter()
                     .flatten()
                     .map(|entry| text(&entry["id"]))
+                    .collect()
+            }
+            World::Gcp(simulator) => {
+                let counts = gcp::KINDS
+                    .map(|kind| (kind, simulator.with(|project| project.all(kind).len())));
+                counts
+                    .iter()
+                    .filter(|(_, count)| *count > 0)
+                    .map(|(kind, count)| format!("{kind}: {count}"))
                     .collect()
             }
             World::Exoscale(simulator) => {

@@ -2,6 +2,7 @@
 //!
 //! A provider and a simulator by the same authors can share a misreading. The description cannot.
 
+mod discovery;
 mod openapi;
 mod schema;
 
@@ -23,6 +24,7 @@ pub fn check(cloud: Simulated, file: &Path, traffic: Option<PathBuf>) -> anyhow:
         serde_json::from_slice(&text).with_context(|| format!("{} is not JSON", file.display()))?;
     let api = match cloud {
         Simulated::Exoscale => openapi::read(&description)?,
+        Simulated::Gcp => discovery::read(&description)?,
     };
     let traffic = traffic.map_or_else(|| record(&name_of(cloud)), Ok)?;
     let lines = fs::read_to_string(&traffic)
@@ -72,7 +74,7 @@ fn mismatches(
                 }
                 checkers[name].faults(exchange)
             }
-            // The simulator does not know it either: a test pointed the controller at a wrong URL.
+            // Not a call to this API: a token, instance metadata, or a test's wrong URL.
             None if exchange.operation == "unknown" && !api.is_under_base(exchange) => Vec::new(),
             None => vec![format!("{} {} is not described", exchange.method, exchange.path)],
         };

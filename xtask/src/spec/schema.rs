@@ -112,11 +112,12 @@ fn close(schema: &mut Value) {
 impl Checker<'_> {
     pub fn faults(&self, exchange: &Exchange) -> Vec<String> {
         let check = |what: &str, validator: &Validator, value: &Value| {
-            Vec::from_iter(
-                validator
-                    .iter_errors(value)
-                    .map(|it| format!("{what}{}: {it}", it.instance_path())),
-            )
+            // In a merge patch, null clears a field.
+            let may_clear = what == "request" && exchange.method == "PATCH";
+            let errors = validator
+                .iter_errors(value)
+                .filter(|error| !(may_clear && error.instance().is_null()));
+            Vec::from_iter(errors.map(|error| format!("{what}{}: {error}", error.instance_path())))
         };
         let mut faults = check("request", &self.request, &exchange.request);
         // Refusals are not described.

@@ -1,6 +1,6 @@
 //! The annotations that mean the same on every cloud.
 
-use super::{Annotation, Support, Syntax};
+use super::{Annotation, Syntax};
 
 pub(crate) const PREFIX: &str = "trimtab.dev/";
 
@@ -47,12 +47,6 @@ pub const IGNORE: Annotation = Annotation::new(
     Syntax::Form("field names and annotation keys, separated by commas"),
     "What you accept as not honoured, such as `loadBalancerSourceRanges`.",
 );
-pub const SERVED_BY: Annotation = Annotation::new(
-    "trimtab.dev/served-by",
-    Syntax::Form("a cloud and a class"),
-    "Tells the trimtab controllers of one cluster whose finalizer this is. Do not set it.",
-)
-.support(Support::Output);
 pub const SOURCE_RANGES: Annotation = Annotation::new(
     "service.beta.kubernetes.io/load-balancer-source-ranges",
     Syntax::Form("CIDRs, separated by commas"),
@@ -69,6 +63,5 @@ pub const ALL: &[&Annotation] = &[
     &DELETION_POLICY,
     &PAUSED,
     &IGNORE,
-    &SERVED_BY,
     &SOURCE_RANGES,
 ];

@@ -98,7 +98,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    pub(crate) fn is_ignored(&self, name: &str) -> bool {
+    /// Whether `trimtab.dev/ignore` lists it.
+    pub fn is_ignored(&self, name: &str) -> bool {
         self.ignored.contains(&bare_name(name))
     }
 

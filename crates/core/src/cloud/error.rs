@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use crate::text::one_line;
 
-const LONGEST_MESSAGE: usize = 600;
+const LONGEST_MESSAGE: usize = 1000;
 
 /// A failed cloud call. The kind decides what happens next; the message is for people.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

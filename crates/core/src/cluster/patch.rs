@@ -87,3 +87,14 @@ impl Metadata {
         (!metadata.is_empty()).then(|| json!({"metadata": metadata}))
     }
 }
+
+/// One patch for `/status`, which takes metadata too, so that both change or neither does.
+pub(crate) fn together(status: Option<Value>, metadata: &Metadata) -> Option<Value> {
+    let parts = [status, metadata.patch()]
+        .into_iter()
+        .flatten()
+        .filter_map(|part| part.as_object().cloned());
+    Some(parts.flatten().collect::<Map<_, _>>())
+        .filter(|patch| !patch.is_empty())
+        .map(Value::Object)
+}

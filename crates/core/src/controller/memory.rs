@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use crate::cluster::service::Service;
 use crate::identity::Digest;
 use crate::ownership::{Found, Wanted};
+use crate::pass::classes;
 use crate::pass::report::{READY, Verdict};
 use crate::problem::{Problem, Reason};
 use crate::resource::Resource;
@@ -62,7 +63,9 @@ impl<R: Resource> Memory<R> {
     pub(super) fn new(service: &Service) -> Self {
         let verdict = service.condition(READY).and_then(|ready| {
             let reason = Reason::ALL.into_iter().find(|reason| reason.as_str() == ready.reason)?;
-            Some(Verdict { reason, message: ready.message.clone() })
+            let message =
+                ready.message.strip_suffix(classes::recorded(service).unwrap_or_default())?;
+            Some(Verdict { reason, message: message.to_owned() })
         });
         let sealed =
             verdict.as_ref().filter(|verdict| verdict.message.ends_with(&Hold::seal(service)));

@@ -53,7 +53,7 @@ impl<P: Provider> Worker<P> {
                  writing: stop that controller, or create the Service with trimtab's loadBalancerClass",
             ));
         } else if let Some(busy) = plan.existing.iter().find(|found| found.busy) {
-            self.hold_finalizer(goal, &plan).await?;
+            self.hold_finalizer(&outcome, &plan).await?;
             outcome.waiting = format!("the cloud is still working on {}", busy.resource.key());
             outcome.next = Some(SOON);
         } else if !plan.is_empty() {
@@ -66,7 +66,7 @@ impl<P: Provider> Worker<P> {
             return self.let_go().await;
         } else {
             self.memory.displaced.clear();
-            self.hold_finalizer(goal, &plan).await?;
+            self.hold_finalizer(&outcome, &plan).await?;
         }
         self.conclude(outcome, Some(&plan.existing)).await
     }
@@ -108,7 +108,7 @@ impl<P: Provider> Worker<P> {
         }
         // The cache may lag, so the cloud is written only for a Service that was just seen live.
         let planned_for = Arc::clone(&self.service);
-        if !self.hold_finalizer(outcome.goal, &plan).await? {
+        if !self.hold_finalizer(&outcome, &plan).await? {
             self.refresh().await?;
             let lost_finalizer = planned_for.finalizers != self.service.finalizers;
             if lost_finalizer || !planned_for.asks_the_same_as(&self.service) {

@@ -156,21 +156,23 @@ impl<P: Provider> Worker<P> {
     /// Sets the finalizer if there is, or is about to be, anything to clean up. True if it wrote.
     pub(super) async fn hold_finalizer(
         &mut self,
-        goal: Goal,
+        outcome: &Outcome,
         plan: &Plan<P::Resource>,
     ) -> Result<bool, KubeError> {
         let is_needed =
             !plan.is_empty() || plan.existing.iter().any(|found| found.ownership.is_own());
-        if goal == Goal::TearDown || self.service.has_our_finalizer() || !is_needed {
+        if outcome.goal == Goal::TearDown || self.service.has_our_finalizer() || !is_needed {
             return Ok(false);
         }
-        let record = classes::record(&self.service, P::PROFILE);
-        let change = patch::Metadata {
-            annotations: [(common::SERVED_BY.key, Some(record))].into(),
-            add_finalizer: Some(FINALIZER),
-            ..Default::default()
-        };
-        self.write(Part::Metadata, change.patch()).await.map(|()| true)
+        // It never stands without the record that says whose it is.
+        let verdict = Verdict { reason: Reason::Updating, message: "starting".to_owned() };
+        let lacks_record =
+            classes::recorded(&self.service) != Some(&classes::record(&self.service, P::PROFILE));
+        let report = lacks_record.then(|| self.report(outcome, &verdict, None, None));
+        let status =
+            report.and_then(|report| patch::status(&self.service, &report, P::PROFILE.ip_mode));
+        let change = patch::Metadata { add_finalizer: Some(FINALIZER), ..Default::default() };
+        self.write(Part::Status, patch::together(status, &change)).await.map(|()| true)
     }
 
     /// Takes everything of ours off a Service that has nothing left in the cloud.
@@ -185,17 +187,17 @@ impl<P: Provider> Worker<P> {
         }
         let owns_status = self.service.spec.is_load_balancer && !is_anothers;
         let report = Report { addresses: owns_status.then(Vec::new), ..Report::nothing() };
-        self.write(Part::Status, patch::status(&self.service, &report, P::PROFILE.ip_mode)).await?;
+        let status = patch::status(&self.service, &report, P::PROFILE.ip_mode);
         let mut change = patch::Metadata {
             annotations: report.annotation_changes(&self.service, P::PROFILE),
             remove_finalizers: self.service.finalizers.clone(),
             ..Default::default()
         };
         if self.service.has_vendor_finalizer() && is_anothers {
-            change.annotations.retain(|key, _| *key == common::SERVED_BY.key);
+            change.annotations.clear();
             change.remove_finalizers.retain(|name| name == FINALIZER);
         }
-        self.write(Part::Metadata, change.patch()).await?;
+        self.write(Part::Status, patch::together(status, &change)).await?;
         tracing::info!(service = %self.owner.service, "cleaned up");
         self.memory.verdict = None;
         Ok(Next::Resync)

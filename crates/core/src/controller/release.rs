@@ -3,7 +3,6 @@
 use kube::Client;
 use tokio::time::Instant;
 
-use crate::annotation::common;
 use crate::cloud::CloudError;
 use crate::cluster::watch::Watches;
 use crate::cluster::writer::{KubeError, Part, Writer};
@@ -46,7 +45,7 @@ pub async fn release<P: Provider>(
     name: &ServiceName,
 ) -> Result<Released, ReleaseError> {
     let writer = Writer::new(client, P::PROFILE, Fence::open());
-    let mut service = writer.get(name).await?;
+    let service = writer.get(name).await?;
     if watches.classes.goal(&service, P::PROFILE).ok_or(ReleaseError::NotServed)? == Goal::TearDown
     {
         return Err(ReleaseError::Leaving);
@@ -82,16 +81,11 @@ pub async fn release<P: Provider>(
         released.unmarked.push(describe(&found));
     }
 
-    if let Some(patch) = patch::status(&service, &Report::nothing(), P::PROFILE.ip_mode) {
-        service = writer.patch(&service, Part::Status, patch).await?;
-    }
-    let change = patch::Metadata {
-        annotations: [(common::SERVED_BY.key, None)].into(),
-        remove_finalizers: vec![FINALIZER.to_owned()],
-        ..Default::default()
-    };
-    if let Some(patch) = change.patch() {
-        writer.patch(&service, Part::Metadata, patch).await?;
+    let status = patch::status(&service, &Report::nothing(), P::PROFILE.ip_mode);
+    let change =
+        patch::Metadata { remove_finalizers: vec![FINALIZER.to_owned()], ..Default::default() };
+    if let Some(patch) = patch::together(status, &change) {
+        writer.patch(&service, Part::Status, patch).await?;
     }
     Ok(released)
 }

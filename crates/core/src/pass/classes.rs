@@ -1,11 +1,13 @@
 //! Which Services are this controller's business.
 
-use crate::annotation::common;
+use super::report::READY;
 use crate::cluster::service::Service;
 use crate::provider::Profile;
 
-/// Stands for "no class" in the `served-by` record. No class can be called this.
-const NO_CLASS: &str = "(default)";
+/// Starts the record at the end of the `Ready` message. It is stored on Services: never change it.
+const RECORD_OPENING: &str = " [served by ";
+/// Stands for "no class" in the record. No class can be called this.
+const NO_CLASS: &str = "the default class";
 
 #[derive(Clone, Debug)]
 pub struct Classes {
@@ -55,13 +57,21 @@ impl Classes {
     /// type changes. The record tells whose finalizer it is. It also keeps a class that was dropped
     /// from the flags from costing its Services their addresses.
     fn is_recorded_as_ours(&self, service: &Service, profile: &Profile) -> Option<bool> {
-        let record = service.annotation(&common::SERVED_BY)?;
-        let (cloud, class) = record.value.split_once(' ')?;
+        let (cloud, class) = recorded(service)?
+            .strip_prefix(RECORD_OPENING)?
+            .strip_suffix(']')?
+            .split_once(" for ")?;
         Some(cloud == profile.name && self.serves((class != NO_CLASS).then_some(class)))
     }
 }
 
-/// The value of the `served-by` record for a Service that is being served.
+/// What ends the `Ready` message of a Service that is being served. The status holds it, since
+/// annotations get wiped.
 pub(crate) fn record(service: &Service, profile: &Profile) -> String {
-    format!("{} {}", profile.name, service.spec.class.as_deref().unwrap_or(NO_CLASS))
+    format!("{RECORD_OPENING}{} for {}]", profile.name, service.class().unwrap_or(NO_CLASS))
+}
+
+pub(crate) fn recorded(service: &Service) -> Option<&str> {
+    let message = &service.condition(READY)?.message;
+    message.rfind(RECORD_OPENING).map(|start| &message[start..])
 }

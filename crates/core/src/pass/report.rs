@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use super::classes::{self, Goal};
-use crate::annotation::common;
 use crate::cluster::service::{Author, Service};
 use crate::ownership::{Found, Retention};
 use crate::plan::with_links;
@@ -78,14 +77,15 @@ impl Reporter<'_> {
             Reason::Paused => "Unknown",
             _ => "False",
         };
-        report.state(READY, status, verdict.reason.as_str(), &verdict.message);
+        let record = match self.goal {
+            Goal::Serve => classes::record(self.service, self.profile),
+            Goal::TearDown => classes::recorded(self.service).unwrap_or_default().to_owned(),
+        };
+        let message =
+            shortened(&verdict.message, LONGEST_MESSAGE.saturating_sub(record.len())) + &record;
+        report.state(READY, status, verdict.reason.as_str(), &message);
         if !warnings.is_empty() {
             report.state(WARNINGS, "True", "NotHonoured", &warnings.join("; "));
-        }
-        if self.goal == Goal::Serve {
-            report
-                .annotations
-                .insert(common::SERVED_BY.key, classes::record(self.service, self.profile));
         }
         report
     }

@@ -43,6 +43,7 @@ pub struct Request {
 
 #[derive(Debug)]
 pub enum Answer {
+    /// A JSON string is sent as plain text.
     Now(u16, Value),
     /// A call that blocks: ask again then.
     At(Instant),

@@ -64,8 +64,8 @@ async fn serve<W: World>(state: Shared<W>, request: Request) -> Response {
     };
 
     let code = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    let mut response =
-        (code, [(CONTENT_TYPE, "application/json")], reply.to_string()).into_response();
+    let text = reply.as_str().map_or_else(|| reply.to_string(), str::to_owned);
+    let mut response = (code, [(CONTENT_TYPE, "application/json")], text).into_response();
     if code == StatusCode::TOO_MANY_REQUESTS {
         response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
     }

@@ -54,7 +54,7 @@ fn a_type_changed_while_the_controller_is_down_is_cleaned_up<C: Cloud>(scene: &m
     scene.provision(service("web").annotated("trimtab.dev/scheme", scheme));
     scene.provision(service("other"));
     scene.kill();
-    scene.edit("web", json!({"spec": {"type": "ClusterIP"}, "metadata": {"annotations": {"trimtab.dev/scheme": null}}}));
+    scene.edit("web", json!({"spec": {"type": "ClusterIP"}, "metadata": {"annotations": null}}));
     scene.start(&[]);
     let web = scene.await_that("web", |web| web.finalizers().is_empty());
     assert_eq!((web.condition_types().len(), web.0["metadata"].get("annotations")), (0, None));
@@ -65,7 +65,7 @@ fn a_type_changed_while_the_controller_is_down_is_cleaned_up<C: Cloud>(scene: &m
 fn a_class_changed_while_the_controller_is_down_is_cleaned_up<C: Cloud>(scene: &mut Scene<C>) {
     scene.provision(service("web"));
     scene.kill();
-    scene.edit("web", json!({"spec": {"type": "ClusterIP"}}));
+    scene.edit("web", json!({"spec": {"type": "ClusterIP"}, "metadata": {"annotations": null}}));
     scene.edit(
         "web",
         json!({"spec": {"type": "LoadBalancer", "loadBalancerClass": "example.com/foreign"}}),

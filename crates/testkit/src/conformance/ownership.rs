@@ -83,7 +83,11 @@ fn wiped_annotations_start_no_loop<C: Cloud>(scene: &mut Scene<C>) {
         .split_off(kubernetes)
         .into_iter()
         .filter(|it| it.contains("annotations"));
-    assert_eq!((restores.count(), scene.cloud.writes(), after.ips()), (1, cloud, before.ips()));
+    let expected = usize::from(!annotations.is_null());
+    assert_eq!(
+        (restores.count(), scene.cloud.writes(), after.ips()),
+        (expected, cloud, before.ips())
+    );
 }
 
 fn a_fight_over_the_status_ends_in_a_conflict<C: Cloud>(scene: &mut Scene<C>) {

@@ -1,0 +1,24 @@
+//! The real `trimtab-gcp` against a real API server and the simulator.
+
+#![allow(clippy::expect_used, clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod addresses;
+mod api;
+mod backends;
+mod cloud;
+mod firewalls;
+mod settings;
+mod take_over;
+mod transitions;
+
+use trimtab_testkit::conformance;
+
+fn main() -> std::process::ExitCode {
+    let own = api::cases()
+        .chain(take_over::cases())
+        .chain(addresses::cases())
+        .chain(backends::cases())
+        .chain(firewalls::cases())
+        .chain(settings::cases());
+    trimtab_testkit::run(transitions::cases().chain(conformance::cases()).chain(own))
+}

@@ -1,0 +1,171 @@
+//! From any state to any other, a Service ends as one that was created in that state.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use trimtab_simulator_gcp::KINDS;
+use trimtab_testkit::{
+    Case, Cloud, Manifest, Service, Shape, Value, cases, eventually_eq, json, service,
+};
+
+use crate::cloud::{Gcp, SUBNET, Scene, TYPE, text};
+
+pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
+    cases![Shared: between_all_states_with_ipv4_first, between_all_states_with_ipv6_first]
+}
+
+fn between_all_states_with_ipv4_first(scene: &mut Scene) {
+    tour(scene, false);
+}
+
+/// Kubernetes does not let the first family change.
+fn between_all_states_with_ipv6_first(scene: &mut Scene) {
+    tour(scene, true);
+}
+
+fn states(ipv6_first: bool) -> Vec<Shape> {
+    let mut states = Vec::new();
+    for internal in [true, false] {
+        for (tcp, udp) in [(true, false), (false, true), (true, true)] {
+            for dual in [false, true] {
+                states.push(Shape {
+                    tcp,
+                    udp,
+                    internal,
+                    ipv4: dual || !ipv6_first,
+                    ipv6: dual || ipv6_first,
+                });
+            }
+        }
+    }
+    states
+}
+
+/// A walk that takes every step from one state to another exactly once.
+fn walk(states: usize) -> Vec<usize> {
+    let mut exits: Vec<Vec<_>> =
+        (0..states).map(|from| (0..states).filter(|to| *to != from).collect()).collect();
+    let (mut stack, mut walk) = (vec![0], Vec::new());
+    while let Some(&here) = stack.last() {
+        match exits[here].pop() {
+            Some(next) => stack.push(next),
+            None => walk.extend(stack.pop()),
+        }
+    }
+    assert_eq!(walk.len(), states * (states - 1) + 1);
+    walk
+}
+
+fn ports(shape: Shape) -> Vec<&'static str> {
+    [(shape.tcp, "TCP/443"), (shape.udp, "UDP/443")]
+        .into_iter()
+        .filter_map(|(has, port)| has.then_some(port))
+        .collect()
+}
+
+fn request(shape: Shape, ipv6_first: bool) -> Value {
+    let order = if ipv6_first { ["IPv6", "IPv4"] } else { ["IPv4", "IPv6"] };
+    let is_dual = shape.ipv4 && shape.ipv6;
+    let manifest = service("web")
+        .ports(&ports(shape))
+        .spec("ipFamilies", json!(order[..1 + usize::from(is_dual)]));
+    let manifest = manifest
+        .spec("ipFamilyPolicy", json!(if is_dual { "RequireDualStack" } else { "SingleStack" }));
+    let mut request =
+        manifest.annotated(TYPE, if shape.internal { "Internal" } else { "External" }).0;
+    request["metadata"]["annotations"][SUBNET] = json!(shape.internal.then_some("inner"));
+    request
+}
+
+/// The conditions, annotations and cloud resources, without what differs from run to run.
+fn picture(scene: &Scene, web: &Service) -> Vec<String> {
+    let conditions = web
+        .conditions()
+        .map(|it| ["type", "status", "reason", "message"].map(|field| text(&it[field])).join(" "));
+    let mut lines: Vec<_> = conditions.filter(|line| !line.starts_with("example.com")).collect();
+    lines.push(web.0["metadata"]["annotations"].to_string());
+    for mut resource in KINDS.iter().flat_map(|kind| scene.cloud.all(kind)) {
+        resource
+            .as_object_mut()
+            .unwrap()
+            .retain(|field, _| field != "id" && !field.to_lowercase().ends_with("fingerprint"));
+        if let Some(backends) = resource.get_mut("backends").and_then(Value::as_array_mut) {
+            backends.sort_by_key(Value::to_string);
+        }
+        lines.push(
+            web.ips()
+                .iter()
+                .fold(resource.to_string(), |line, ip| line.replace(&format!("\"{ip}"), "\"IP")),
+        );
+    }
+    lines.sort();
+    lines
+}
+
+/// Waits for the pass that ends the edit, and checks the Service as it is at that very moment.
+fn await_state(scene: &Scene, shape: Shape) -> Service {
+    let expected = [Gcp::roles(shape), vec!["BackendsHealthy", "Ready"]].concat();
+    let web = scene.await_that("web", |web| {
+        let rules: Vec<_> = web.ips().into_iter().flat_map(|ip| scene.cloud.rules(ip)).collect();
+        web.condition("Ready", "status") == "True"
+            && web.ips().len() == usize::from(shape.ipv4) + usize::from(shape.ipv6)
+            && web.ips().iter().all(|ip| scene.cloud.ports(*ip) == ports(shape))
+            && rules
+                .iter()
+                .all(|rule| (rule["loadBalancingScheme"] == "INTERNAL") == shape.internal)
+            && expected.iter().all(|kind| web.condition(kind, "status") == "True")
+    });
+    let others: Vec<_> = web
+        .condition_types()
+        .into_iter()
+        .filter(|kind| !expected.contains(&kind.as_str()))
+        .collect();
+    assert!(others.iter().all(|kind| kind == "example.com/Seen"), "{shape:?} has {others:?}");
+    web
+}
+
+fn tour(scene: &mut Scene, ipv6_first: bool) {
+    scene.cloud.api.with(|project| {
+        (project.operation_time, project.page_size) = (Duration::from_millis(2), 500)
+    });
+    scene.start(&["--resync=1h"]);
+    let states = states(ipv6_first);
+    let create = |scene: &Scene, shape| {
+        let mut request = request(shape, ipv6_first);
+        request["metadata"]["annotations"]
+            .as_object_mut()
+            .unwrap()
+            .retain(|_, value| !value.is_null());
+        scene.create(Manifest(request));
+        await_state(scene, shape)
+    };
+    let mut pictures = BTreeMap::new();
+    for (index, shape) in states.iter().enumerate() {
+        pictures.insert(index, picture(scene, &create(scene, *shape)));
+        scene.remove("web");
+        scene.assert_nothing_left();
+    }
+
+    let walk = walk(states.len());
+    let mut ips: Vec<IpAddr> = create(scene, states[walk[0]]).ips();
+    let foreign = json!({"type": "example.com/Seen", "status": "True", "reason": "Seen", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+    scene.cluster.kube.merge_lists(
+        &format!("{}/status", scene.path("web")),
+        &json!({"status": {"conditions": [foreign]}}),
+    );
+    for step in walk.windows(2) {
+        let (from, to) = (states[step[0]], states[step[1]]);
+        scene.edit("web", request(to, ipv6_first));
+        let web = await_state(scene, to);
+        eventually_eq(|| picture(scene, &scene.get("web")), pictures[&step[1]].clone());
+        assert_eq!(web.condition("example.com/Seen", "status"), "True");
+        let before = std::mem::replace(&mut ips, web.ips());
+        let kept =
+            |old: &IpAddr| ips.contains(old) || ips.iter().all(|ip| ip.is_ipv4() != old.is_ipv4());
+        assert!(
+            from.internal != to.internal || before.iter().all(kept),
+            "{from:?} → {to:?}: {before:?} → {ips:?}"
+        );
+    }
+}

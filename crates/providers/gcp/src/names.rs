@@ -1,0 +1,143 @@
+//! Names and paths of resources. Names are stored in clouds: never change how they are made.
+
+use std::fmt;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use trimtab_core::{ClusterId, Digest, Owner};
+
+const LONGEST_NAME: usize = 63;
+const STEM_DIGITS: usize = 12;
+
+pub(crate) fn is_name(text: &str) -> bool {
+    text.len() <= LONGEST_NAME
+        && text.starts_with(|c: char| c.is_ascii_lowercase())
+        && !text.ends_with('-')
+        && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
+}
+
+/// How the names of one Service's resources begin. It comes first, so that no cut can lose it.
+pub(crate) fn stem(owner: Digest) -> String {
+    format!("tt1-{:.STEM_DIGITS$}", owner.to_string())
+}
+
+/// The stem of a name that has one.
+pub(crate) fn stem_of(name: &str) -> Option<&str> {
+    name.get(.."tt1-".len() + STEM_DIGITS).filter(|stem| stem.starts_with("tt1-"))
+}
+
+/// `tt1-<digest>-<namespace>-<name>-<suffix>`, with the readable middle cut to fit.
+pub(crate) fn own(owner: &Owner, suffix: &str) -> String {
+    let head =
+        format!("{}-{}-{}", stem(owner.digest()), owner.service.namespace, owner.service.name);
+    format!("{head:.room$}-{suffix}", room = LONGEST_NAME - 1 - suffix.len())
+}
+
+pub(crate) fn shared(cluster: &ClusterId, suffix: &str) -> String {
+    format!("{}-shared-{suffix}", stem(Digest::of(&cluster.to_string())))
+}
+
+/// Five digits that tell resources of one kind and Service apart.
+pub(crate) fn variant(text: &str) -> String {
+    format!("{:.5}", Digest::of(text).to_string())
+}
+
+/// What GKE's controller puts into every name that it derives for a cluster.
+pub(crate) fn gke_cluster_hash(system_uid: &str) -> String {
+    let hash = digest(&SHA256, system_uid.as_bytes());
+    hash.as_ref()
+        .iter()
+        .take(8)
+        .filter_map(|byte| char::from_digit(u32::from(byte % 36), 36))
+        .collect()
+}
+
+/// The name that GKE's controller gives an external forwarding rule.
+pub(crate) fn gke_rule_name(service_uid: &str) -> String {
+    format!("a{:.31}", service_uid.replace('-', ""))
+}
+
+/// A resource's URL from `projects/` on, which is the part that every form of it shares.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Path(String);
+
+impl Path {
+    pub(crate) fn of(url: &str) -> Self {
+        Self(url.find("projects/").map_or(url, |start| &url[start..]).to_owned())
+    }
+
+    pub(crate) fn join(&self, part: &str) -> Self {
+        Self(format!("{}/{part}", self.0))
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.0.rsplit('/').next().unwrap_or_default()
+    }
+
+    pub(crate) fn collection(&self) -> Self {
+        Self(self.0.rsplit_once('/').map_or("", |(parent, _)| parent).to_owned())
+    }
+
+    /// The segment after `projects`, `regions` or `zones`.
+    pub(crate) fn part(&self, kind: &str) -> Option<&str> {
+        let segments: Vec<_> = self.0.split('/').collect();
+        segments.chunks_exact(2).take(2).find(|pair| pair[0] == kind).map(|pair| pair[1])
+    }
+
+    /// The form that the API reads back, and that a backend's group must be sent in.
+    pub(crate) fn url(&self) -> String {
+        format!("https://www.googleapis.com/compute/v1/{}", self.0)
+    }
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use trimtab_core::ServiceName;
+
+    use super::*;
+
+    fn owner(namespace: &str, name: &str) -> Owner {
+        Owner {
+            cluster: "prod".parse().unwrap(),
+            service: ServiceName { namespace: namespace.into(), name: name.into() },
+        }
+    }
+
+    #[test]
+    fn names_are_stable_and_long_ones_do_not_collide() {
+        assert_eq!(own(&owner("shop", "web"), "ilb"), "tt1-63bb647e76dc-shop-web-ilb");
+        let long = ["a", "b"].map(|end| {
+            own(&owner(&"n".repeat(63), &format!("{}{end}", "s".repeat(62))), "fw-12345")
+        });
+        assert!(long.iter().all(|name| is_name(name)) && long[0] != long[1], "{long:?}");
+    }
+
+    #[test]
+    fn gkes_names_are_recomputed() {
+        assert_eq!(gke_cluster_hash("kubesystem-uid1"), "7kpbhpki");
+        assert_eq!(
+            gke_rule_name("688bc316-9d65-4030-81e3-c771278fa3dc"),
+            "a688bc3169d65403081e3c771278fa3d"
+        );
+    }
+
+    #[test]
+    fn every_form_of_a_url_gives_one_path() {
+        let path = Path::of("projects/zones/regions/r/addresses/a");
+        assert_eq!(
+            Path::of(
+                "https://compute.googleapis.com/compute/beta/projects/zones/regions/r/addresses/a"
+            ),
+            path
+        );
+        assert_eq!(
+            (path.part("projects"), path.part("regions"), path.part("zones")),
+            (Some("zones"), Some("r"), None)
+        );
+    }
+}

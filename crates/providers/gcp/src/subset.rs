@@ -1,0 +1,167 @@
+//! Chooses the Nodes that are a load balancer's backends.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use trimtab_core::request::Scheme;
+use trimtab_core::{Digest, Endpoints, Node};
+
+use crate::names::is_name;
+use crate::resource::group::Group;
+use crate::setup::Site;
+
+const DRAIN_LABEL: (&str, &str) = ("operation.gke.io/type", "drain");
+const SUBNET_LABEL: &str = "cloud.google.com/gke-node-pool-subnet";
+const INTERNAL_SUBSET: usize = 24;
+const LEAST_IN_EACH_GROUP: usize = 3;
+const MOST_BACKENDS: usize = 250;
+const MOST_EXTERNAL_LOCAL_BACKENDS: usize = 3000;
+
+/// Instance names for each group.
+pub(crate) type Layout = BTreeMap<Group, BTreeSet<String>>;
+
+/// A Node's group and instance name. `None` for one that is no instance of this project and region.
+pub(crate) fn instance<'a>(site: &Site, node: &'a Node) -> Option<(Group, &'a str)> {
+    let [project, zone, name] =
+        node.provider_id.as_deref()?.strip_prefix("gce://")?.split('/').collect::<Vec<_>>()[..]
+    else {
+        return None;
+    };
+    let named = node.labels.get(SUBNET_LABEL).filter(|subnet| is_name(subnet));
+    let subnet =
+        named.map_or_else(|| site.subnet.clone(), |subnet| site.subnet.collection().join(subnet));
+    (project == site.project && site.has_zone(zone) && is_name(zone) && is_name(name))
+        .then(|| (Group { zone: zone.to_owned(), subnet }, name))
+}
+
+pub(crate) struct Choice<'a> {
+    pub(crate) scheme: Scheme,
+    pub(crate) is_local: bool,
+    pub(crate) endpoints: &'a Endpoints,
+    /// Spreads different Services over different Nodes.
+    pub(crate) salt: Digest,
+    pub(crate) current: &'a Layout,
+}
+
+impl Choice<'_> {
+    /// Every zone with a Node gets a group, and a group that exists stays, even if empty.
+    pub(crate) fn layout(&self, site: &Site, nodes: &[Arc<Node>]) -> Layout {
+        let mut candidates: Layout =
+            self.current.keys().map(|group| (group.clone(), BTreeSet::new())).collect();
+        for node in nodes {
+            let Some((group, name)) = instance(site, node) else { continue };
+            let is_draining =
+                node.labels.get(DRAIN_LABEL.0).is_some_and(|value| value == DRAIN_LABEL.1);
+            let is_eligible =
+                !is_draining && (!self.is_local || self.endpoints.nodes.contains(&node.name));
+            candidates.entry(group).or_default().extend(is_eligible.then(|| name.to_owned()));
+        }
+        self.narrow(candidates)
+    }
+
+    fn size(&self, candidates: &Layout) -> usize {
+        let groups = candidates.values().filter(|names| !names.is_empty()).count().max(1);
+        match (self.scheme, self.is_local) {
+            (Scheme::Internal, false) => {
+                INTERNAL_SUBSET + usize::from(!INTERNAL_SUBSET.is_multiple_of(groups))
+            }
+            (Scheme::Internal, true) => MOST_BACKENDS,
+            (Scheme::External, true) => MOST_EXTERNAL_LOCAL_BACKENDS,
+            (Scheme::External, false) => {
+                // It never shrinks on purpose, since removing a backend cuts its connections.
+                let current = self.current.values().map(BTreeSet::len).sum();
+                self.endpoints
+                    .pods
+                    .max(LEAST_IN_EACH_GROUP * groups)
+                    .max(current)
+                    .min(MOST_BACKENDS)
+            }
+        }
+    }
+
+    /// Deals places out to the groups in turn. Current members come first in each group, and a group
+    /// that has members to keep comes first in each round, so that as few as possible move.
+    fn narrow(&self, candidates: Layout) -> Layout {
+        let size = self.size(&candidates);
+        let mut places = Vec::new();
+        for (group, names) in &candidates {
+            let is_new = |name: &String| {
+                !self.current.get(group).is_some_and(|members| members.contains(name))
+            };
+            let mut ranked: Vec<_> = names.iter().collect();
+            ranked.sort_by_cached_key(|name| {
+                (is_new(name), Digest::of(&format!("{name} {}", self.salt)).to_string())
+            });
+            places.extend(
+                ranked
+                    .into_iter()
+                    .enumerate()
+                    .map(|(round, name)| (round, is_new(name), group, name)),
+            );
+        }
+        places.sort();
+        let mut layout: Layout =
+            candidates.keys().map(|group| (group.clone(), BTreeSet::new())).collect();
+        for (_, _, group, name) in places.into_iter().take(size) {
+            layout.entry(group.clone()).or_default().insert(name.clone());
+        }
+        layout
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::names::Path;
+
+    fn cluster(sizes: &[usize]) -> Layout {
+        let zone = |(zone, size): (usize, &usize)| {
+            (
+                Group { zone: zone.to_string(), subnet: Path::default() },
+                (0..*size).map(|n| format!("{zone}-{n}")).collect(),
+            )
+        };
+        sizes.iter().enumerate().map(zone).collect()
+    }
+
+    fn choose(scheme: Scheme, pods: usize, current: &Layout, candidates: Layout) -> Layout {
+        let endpoints = &Endpoints { pods, ..Endpoints::default() };
+        Choice { scheme, is_local: false, endpoints, salt: Digest::of("web"), current }
+            .narrow(candidates)
+    }
+
+    fn sizes(layout: &Layout) -> Vec<usize> {
+        layout.values().map(BTreeSet::len).collect()
+    }
+
+    #[test]
+    fn subsets_are_spread_evenly_over_zones() {
+        let fresh = |scheme, pods, nodes: &[usize]| {
+            sizes(&choose(scheme, pods, &Layout::new(), cluster(nodes)))
+        };
+        assert_eq!(fresh(Scheme::Internal, 0, &[100, 100, 100]), [8, 8, 8]);
+        assert_eq!(fresh(Scheme::Internal, 0, &[2, 100, 100]), [2, 11, 11]);
+        assert_eq!(fresh(Scheme::Internal, 0, &[9; 5]), [5; 5]);
+        assert_eq!(fresh(Scheme::External, 2, &[100, 100]), [3, 3]);
+        assert_eq!(fresh(Scheme::External, 999, &[200, 200]), [125, 125]);
+    }
+
+    #[test]
+    fn a_node_that_comes_or_goes_moves_at_most_itself() {
+        for (scheme, pods) in [(Scheme::Internal, 0), (Scheme::External, 20)] {
+            let before = choose(scheme, pods, &Layout::new(), cluster(&[30, 30, 30]));
+            assert_eq!(choose(scheme, 0, &before, cluster(&[40, 31, 30])), before);
+
+            let members =
+                |layout: &Layout| layout.values().flatten().cloned().collect::<BTreeSet<_>>();
+            let leaver = members(&before).pop_last().unwrap();
+            let mut rest = cluster(&[30, 30, 30]);
+            rest.values_mut().for_each(|names| names.retain(|name| *name != leaver));
+            let after = members(&choose(scheme, pods, &before, rest));
+            assert_eq!(
+                (&members(&before) - &after, after.len()),
+                ([leaver].into(), members(&before).len())
+            );
+        }
+    }
+}

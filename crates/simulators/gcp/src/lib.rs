@@ -1,0 +1,64 @@
+//! A strict simulator of the parts of the Compute API that passthrough load balancers need.
+//!
+//! Where the real API's behaviour is not documented, it takes the harsher reading: short pages, one
+//! operation at a time on a resource, no change of protocol under a forwarding rule, no labels on
+//! insert, a whole batch of endpoints refused for one bad one, and errors that arrive late.
+
+mod addresses;
+mod endpoints;
+mod operations;
+mod project;
+mod routes;
+mod rules;
+mod validate;
+mod writes;
+
+use std::io;
+use std::path::Path;
+
+use serde_json::json;
+pub use trimtab_simulator_kit::{Exchange, Fault, Weather};
+
+pub use crate::project::{
+    NODE_TAG, PROJECT, Project, REGION, in_region, instance_name, link, provider_id, zone,
+};
+
+/// What load balancers are made of.
+pub const KINDS: [&str; 6] = [
+    "addresses",
+    "forwardingRules",
+    "backendServices",
+    "networkEndpointGroups",
+    "healthChecks",
+    "firewalls",
+];
+pub const REFRESH_TOKEN: &str = "made-up-refresh-token";
+
+pub type Simulator = trimtab_simulator_kit::Simulator<Project>;
+
+pub fn start() -> io::Result<Simulator> {
+    Simulator::start(|_| Project::new())
+}
+
+/// The variables that point a controller at the simulator, and at nothing else. The made-up
+/// credentials that they name are written into `directory`.
+pub fn environment(simulator: &Simulator, directory: &Path) -> io::Result<Vec<(String, String)>> {
+    let (url, file) = (simulator.url(), directory.join("credentials.json"));
+    let credentials = json!({
+        "type": "authorized_user",
+        "client_id": "made-up",
+        "client_secret": "made-up",
+        "refresh_token": REFRESH_TOKEN,
+        "token_uri": format!("{url}/token"),
+    });
+    std::fs::write(&file, credentials.to_string())?;
+    let variables = [
+        ("GOOGLE_APPLICATION_CREDENTIALS", &*file.to_string_lossy()),
+        ("GCE_METADATA_HOST", url.trim_start_matches("http://")),
+        ("TRIMTAB_COMPUTE_ENDPOINT", url),
+        ("TRIMTAB_PROJECT", PROJECT),
+        ("TRIMTAB_REGION", REGION),
+        ("TRIMTAB_SUBNETWORK", "nodes"),
+    ];
+    Ok(variables.map(|(name, value)| (name.to_owned(), value.to_owned())).into())
+}
