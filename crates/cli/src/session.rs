@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use clap::Args;
 use k8s_openapi::api::core::v1::{Namespace, Service};
 use kube::api::ListParams;
@@ -36,10 +36,13 @@ pub(crate) struct Session<P> {
 impl<P: Provider<Options: Args>> Session<P> {
     pub(crate) async fn open(Common { flags, cloud }: Common<P::Options>) -> anyhow::Result<Self> {
         let client = client(flags.kubeconfig.as_deref()).await?;
-        let (cluster, system_uid) = match (flags.cluster_id.clone(), system_uid(&client).await) {
-            (Some(cluster), uid) => (cluster, uid.ok()),
-            (None, Ok(uid)) => (uid.parse()?, Some(uid)),
-            (None, Err(error)) => return Err(error),
+        let system_uid = system_uid(&client).await?;
+        let cluster = match (&flags.cluster_id, &system_uid) {
+            (Some(cluster), _) => cluster.clone(),
+            (None, Some(uid)) => uid.parse()?,
+            (None, None) => {
+                bail!("may not read the namespace kube-system: allow that, or pass --cluster-id")
+            }
         };
         let (fence, metrics) = (Fence::open(), Metrics::default());
         let gate = Gate::new(flags.concurrency, fence.clone(), metrics.clone());
@@ -107,11 +110,15 @@ async fn config(kubeconfig: Option<&Path>) -> anyhow::Result<Config> {
     config.with_context(|| format!("cannot use {name}"))
 }
 
-async fn system_uid(client: &Client) -> anyhow::Result<String> {
-    let namespace = answer(Api::<Namespace>::all(client.clone()).get("kube-system"))
-        .await
-        .context("cannot read the namespace kube-system (allow that, or pass --cluster-id)")?;
-    Ok(namespace.metadata.uid.unwrap_or_default())
+/// `None` only if it may not be read. A passing failure must not turn take-over off.
+async fn system_uid(client: &Client) -> anyhow::Result<Option<String>> {
+    let read = async {
+        match Api::<Namespace>::all(client.clone()).get("kube-system").await {
+            Err(kube::Error::Api(status)) if status.code == 403 => Ok(None),
+            namespace => namespace.map(|namespace| namespace.metadata.uid),
+        }
+    };
+    answer(read).await.context("cannot read the namespace kube-system")
 }
 
 /// Bounds a call, and words its error for people.

@@ -181,7 +181,10 @@ pub struct Subject<'a> {
     pub endpoints: &'a Endpoints,
     /// The UID of `kube-system`, from which vendors derive names. `None` if it may not be read.
     pub system_uid: Option<&'a str>,
-    pub(crate) is_leaving: bool,
+    /// The Service is being torn down.
+    pub is_leaving: bool,
+    /// False for a Service that has become another controller's: unmarked resources are then its.
+    pub may_adopt: bool,
     /// The Services that this controller serves.
     pub(crate) neighbours: &'a (dyn Fn() -> Vec<Arc<Service>> + Sync),
 }

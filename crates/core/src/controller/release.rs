@@ -59,6 +59,7 @@ pub async fn release<P: Provider>(
         endpoints: &Default::default(),
         system_uid,
         is_leaving: false,
+        may_adopt: true,
         neighbours: &Vec::new,
     };
     let mut marked = provider.observe(&subject).await?;

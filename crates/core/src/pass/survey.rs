@@ -20,8 +20,6 @@ pub(crate) struct Surveyor<'a, P: Provider> {
     pub(crate) provider: &'a P,
     pub(crate) subject: &'a Subject<'a>,
     pub(crate) goal: Goal,
-    /// False for a Service that has become another controller's: unmarked resources are then its.
-    pub(crate) may_adopt: bool,
     pub(crate) nodes: &'a [Arc<Node>],
     pub(crate) default_policy: DeletionPolicy,
     /// Set while a replacement that failed must not be tried again.
@@ -79,7 +77,7 @@ impl<P: Provider> Surveyor<'_, P> {
         let observed = self.provider.observe(self.subject).await;
         let mut existing =
             observed.map_err(|error| Problem::cloud(format!("cannot read the cloud: {error}")))?;
-        existing.retain(|found| self.may_adopt || found.ownership != Ownership::Adoptable);
+        existing.retain(|found| self.subject.may_adopt || found.ownership != Ownership::Adoptable);
         // Of duplicates, the one in the status is kept, else the oldest.
         existing.sort_by_key(|found| !self.is_shown(&found.resource));
         for found in existing.iter_mut().filter(|found| found.ownership == Ownership::Shared) {
@@ -226,8 +224,11 @@ fn scheme<P: Provider>(
         Traffic::Listens(_) | Traffic::Supports => None,
     };
     // Of a retained internal and a retained external address, the one that exposes less.
-    let in_use =
-        in_use(existing).into_iter().filter_map(scheme_of).max_by_key(|it| *it == Scheme::Internal);
+    let least_exposed = |resources: Vec<&P::Resource>| {
+        resources.into_iter().filter_map(scheme_of).max_by_key(|it| *it == Scheme::Internal)
+    };
+    let in_use = least_exposed(in_use(existing))
+        .or_else(|| least_exposed(existing.iter().map(|found| &found.resource).collect()));
     let is_named = request.load_balancer.is_some() || !request.addresses.is_empty();
     let scheme = in_use.unwrap_or(default);
     if scheme != default && !is_named {

@@ -85,6 +85,18 @@ impl Entry {
         )
     }
 
+    /// Ours are told by name, since a rule for clients that has lost its destination looks the same.
+    pub(crate) fn is_probe_firewall(&self) -> bool {
+        let name = self.path.name();
+        match (self.spec.firewall(), names::stem_of(name)) {
+            (Some(_), Some(_)) => name.ends_with("-hc-fw") || name.ends_with("-hc-fw6"),
+            (Some(rule), None) => {
+                rule.is_for_probes() && (name.ends_with("-fw") || name.ends_with("-fw-ipv6"))
+            }
+            (None, _) => false,
+        }
+    }
+
     fn leads(&self) -> Vec<Lead> {
         let mut leads = vec![Lead::Path(self.path.clone())];
         leads.extend(names::stem_of(self.path.name()).map(|stem| Lead::Stem(stem.to_owned())));

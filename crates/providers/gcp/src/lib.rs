@@ -127,7 +127,7 @@ impl Provider for Gcp {
         existing: &[Found<Item>],
         nodes: &[Arc<Node>],
     ) -> Vec<Item> {
-        desire::backends::follow(&self.site, subject, existing, nodes)
+        desire::backends::follow(&self.site, subject, existing, &self.usable(nodes).0)
     }
 
     async fn create(&self, wanted: &Item, mark: &Mark) -> Result<Item, CloudError> {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use aws_lc_rs::digest::{SHA256, digest};
-use trimtab_core::{ClusterId, Digest, Owner};
+use trimtab_core::{ClusterId, Digest, Owner, ServiceName};
 
 const LONGEST_NAME: usize = 63;
 const STEM_DIGITS: usize = 12;
@@ -41,9 +41,22 @@ pub(crate) fn variant(text: &str) -> String {
     format!("{:.5}", Digest::of(text).to_string())
 }
 
-/// What GKE's controller puts into every name that it derives for a cluster.
-pub(crate) fn gke_cluster_hash(system_uid: &str) -> String {
-    let hash = digest(&SHA256, system_uid.as_bytes());
+/// Cuts fields in proportion until they fit, exactly as Google's controllers do.
+pub(crate) fn trim_evenly(fields: &[&str], budget: usize) -> Vec<String> {
+    let mut lengths: Vec<_> = fields.iter().map(|field| field.len()).collect();
+    let total: usize = lengths.iter().sum();
+    if total > budget {
+        lengths.iter_mut().for_each(|length| {
+            *length = length.saturating_sub(*length * (total - budget) / total + 1)
+        });
+        let spare = budget.saturating_sub(lengths.iter().sum());
+        lengths.iter_mut().take(spare).for_each(|length| *length += 1);
+    }
+    fields.iter().zip(lengths).map(|(field, length)| format!("{field:.length$}")).collect()
+}
+
+pub(crate) fn gke_hash(text: &str) -> String {
+    let hash = digest(&SHA256, text.as_bytes());
     hash.as_ref()
         .iter()
         .take(8)
@@ -51,9 +64,24 @@ pub(crate) fn gke_cluster_hash(system_uid: &str) -> String {
         .collect()
 }
 
-/// The name that GKE's controller gives an external forwarding rule.
-pub(crate) fn gke_rule_name(service_uid: &str) -> String {
-    format!("a{:.31}", service_uid.replace('-', ""))
+/// Every name that GKE's controller derives for a Service, apart from groups in extra subnets.
+pub(crate) fn gke_names(system_uid: &str, service: &ServiceName, service_uid: &str) -> Vec<String> {
+    let (cluster, ServiceName { namespace, name }) = (gke_hash(system_uid), service);
+    let hash = gke_hash(&format!("{cluster};{namespace};{name}"));
+    let derived = |kind: &str, budget| {
+        format!("k8s2-{kind}{cluster}-{}-{hash}", trim_evenly(&[namespace, name], budget).join("-"))
+    };
+    let plus = |base: &str, suffix: &str| {
+        format!("{base:.room$}{suffix}", room = LONGEST_NAME - suffix.len())
+    };
+    let rules = ["tcp-", "udp-", "l3-"].map(|kind| derived(kind, 39 - kind.len()));
+    let bases = rules
+        .into_iter()
+        .chain([derived("", 39), format!("a{:.31}", service_uid.replace('-', ""))]);
+    let mut names: Vec<_> = bases.flat_map(|base| [plus(&base, "-ipv6"), base]).collect();
+    names.extend(["-fw", "-fw-ipv6"].map(|suffix| plus(&derived("", 39), suffix)));
+    names.extend([derived("", 34) + "-deny", derived("", 29) + "-deny-ipv6"]);
+    names
 }
 
 /// A resource's URL from `projects/` on, which is the part that every form of it shares.
@@ -97,8 +125,6 @@ impl fmt::Display for Path {
 
 #[cfg(test)]
 mod tests {
-    use trimtab_core::ServiceName;
-
     use super::*;
 
     fn owner(namespace: &str, name: &str) -> Owner {
@@ -119,11 +145,22 @@ mod tests {
 
     #[test]
     fn gkes_names_are_recomputed() {
-        assert_eq!(gke_cluster_hash("kubesystem-uid1"), "7kpbhpki");
-        assert_eq!(
-            gke_rule_name("688bc316-9d65-4030-81e3-c771278fa3dc"),
-            "a688bc3169d65403081e3c771278fa3d"
+        let names = |uid, namespace, name| {
+            gke_names(uid, &owner(namespace, name).service, "688bc316-9d65-4030-81e3-c771278fa3dc")
+        };
+        assert!(
+            names("kubesystem-uid1", "namespace", "name")
+                .contains(&"k8s2-7kpbhpki-namespace-name-956p2p7x".to_owned())
         );
+        // As GKE's controller made them.
+        let names = names("ba5590dd-e7f8-41ce-9e33-2850a3956359", "default", "ilb");
+        for name in [
+            "k8s2-kk26yaqr-default-ilb-0idvfbk1",
+            "k8s2-tcp-kk26yaqr-default-ilb-0idvfbk1",
+            "a688bc3169d65403081e3c771278fa3d",
+        ] {
+            assert!(names.contains(&name.to_owned()), "{name}");
+        }
     }
 
     #[test]

@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use trimtab_core::cloud::{CloudError, SharedReads};
 use trimtab_core::request::{IpFamily, Scheme};
-use trimtab_core::{Candidate, Problem, Problems, Reason, Reference, Wish};
+use trimtab_core::{Candidate, Node, Problem, Problems, Reason, Reference, Wish};
 
 use crate::api::Call;
 use crate::api::json::{items, path, text};
@@ -30,6 +30,9 @@ pub struct Resolved {
     pub(crate) subnet: Subnet,
     pub(crate) addresses: Vec<(Reference, Item)>,
     pub(crate) tags: Vec<String>,
+    /// The backends, without those that the API has refused.
+    pub(crate) nodes: Vec<Arc<Node>>,
+    pub(crate) refused: BTreeSet<String>,
     pub(crate) firewalls_are_out_of_reach: bool,
 }
 
@@ -66,7 +69,10 @@ impl Gcp {
             tokio::join!(self.subnet(wish), self.addresses(wish, &inventory), self.tags(wish));
         let ((subnet, tags), addresses) = Problems::both(Problems::both(subnet, tags), addresses)?;
         let firewalls_are_out_of_reach = self.lessons.firewalls_are_out_of_reach();
+        let (nodes, refused) = self.usable(wish.nodes);
         Ok(Resolved {
+            nodes,
+            refused,
             site: Arc::clone(&self.site),
             inventory,
             subnet,
@@ -74,6 +80,16 @@ impl Gcp {
             tags,
             firewalls_are_out_of_reach,
         })
+    }
+
+    /// Sets aside, by name, the Nodes whose instance could not be attached a moment ago.
+    pub(crate) fn usable(&self, nodes: &[Arc<Node>]) -> (Vec<Arc<Node>>, BTreeSet<String>) {
+        let is_refused = |node: &Arc<Node>| {
+            subset::instance(&self.site, node)
+                .is_some_and(|(_, name)| self.lessons.is_refused(name))
+        };
+        let (refused, usable): (Vec<_>, Vec<_>) = nodes.iter().cloned().partition(is_refused);
+        (usable, refused.iter().map(|node| node.name.clone()).collect())
     }
 
     async fn subnet(&self, wish: &Wish<'_, Self>) -> Result<Subnet, Problems> {
@@ -189,15 +205,18 @@ impl Gcp {
             known.extend([found?]);
         }
         let mut tags: BTreeSet<_> = known.values().flatten().cloned().collect();
-        if tags.is_empty() {
-            // Forgotten, so that a tag that is added later is found.
-            known.clear();
+        if tags.is_empty() || known.values().any(Option::is_none) {
+            // An instance that is gone says nothing of its pool, whose tag must not be dropped.
             tags.extend(
                 wish.existing
                     .iter()
                     .filter_map(|found| found.resource.spec.firewall())
                     .flat_map(|it| it.tags.clone()),
             );
+        }
+        if tags.is_empty() {
+            // Forgotten, so that a tag that is added later is found.
+            known.clear();
         }
         let missing = "no Node's instance has a network tag that its name starts with, and firewall rules need one: pass --node-tags";
         if tags.is_empty() {

@@ -19,6 +19,8 @@ pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
         bad_references_delete_nothing_that_serves,
         a_tier_or_subnet_changes_only_when_asked,
         the_ip_survives_a_failed_insert,
+        a_borrowed_address_outlasts_its_rule_and_annotations,
+        an_edit_that_cannot_be_honoured_costs_no_ipv6_address,
         a_missing_ipv6_range_is_served_in_part_or_refused,
     ]
 }
@@ -196,4 +198,21 @@ fn a_missing_ipv6_range_is_served_in_part_or_refused(scene: &mut Scene) {
     assert_mentions(web.warnings(), &["nodes has no internal IPv6 range", SUBNET]);
     scene.edit("web", json!({"spec": {"ipFamilyPolicy": "RequireDualStack"}}));
     assert_eq!(scene.await_reason("web", "InvalidConfiguration").ips(), web.ips());
+}
+
+fn a_borrowed_address_outlasts_its_rule_and_annotations(scene: &mut Scene) {
+    let ip = scene.cloud.reserve("inside", "10.0.0.9");
+    scene.provision(internal("web").annotated(NAMES, "hand-inside"));
+    scene.kill();
+    scene.edit("web", json!({"metadata": {"annotations": null}}));
+    scene.cloud.delete_listeners(ip);
+    scene.start(&[]);
+    assert_eq!(scene.await_ports("web", &["TCP/18080"]).ips(), [ip]);
+}
+
+fn an_edit_that_cannot_be_honoured_costs_no_ipv6_address(scene: &mut Scene) {
+    let ips =
+        scene.provision(service("web").spec("ipFamilyPolicy", json!("PreferDualStack"))).ips();
+    scene.annotate("web", SUBNET, "plain");
+    assert_eq!((ips.len(), scene.await_reason("web", "InvalidConfiguration").ips()), (2, ips));
 }

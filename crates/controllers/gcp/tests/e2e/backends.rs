@@ -14,8 +14,9 @@ pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
         the_shared_check_goes_with_its_last_user,
         a_shared_check_that_is_in_use_elsewhere_stays,
         failing_backends_name_the_likely_cause,
+        anothers_rule_keeps_the_backend_service,
     ]
-    .chain(cases![Alone: a_large_cluster_gets_a_stable_subset, groups_follow_new_zones_and_subnets])
+    .chain(cases![Alone: a_node_whose_instance_is_gone_holds_nothing_up, a_large_cluster_gets_a_stable_subset, groups_follow_new_zones_and_subnets])
 }
 
 /// Gives `web` one pod on each of these Nodes.
@@ -163,4 +164,29 @@ fn groups_follow_new_zones_and_subnets(scene: &mut Scene) {
     });
     scene.remove("web");
     scene.assert_nothing_left();
+}
+
+fn anothers_rule_keeps_the_backend_service(scene: &mut Scene) {
+    let ip = scene.provision(service("web")).ip();
+    let backend = scene.cloud.backend_service(ip);
+    let theirs = json!({"IPAddress": "203.0.113.9", "IPProtocol": "TCP", "backendService": backend["selfLink"]});
+    scene.cloud.api.with(|project| project.put(&in_region("forwardingRules/hand-theirs"), theirs));
+    scene.set_ports("web", &["UDP/53"]);
+    assert_mentions(scene.await_reason("web", "Conflict").message(), &["hand-theirs"]);
+    assert_eq!(scene.cloud.ports(ip), ["TCP/18080"]);
+    scene.remove("web");
+    assert_eq!(
+        (scene.cloud.get(&backend["selfLink"]), scene.cloud.all("addresses").len()),
+        (backend, 0)
+    );
+}
+
+fn a_node_whose_instance_is_gone_holds_nothing_up(scene: &mut Scene) {
+    // Both are in the first Node's zone, and the cloud has no instance 10.
+    [4, 10]
+        .into_iter()
+        .for_each(|number| scene.cluster.add_node(number, &Gcp::provider_id(number)));
+    let web = scene.provision(internal("web"));
+    assert_mentions(web.warnings(), &["node-10"]);
+    assert_eq!(scene.cloud.backends(web.ip()), Some(vec![1, 2, 4]));
 }

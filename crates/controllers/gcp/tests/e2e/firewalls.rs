@@ -37,12 +37,17 @@ fn a_family_without_a_range_stays_closed(scene: &mut Scene) {
 
 fn a_rule_opened_by_hand_is_closed_again(scene: &mut Scene) {
     let ip = scene
-        .provision(service("web").spec("loadBalancerSourceRanges", json!(["192.0.2.0/24"])))
+        .provision(
+            service("web")
+                .spec("externalTrafficPolicy", json!("Local"))
+                .spec("loadBalancerSourceRanges", json!(["192.0.2.0/24"])),
+        )
         .ip();
     let without_id =
         |mut rule: Value| rule.as_object_mut().map(|fields| fields.remove("id")).map(|_| rule);
     let before = without_id(scene.cloud.firewall(ip));
-    let edits: [fn(&mut Value); 3] = [
+    let edits: [fn(&mut Value); 4] = [
+        |rule| rule["sourceTags"] = json!(["anyone"]),
         |rule| {
             (rule["sourceRanges"], rule["allowed"]) =
                 (json!(["0.0.0.0/0"]), json!([{"IPProtocol": "all"}]))
@@ -137,7 +142,6 @@ fn a_host_projects_rules_are_handed_to_its_admins(scene: &mut Scene) {
     );
     run_commands(scene, wide.message());
     scene.await_reason("web", "UpToDate");
-    scene.start(&[HOST_SUBNET]);
     scene.remove("web");
     assert_eq!(scene.cloud.resources().len(), 2);
     assert_mentions(&scene.events("web").concat(), &["firewall-rules delete"]);

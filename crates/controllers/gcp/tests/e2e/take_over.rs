@@ -6,7 +6,7 @@ use trimtab_testkit::{
     service,
 };
 
-use crate::cloud::{Gcp, Scene, TYPE, internal, text};
+use crate::cloud::{Gcp, Scene, TYPE, internal, path, text};
 
 pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
     cases![Alone:
@@ -17,9 +17,9 @@ pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
     .chain(cases![Shared: beside_gke_a_service_moves_by_being_recreated])
 }
 
-/// GKE's hash of the cluster, computed apart from the controller's.
-fn cluster_hash(uid: &str) -> String {
-    let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, uid.as_bytes());
+/// GKE's hash, computed apart from the controller's.
+fn gke_hash(text: &str) -> String {
+    let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, text.as_bytes());
     digest.as_ref()[..8]
         .iter()
         .map(|byte| b"0123456789abcdefghijklmnopqrstuvwxyz"[usize::from(byte % 36)] as char)
@@ -64,9 +64,10 @@ fn served_by_gke(scene: &Scene, manifest: Manifest, ip: &str) -> Service {
     );
     let system_uid =
         text(&scene.cluster.kube.get("/api/v1/namespaces/kube-system").unwrap()["metadata"]["uid"]);
-    let hash = cluster_hash(&system_uid);
+    let hash = gke_hash(&system_uid);
+    let suffix = gke_hash(&format!("{hash};{namespace};{name}"));
     let (base, shared) =
-        (format!("k8s2-{hash}-{namespace}-{name}-0a1b2c3d"), format!("k8s2-{hash}-l4-shared-hc"));
+        (format!("k8s2-{hash}-{namespace}-{name}-{suffix}"), format!("k8s2-{hash}-l4-shared-hc"));
     let described = |owner: &str| {
         json!({"networking.gke.io/service-name": owner, "networking.gke.io/api-version": "ga"})
             .to_string()
@@ -146,8 +147,10 @@ fn adoption_promotes_the_ip_and_cleans_up_later(scene: &mut Scene) {
     served_by_gke(scene, internal("leaving"), "10.0.200.2");
     scene.delete("leaving");
 
+    scene.cloud.api.with(|project| project.quotas.insert("addresses", 0));
     scene.start(&["--default-class", "--cluster-id=not-the-uid"]);
     scene.remove("leaving");
+    scene.cloud.api.with(|project| project.quotas.clear());
     for (name, before) in &before {
         let after = scene.await_reason(name, "UpToDate");
         assert_eq!((after.ips(), after.warnings()), (before.ips(), ""));
@@ -176,12 +179,18 @@ fn adoption_promotes_the_ip_and_cleans_up_later(scene: &mut Scene) {
 
 fn an_edit_during_take_over_waits_for_the_promotion(scene: &mut Scene) {
     let ip = served_by_gke(scene, internal("web"), "10.0.200.1").ip();
+    let copy = scene.cloud.firewall(ip);
+    let office = format!("{}-office", path(&copy["selfLink"]));
+    let rule = json!({"description": copy["description"], "allowed": copy["allowed"]});
+    scene.cloud.api.with(|project| project.put(&office, rule));
     scene.edit("web", json!({"metadata": {"annotations": null}}));
     scene.set_ports("web", &["TCP/81"]);
     scene.cloud.api.inject("addresses.insert", Fault::FailOperation("Internal error"));
     scene.start(&["--default-class"]);
     assert_eq!(scene.await_ports("web", &["TCP/81"]).ips(), [ip]);
     assert_mentions(scene.get("web").warnings(), &["stays internal"]);
+    scene.remove("web");
+    assert!(scene.cloud.resources().len() == 1 && scene.cloud.resources()[0].starts_with(&office));
 }
 
 fn what_cannot_be_adopted_is_left_whole(scene: &mut Scene) {

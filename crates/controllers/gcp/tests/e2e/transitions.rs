@@ -103,10 +103,10 @@ fn picture(scene: &Scene, web: &Service) -> Vec<String> {
     lines
 }
 
-/// Waits for the pass that ends the edit, and checks the Service as it is at that very moment.
+/// Waits until the Service is ready, with exactly the conditions of this state.
 fn await_state(scene: &Scene, shape: Shape) -> Service {
     let expected = [Gcp::roles(shape), vec!["BackendsHealthy", "Ready"]].concat();
-    let web = scene.await_that("web", |web| {
+    scene.await_that("web", |web| {
         let rules: Vec<_> = web.ips().into_iter().flat_map(|ip| scene.cloud.rules(ip)).collect();
         web.condition("Ready", "status") == "True"
             && web.ips().len() == usize::from(shape.ipv4) + usize::from(shape.ipv6)
@@ -115,14 +115,11 @@ fn await_state(scene: &Scene, shape: Shape) -> Service {
                 .iter()
                 .all(|rule| (rule["loadBalancingScheme"] == "INTERNAL") == shape.internal)
             && expected.iter().all(|kind| web.condition(kind, "status") == "True")
-    });
-    let others: Vec<_> = web
-        .condition_types()
-        .into_iter()
-        .filter(|kind| !expected.contains(&kind.as_str()))
-        .collect();
-    assert!(others.iter().all(|kind| kind == "example.com/Seen"), "{shape:?} has {others:?}");
-    web
+            && web
+                .condition_types()
+                .iter()
+                .all(|kind| expected.contains(&kind.as_str()) || kind == "example.com/Seen")
+    })
 }
 
 fn tour(scene: &mut Scene, ipv6_first: bool) {

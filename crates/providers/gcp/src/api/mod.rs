@@ -8,7 +8,7 @@ use std::time::Duration;
 use google_cloud_auth::credentials::{Builder, CacheableResource, Credentials};
 use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use reqwest::{Method, Url};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 use trimtab_core::SetupError;
 use trimtab_core::cloud::{Access, CloudError, ErrorKind, Gate, Reply};
@@ -26,6 +26,7 @@ const LONGEST_OPERATION: Duration = Duration::from_secs(600);
 /// A wait may return unfinished at once, so they are spaced out.
 const BETWEEN_WAITS: Duration = Duration::from_millis(200);
 const ATTEMPTS: u32 = 5;
+const ENDPOINTS_IN_A_CALL: usize = 500;
 
 /// One request. `operation` is the method's name in the API's description.
 #[derive(Clone, Copy)]
@@ -104,6 +105,53 @@ impl Api {
                 next => token = Some(next.to_owned()),
             }
         }
+    }
+
+    /// What is gone already counts as deleted.
+    pub(crate) async fn delete(&self, operation: &'static str, path: &Path) -> Result<(), Refusal> {
+        match self.write(Call { operation, method: &Method::DELETE, path, body: None }).await {
+            Err(refusal) if refusal.error.kind() == ErrorKind::NotFound => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    /// A group's endpoints, with their health.
+    pub(crate) async fn endpoints<T>(
+        &self,
+        group: &Path,
+        keep: impl Fn(&Value) -> Option<T>,
+    ) -> Result<Vec<T>, CloudError> {
+        let (list, body) = (group.join("listNetworkEndpoints"), json!({"healthStatus": "SHOW"}));
+        // A detached endpoint stays listed while it drains, and needs attaching again if it is wanted back.
+        let is_draining = |endpoint: &Value| {
+            items(&endpoint["healths"])
+                .any(|it| it["healthState"] == "DRAINING" || it["ipv6HealthState"] == "DRAINING")
+        };
+        let call = Call::post("networkEndpointGroups.listNetworkEndpoints", &list, &body);
+        self.list(call, |endpoint| keep(endpoint).filter(|_| !is_draining(endpoint))).await
+    }
+
+    /// Attaches before it detaches.
+    pub(crate) async fn move_endpoints(
+        &self,
+        group: &Path,
+        attach: Vec<Value>,
+        detach: Vec<Value>,
+    ) -> Result<(), CloudError> {
+        for (operation, verb, endpoints) in [
+            ("networkEndpointGroups.attachNetworkEndpoints", "attachNetworkEndpoints", attach),
+            ("networkEndpointGroups.detachNetworkEndpoints", "detachNetworkEndpoints", detach),
+        ] {
+            for batch in endpoints.chunks(ENDPOINTS_IN_A_CALL) {
+                self.write(Call::post(
+                    operation,
+                    &group.join(verb),
+                    &json!({"networkEndpoints": batch}),
+                ))
+                .await?;
+            }
+        }
+        Ok(())
     }
 
     /// Sends a write, and waits until its operation has ended.

@@ -21,7 +21,7 @@ impl<'a> Draft<'a> {
             .filter_map(|(reference, item)| self.fault(reference, item));
         Problems::from_iter(named).or(())?;
 
-        let (mut addresses, mut lacking) = (Vec::new(), None);
+        let (mut addresses, mut lacking, mut would_lose_one) = (Vec::new(), None, false);
         for &family in &request.families {
             match self
                 .named(family)?
@@ -29,11 +29,21 @@ impl<'a> Draft<'a> {
                 .map_or_else(|| self.fresh(family), Ok)
             {
                 Ok(item) => addresses.push(self.want_address(item)),
-                Err(why) => lacking = Some(why),
+                Err(why) => {
+                    let serves =
+                        |it: &Address| it.family == family && it.scheme == self.wish.scheme;
+                    would_lose_one |= self
+                        .wish
+                        .existing
+                        .iter()
+                        .filter_map(|found| found.resource.spec.address())
+                        .any(serves);
+                    lacking = Some(why);
+                }
             }
         }
         match lacking {
-            Some(why) if request.needs_all_families || addresses.is_empty() => {
+            Some(why) if request.needs_all_families || would_lose_one || addresses.is_empty() => {
                 return Err(
                     Problem::invalid(format!("spec.ipFamilies cannot be honoured: {why}")).into()
                 );

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use trimtab_core::request::{Scheme, TrafficPolicy};
 use trimtab_core::text::listed;
-use trimtab_core::{Found, Key, Link, Node, Subject};
+use trimtab_core::{Found, Key, Link, Node, Problem, Subject};
 
 use super::Draft;
+use crate::inventory::Lead;
 use crate::names;
 use crate::resource::backend::{self, Backend};
 use crate::resource::check::{self, Check};
@@ -43,11 +44,13 @@ impl Draft<'_> {
 
     pub(super) fn backend_service(&mut self, check: &Item, probe_firewalls: &[Key]) {
         let (wish, site) = (self.wish, &self.resolved.site);
-        let strangers = wish.nodes.iter().filter(|node| subset::instance(site, node).is_none());
+        let strangers = wish.nodes.iter().filter(|node| {
+            subset::instance(site, node).is_none() || self.resolved.refused.contains(&node.name)
+        });
         let strangers: Vec<_> = strangers.take(STRANGERS_NAMED).map(|node| &node.name).collect();
         if !strangers.is_empty() {
             self.desired.warnings.push(format!(
-                "Nodes such as {} get no traffic: their providerID names no instance of {} in {}",
+                "Nodes such as {} get no traffic: their providerID names no usable instance of {} in {}",
                 listed(strangers),
                 site.project,
                 site.region
@@ -58,6 +61,15 @@ impl Draft<'_> {
             _ => Transport::Any,
         };
         let old = self.existing(&backend::key()).and_then(|old| old.spec.backend());
+        if let Some(ours) = self.existing(&backend::key()).filter(|_| {
+            old.is_some_and(|old| (old.scheme, old.transport) != (wish.scheme, transport))
+        }) {
+            let users = self.resolved.inventory.follow(Lead::Uses(ours.path.clone()));
+            let conflicts: Vec<_> = users.filter(|rule| !self.is_ours(&rule.path)).map(|rule| {
+                Problem::conflict(format!("{} uses the backend service, whose protocol and scheme can therefore not change: delete it first", rule.description()))
+            }).collect();
+            self.faults.extend(conflicts);
+        }
         let by_hand = old
             .filter(|old| old.transport == transport)
             .map(|old| old.draining_seconds)
@@ -85,9 +97,14 @@ impl Draft<'_> {
                 Spec::Backend(backend),
             )
         };
-        for item in
-            with_groups(item, !check.is_shared, site, wish.subject, wish.existing, wish.nodes)
-        {
+        for item in with_groups(
+            item,
+            !check.is_shared,
+            site,
+            wish.subject,
+            wish.existing,
+            &self.resolved.nodes,
+        ) {
             self.want(item);
         }
     }

@@ -18,6 +18,9 @@ impl<'a> Claim<'a> {
         let mut claim = Self { entries: BTreeMap::new() };
         claim.add_ours(subject, inventory);
         claim.add_gkes(subject, inventory);
+        if subject.is_leaving {
+            claim.spare_what_others_rules_need(inventory);
+        }
         // A group's mark cannot be removed, so one that only others use counts as theirs.
         let is_others = |group: &Entry| {
             let users: Vec<_> = inventory.follow(Lead::Uses(group.path.clone())).collect();
@@ -47,6 +50,23 @@ impl<'a> Claim<'a> {
 
     pub(super) fn is_gkes_shared(&self, entry: &Entry) -> bool {
         self.is_shared(entry) && entry.marking == Marking::Unmarked
+    }
+
+    /// A backend service that someone else's forwarding rule uses stays, with its check.
+    fn spare_what_others_rules_need(&mut self, inventory: &Inventory) {
+        let serves_others = |entry: &Entry| {
+            entry.spec.backend().is_some()
+                && inventory
+                    .follow(Lead::Uses(entry.path.clone()))
+                    .any(|rule| !self.holds(&rule.path))
+        };
+        if self.entries().any(|(entry, _)| serves_others(entry)) {
+            self.entries.retain(|_, (entry, ownership)| {
+                let is_needed = matches!(entry.spec, Spec::Backend(_) | Spec::Check(_))
+                    || entry.is_probe_firewall();
+                !is_needed || *ownership == Ownership::Shared
+            });
+        }
     }
 
     fn add(&mut self, entry: &'a Entry, ownership: Ownership) {
@@ -85,21 +105,16 @@ impl<'a> Claim<'a> {
 
     /// GKE's controller puts the cluster into a resource's name and the Service into its description.
     fn add_gkes(&mut self, subject: &Subject, inventory: &'a Inventory) {
-        let Some(uid) = subject.system_uid else { return };
-        let (hash, rule_name) =
-            (names::gke_cluster_hash(uid), names::gke_rule_name(subject.service.uid()));
-        let is_of_cluster = |entry: &Entry| {
-            let mut parts = entry.path.name().split('-');
-            parts.next() == Some("k8s2") && parts.take(2).any(|part| part == hash)
-        };
+        let Some(uid) = subject.system_uid.filter(|_| subject.may_adopt) else { return };
+        let names = names::gke_names(uid, &subject.owner.service, subject.service.uid());
+        let prefix = format!("k8s2-{}-", names::gke_hash(uid));
         let is_proven = |entry: &&Entry| {
             let derived_name = match entry.spec {
                 Spec::Group(_) => {
-                    is_of_cluster(entry) && entry.gke_cluster_uid.as_deref() == Some(uid)
+                    entry.path.name().starts_with(&prefix)
+                        && entry.gke_cluster_uid.as_deref() == Some(uid)
                 }
-                _ => {
-                    is_of_cluster(entry) || entry.path.name().trim_end_matches("-ipv6") == rule_name
-                }
+                _ => names.iter().any(|name| name == entry.path.name()),
             };
             entry.marking == Marking::Unmarked
                 && subject.is_proven_by(Proof { derived_name, ..Proof::default() })
@@ -127,7 +142,7 @@ impl<'a> Claim<'a> {
         // Only Services that were taken over clear away GKE's shared resources: for those, its
         // controller has been stopped.
         if subject.service.has_vendor_finalizer() {
-            let prefix = format!("k8s2-{hash}-l4-shared-hc");
+            let prefix = format!("{prefix}l4-shared-hc");
             let shared = inventory
                 .follow(Lead::GkeService(String::new()))
                 .filter(|it| it.path.name().starts_with(&prefix));

@@ -6,17 +6,16 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use futures::future::try_join_all;
-use serde_json::{Value, json};
+use serde_json::Value;
 use trimtab_core::annotation::common;
 use trimtab_core::cloud::{CloudError, ErrorKind};
 use trimtab_core::request::IpFamily;
-use trimtab_core::{Found, Key, Link, Ownership, Service, Subject};
+use trimtab_core::{Found, Key, Link, Ownership, Retention, Service, Subject};
 
 use self::claim::Claim;
 use crate::Gcp;
 use crate::annotations::ADDRESSES;
-use crate::api::Call;
-use crate::api::json::{items, text};
+use crate::api::json::text;
 use crate::inventory::{Entry, Inventory, Lead};
 use crate::names::{self, Path};
 use crate::resource::address::{self, Address};
@@ -38,6 +37,7 @@ impl Gcp {
             found: Vec::new(),
         };
         view.add_addresses();
+        view.add_idle_addresses();
         view.add_the_rest();
         let groups = view.found.iter().filter(|found| found.resource.spec.group().is_some());
         let members = try_join_all(groups.map(|group| self.members(group))).await?;
@@ -51,17 +51,9 @@ impl Gcp {
             return Ok(None);
         };
         let instance = |endpoint: &Value| {
-            let is_draining =
-                items(&endpoint["healths"]).any(|health| health["healthState"] == "DRAINING");
-            (!is_draining)
-                .then(|| Path::of(text(&endpoint["networkEndpoint"]["instance"])).name().to_owned())
+            Some(Path::of(text(&endpoint["networkEndpoint"]["instance"])).name().to_owned())
         };
-        let (list, body) = (path.join("listNetworkEndpoints"), json!({"healthStatus": "SHOW"}));
-        let instances = match self
-            .api
-            .list(Call::post("networkEndpointGroups.listNetworkEndpoints", &list, &body), instance)
-            .await
-        {
+        let instances = match self.api.endpoints(path, instance).await {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             instances => instances?,
         };
@@ -109,11 +101,42 @@ impl<'a> View<'a> {
                         .join(&names::own(self.subject.owner, &kind.suffix()));
                     let ephemeral =
                         Spec::Address(Address { ip: Some(ip), is_ephemeral: true, ..kind });
-                    self.add_address(
-                        Item::new(address::key(&path), path, ephemeral),
-                        Ownership::Adoptable,
-                    );
+                    // It goes with its rule and cannot leak, so teardown need not reserve it first.
+                    let ownership = if self.subject.is_leaving {
+                        Ownership::Owned(Retention::None)
+                    } else {
+                        Ownership::Adoptable
+                    };
+                    self.add_address(Item::new(address::key(&path), path, ephemeral), ownership);
                 }
+            }
+        }
+    }
+
+    /// A user's address is still the one in use while its forwarding rule is being replaced.
+    fn add_idle_addresses(&mut self) {
+        let firewalls = self.claim.entries().filter_map(|(entry, _)| entry.spec.firewall());
+        let mut ips: Vec<_> =
+            firewalls.flat_map(|rule| rule.destinations()).map(|range| range.addr()).collect();
+        if self.claim.entries().any(|(entry, _)| entry.spec.backend().is_some()) {
+            ips.extend(
+                self.subject
+                    .service
+                    .addresses()
+                    .filter_map(|address| address.to_string().parse::<IpAddr>().ok()),
+            );
+        }
+        for ip in ips {
+            let has_family =
+                self.found.iter().filter_map(|it| it.resource.spec.address()).any(|it| {
+                    it.family == IpFamily::of(ip) && self.rules().any(|rule| rule.ip == it.ip)
+                });
+            let reserved =
+                self.inventory.follow(Lead::Ip(ip)).find(|entry| entry.spec.address().is_some());
+            if let Some(reserved) =
+                reserved.filter(|_| !has_family && self.address_with(ip).is_none())
+            {
+                self.add_address(address_item(reserved), Ownership::Borrowed);
             }
         }
     }
@@ -148,8 +171,14 @@ impl<'a> View<'a> {
         let rest: Vec<_> =
             self.claim.entries().filter(|(entry, _)| entry.spec.address().is_none()).collect();
         for (entry, ownership) in rest {
-            let is_out_of_reach =
-                entry.spec.firewall().is_some() && self.gcp.lessons.firewalls_are_out_of_reach();
+            // Teardown tries each rule once, so that its admins get the command to delete it.
+            let lessons = &self.gcp.lessons;
+            let is_out_of_reach = entry.spec.firewall().is_some()
+                && if self.subject.is_leaving {
+                    lessons.is_undeletable(&entry.path)
+                } else {
+                    lessons.firewalls_are_out_of_reach()
+                };
             let is_shared = ownership == Ownership::Shared;
             let mut item = Item {
                 links: self.links(entry),
@@ -180,7 +209,7 @@ impl<'a> View<'a> {
             Spec::Group(group) => group.key(),
             Spec::Check(_) => check::key(&entry.path, is_shared),
             Spec::Firewall(it) if it.denies => by_name(),
-            Spec::Firewall(it) if it.is_for_probes() => {
+            Spec::Firewall(it) if entry.is_probe_firewall() => {
                 firewall::probes_key(it.family(), is_shared)
             }
             Spec::Firewall(it) => {
@@ -236,6 +265,12 @@ impl<'a> View<'a> {
             .follow(Lead::Uses(backend.clone()))
             .filter_map(|entry| entry.spec.rule());
         let mut families: BTreeSet<_> = rules.map(|rule| rule.family).collect();
+        // Its owner's addresses count too: their rules may be yet to come.
+        let stem = names::stem_of(backend.name())
+            .filter(|_| !self.claim.holds(backend))
+            .map(str::to_owned);
+        let siblings = stem.into_iter().flat_map(|stem| self.inventory.follow(Lead::Stem(stem)));
+        families.extend(siblings.filter_map(|entry| Some(entry.spec.address()?.family)));
         families.extend(families.is_empty().then_some(IpFamily::IPv4));
         families.into_iter()
     }
@@ -254,8 +289,14 @@ impl<'a> View<'a> {
                 && self.claim.is_gkes_shared(entry) == is_gkes
         });
         match shared.spec.firewall() {
-            // Nothing links to GKE's rule, so it simply outlives GKE's checks.
-            Some(_) if is_gkes => checks.next().is_some(),
+            // Nothing links to GKE's rule. It outlives GKE's checks, and stays while we have none of our own.
+            Some(_) if is_gkes => {
+                let has_own = self
+                    .claim
+                    .entries()
+                    .any(|(it, _)| it.is_probe_firewall() && !self.claim.is_gkes_shared(it));
+                checks.next().is_some() || !(has_own || self.subject.is_leaving)
+            }
             Some(rule) => checks
                 .flat_map(others)
                 .any(|backend| self.families(&backend.path).any(|it| it == rule.family())),

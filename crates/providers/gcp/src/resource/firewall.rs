@@ -19,6 +19,8 @@ const PROBERS_V4: [&str; 4] =
     ["35.191.0.0/16", "130.211.0.0/22", "209.85.152.0/22", "209.85.204.0/22"];
 const PROBERS_V6: [&str; 2] = ["2600:1901:8001::/48", "2600:2d00:1:b029::/64"];
 
+pub(crate) const OTHER_SOURCES: [&str; 2] = ["sourceTags", "sourceServiceAccounts"];
+
 #[derive(Clone, Debug)]
 pub(crate) struct Firewall {
     /// Never empty: the API would fill in everyone.
@@ -29,6 +31,8 @@ pub(crate) struct Firewall {
     pub(crate) tags: Vec<String>,
     pub(crate) is_disabled: bool,
     pub(crate) denies: bool,
+    /// It also admits sources by tag or service account.
+    has_other_sources: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,6 +74,7 @@ impl Firewall {
             tags: tags.to_vec(),
             is_disabled: false,
             denies: false,
+            has_other_sources: false,
         }
     }
 
@@ -101,6 +106,9 @@ impl Firewall {
             allowed,
             tags: Vec::from_iter(tags),
             is_disabled: json["disabled"] == true,
+            has_other_sources: OTHER_SOURCES
+                .iter()
+                .any(|field| items(&json[field]).next().is_some()),
             denies: items(&json["denied"]).next().is_some(),
         }
     }
@@ -135,8 +143,13 @@ impl Firewall {
             wanted.allowed.get(transport).is_some_and(|it| it.union(ports) == *it)
         };
         let is_covered = |source: &IpNet| wanted.sources.iter().any(|range| range.contains(source));
-        !(self.is_disabled
-            || self.allowed.iter().all(is_wanted) && self.sources.iter().all(is_covered))
+        let is_unaimed = self.has_other_sources
+            || self.tags.is_empty()
+            || (self.is_for_probes() && !wanted.is_for_probes());
+        let is_narrow = !is_unaimed
+            && self.allowed.iter().all(is_wanted)
+            && self.sources.iter().all(is_covered);
+        !(self.is_disabled || is_narrow)
     }
 
     /// In gcloud's form, such as `tcp:80`.
@@ -159,6 +172,7 @@ impl Firewall {
             Field::output("destinationRanges", destination, Change::InPlace),
             Field::new("allowed", listed(self.rules()), Change::InPlace),
             Field::new("targetTags", listed(&self.tags), Change::InPlace),
+            Field::new("sourceTags", self.has_other_sources, Change::InPlace),
             Field::new("disabled", self.is_disabled, Change::InPlace),
         ]
     }

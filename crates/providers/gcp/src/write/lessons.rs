@@ -8,11 +8,6 @@ use tokio::time::Instant;
 
 use crate::names::Path;
 
-/// After this a refused write is tried again, in case things have changed.
-const REFUSALS_LAST: Duration = Duration::from_secs(600);
-/// Long enough for the passes that were waiting for the same shared resource.
-const CREATIONS_LAST: Duration = Duration::from_secs(5);
-
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) enum Lesson {
     /// With Shared VPC, we may not write firewall rules.
@@ -20,6 +15,23 @@ pub(super) enum Lesson {
     /// Something outside our lists uses this shared resource.
     InUse(Path),
     JustMade(Path),
+    /// A host project's firewall rule whose deletion has been handed to its admins.
+    Undeletable(Path),
+    /// An instance that could not be attached, probably because it is gone.
+    Refused(String),
+}
+
+impl Lesson {
+    /// After this the write is tried again, in case things have changed.
+    fn life(&self) -> Duration {
+        match self {
+            // Trying again would turn `Ready` false each time, so this waits for a restart.
+            Self::FirewallsOutOfReach => Duration::from_hours(24 * 365),
+            Self::InUse(_) | Self::Undeletable(_) | Self::Refused(_) => Duration::from_mins(10),
+            // Long enough for the passes that were waiting for the same shared resource.
+            Self::JustMade(_) => Duration::from_secs(5),
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -34,14 +46,24 @@ impl Lessons {
         self.knows(&Lesson::InUse(path.clone()))
     }
 
+    pub(crate) fn is_undeletable(&self, path: &Path) -> bool {
+        self.knows(&Lesson::Undeletable(path.clone()))
+    }
+
+    pub(crate) fn is_refused(&self, instance: &str) -> bool {
+        self.knows(&Lesson::Refused(instance.to_owned()))
+    }
+
     pub(super) fn knows(&self, lesson: &Lesson) -> bool {
         self.with(|all| all.get(lesson).is_some_and(|until| Instant::now() < *until))
     }
 
     pub(super) fn learn(&self, lesson: Lesson) {
-        let life =
-            if matches!(lesson, Lesson::JustMade(_)) { CREATIONS_LAST } else { REFUSALS_LAST };
-        self.with(|all| all.insert(lesson, Instant::now() + life));
+        let (now, life) = (Instant::now(), lesson.life());
+        self.with(|all| {
+            all.retain(|_, until| now < *until);
+            all.insert(lesson, now + life)
+        });
     }
 
     pub(super) fn forget(&self, lesson: &Lesson) {

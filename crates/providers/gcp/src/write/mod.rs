@@ -2,8 +2,6 @@
 
 mod lessons;
 
-use std::collections::BTreeSet;
-
 use reqwest::Method;
 use serde_json::{Value, json};
 use trimtab_core::Mark;
@@ -18,10 +16,10 @@ use crate::desire::firewalls::command;
 use crate::inventory::{Entry, labels_of};
 use crate::marks::{self, Marking};
 use crate::names::Path;
+use crate::resource::firewall::OTHER_SOURCES;
 use crate::resource::group::Members;
 use crate::resource::{Item, Spec};
 
-const ENDPOINTS_IN_A_CALL: usize = 500;
 const FINGERPRINT_ATTEMPTS: usize = 4;
 
 /// The API's names for the methods of one kind of resource.
@@ -172,17 +170,7 @@ impl Gcp {
             return Ok(());
         }
         self.lessons.forget(&Lesson::JustMade(old.path.clone()));
-        match self
-            .api
-            .write(Call {
-                operation: methods(old).delete,
-                method: &Method::DELETE,
-                path: &old.path,
-                body: None,
-            })
-            .await
-        {
-            Err(refusal) if refusal.error.kind() == ErrorKind::NotFound => Ok(()),
+        match self.api.delete(methods(old).delete, &old.path).await {
             Err(refusal) if refusal.cause == Cause::InUse && old.is_shared => {
                 self.lessons.learn(Lesson::InUse(old.path.clone()));
                 Ok(())
@@ -200,10 +188,17 @@ impl Gcp {
     ) -> CloudError {
         let is_firewall =
             old.or(new.map(|(new, _)| new)).is_some_and(|item| item.spec.firewall().is_some());
-        if !(is_firewall && error.kind() == ErrorKind::Denied && self.site.is_shared_vpc()) {
+        if !(is_firewall
+            && error.kind() == ErrorKind::Denied
+            && error.to_string().contains(": 403 ")
+            && self.site.is_shared_vpc())
+        {
             return error;
         }
         self.lessons.learn(Lesson::FirewallsOutOfReach);
+        if let (Some(old), None) = (old, new) {
+            self.lessons.learn(Lesson::Undeletable(old.path.clone()));
+        }
         let command = command(&self.site.network, old, new).unwrap_or_default();
         CloudError::new(ErrorKind::Unavailable, format!("only the host project may: {command}"))
     }
@@ -249,7 +244,10 @@ impl Gcp {
             (_, Spec::Check(check)) => check.body(&live),
             (Spec::Firewall(before), Spec::Firewall(after)) => {
                 let tags = items(&live["targetTags"]).map(|tag| text(tag).to_owned());
-                after.body(&self.site.network, tags.filter(|tag| !before.tags.contains(tag)))
+                let mut body =
+                    after.body(&self.site.network, tags.filter(|tag| !before.tags.contains(tag)));
+                OTHER_SOURCES.iter().for_each(|field| body[field] = json!([]));
+                body
             }
             _ => return Ok(()),
         };
@@ -292,30 +290,39 @@ impl Gcp {
             .await
     }
 
-    /// Attaches before it detaches.
+    /// One bad instance fails its whole batch. It is then found out, and left out of the next plan.
     async fn set_members(
         &self,
         group: &Path,
         Members(old): &Members,
         Members(new): &Members,
     ) -> Result<(), CloudError> {
-        let changes: [(_, _, BTreeSet<_>); 2] = [
-            ("networkEndpointGroups.attachNetworkEndpoints", "attachNetworkEndpoints", new - old),
-            ("networkEndpointGroups.detachNetworkEndpoints", "detachNetworkEndpoints", old - new),
-        ];
-        for (operation, verb, instances) in changes {
-            let endpoints: Vec<_> =
-                instances.iter().map(|instance| json!({"instance": instance})).collect();
-            for batch in endpoints.chunks(ENDPOINTS_IN_A_CALL) {
+        let endpoint = |instance: &String| json!({"instance": instance});
+        let is_refusal = |error: &CloudError| error.kind() == ErrorKind::Rejected;
+        match self
+            .api
+            .move_endpoints(group, new.difference(old).map(endpoint).collect(), Vec::new())
+            .await
+        {
+            Err(refusal) if is_refusal(&refusal) => {
+                for instance in new.difference(old) {
+                    if self
+                        .api
+                        .move_endpoints(group, vec![endpoint(instance)], Vec::new())
+                        .await
+                        .is_err_and(|it| is_refusal(&it))
+                    {
+                        self.lessons.learn(Lesson::Refused(instance.clone()));
+                    }
+                }
+                Err(CloudError::new(ErrorKind::Unavailable, refusal.to_string()))
+            }
+            Err(error) => Err(error),
+            Ok(()) => {
                 self.api
-                    .write(Call::post(
-                        operation,
-                        &group.join(verb),
-                        &json!({"networkEndpoints": batch}),
-                    ))
-                    .await?;
+                    .move_endpoints(group, Vec::new(), old.difference(new).map(endpoint).collect())
+                    .await
             }
         }
-        Ok(())
     }
 }
