@@ -31,7 +31,7 @@ enum Task {
         #[arg(long, value_name = "FILE")]
         traffic: Option<PathBuf>,
     },
-    /// Rewrite the annotation tables in docs/
+    /// Rewrite the annotation tables in docs/, and the CRDs
     Generate,
 }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 
+use async_trait::async_trait;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::sync::{Mutex, OwnedMutexGuard, watch};
@@ -12,6 +13,7 @@ use crate::cloud::{CloudError, ErrorKind};
 use crate::identity::Owner;
 use crate::ownership::{Found, Mark, Ownership, Retention, Wanted};
 use crate::plan::{Action, Plan, StepIndex, Unlisted, with_links};
+use crate::problem::{Problem, Problems};
 use crate::provider::Provider;
 use crate::resource::{Key, Resource};
 
@@ -31,8 +33,54 @@ impl Lanes {
     }
 }
 
+/// Single writes, under the same duties as those of a [`Provider`].
+#[async_trait]
+pub trait Operations: Send + Sync {
+    type Resource: Resource;
+
+    async fn create(
+        &self,
+        wanted: &Self::Resource,
+        mark: &Mark,
+    ) -> Result<Self::Resource, CloudError>;
+
+    async fn update(
+        &self,
+        existing: &Self::Resource,
+        wanted: &Self::Resource,
+        mark: Option<&Mark>,
+    ) -> Result<Self::Resource, CloudError>;
+
+    async fn delete(&self, existing: &Self::Resource) -> Result<(), CloudError>;
+}
+
+/// A provider's writes.
+pub(crate) struct OperationsOf<'a, P>(pub(crate) &'a P);
+
+#[async_trait]
+impl<P: Provider> Operations for OperationsOf<'_, P> {
+    type Resource = P::Resource;
+
+    async fn create(&self, wanted: &P::Resource, mark: &Mark) -> Result<P::Resource, CloudError> {
+        self.0.create(wanted, mark).await
+    }
+
+    async fn update(
+        &self,
+        existing: &P::Resource,
+        wanted: &P::Resource,
+        mark: Option<&Mark>,
+    ) -> Result<P::Resource, CloudError> {
+        self.0.update(existing, wanted, mark).await
+    }
+
+    async fn delete(&self, existing: &P::Resource) -> Result<(), CloudError> {
+        self.0.delete(existing).await
+    }
+}
+
 pub(crate) struct Applier<'a, P> {
-    pub(crate) provider: &'a P,
+    pub(crate) operations: &'a P,
     pub(crate) owner: &'a Owner,
     pub(crate) lanes: &'a Lanes,
     /// Once cancelled, only steps that end an interruption still start.
@@ -48,6 +96,22 @@ pub(crate) struct Applied<R> {
     pub(crate) displaced: Vec<Wanted<R>>,
 }
 
+impl<R: Resource> Applied<R> {
+    /// The steps that were carried out, in words.
+    pub(crate) fn changes(&self, plan: &Plan<R>) -> Vec<String> {
+        plan.changes().filter(|step| self.done.contains(step)).map(|step| plan.line(step)).collect()
+    }
+
+    pub(crate) fn problems(&self, plan: &Plan<R>) -> Problems {
+        self.failures
+            .iter()
+            .map(|(step, error)| {
+                Problem::cloud(format!("cannot {}: {error}", plan.headline(*step)))
+            })
+            .collect()
+    }
+}
+
 /// What exists while steps finish.
 struct Ledger<R> {
     /// The plan's existing resources keep their indexes; new ones follow.
@@ -55,7 +119,7 @@ struct Ledger<R> {
     standing: BTreeMap<Key, R>,
 }
 
-impl<P: Provider> Applier<'_, P> {
+impl<P: Operations> Applier<'_, P> {
     /// Sends what exists to `progress` after each step.
     pub(crate) async fn apply(
         &self,
@@ -118,18 +182,18 @@ impl<P: Provider> Applier<'_, P> {
         match &plan.steps[step].action {
             Action::Create { wanted, .. } => {
                 let _turn = self.lanes.enter(&resource).await;
-                self.provider.create(&resource, &mark(wanted.ownership)).await
+                self.operations.create(&resource, &mark(wanted.ownership)).await
             }
             Action::Update { existing, wanted, .. } => {
                 let existing = &plan.existing[*existing].resource;
                 let mark =
                     (wanted.ownership != Ownership::Adoptable).then(|| mark(wanted.ownership));
                 let _turn = self.lanes.enter(existing).await;
-                self.provider.update(existing, &resource, mark.as_ref()).await
+                self.operations.update(existing, &resource, mark.as_ref()).await
             }
             Action::Delete { .. } => {
                 let _turn = self.lanes.enter(&resource).await;
-                self.provider.delete(&resource).await.map(|()| resource)
+                self.operations.delete(&resource).await.map(|()| resource)
             }
         }
     }

@@ -16,6 +16,7 @@ pub mod annotation;
 mod apply;
 pub mod cloud;
 mod cluster;
+pub mod companion;
 mod controller;
 mod fence;
 mod identity;

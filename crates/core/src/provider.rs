@@ -11,6 +11,7 @@ use crate::cloud::{CloudError, Gate};
 use crate::cluster::endpoints::Endpoints;
 use crate::cluster::node::Node;
 use crate::cluster::service::{Protocol, Service};
+use crate::companion::Runner;
 use crate::identity::{Digest, Owner, ServiceName};
 use crate::ownership::{Found, Mark, Proof, Wanted};
 use crate::problem::{Problem, Problems};
@@ -40,6 +41,9 @@ pub trait Provider: Sized + Send + Sync + 'static {
     async fn start(&self) -> Result<(), SetupError> {
         Ok(())
     }
+
+    /// Runs the provider's other reconcilers, if it has any, until the runner returns.
+    async fn run_companions(self: Arc<Self>, _runner: Runner) {}
 
     /// Reads the provider's annotations and checks the cloud's limits.
     ///

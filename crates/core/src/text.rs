@@ -40,6 +40,11 @@ pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     one_line(&line, 2000)
 }
 
+/// The option that is most like `typed`.
+pub fn nearest<'a>(typed: &str, options: impl IntoIterator<Item = &'a str>) -> &'a str {
+    by_likeness(typed, options).first().unwrap_or(&"")
+}
+
 /// The options in order of likeness to `typed`, the likest first.
 pub(crate) fn by_likeness<'a>(
     typed: &str,

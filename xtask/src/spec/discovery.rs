@@ -11,19 +11,20 @@ pub fn read(document: &Value) -> anyhow::Result<Api> {
         .zip(base)
         .context("the file is no discovery document: it lacks resources or basePath")?;
     let mut endpoints = Vec::new();
-    for method in resources
-        .values()
-        .flat_map(|resource| entries(&resource["methods"]))
-        .map(|(_, method)| method)
-    {
+    for method in resources.values().flat_map(methods) {
         let text = |field: &str| method[field].as_str().unwrap_or_default().to_owned();
         let parameters = entries(&document["parameters"]).chain(entries(&method["parameters"]));
+        // `{+name}` stands for several segments, which the flat path spells out.
+        let path = if text("path").contains("{+") { text("flatPath") } else { text("path") };
+        let segments = path.split('/').filter_map(|part| {
+            Some((part.strip_prefix('{')?.strip_suffix('}')?.to_owned(), json!({})))
+        });
         endpoints.push(Endpoint {
             name: text("id"),
             method: text("httpMethod"),
-            path: text("path"),
-            parameters: parameters
-                .map(|(name, parameter)| (name.clone(), schema(parameter)))
+            path: path.clone(),
+            parameters: segments
+                .chain(parameters.map(|(name, parameter)| (name.clone(), schema(parameter))))
                 .collect(),
             request: method.get("request").map(schema),
             reply: schema(&method["response"]),
@@ -32,7 +33,16 @@ pub fn read(document: &Value) -> anyhow::Result<Api> {
     let schemas = entries(&document["schemas"])
         .map(|(name, it)| (name.clone(), schema(it)))
         .collect::<Map<_, _>>();
-    Ok(Api { base: base.to_owned(), endpoints, schemas: schemas.into() })
+    Ok(Api {
+        base: if base.is_empty() { "/" } else { base }.to_owned(),
+        endpoints,
+        schemas: schemas.into(),
+    })
+}
+
+fn methods(resource: &Value) -> Vec<&Value> {
+    let nested = entries(&resource["resources"]).flat_map(|(_, resource)| methods(resource));
+    entries(&resource["methods"]).map(|(_, method)| method).chain(nested).collect()
 }
 
 fn entries(object: &Value) -> impl Iterator<Item = (&String, &Value)> {

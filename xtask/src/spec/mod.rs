@@ -29,8 +29,11 @@ pub fn check(cloud: Simulated, file: &Path, traffic: Option<PathBuf>) -> anyhow:
     let traffic = traffic.map_or_else(|| record(&name_of(cloud)), Ok)?;
     let lines = fs::read_to_string(&traffic)
         .with_context(|| format!("cannot read {}", traffic.display()))?;
-    let exchanges: Vec<Exchange> =
+    let mut exchanges: Vec<Exchange> =
         lines.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
+    // GCP's suite calls two APIs, each with a description of its own.
+    let is_security = description["name"] == "networksecurity";
+    exchanges.retain(|exchange| exchange.operation.starts_with("networksecurity.") == is_security);
     ensure!(!exchanges.is_empty(), "{} holds no traffic", traffic.display());
 
     let mismatches = mismatches(&api, &exchanges)?;

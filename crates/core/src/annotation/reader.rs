@@ -5,7 +5,7 @@ use crate::cluster::service::{Author, Service};
 use crate::problem::{Problem, Problems};
 use crate::provider::Profile;
 use crate::reference::Reference;
-use crate::text::{by_likeness, quoted};
+use crate::text::{nearest, quoted};
 
 /// Bounds the work that one value can cause.
 const LONGEST_VALUE: usize = 8192;
@@ -122,8 +122,7 @@ impl<'a> Reader<'a> {
                 None if unknown >= UNKNOWN_KEYS_NAMED => unknown += 1,
                 None => {
                     unknown += 1;
-                    let nearest = by_likeness(key, table().map(|annotation| annotation.key));
-                    let nearest = nearest.first().unwrap_or(&"");
+                    let nearest = nearest(key, table().map(|annotation| annotation.key));
                     self.warnings.push(format!("{key} is unknown: did you mean {nearest}?"));
                 }
             }

@@ -33,7 +33,7 @@ impl Syntax {
     pub const BOOLEAN: Self = Self::Choice(&["true", "false"]);
 
     /// The one spelling of a valid value: the table's word, or a plain number.
-    pub(super) fn normalise(self, value: &str) -> Option<String> {
+    pub(crate) fn normalise(self, value: &str) -> Option<String> {
         let text = |longest| (value.chars().count() <= longest).then(|| value.to_owned());
         let within =
             |number: u32, min, max| (min..=max).contains(&number).then(|| number.to_string());

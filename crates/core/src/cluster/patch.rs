@@ -29,8 +29,12 @@ pub(crate) fn status(service: &Service, report: &Report, ip_mode: IpMode) -> Opt
     (!status.is_empty()).then(|| json!({"status": status}))
 }
 
+/// As a condition holds it.
+pub(crate) fn now() -> Value {
+    json!(jiff::Timestamp::now().strftime("%FT%TZ").to_string())
+}
+
 fn conditions(service: &Service, report: &Report) -> Vec<Value> {
-    let now = json!(jiff::Timestamp::now().strftime("%FT%TZ").to_string());
     let changed = report.conditions.iter().filter_map(|(kind, new)| {
         let same_status = service.condition(kind).filter(|old| old.status == new.status);
         if same_status.is_some_and(|old| old.reason == new.reason && old.message == new.message) {
@@ -41,7 +45,7 @@ fn conditions(service: &Service, report: &Report) -> Vec<Value> {
             "status": new.status,
             "reason": new.reason,
             "message": new.message,
-            "lastTransitionTime": same_status.map_or(now.clone(), |old| json!(old.last_transition_time)),
+            "lastTransitionTime": same_status.map_or_else(now, |old| json!(old.last_transition_time)),
         }))
     });
     let stale = service.conditions.iter().filter(|old| !report.conditions.contains_key(&old.type_));

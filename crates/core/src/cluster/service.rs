@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{FIELD_MANAGER, FINALIZER};
 use crate::annotation::{Annotation, common};
 use crate::identity::{Digest, ServiceName};
+use crate::pass::report::{BACKENDS_HEALTHY, READY, WARNINGS};
 use crate::provider::Profile;
 use crate::request::IpFamily;
 use crate::request::exposure::is_internal_marker;
@@ -123,13 +124,13 @@ impl Service {
         let annotations = meta.annotations.into_iter().flatten().filter(|(key, _)| is_read(key));
         let annotations = annotations.map(|(key, value)| {
             let value = value.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}').into();
-            let author = author(&key, &managers, profile);
+            let author = author(&key, &managers, profile.vendor_managers);
             (key, Annotated { value, author })
         });
         let is_known =
             |name: &String| name == FINALIZER || profile.vendor_finalizers.contains(&name.as_str());
         let is_ours = |condition: &Condition| {
-            condition.type_.starts_with(common::PREFIX)
+            [READY, BACKENDS_HEALTHY, WARNINGS].contains(&condition.type_.as_str())
                 || profile.roles.iter().any(|role| role.0 == condition.type_)
         };
         Self {
@@ -191,6 +192,17 @@ impl Service {
         self.finalizers.iter().any(|name| name != FINALIZER)
     }
 
+    pub(crate) fn reference(&self) -> api::ObjectReference {
+        api::ObjectReference {
+            api_version: Some("v1".to_owned()),
+            kind: Some("Service".to_owned()),
+            namespace: Some(self.name.namespace.clone()),
+            name: Some(self.name.name.clone()),
+            uid: Some(self.uid.clone()),
+            ..Default::default()
+        }
+    }
+
     pub(crate) fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == kind)
     }
@@ -211,7 +223,11 @@ impl Service {
     }
 }
 
-fn author(key: &str, managers: &[ManagedFieldsEntry], profile: &Profile) -> Author {
+pub(crate) fn author(
+    key: &str,
+    managers: &[ManagedFieldsEntry],
+    vendor_managers: &[&str],
+) -> Author {
     let field = format!("f:{key}");
     let owners: Vec<&str> = managers
         .iter()
@@ -222,8 +238,7 @@ fn author(key: &str, managers: &[ManagedFieldsEntry], profile: &Profile) -> Auth
         .map(|entry| entry.manager.as_deref().unwrap_or_default())
         .collect();
     let is_controller = |manager: &&str| {
-        *manager == FIELD_MANAGER
-            || profile.vendor_managers.iter().any(|part| manager.contains(part))
+        *manager == FIELD_MANAGER || vendor_managers.iter().any(|part| manager.contains(part))
     };
     if !owners.is_empty() && owners.iter().all(is_controller) {
         Author::Controller

@@ -23,7 +23,7 @@ use crate::provider::Profile;
 use crate::text::with_causes;
 
 /// Full objects are held a page at a time, so this bounds peak memory.
-const PAGE_SIZE: u32 = 50;
+pub(crate) const PAGE_SIZE: u32 = 50;
 
 /// `None` once the Service is gone or no longer concerns us.
 pub(crate) type ServiceSlot = Option<Arc<Service>>;

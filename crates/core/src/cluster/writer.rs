@@ -28,9 +28,9 @@ const LONGEST_NOTE: usize = 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub enum KubeError {
-    #[error("the Service has changed since it was read")]
+    #[error("the object has changed since it was read")]
     Stale,
-    #[error("the Service is gone")]
+    #[error("it does not exist")]
     Gone,
     #[error("Kubernetes: {0}")]
     Forbidden(String),
@@ -74,8 +74,7 @@ impl Writer {
         let params =
             PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() };
         let patch = Patch::Strategic(patch);
-        let patched = self.call(async {
-            self.fence.pass().await;
+        let patched = self.write(async {
             match part {
                 Part::Metadata => services.patch(name, &params, &patch).await,
                 Part::Status => services.patch_status(name, &params, &patch).await,
@@ -85,8 +84,9 @@ impl Writer {
     }
 
     /// Events are a courtesy: a failure is logged, and the pass goes on.
-    pub(crate) async fn event(&self, service: &Service, reason: Reason, note: &str) {
-        let ServiceName { namespace, name } = &service.name;
+    pub(crate) async fn event(&self, regarding: api::ObjectReference, reason: Reason, note: &str) {
+        let [namespace, name] =
+            [&regarding.namespace, &regarding.name].map(|it| it.clone().unwrap_or_default());
         let controller = format!("trimtab.dev/{}", self.profile.name);
         let event = Event {
             metadata: ObjectMeta { generate_name: Some(format!("{name}-")), ..Default::default() },
@@ -97,23 +97,12 @@ impl Writer {
             note: Some(shortened(note, LONGEST_NOTE)),
             reporting_controller: Some(controller.clone()),
             reporting_instance: Some(controller),
-            regarding: Some(api::ObjectReference {
-                api_version: Some("v1".to_owned()),
-                kind: Some("Service".to_owned()),
-                namespace: Some(namespace.clone()),
-                name: Some(name.clone()),
-                uid: Some(service.uid.clone()),
-                ..Default::default()
-            }),
+            regarding: Some(regarding),
             ..Default::default()
         };
-        let events = Api::<Event>::namespaced(self.client.clone(), namespace);
-        let created = self.call(async {
-            self.fence.pass().await;
-            events.create(&PostParams::default(), &event).await
-        });
-        if let Err(error) = created.await {
-            tracing::warn!(service = %service.name, "cannot record an event: {error}");
+        let events = Api::<Event>::namespaced(self.client.clone(), &namespace);
+        if let Err(error) = self.write(events.create(&PostParams::default(), &event)).await {
+            tracing::warn!(namespace, name, "cannot record an event: {error}");
         }
     }
 
@@ -146,11 +135,11 @@ impl Writer {
                     object.finalizers().iter().filter(|name| *name != kind.finalizer).collect();
                 let patch = json!({"metadata": {"resourceVersion": object.resource_version(), "finalizers": others}});
                 // Without the finalizer, Kubernetes collects it when the Service goes.
-                self.call(async {
-                    self.fence.pass().await;
-                    api.patch(&object.name_any(), &PatchParams::default(), &Patch::Merge(patch))
-                        .await
-                })
+                self.write(api.patch(
+                    &object.name_any(),
+                    &PatchParams::default(),
+                    &Patch::Merge(patch),
+                ))
                 .await?;
             }
         }
@@ -161,7 +150,21 @@ impl Writer {
         Api::namespaced(self.client.clone(), &name.namespace)
     }
 
-    async fn call<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T, KubeError> {
+    pub(crate) async fn write<T>(
+        &self,
+        call: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, KubeError> {
+        self.call(async {
+            self.fence.pass().await;
+            call.await
+        })
+        .await
+    }
+
+    pub(crate) async fn call<T>(
+        &self,
+        call: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, KubeError> {
         let _slot = self.slots.acquire().await;
         match timeout(DEADLINE, Box::pin(call)).await {
             Ok(Ok(answer)) => Ok(answer),

@@ -21,6 +21,7 @@ use self::worker::Worker;
 use crate::apply::Lanes;
 use crate::cluster::watch::Watches;
 use crate::cluster::writer::Writer;
+use crate::companion::{Cluster, Runner};
 use crate::fence::Fence;
 use crate::identity::ClusterId;
 use crate::metrics::Metrics;
@@ -43,12 +44,13 @@ pub struct Settings {
 }
 
 pub struct Controller<P> {
-    provider: P,
+    provider: Arc<P>,
     settings: Settings,
     watches: Arc<Watches>,
-    writer: Writer,
+    client: Client,
+    writer: Arc<Writer>,
     metrics: Metrics,
-    lanes: Lanes,
+    lanes: Arc<Lanes>,
     shared_use: SharedUse,
     /// The start of the latest resync. Its passes all share one read of the cloud.
     resyncs: watch::Sender<Instant>,
@@ -66,15 +68,27 @@ impl<P: Provider> Controller<P> {
         stop: CancellationToken,
     ) -> Self {
         Self {
-            provider,
+            provider: Arc::new(provider),
             settings,
             watches,
-            writer: Writer::new(client, P::PROFILE, fence),
+            writer: Arc::new(Writer::new(client.clone(), P::PROFILE, fence)),
+            client,
             metrics,
-            lanes: Lanes::default(),
+            lanes: Arc::default(),
             shared_use: SharedUse::default(),
             resyncs: watch::Sender::new(Instant::now()),
             stop,
+        }
+    }
+
+    fn runner(&self) -> Runner {
+        Runner {
+            cluster: Cluster::new(self.client.clone(), Arc::clone(&self.writer)),
+            settings: self.settings.clone(),
+            watches: Arc::clone(&self.watches),
+            lanes: Arc::clone(&self.lanes),
+            resyncs: self.resyncs.subscribe(),
+            stop: self.stop.clone(),
         }
     }
 
@@ -89,6 +103,7 @@ impl<P: Provider> Controller<P> {
         let mut resync = interval_at(Instant::now() + settings.resync, settings.resync);
         resync.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut workers = JoinSet::new();
+        workers.spawn(Arc::clone(&controller.provider).run_companions(controller.runner()));
         loop {
             let now = Instant::now();
             for slot in watches.claim() {

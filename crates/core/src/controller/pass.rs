@@ -9,18 +9,17 @@ use tokio_util::sync::CancellationToken;
 
 use super::publish::Outcome;
 use super::worker::{Next, Occasion, Worker};
-use crate::apply::{Applied, Applier};
+use crate::apply::{Applied, Applier, OperationsOf};
 use crate::cloud::{ErrorKind, Urgency};
 use crate::cluster::writer::KubeError;
 use crate::pass::classes::Goal;
 use crate::pass::report::Verdict;
 use crate::pass::survey::{Findings, Survey, Surveyor};
 use crate::plan::{Plan, Unlisted};
-use crate::problem::{Problem, Problems, Reason};
+use crate::problem::{Problem, Reason};
 use crate::provider::{Provider, Subject};
 use crate::request::parse::Pause;
 use crate::resource::Resource;
-use crate::text::listed;
 
 /// Progress is shown at most this often.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
@@ -46,7 +45,7 @@ impl<P: Provider> Worker<P> {
         let Some(plan) = plan else { return self.conclude(outcome, None).await };
 
         if outcome.findings.pause == Pause::Everything {
-            outcome.waiting = headlines(&plan);
+            outcome.waiting = plan.headlines();
         } else if goal == Goal::Serve && self.memory.is_in_a_fight() {
             outcome.findings.problems.push(Problem::conflict(
                 "another controller keeps rewriting status.loadBalancer, so trimtab has stopped \
@@ -85,7 +84,7 @@ impl<P: Provider> Worker<P> {
             neighbours: &|| controller.watches.served(),
         };
         let surveyor = Surveyor {
-            provider: &controller.provider,
+            provider: &*controller.provider,
             subject: &subject,
             goal,
             nodes: &nodes,
@@ -123,17 +122,13 @@ impl<P: Provider> Worker<P> {
         drop(declaration);
         self.last_write = Some(Instant::now());
 
-        let done = plan.changes().filter(|step| applied.done.contains(step));
-        outcome.changes = done.map(|step| plan.line(step)).collect();
+        outcome.changes = applied.changes(&plan);
+        let problems = applied.problems(&plan);
         if !planned_for.asks_the_same_as(&self.service) {
             outcome.waiting = "the Service was edited meanwhile".to_owned();
             outcome.next = Some(Next::Again);
         }
         let Applied { existing, failures, displaced, .. } = applied;
-        let failed = |(step, error): &(_, _)| {
-            Problem::cloud(format!("cannot {}: {error}", plan.headline(*step)))
-        };
-        let problems: Problems = failures.iter().map(failed).collect();
         let is_uncertain = failures.iter().any(|(_, error)| error.kind() == ErrorKind::Uncertain);
         if is_uncertain {
             self.unsettled_until = Instant::now() + P::PROFILE.settling_time;
@@ -172,7 +167,7 @@ impl<P: Provider> Worker<P> {
         let is_rollback = self.is_rollback(plan);
         let never = CancellationToken::new();
         let applier = Applier {
-            provider: &controller.provider,
+            operations: &OperationsOf(&*controller.provider),
             owner: &owner,
             lanes: &controller.lanes,
             stop: if is_rollback { &never } else { &controller.stop },
@@ -181,7 +176,7 @@ impl<P: Provider> Worker<P> {
         let is_retry = self.memory.retries > 0 && self.memory.reason() == Some(Reason::CloudError);
         let is_quiet = plan.is_routine() || is_retry || !is_unhindered(&outcome.findings);
         let reason = if outcome.goal == Goal::Serve { Reason::Updating } else { Reason::Deleting };
-        let verdict = Verdict { reason, message: format!("under way: {}", headlines(plan)) };
+        let verdict = Verdict { reason, message: format!("under way: {}", plan.headlines()) };
         if !plan.is_routine() {
             self.memory.working_since.get_or_insert(outcome.began);
         }
@@ -211,8 +206,4 @@ impl<P: Provider> Worker<P> {
 
 fn is_unhindered(findings: &Findings) -> bool {
     findings.problems.is_empty() && findings.pause == Pause::No
-}
-
-fn headlines(plan: &Plan<impl Resource>) -> String {
-    listed(plan.changes().map(|step| plan.headline(step)))
 }

@@ -146,11 +146,10 @@ impl<P: Provider> Worker<P> {
         if outcome.changes.is_empty() && last.is_some_and(|last| last.reason == verdict.reason) {
             return;
         }
-        let mut note = outcome.changes.clone();
-        if note.is_empty() || verdict.reason.is_problem() {
-            note.insert(0, verdict.message.clone());
-        }
-        self.controller.writer.event(&self.service, verdict.reason, &note.join("; ")).await;
+        self.controller
+            .writer
+            .event(self.service.reference(), verdict.reason, &verdict.note(&outcome.changes))
+            .await;
     }
 
     /// Sets the finalizer if there is, or is about to be, anything to clean up. True if it wrote.

@@ -13,7 +13,7 @@ use crate::text::{listed, shortened};
 
 pub(crate) const READY: &str = "trimtab.dev/Ready";
 pub(crate) const BACKENDS_HEALTHY: &str = "trimtab.dev/BackendsHealthy";
-const WARNINGS: &str = "trimtab.dev/Warnings";
+pub(crate) const WARNINGS: &str = "trimtab.dev/Warnings";
 /// The API's limit, which the server does not enforce on Services.
 const LONGEST_MESSAGE: usize = 32_768;
 
@@ -22,6 +22,22 @@ const LONGEST_MESSAGE: usize = 32_768;
 pub(crate) struct Verdict {
     pub(crate) reason: Reason,
     pub(crate) message: String,
+}
+
+impl Verdict {
+    pub(crate) fn status(&self) -> &'static str {
+        match self.reason {
+            Reason::UpToDate => "True",
+            Reason::Paused => "Unknown",
+            _ => "False",
+        }
+    }
+
+    /// The text of the event for a pass that made these changes.
+    pub(crate) fn note(&self, changes: &[String]) -> String {
+        let lead = (changes.is_empty() || self.reason.is_problem()).then_some(&self.message);
+        lead.into_iter().chain(changes).map(String::as_str).collect::<Vec<_>>().join("; ")
+    }
 }
 
 /// A condition without its time.
@@ -72,18 +88,13 @@ impl Reporter<'_> {
                 }
             }
         }
-        let status = match verdict.reason {
-            Reason::UpToDate => "True",
-            Reason::Paused => "Unknown",
-            _ => "False",
-        };
         let record = match self.goal {
             Goal::Serve => classes::record(self.service, self.profile),
             Goal::TearDown => classes::recorded(self.service).unwrap_or_default().to_owned(),
         };
         let message =
             shortened(&verdict.message, LONGEST_MESSAGE.saturating_sub(record.len())) + &record;
-        report.state(READY, status, verdict.reason.as_str(), &message);
+        report.state(READY, verdict.status(), verdict.reason.as_str(), &message);
         if !warnings.is_empty() {
             report.state(WARNINGS, "True", "NotHonoured", &warnings.join("; "));
         }

@@ -21,6 +21,10 @@ impl<R: Resource> Plan<R> {
         }
     }
 
+    pub(crate) fn headlines(&self) -> String {
+        listed(self.changes().map(|step| self.headline(step)))
+    }
+
     /// The headline, the fields that change, and what it costs.
     pub(crate) fn line(&self, step: StepIndex) -> String {
         let (differences, removed) = match &self.steps[step].action {

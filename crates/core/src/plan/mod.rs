@@ -75,6 +75,12 @@ pub(crate) enum Unlisted {
     Keep,
 }
 
+impl<R> Step<R> {
+    fn follows_backends(&self) -> bool {
+        matches!(&self.action, Action::Update { differences, .. } if differences.iter().all(|it| it.change == Change::Backends))
+    }
+}
+
 impl<R: Resource> Plan<R> {
     /// Of several existing resources with one key, an earlier one is kept in preference.
     pub(crate) fn new(existing: Vec<Found<R>>, wanted: Vec<Wanted<R>>, unlisted: Unlisted) -> Self {
@@ -91,14 +97,28 @@ impl<R: Resource> Plan<R> {
     /// Whether it only follows backends or clears away shared resources.
     pub(crate) fn is_routine(&self) -> bool {
         self.steps.iter().all(|step| match &step.action {
-            Action::Create { .. } => false,
-            Action::Update { differences, .. } => {
-                differences.iter().all(|difference| difference.change == Change::Backends)
-            }
+            Action::Create { .. } | Action::Update { .. } => step.follows_backends(),
             Action::Delete { existing, .. } => {
                 self.existing[*existing].ownership == Ownership::Shared
             }
         })
+    }
+
+    /// Lets nothing go before everything else has succeeded. For resources without claims.
+    pub(crate) fn delete_last(&mut self) {
+        let is_delete = |step: &Step<R>| matches!(step.action, Action::Delete { .. });
+        let puts: Vec<_> =
+            (0..self.steps.len()).filter(|step| !is_delete(&self.steps[*step])).collect();
+        self.steps
+            .iter_mut()
+            .filter(|step| is_delete(step))
+            .for_each(|step| step.after.extend(&puts));
+    }
+
+    /// Drops every step but those that follow backends.
+    pub(crate) fn freeze(&mut self) {
+        self.steps.retain(Step::follows_backends);
+        self.steps.iter_mut().for_each(|step| step.after.clear());
     }
 
     pub(crate) fn creates(&self) -> bool {

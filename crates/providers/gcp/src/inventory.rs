@@ -180,7 +180,7 @@ impl Gcp {
     /// From lists that began at `as_of` or later.
     pub(crate) async fn inventory(&self, as_of: Instant) -> Result<Arc<Inventory>, CloudError> {
         let read = async {
-            let site = &self.site;
+            let site = self.site()?;
             let lists = [
                 ("addresses.list", site.regional("addresses")),
                 ("forwardingRules.list", site.regional("forwardingRules")),

@@ -12,11 +12,13 @@
 mod annotations;
 mod api;
 mod config;
+mod custom;
 mod desire;
 mod health;
 mod inventory;
 mod marks;
 mod names;
+mod negs;
 mod observe;
 mod resolve;
 mod resource;
@@ -30,6 +32,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use trimtab_core::annotation::Reader;
 use trimtab_core::cloud::{CloudError, Gate, SharedRead};
+use trimtab_core::companion::Runner;
 use trimtab_core::request::{IpFamily, Request, Scheme};
 use trimtab_core::{
     Capabilities, Desired, Found, Health, IpMode, Mark, Node, Problems, Profile, Protocol,
@@ -38,7 +41,10 @@ use trimtab_core::{
 
 use crate::api::Api;
 use crate::config::Config;
+pub use crate::custom::custom_resource_definitions;
+use crate::custom::{BackendServices, Policies};
 use crate::inventory::Inventory;
+use crate::negs::Negs;
 use crate::resolve::{Lookups, Resolved};
 use crate::resource::Item;
 pub use crate::setup::Options;
@@ -47,6 +53,9 @@ use crate::write::Lessons;
 
 pub struct Gcp {
     api: Api,
+    security: Api,
+    project: String,
+    negs: negs::Options,
     site: Arc<Site>,
     inventory: SharedRead<Inventory>,
     lookups: Lookups,
@@ -95,14 +104,31 @@ impl Provider for Gcp {
 
     async fn connect(options: Options, gate: Gate) -> Result<Self, SetupError> {
         let api = Api::new(options.compute_endpoint.clone(), gate)?;
-        let site = Arc::new(Site::discover(options, &api).await?);
+        let security = api.beside(options.network_security_endpoint.clone(), "/v1");
+        let site = Arc::new(Site::discover(&options, &api).await?);
         Ok(Self {
             api,
+            security,
+            project: site.project.clone(),
+            negs: options.negs,
             site,
             inventory: SharedRead::default(),
             lookups: Lookups::default(),
             lessons: Lessons::default(),
         })
+    }
+
+    async fn run_companions(self: Arc<Self>, runner: Runner) {
+        let negs = async {
+            if self.negs.enable_autoneg || self.negs.manage_negs {
+                runner.clone().run(Negs::new(Arc::clone(&self))).await;
+            }
+        };
+        tokio::join!(
+            negs,
+            runner.clone().run(BackendServices::new(Arc::clone(&self))),
+            runner.clone().run(Policies(Arc::clone(&self)))
+        );
     }
 
     fn parse(request: &mut Request, reader: &mut Reader<'_>) -> Config {

@@ -5,7 +5,7 @@ use std::fmt;
 use aws_lc_rs::digest::{SHA256, digest};
 use trimtab_core::{ClusterId, Digest, Owner, ServiceName};
 
-const LONGEST_NAME: usize = 63;
+pub(crate) const LONGEST_NAME: usize = 63;
 const STEM_DIGITS: usize = 12;
 
 pub(crate) fn is_name(text: &str) -> bool {

@@ -5,11 +5,13 @@ use std::time::Duration;
 use reqwest::Url;
 use serde_json::Value;
 use trimtab_core::SetupError;
+use trimtab_core::cloud::{CloudError, ErrorKind};
 use trimtab_core::text::{listed, with_causes};
 
 use crate::api::Api;
 use crate::api::json::{path, paths};
 use crate::names::{Path, is_name};
+use crate::{Gcp, negs};
 
 const METADATA_PATIENCE: Duration = Duration::from_secs(3);
 
@@ -33,6 +35,11 @@ pub struct Options {
     /// Replaces the scheme and host of the Compute API, as for Private Service Connect
     #[arg(long, value_name = "URL", default_value = "https://compute.googleapis.com", value_parser = endpoint)]
     pub(crate) compute_endpoint: Url,
+    /// The same for the Network Security API
+    #[arg(long, value_name = "URL", default_value = "https://networksecurity.googleapis.com", value_parser = endpoint)]
+    pub(crate) network_security_endpoint: Url,
+    #[command(flatten)]
+    pub(crate) negs: negs::Options,
 }
 
 fn name(text: &str) -> Result<String, &'static str> {
@@ -66,14 +73,61 @@ pub(crate) struct Site {
     pub(crate) subnet: Path,
     /// Empty: find them on the instances.
     pub(crate) node_tags: Vec<String>,
+    /// Why only the project is known.
+    fault: Option<CloudError>,
+}
+
+enum Fault {
+    /// A restart may help.
+    Passing(String),
+    Lasting(String),
+}
+
+impl From<SetupError> for Fault {
+    fn from(error: SetupError) -> Self {
+        Self::Lasting(error.0)
+    }
+}
+
+impl Gcp {
+    /// For work that needs more of the site than the project.
+    pub(crate) fn site(&self) -> Result<&Site, CloudError> {
+        self.site.fault.clone().map_or(Ok(&self.site), Err)
+    }
 }
 
 impl Site {
-    pub(crate) async fn discover(options: Options, api: &Api) -> Result<Self, SetupError> {
-        let project = match options.project {
-            Some(project) => project,
+    /// Attaching groups needs only the project, and autoneg's role may read no network.
+    pub(crate) async fn discover(options: &Options, api: &Api) -> Result<Self, SetupError> {
+        let project = match &options.project {
+            Some(project) => project.clone(),
             None => metadata("project/project-id", "--project").await?,
         };
+        match Self::within(project.clone(), options.clone(), api).await {
+            Ok(site) => Ok(site),
+            Err(Fault::Lasting(why))
+                if options.negs.enable_autoneg && !options.negs.manage_negs =>
+            {
+                let fault = CloudError::new(
+                    ErrorKind::Denied,
+                    format!("load balancers are not served until a restart: {why}"),
+                );
+                tracing::warn!("{fault}");
+                let (network, subnet) = Default::default();
+                Ok(Self {
+                    project,
+                    region: String::new(),
+                    network,
+                    subnet,
+                    node_tags: Vec::new(),
+                    fault: Some(fault),
+                })
+            }
+            Err(Fault::Lasting(why) | Fault::Passing(why)) => Err(SetupError(why)),
+        }
+    }
+
+    async fn within(project: String, options: Options, api: &Api) -> Result<Self, Fault> {
         let region = match options.region {
             Some(region) => region,
             None => own_zone("--region").await?.rsplit_once('-').unwrap_or_default().0.to_owned(),
@@ -103,14 +157,14 @@ impl Site {
         if network.is_some_and(|network| network != actual)
             || subnet.part("regions") != Some(&region)
         {
-            return Err(SetupError(format!(
+            return Err(Fault::Lasting(format!(
                 "the subnet {subnet} is in {actual}, which contradicts --network or --region: correct one of them"
             )));
         }
         let mut node_tags = options.node_tags;
         node_tags.sort();
         node_tags.dedup();
-        Ok(Self { project, region, network: actual, subnet, node_tags })
+        Ok(Self { project, region, network: actual, subnet, node_tags, fault: None })
     }
 
     pub(crate) fn regional(&self, collection: &str) -> Path {
@@ -141,26 +195,29 @@ async fn read(
     operation: &'static str,
     path: &Path,
     flags: &str,
-) -> Result<Value, SetupError> {
-    let found = api.get(operation, path).await.map_err(|error| SetupError(error.to_string()))?;
-    found.ok_or_else(|| SetupError(format!("{path} does not exist: check {flags}")))
+) -> Result<Value, Fault> {
+    let found = api.get(operation, path).await.map_err(|error| match error.kind() {
+        ErrorKind::Denied | ErrorKind::Rejected => Fault::Lasting(error.to_string()),
+        _ => Fault::Passing(error.to_string()),
+    })?;
+    found.ok_or_else(|| Fault::Lasting(format!("{path} does not exist: check {flags}")))
 }
 
-async fn only_subnet(api: &Api, network: &Path, region: &str) -> Result<Path, SetupError> {
+async fn only_subnet(api: &Api, network: &Path, region: &str) -> Result<Path, Fault> {
     let mut subnets =
         paths(&read(api, "networks.get", network, "--project and --network").await?["subnetworks"]);
     subnets.retain(|subnet| subnet.part("regions") == Some(region));
     match &subnets[..] {
         [only] => Ok(only.clone()),
-        [] => Err(SetupError(format!("{network} has no subnet in {region}: check --region"))),
-        _ => Err(SetupError(format!(
+        [] => Err(Fault::Lasting(format!("{network} has no subnet in {region}: check --region"))),
+        _ => Err(Fault::Lasting(format!(
             "pass --subnetwork: {network} has {} in {region}",
             listed(subnets.iter().map(Path::name))
         ))),
     }
 }
 
-async fn own_subnet(api: &Api, project: &str) -> Result<Path, SetupError> {
+async fn own_subnet(api: &Api, project: &str) -> Result<Path, Fault> {
     const FLAG: &str = "--subnetwork";
     let (zone, name) = (own_zone(FLAG).await?, metadata("instance/name", FLAG).await?);
     let instance = Path::of(&format!("projects/{project}/zones/{zone}/instances/{name}"));

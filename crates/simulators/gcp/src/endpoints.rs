@@ -25,9 +25,26 @@ impl Project {
         let zone = group.split("/networkEndpointGroups/").next().unwrap_or_default();
         let check = |endpoint: &Value| {
             let name = text(&endpoint["instance"]).to_owned();
-            require(endpoint.get("port").is_none(), "A GCE_VM_IP endpoint takes no port")?;
+            let has_ports = self
+                .resources
+                .get(group)
+                .is_some_and(|it| it["networkEndpointType"] == "GCE_VM_IP_PORT");
             require(
-                members.contains(&name) != attaches,
+                endpoint.get("port").is_some() == has_ports,
+                "An endpoint has a port exactly in a GCE_VM_IP_PORT group",
+            )?;
+            let socket = if has_ports {
+                format!(" {} {}", text(&endpoint["ipAddress"]), endpoint["port"])
+            } else {
+                String::new()
+            };
+            require(
+                !(attaches && has_ports && members.iter().any(|it| it.ends_with(&socket))),
+                "The IP and port are in the group already",
+            )?;
+            let key = format!("{name}{socket}");
+            require(
+                members.contains(&key) != attaches,
                 &format!("The endpoint {name} is in that state already"),
             )?;
             if attaches {
@@ -41,7 +58,7 @@ impl Project {
                     "The instance is in another subnetwork",
                 )?;
             }
-            Ok(name)
+            Ok(key)
         };
         endpoints.iter().map(check).collect()
     }
@@ -51,10 +68,17 @@ impl Project {
         group: &str,
         with_health: bool,
     ) -> impl Iterator<Item = (String, Value)> {
+        let is_checked = !self.users(group).is_empty();
         self.endpoints.get(group).into_iter().flatten().map(move |(name, drained)| {
-            let mut endpoint = json!({"networkEndpoint": {"instance": name}});
-            if with_health && drained.is_some() {
-                endpoint["healths"] = json!([{"healthState": "DRAINING"}]);
+            let (mut endpoint, state) = match name.split(' ').collect::<Vec<_>>()[..] {
+                [instance, ip, port] => (
+                    json!({"networkEndpoint": {"instance": instance, "ipAddress": ip, "port": port.parse::<u16>().ok()}}),
+                    is_checked.then_some(if self.instances_pass { "HEALTHY" } else { "UNHEALTHY" }),
+                ),
+                _ => (json!({"networkEndpoint": {"instance": name}}), None),
+            };
+            if let Some(state) = drained.map(|_| "DRAINING").or(state).filter(|_| with_health) {
+                endpoint["healths"] = json!([{"healthState": state}]);
             }
             (name.clone(), endpoint)
         })

@@ -1,4 +1,4 @@
-//! A strict simulator of the parts of the Compute API that passthrough load balancers need.
+//! A strict simulator of the parts of the Compute and Network Security APIs that trimtab uses.
 //!
 //! Where the real API's behaviour is not documented, it takes the harsher reading: short pages, one
 //! operation at a time on a resource, no change of protocol under a forwarding rule, no labels on
@@ -6,7 +6,9 @@
 
 mod addresses;
 mod endpoints;
+mod managed;
 mod operations;
+mod policies;
 mod project;
 mod routes;
 mod rules;
@@ -20,7 +22,8 @@ use serde_json::json;
 pub use trimtab_simulator_kit::{Exchange, Fault, Weather};
 
 pub use crate::project::{
-    NODE_TAG, PROJECT, Project, REGION, in_region, instance_name, link, provider_id, zone,
+    NODE_TAG, PROJECT, PROJECT_NUMBER, Project, REGION, in_region, instance_name, link,
+    provider_id, zone,
 };
 
 /// What load balancers are made of.
@@ -56,6 +59,7 @@ pub fn environment(simulator: &Simulator, directory: &Path) -> io::Result<Vec<(S
         ("GOOGLE_APPLICATION_CREDENTIALS", &*file.to_string_lossy()),
         ("GCE_METADATA_HOST", url.trim_start_matches("http://")),
         ("TRIMTAB_COMPUTE_ENDPOINT", url),
+        ("TRIMTAB_NETWORK_SECURITY_ENDPOINT", url),
         ("TRIMTAB_PROJECT", PROJECT),
         ("TRIMTAB_REGION", REGION),
         ("TRIMTAB_SUBNETWORK", "nodes"),

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::operations::Pending;
 
 pub const PROJECT: &str = "made-up";
+pub const PROJECT_NUMBER: &str = "123456789012";
 pub const REGION: &str = "europe-west4";
 /// Every instance has it, and its name starts with it.
 pub const NODE_TAG: &str = "node";
@@ -54,7 +55,7 @@ pub(crate) fn kind_of(path: &str) -> &str {
 pub struct Project {
     /// By path, from `projects/` on, each as the API shows it.
     pub resources: BTreeMap<String, Value>,
-    /// By group and instance. A detached endpoint stays listed until it has drained.
+    /// By group and `instance`, or `instance IP port`. A detached endpoint stays listed until it has drained.
     pub endpoints: BTreeMap<String, BTreeMap<String, Option<Instant>>>,
     pub operation_time: Duration,
     pub draining_time: Duration,
@@ -66,6 +67,10 @@ pub struct Project {
     /// Writes are refused in other projects than [`PROJECT`].
     pub host_is_read_only: bool,
     pub instances_pass: bool,
+    /// Client TLS policies by name.
+    pub policies: BTreeMap<String, Value>,
+    /// The operations that the credentials may call; `None` for all.
+    pub role: Option<&'static [&'static str]>,
     pub(crate) operations: BTreeMap<String, Value>,
     pub(crate) pending: Vec<Pending>,
     pub(crate) counter: u32,
@@ -84,6 +89,8 @@ impl Project {
             quotas: BTreeMap::new(),
             host_is_read_only: false,
             instances_pass: true,
+            policies: BTreeMap::new(),
+            role: None,
             operations: BTreeMap::new(),
             pending: Vec::new(),
             counter: 0,

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use trimtab_simulator_kit::{Answer, Request, World};
 
 use crate::project::{Project, kind_of, list, path_of};
-use crate::{PROJECT, REFRESH_TOKEN, instance_name, zone};
+use crate::{PROJECT, PROJECT_NUMBER, REFRESH_TOKEN, instance_name, policies, zone};
 
 const ACCESS_TOKEN: &str = "made-up-access-token";
 
@@ -74,9 +74,14 @@ impl World for Project {
     const NAME: &'static str = "gcp";
 
     fn operation(request: &Request) -> (String, bool) {
-        Target::of(request).map_or(("unknown".to_owned(), false), |it| {
-            (format!("{}.{}", it.kind, it.method), it.writes())
-        })
+        let other = || match policies::method(request) {
+            Some(method) => (format!("networksecurity.{method}"), request.method != "GET"),
+            None => {
+                (if is_project(request) { "projects.get" } else { "unknown" }.to_owned(), false)
+            }
+        };
+        Target::of(request)
+            .map_or_else(other, |it| (format!("{}.{}", it.kind, it.method), it.writes()))
     }
 
     fn advance(&mut self) {
@@ -84,11 +89,17 @@ impl World for Project {
     }
 
     fn answer(&mut self, request: &Request, doom: Option<&str>) -> Answer {
+        let (operation, _) = Self::operation(request);
         let reply = match Target::of(request) {
-            None => outside_the_api(request),
-            Some(_) if request.authorization != Some(format!("Bearer {ACCESS_TOKEN}")) => {
+            _ if operation == "unknown" => outside_the_api(request),
+            _ if request.authorization != Some(format!("Bearer {ACCESS_TOKEN}")) => {
                 Err(Refusal(401, "authError", "Invalid Credentials".to_owned()))
             }
+            _ if self.role.is_some_and(|allowed| !allowed.contains(&operation.as_str())) => {
+                Err(Refusal(403, "forbidden", format!("Required '{operation}' permission")))
+            }
+            None if is_project(request) => Ok(json!({"name": PROJECT, "id": "42"})),
+            None => return self.answer_for_policies(request),
             Some(target) => {
                 let due = target
                     .name
@@ -127,6 +138,10 @@ impl World for Project {
         };
         Refusal(status, reason, message.to_owned()).body()
     }
+}
+
+fn is_project(request: &Request) -> bool {
+    request.path == format!("/compute/v1/projects/{PROJECT_NUMBER}")
 }
 
 /// The token endpoint, and the metadata server of the first instance.

@@ -27,6 +27,9 @@ impl Project {
             "addresses" => return self.complete_address(new),
             "forwardingRules" => return self.complete_rule(new, old),
             "networkEndpointGroups" => return self.complete_group(path, new),
+            "backendServices" if text(&new["loadBalancingScheme"]).ends_with("MANAGED") => self
+                .complete_managed_service(path, new)
+                .map(|()| &["name", "loadBalancingScheme"])?,
             "backendServices" => self
                 .complete_backend_service(path, new, old)
                 .map(|()| &["name", "loadBalancingScheme"])?,
@@ -44,8 +47,9 @@ impl Project {
 
     fn complete_group(&self, path: &str, group: &mut Value) -> Checked {
         require(
-            path.contains("/zones/") && group["networkEndpointType"] == "GCE_VM_IP",
-            "Only zonal GCE_VM_IP groups are simulated",
+            path.contains("/zones/")
+                && text(&group["networkEndpointType"]).starts_with("GCE_VM_IP"),
+            "Only zonal groups of instances are simulated",
         )?;
         require(group.get("defaultPort").is_none(), "A GCE_VM_IP group takes no port")?;
         self.resolve(&mut group["network"], "networks")?;

@@ -6,7 +6,12 @@ mod addresses;
 mod api;
 mod backends;
 mod cloud;
+mod custom_resources;
 mod firewalls;
+mod managed_negs;
+mod mesh;
+mod neg_forms;
+mod negs;
 mod settings;
 mod take_over;
 mod transitions;
@@ -14,7 +19,11 @@ mod transitions;
 use trimtab_testkit::conformance;
 
 fn main() -> std::process::ExitCode {
-    let own = api::cases()
+    let own = custom_resources::cases()
+        .chain(negs::cases())
+        .chain(neg_forms::cases())
+        .chain(managed_negs::cases())
+        .chain(api::cases())
         .chain(take_over::cases())
         .chain(addresses::cases())
         .chain(backends::cases())

@@ -1,4 +1,4 @@
-//! The client for the Compute API, version 1.
+//! The client for the Compute and Network Security APIs, both version 1.
 
 mod errors;
 pub(crate) mod json;
@@ -18,7 +18,7 @@ pub(crate) use self::errors::{Cause, Refusal};
 use self::json::{items, text};
 use crate::names::Path;
 
-const SCOPE: &str = "https://www.googleapis.com/auth/compute";
+const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 const TOKEN_PATIENCE: Duration = Duration::from_secs(15);
 /// The server ends a wait after two minutes.
 const WAIT_PATIENCE: Duration = Duration::from_secs(150);
@@ -47,8 +47,11 @@ impl<'a> Call<'a> {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Api {
     endpoint: Url,
+    /// What comes before a resource's path.
+    base: &'static str,
     http: reqwest::Client,
     credentials: Credentials,
     gate: Gate,
@@ -63,7 +66,48 @@ impl Api {
                 "the Application Default Credentials {fault}: check GOOGLE_APPLICATION_CREDENTIALS"
             ))
         })?;
-        Ok(Self { endpoint, http: trimtab_core::cloud::http_client()?, credentials, gate })
+        Ok(Self {
+            endpoint,
+            base: "/compute/v1",
+            http: trimtab_core::cloud::http_client()?,
+            credentials,
+            gate,
+        })
+    }
+
+    /// A client for another API, with the same credentials.
+    pub(crate) fn beside(&self, endpoint: Url, base: &'static str) -> Self {
+        Self { endpoint, base, ..self.clone() }
+    }
+
+    /// A write to an API whose operations have no wait call.
+    pub(crate) async fn write_and_poll(
+        &self,
+        call: Call<'_>,
+        query: Option<(&str, &str)>,
+    ) -> Result<(), CloudError> {
+        let (began, mut operation) = (Instant::now(), self.send(call, Access::Write, query).await?);
+        let path = json::path(&operation["name"]);
+        while operation["done"] != true {
+            if began.elapsed() > LONGEST_OPERATION {
+                return Err(CloudError::new(
+                    ErrorKind::Uncertain,
+                    format!("{}: it has not ended in time", call.operation),
+                ));
+            }
+            sleep((began.elapsed() / 4).max(BETWEEN_WAITS)).await;
+            operation = self
+                .read(Call::get("operations.get", &path))
+                .await
+                .map_err(|it| CloudError::new(ErrorKind::Uncertain, it.to_string()))?;
+        }
+        let failed = |error: &Value| {
+            CloudError::new(
+                ErrorKind::Rejected,
+                format!("{}: {}", call.operation, text(&error["message"])),
+            )
+        };
+        operation.get("error").map_or(Ok(()), |error| Err(failed(error)))
     }
 
     /// `None` for a 404.
@@ -222,7 +266,7 @@ impl Api {
         query: Option<(&str, &str)>,
     ) -> Result<Value, Refusal> {
         let mut url = self.endpoint.clone();
-        url.set_path(&format!("/compute/v1/{}", call.path));
+        url.set_path(&format!("{}/{}", self.base, call.path));
         url.set_query(None);
         if let Some((name, value)) = query {
             url.query_pairs_mut().append_pair(name, value);
