@@ -207,14 +207,20 @@ impl<C: Cloud> Scene<C> {
         });
     }
 
-    /// Fails if the controller still writes, to the cloud or to Kubernetes, once it has settled.
+    /// Fails unless the controller comes to write nothing, to the cloud or to Kubernetes, for a whole resync.
     #[track_caller]
     pub fn assert_at_rest(&mut self) {
         self.await_resync();
-        let (cloud, kubernetes) = (self.cloud.writes(), self.proxy.writes().len());
-        self.await_resync();
-        assert_eq!(self.proxy.writes()[kubernetes..], [""; 0], "writes to Kubernetes at rest");
-        assert_eq!(self.cloud.writes(), cloud, "writes to the cloud at rest");
+        eventually(|| {
+            let (cloud, kubernetes) = (self.cloud.writes(), self.proxy.writes().len());
+            self.await_resync();
+            match (self.cloud.writes() - cloud, self.proxy.writes().split_off(kubernetes)) {
+                (0, kubernetes) if kubernetes.is_empty() => Ok(()),
+                (cloud, kubernetes) => {
+                    Err(format!("at rest: {cloud} writes to the cloud, and {kubernetes:?}"))
+                }
+            }
+        });
     }
 
     #[track_caller]

@@ -4,6 +4,7 @@
 //! holds the finalizer, orders and retries the steps, and keeps one condition and the events.
 
 mod object;
+mod pass;
 mod runner;
 mod task;
 

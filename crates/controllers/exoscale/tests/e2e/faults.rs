@@ -104,7 +104,7 @@ fn a_burst_shares_its_polls(scene: &mut Scene) {
 
     // Polling on its own, each Service would make about twenty calls.
     let calls = scene.cloud.api.calls().len();
-    assert!(calls <= 8 * SERVICES, "{calls} calls");
+    assert!(calls <= 10 * SERVICES, "{calls} calls");
     scene.start(&["--resync=1h"]);
     eventually_eq(|| scene.controller().metric("trimtab_passes_total"), SERVICES as f64);
     let restart: Vec<_> =

@@ -42,6 +42,10 @@ impl<'a> Call<'a> {
         Self { operation, method: &Method::GET, path, body: None }
     }
 
+    pub(crate) fn patch(operation: &'static str, path: &'a Path, body: &'a Value) -> Self {
+        Self { operation, method: &Method::PATCH, path, body: Some(body) }
+    }
+
     pub(crate) fn post(operation: &'static str, path: &'a Path, body: &'a Value) -> Self {
         Self { operation, method: &Method::POST, path, body: Some(body) }
     }
@@ -147,6 +151,27 @@ impl Api {
             match text(&page["nextPageToken"]) {
                 "" => return Ok(all),
                 next => token = Some(next.to_owned()),
+            }
+        }
+    }
+
+    /// Reads the resource and lets `write` write on that, again if someone else wrote in between.
+    pub(crate) async fn with_fingerprint<F>(
+        &self,
+        get: &'static str,
+        path: &Path,
+        write: impl Fn(Value) -> F,
+    ) -> Result<(), CloudError>
+    where
+        F: Future<Output = Result<(), Refusal>>,
+    {
+        let mut attempt = 1;
+        loop {
+            match write(self.read(Call::get(get, path)).await?).await {
+                Err(refusal) if refusal.cause == Cause::StaleFingerprint && attempt < ATTEMPTS => {
+                    attempt += 1
+                }
+                outcome => return Ok(outcome?),
             }
         }
     }

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use trimtab_core::cloud::CloudError;
@@ -20,13 +19,12 @@ use super::specs::{
     BACKEND_SERVICE, BackendServiceSpec, BackendServiceStatus, POLICY, PolicyReference, PolicySpec,
 };
 use crate::Gcp;
+use crate::api::Call;
 use crate::api::json::{items, text};
-use crate::api::{Call, Cause};
 use crate::marks::{self, Labels, Marking};
 use crate::names::{Path, is_name};
 use crate::negs::backend_service_operation as operation;
 
-const FINGERPRINT_ATTEMPTS: usize = 6;
 const POLICY_FIELD: &str = "securitySettings.clientTlsPolicy";
 
 pub(crate) struct BackendServices {
@@ -131,7 +129,13 @@ impl BackendServices {
     }
 }
 
-pub(super) fn referenced(object: &Object, reference: &PolicyReference) -> Option<ServiceName> {
+/// The ClientTLSPolicy object that a BackendService names, if it names one.
+pub(super) fn policy_of(object: &Object) -> Option<ServiceName> {
+    let spec: BackendServiceSpec = remote::spec(object).ok()?;
+    referenced(object, &spec.security_settings?.client_tls_policy_ref?)
+}
+
+fn referenced(object: &Object, reference: &PolicyReference) -> Option<ServiceName> {
     Some(ServiceName {
         namespace: reference.namespace.clone().unwrap_or(object.name().namespace),
         name: reference.name.clone()?,
@@ -302,26 +306,14 @@ impl Operations for BackendServices {
             description["note"] = marks::parse_description(text(wanted))["note"].take();
         }
         body["description"] = marks::description(&description.to_string(), mark, false, &[]).into();
-        let mut attempt = 1;
-        loop {
-            body["fingerprint"] = self.reread(wanted).await?.json["fingerprint"].take();
-            let call = Call {
-                operation: operation(&wanted.path, true),
-                method: &Method::PATCH,
-                path: &wanted.path,
-                body: Some(&body),
-            };
-            match self.gcp.api.write(call).await {
-                Err(refusal)
-                    if refusal.cause == Cause::StaleFingerprint
-                        && attempt < FINGERPRINT_ATTEMPTS =>
-                {
-                    attempt += 1
-                }
-                Err(refusal) => return Err(refusal.into()),
-                Ok(()) => return self.reread(wanted).await,
-            }
-        }
+        let (api, path) = (&self.gcp.api, &wanted.path);
+        let patch = |live: Value| {
+            let mut body = body.clone();
+            body["fingerprint"] = live["fingerprint"].clone();
+            async move { api.write(Call::patch(operation(path, true), path, &body)).await }
+        };
+        api.with_fingerprint(operation(path, false), path, patch).await?;
+        self.reread(wanted).await
     }
 
     async fn delete(&self, existing: &Remote) -> Result<(), CloudError> {

@@ -14,9 +14,9 @@ use trimtab_core::request::DeletionPolicy;
 use trimtab_core::text::{listed, quoted};
 use trimtab_core::{Found, Mark, Ownership, Problem, Problems, Retention};
 
-use super::backend_service::referenced;
+use super::backend_service::policy_of;
 use super::remote::{self, Remote};
-use super::specs::{BACKEND_SERVICE, BackendServiceSpec, POLICY, Place, PolicySpec, PolicyStatus};
+use super::specs::{BACKEND_SERVICE, POLICY, Place, PolicySpec, PolicyStatus};
 use crate::Gcp;
 use crate::api::Call;
 use crate::api::json::text;
@@ -68,13 +68,7 @@ pub(crate) struct Policies(pub(crate) Arc<Gcp>);
 impl Policies {
     /// The backend services that would be left without their policy. The API itself allows that.
     async fn users(&self, visit: &Visit<'_>, policy: &Path) -> Result<Vec<String>, Problems> {
-        let refers = |object: &Object| {
-            let reference = remote::spec::<BackendServiceSpec>(object)
-                .ok()
-                .and_then(|spec| spec.security_settings?.client_tls_policy_ref);
-            reference.and_then(|reference| referenced(object, &reference))
-                == Some(visit.object.name())
-        };
+        let refers = |object: &Object| policy_of(object) == Some(visit.object.name());
         let objects = visit.cluster.list(BACKEND_SERVICE, None, "").await?;
         let mut users: Vec<_> = objects
             .iter()
@@ -145,13 +139,7 @@ impl Companion for Policies {
     }
 
     fn related(&self) -> Vec<Related> {
-        let concerns = |object: &Object| {
-            let reference = remote::spec::<BackendServiceSpec>(object)
-                .ok()
-                .and_then(|spec| spec.security_settings?.client_tls_policy_ref);
-            reference.and_then(|reference| referenced(object, &reference))
-        };
-        vec![Related { kind: BACKEND_SERVICE, concerns }]
+        vec![Related { kind: BACKEND_SERVICE, concerns: policy_of }]
     }
 
     async fn survey(&self, visit: &Visit<'_>) -> Result<Draft<Remote, ()>, Problems> {
@@ -232,12 +220,7 @@ impl Operations for Policies {
         mark: Option<&Mark>,
     ) -> Result<Remote, CloudError> {
         let body = body(wanted, &labels_of(&existing.json), mark);
-        let call = Call {
-            operation: "clientTlsPolicies.patch",
-            method: &Method::PATCH,
-            path: &wanted.path,
-            body: Some(&body),
-        };
+        let call = Call::patch("clientTlsPolicies.patch", &wanted.path, &body);
         self.put(call, ("updateMask", &format!("labels,{}", FIELDS.join(","))), wanted).await
     }
 

@@ -1,19 +1,17 @@
 //! Edits of a backend service's list of backends. Those that wait together cost one write.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
-use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, oneshot};
 use trimtab_core::cloud::{CloudError, ErrorKind};
 
 use super::attachment::Attachment;
 use crate::api::json::{items, path};
-use crate::api::{Api, Call, Cause};
+use crate::api::{Api, Call};
 use crate::names::Path;
-
-const FINGERPRINT_ATTEMPTS: usize = 6;
 
 pub(crate) fn operation(service: &Path, is_patch: bool) -> &'static str {
     match (service.part("regions").is_some(), is_patch) {
@@ -102,31 +100,24 @@ impl Batches {
 }
 
 async fn write(api: &Api, service: &Path, edits: &[Edit]) -> Result<(), CloudError> {
-    let mut attempt = 1;
-    loop {
-        let Some(live) = api.get(operation(service, false), service).await? else {
-            let gone = CloudError::new(ErrorKind::NotFound, format!("{service} is gone"));
-            return if edits.iter().all(|edit| edit.set.is_none()) { Ok(()) } else { Err(gone) };
-        };
+    let is_there = AtomicBool::new(false);
+    let found = &is_there;
+    let patch = |live: Value| async move {
+        found.store(true, Ordering::Relaxed);
         let mut backends: Vec<_> = items(&live["backends"]).cloned().collect();
         edits.iter().for_each(|edit| edit.apply(&mut backends));
         // An empty list is sent as such: left out, it would remove nothing.
         let body = json!({"backends": backends, "fingerprint": live["fingerprint"]});
-        match api
-            .write(Call {
-                operation: operation(service, true),
-                method: &Method::PATCH,
-                path: service,
-                body: Some(&body),
-            })
-            .await
+        api.write(Call::patch(operation(service, true), service, &body)).await
+    };
+    let only_removes = edits.iter().all(|edit| edit.set.is_none());
+    match api.with_fingerprint(operation(service, false), service, patch).await {
+        // A backend service that is gone holds no backends.
+        Err(error)
+            if error.kind() == ErrorKind::NotFound && only_removes && !is_there.into_inner() =>
         {
-            Err(refusal)
-                if refusal.cause == Cause::StaleFingerprint && attempt < FINGERPRINT_ATTEMPTS =>
-            {
-                attempt += 1
-            }
-            outcome => return Ok(outcome?),
+            Ok(())
         }
+        outcome => outcome,
     }
 }

@@ -2,7 +2,6 @@
 
 mod lessons;
 
-use reqwest::Method;
 use serde_json::{Value, json};
 use trimtab_core::Mark;
 use trimtab_core::cloud::{CloudError, ErrorKind};
@@ -19,8 +18,6 @@ use crate::names::Path;
 use crate::resource::firewall::OTHER_SOURCES;
 use crate::resource::group::Members;
 use crate::resource::{Item, Spec};
-
-const FINGERPRINT_ATTEMPTS: usize = 4;
 
 /// The API's names for the methods of one kind of resource.
 struct Methods {
@@ -207,7 +204,6 @@ impl Gcp {
         self.api.read(Call::get(methods(item).get, &item.path)).await
     }
 
-    /// Reads the resource and writes on that, again if someone else wrote in between.
     async fn with_fingerprint<F>(
         &self,
         item: &Item,
@@ -216,18 +212,7 @@ impl Gcp {
     where
         F: Future<Output = Result<(), Refusal>>,
     {
-        let mut attempt = 1;
-        loop {
-            match write(self.live(item).await?).await {
-                Err(refusal)
-                    if refusal.cause == Cause::StaleFingerprint
-                        && attempt < FINGERPRINT_ATTEMPTS =>
-                {
-                    attempt += 1
-                }
-                outcome => return Ok(outcome?),
-            }
-        }
+        self.api.with_fingerprint(methods(item).get, &item.path, write).await
     }
 
     /// A merge patch of the managed fields, so that what others set survives.
@@ -257,14 +242,7 @@ impl Gcp {
         if let Some(fingerprint) = live.get("fingerprint") {
             body["fingerprint"] = fingerprint.clone();
         }
-        self.api
-            .write(Call {
-                operation: methods(old).patch,
-                method: &Method::PATCH,
-                path: &old.path,
-                body: Some(&body),
-            })
-            .await
+        self.api.write(Call::patch(methods(old).patch, &old.path, &body)).await
     }
 
     async fn set_labels(
