@@ -1,0 +1,145 @@
+{{/* Short enough for the suffix -metrics to fit in 63 characters. */}}
+{{- define "trimtab.name" -}}
+{{- $name := ternary .Release.Name (printf "%s-trimtab" .Release.Name) (contains "trimtab" .Release.Name) -}}
+{{- $name | replace "." "-" | trunc 55 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "trimtab.selector" -}}
+app.kubernetes.io/name: trimtab
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "trimtab.labels" -}}
+{{ include "trimtab.selector" . }}
+app.kubernetes.io/component: {{ .Values.provider }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- end -}}
+
+{{- define "trimtab.image" -}}
+{{- $image := .Values.image -}}
+{{- with $image.registry }}{{ trimSuffix "/" . }}/{{ end -}}
+{{- $image.repository | default (printf "trimtab-%s" .Values.provider) -}}
+{{- if $image.digest }}@{{ $image.digest }}{{ else }}:{{ $image.tag | default .Chart.AppVersion }}{{ end -}}
+{{- end -}}
+
+{{/* Not empty if two processes must never run at once. */}}
+{{- define "trimtab.single" -}}
+{{- if or (eq .Values.provider "mock") (not .Values.leaderElect) }}true{{ end -}}
+{{- end -}}
+
+{{- define "trimtab.replicas" -}}
+{{- $single := include "trimtab.single" . -}}
+{{- if kindIs "invalid" .Values.replicas -}}
+{{- if $single }}1{{ else }}2{{ end -}}
+{{- else if and $single (gt (int .Values.replicas) 1) -}}
+{{- fail "replicas must be 0 or 1 with provider=mock or leaderElect=false" -}}
+{{- else -}}
+{{- int .Values.replicas -}}
+{{- end -}}
+{{- end -}}
+
+{{/* The name of the Secret with the cloud's credentials, if there is one. */}}
+{{- define "trimtab.secret" -}}
+{{- $named := .Values.credentials.existingSecret -}}
+{{- if eq .Values.provider "exoscale" -}}
+{{- $named | default "trimtab-credentials" -}}
+{{- else if and (eq .Values.provider "mock") (or $named .Values.credentials.fileKey) -}}
+{{- fail "the mock takes no credentials" -}}
+{{- else if and .Values.credentials.fileKey (not $named) -}}
+{{- fail "credentials.fileKey needs credentials.existingSecret" -}}
+{{- else -}}
+{{- $named -}}
+{{- end -}}
+{{- end -}}
+
+{{/* The key of that Secret that is mounted as a file, if one is. */}}
+{{- define "trimtab.secretFile" -}}
+{{- if include "trimtab.secret" . -}}
+{{- .Values.credentials.fileKey | default (ternary "key.json" "" (eq .Values.provider "gcp")) -}}
+{{- end -}}
+{{- end -}}
+
+{{/*
+Only flags that differ from the controller's defaults are passed: a flag would hide its
+TRIMTAB_<FLAG> variable.
+*/}}
+{{- define "trimtab.args" -}}
+{{- $v := .Values -}}
+{{- $valued := dict
+  "load-balancer-class" $v.loadBalancerClasses
+  "default-class" $v.defaultClass
+  "cluster-id" $v.clusterId
+  "default-deletion-policy" $v.defaultDeletionPolicy
+  "allow-borrow" $v.allowBorrow
+  "paused" $v.paused
+  "resync" $v.resync
+  "concurrency" $v.concurrency
+  "log-format" $v.logFormat
+  "enable-gateway" $v.gateway.enabled
+-}}
+{{- $onByDefault := dict "enable-l4lb-svc-conditions" $v.resourceConditions "leader-elect" $v.leaderElect -}}
+{{- if eq $v.provider "gcp" -}}
+{{- $valued = merge $valued (dict
+  "project" $v.gcp.project
+  "region" $v.gcp.region
+  "network" $v.gcp.network
+  "subnetwork" $v.gcp.subnetwork
+  "node-tags" $v.gcp.nodeTags
+  "compute-endpoint" $v.gcp.computeEndpoint
+  "network-security-endpoint" $v.gcp.networkSecurityEndpoint
+  "enable-autoneg" $v.gcp.autoneg
+  "manage-negs" $v.gcp.manageNegs
+  "namespaces" $v.gcp.namespaces
+  "default-backendservice-name" $v.gcp.defaultBackendServiceName
+  "max-rate-per-endpoint" $v.gcp.maxRatePerEndpoint
+  "max-connections-per-endpoint" $v.gcp.maxConnectionsPerEndpoint
+) -}}
+{{- $_ := set $onByDefault "enable-custom-service-names" $v.gcp.customServiceNames -}}
+{{- $_ = set $onByDefault "deregister-negs-on-annotation-removal" $v.gcp.deregisterOnAnnotationRemoval -}}
+{{- else if eq $v.provider "aws" -}}
+{{- $valued = merge $valued (dict "vpc-id" $v.aws.vpcId "cluster-name" $v.aws.clusterName "default-scheme" $v.aws.defaultScheme) -}}
+{{- else if eq $v.provider "mock" -}}
+{{- $valued = merge $valued (dict "state-file" "/var/lib/trimtab/state.json" "address-pool" $v.mock.addressPool) -}}
+{{- end -}}
+{{- if ne (int $v.httpPort) 8080 -}}
+{{- $_ := set $valued "http-address" (printf "0.0.0.0:%d" (int $v.httpPort)) -}}
+{{- end -}}
+
+{{- $args := list "run" -}}
+{{- range $flag, $value := $valued -}}
+{{- if not $value -}}
+{{- else if kindIs "bool" $value -}}
+{{- $args = append $args (printf "--%s" $flag) -}}
+{{- else if kindIs "slice" $value -}}
+{{- range $value }}{{ $args = append $args (printf "--%s=%s" $flag .) }}{{ end -}}
+{{- else if kindIs "string" $value -}}
+{{- $args = append $args (printf "--%s=%s" $flag $value) -}}
+{{- else -}}
+{{- /* toJson keeps a large number out of exponent notation. */ -}}
+{{- $args = append $args (printf "--%s=%s" $flag (toJson $value)) -}}
+{{- end -}}
+{{- end -}}
+{{- range $flag, $isOn := $onByDefault -}}
+{{- if not $isOn }}{{ $args = append $args (printf "--%s=false" $flag) }}{{ end -}}
+{{- end -}}
+{{- concat $args $v.extraArgs | toYaml -}}
+{{- end -}}
+
+{{- define "trimtab.env" -}}
+{{- $v := .Values -}}
+{{- $variables := dict "RUST_LOG" $v.logFilter -}}
+{{- if eq $v.provider "exoscale" -}}
+{{- $variables = merge $variables (dict "EXOSCALE_API_ZONE" $v.exoscale.zone "EXOSCALE_API_ENDPOINT" $v.exoscale.endpoint) -}}
+{{- else if eq $v.provider "aws" -}}
+{{- $_ := set $variables "AWS_REGION" $v.aws.region -}}
+{{- end -}}
+{{- with include "trimtab.secretFile" . -}}
+{{- $names := dict "exoscale" "EXOSCALE_API_CREDENTIALS_FILE" "gcp" "GOOGLE_APPLICATION_CREDENTIALS" "aws" "AWS_SHARED_CREDENTIALS_FILE" -}}
+{{- $_ := set $variables (get $names $v.provider) (printf "/etc/trimtab/credentials/%s" .) -}}
+{{- end -}}
+{{- $env := list -}}
+{{- range $name, $value := $variables -}}
+{{- if $value }}{{ $env = append $env (dict "name" $name "value" $value) }}{{ end -}}
+{{- end -}}
+{{- with concat $env $v.extraEnv }}{{ toYaml . }}{{ end -}}
+{{- end -}}

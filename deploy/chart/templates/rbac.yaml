@@ -1,0 +1,124 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "trimtab.name" . }}
+  labels:
+    {{- include "trimtab.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [services/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  {{- if eq .Values.provider "gcp" }}
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  - apiGroups: [networking.gke.io]
+    resources: [servicenetworkendpointgroups]
+    verbs: [list, patch]
+  - apiGroups: [gcp.trimtab.dev]
+    resources: [backendservices, clienttlspolicies]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [gcp.trimtab.dev]
+    resources: [backendservices/status, clienttlspolicies/status]
+    verbs: [patch]
+  {{- if .Values.gcp.manageNegs }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  {{- end }}
+  {{- end }}
+  {{- if eq .Values.provider "aws" }}
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  {{- end }}
+  {{- if .Values.gateway.enabled }}
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses, gateways, tcproutes, udproutes, referencegrants]
+    verbs: [list, watch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses/status, gateways/status, tcproutes/status, udproutes/status]
+    verbs: [patch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gateways/finalizers]
+    verbs: [update]
+  - apiGroups: [trimtab.dev]
+    resources: [gatewayparameters]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [create, delete]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "trimtab.name" . }}
+  labels:
+    {{- include "trimtab.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ include "trimtab.name" . }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "trimtab.name" . }}
+    namespace: {{ .Release.Namespace | quote }}
+{{- if .Values.leaderElect }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ include "trimtab.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "trimtab.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ include "trimtab.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "trimtab.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ include "trimtab.name" . }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "trimtab.name" . }}
+    namespace: {{ .Release.Namespace | quote }}
+{{- end }}

@@ -1,0 +1,133 @@
+# Required: mock, exoscale, gcp or aws.
+provider: ""
+
+image:
+  registry: ""
+  # Empty means trimtab-<provider>.
+  repository: ""
+  # Empty means the chart's appVersion.
+  tag: ""
+  # sha256:..., used in place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Null means 2, or 1 for the mock and without leader election.
+replicas: null
+
+# The flags of `run`. An empty value leaves the controller's default.
+loadBalancerClasses: []
+defaultClass: false
+clusterId: ""
+resourceConditions: true
+defaultDeletionPolicy: ""
+# NAMESPACE=NAME, with globs. Empty lets every Service borrow anything.
+allowBorrow: []
+paused: false
+leaderElect: true
+resync: ""
+concurrency: null
+logFormat: ""
+# RUST_LOG
+logFilter: ""
+httpPort: 8080
+
+gateway:
+  enabled: false
+  # Also create the GatewayClass `trimtab`. The Gateway API's CRDs must be installed.
+  createClass: false
+
+crds:
+  install: true
+
+serviceAccount:
+  # For workload identity, such as iam.gke.io/gcp-service-account or eks.amazonaws.com/role-arn.
+  annotations: {}
+
+credentials:
+  # A Secret in the release's namespace. On Exoscale, empty means trimtab-credentials.
+  existingSecret: ""
+  # The key of the Secret to mount as the cloud's credentials file. If it is empty, the Secret's
+  # keys become variables on Exoscale and AWS, and GCP mounts key.json.
+  fileKey: ""
+
+# Of the next four sections, only the provider's is read.
+exoscale:
+  zone: ""
+  endpoint: ""
+
+gcp:
+  project: ""
+  region: ""
+  network: ""
+  subnetwork: ""
+  nodeTags: []
+  computeEndpoint: ""
+  networkSecurityEndpoint: ""
+  autoneg: false
+  manageNegs: false
+  namespaces: []
+  defaultBackendServiceName: ""
+  customServiceNames: true
+  maxRatePerEndpoint: 0
+  maxConnectionsPerEndpoint: 0
+  deregisterOnAnnotationRemoval: true
+
+aws:
+  region: ""
+  vpcId: ""
+  clusterName: ""
+  # internal or external
+  defaultScheme: ""
+
+mock:
+  addressPool: []
+  # Without it, the state file lasts as long as the pod.
+  persistence:
+    enabled: false
+    existingClaim: ""
+    storageClass: ""
+    size: 1Gi
+
+metrics:
+  service:
+    enabled: true
+    annotations: {}
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  prometheusRule:
+    enabled: false
+    labels: {}
+
+# Created only for two replicas or more.
+podDisruptionBudget:
+  enabled: true
+
+resources:
+  requests:
+    cpu: 20m
+    memory: 64Mi
+  limits:
+    memory: 512Mi
+
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+# A constraint without a labelSelector gets that of the controller's pods.
+topologySpreadConstraints:
+  - topologyKey: kubernetes.io/hostname
+    maxSkew: 1
+    whenUnsatisfiable: ScheduleAnyway
+  - topologyKey: topology.kubernetes.io/zone
+    maxSkew: 1
+    whenUnsatisfiable: ScheduleAnyway
+
+podAnnotations: {}
+podLabels: {}
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
