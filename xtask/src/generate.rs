@@ -7,6 +7,7 @@ use anyhow::Context;
 use serde_json::Value;
 use trimtab_core::Provider;
 use trimtab_core::annotation::{Annotation, Support, common};
+use trimtab_provider_aws::Aws;
 use trimtab_provider_exoscale::Exoscale;
 use trimtab_provider_gcp::{Gcp, custom_resource_definitions};
 
@@ -18,6 +19,7 @@ const END: &str = "<!-- end of generated table -->";
 /// Each page, its annotations, and the prefix that its table leaves out.
 const PAGES: &[(&str, &[&Annotation], &str)] = &[
     ("annotations.md", common::ALL, ""),
+    ("aws.md", Aws::PROFILE.annotations, "service.beta.kubernetes.io/aws-load-balancer-"),
     ("gcp.md", Gcp::PROFILE.annotations, ""),
     (
         "exoscale.md",

@@ -1,4 +1,4 @@
-//! Installs etcd, kube-apiserver and kubectl into the user's cache.
+//! Installs the programs that tests and the demo need into the user's cache.
 
 use std::env::consts::{ARCH, OS};
 use std::fs::{self, File};
@@ -39,49 +39,69 @@ fn platform() -> Option<(&'static str, &'static str)> {
     })
 }
 
-fn is_installed() -> bool {
-    NEEDED.iter().all(|program| tools::find(program).is_some())
+pub fn all() -> anyhow::Result<()> {
+    kubernetes().and_then(|()| helm()).and_then(|()| moto())
 }
 
 pub fn kubernetes() -> anyhow::Result<()> {
-    if is_installed() {
+    if NEEDED.iter().all(|program| tools::find(program).is_some()) {
         return Ok(());
     }
+    install(tools::KUBERNETES, |prefix| {
+        conda(prefix, &CONDA_PACKAGES).unwrap_or_else(|| {
+            let (platform, hash) = platform()
+                .context("envtest has no build for this platform: set KUBEBUILDER_ASSETS")?;
+            download(&format!("{ENVTEST}-{platform}.tar.gz"), hash, &prefix.join("bin"))
+        })
+    })
+}
+
+pub fn helm() -> anyhow::Result<()> {
+    if tools::find("helm").is_some() {
+        return Ok(());
+    }
+    install(tools::HELM, |prefix| {
+        conda(prefix, &["kubernetes-helm=4.2.0"])
+            .context("helm is missing: install it, or micromamba, which can fetch it")?
+    })
+}
+
+pub fn moto() -> anyhow::Result<()> {
+    install(tools::MOTO, |prefix| {
+        cargo::run(Command::new("python3").args(["-m", "venv"]).arg(prefix))
+            .context("moto needs Python 3 with its venv module")?;
+        let package = tools::MOTO.replace('-', "[server]==");
+        let pip = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", &package];
+        cargo::run(Command::new(prefix.join("bin/python")).args(pip))
+    })
+}
+
+/// Lets `fill` make the tool's directory in the cache, unless that exists.
+fn install(tool: &str, fill: impl FnOnce(&Path) -> anyhow::Result<()>) -> anyhow::Result<()> {
     let prefix =
-        tools::cache().context("there is no cache directory: set HOME or XDG_CACHE_HOME")?;
+        tools::cache(tool).context("there is no cache directory: set HOME or XDG_CACHE_HOME")?;
     fs::create_dir_all(prefix.with_file_name(""))?;
     let lock = File::create(prefix.with_added_extension("lock"))?;
     lock.lock()?;
-    if is_installed() {
+    if prefix.exists() {
         return Ok(());
     }
-    eprintln!("Installing etcd and kube-apiserver into {}", prefix.display());
+    eprintln!("Installing {}", prefix.display());
     // Made aside and then renamed, so that an interrupted attempt never passes for an installation.
     let draft = prefix.with_added_extension("partial");
-    for leftover in [&draft, &prefix].into_iter().filter(|path| path.exists()) {
-        fs::remove_dir_all(leftover)?;
+    if draft.exists() {
+        fs::remove_dir_all(&draft)?;
     }
-    match ["micromamba", "mamba", "conda"].into_iter().find_map(tools::find) {
-        Some(conda) => {
-            let flags = [
-                "create",
-                "--yes",
-                "--quiet",
-                "--override-channels",
-                "--channel=conda-forge",
-                "--prefix",
-            ];
-            cargo::run(Command::new(conda).args(flags).arg(&draft).args(CONDA_PACKAGES))?;
-        }
-        None => {
-            let (platform, hash) = platform()
-                .context("envtest has no build for this platform: set KUBEBUILDER_ASSETS")?;
-            download(&format!("{ENVTEST}-{platform}.tar.gz"), hash, &draft.join("bin"))?;
-        }
-    }
-    fs::rename(&draft, &prefix)?;
-    ensure!(is_installed(), "the installation lacks etcd or kube-apiserver");
-    Ok(())
+    fill(&draft)?;
+    Ok(fs::rename(&draft, &prefix)?)
+}
+
+/// `None` if no conda client is installed.
+fn conda(prefix: &Path, packages: &[&str]) -> Option<anyhow::Result<()>> {
+    let client = ["micromamba", "mamba", "conda"].into_iter().find_map(tools::find)?;
+    let flags =
+        ["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge", "--prefix"];
+    Some(cargo::run(Command::new(client).args(flags).arg(prefix).args(packages)))
 }
 
 fn sha512(bytes: &[u8]) -> String {

@@ -16,7 +16,7 @@ use clap::{Parser, ValueEnum};
 enum Task {
     /// Start a cluster and a controller, and take a Service through its life
     Demo(demo::Options),
-    /// Run every test, after installing etcd and kube-apiserver if they are missing
+    /// Run every test, after installing the programs that they need
     Test {
         /// Passed on to `cargo test`
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -37,6 +37,7 @@ enum Task {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Simulated {
+    Aws,
     Exoscale,
     Gcp,
 }
@@ -49,7 +50,7 @@ fn name_of(value: impl ValueEnum) -> String {
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Demo(options) => demo::run(&options),
-        Task::Test { arguments } => install::kubernetes().and_then(|()| {
+        Task::Test { arguments } => install::all().and_then(|()| {
             cargo::run(
                 cargo::command()
                     .args(["test", "--workspace", "--locked", "--no-fail-fast"])

@@ -31,7 +31,7 @@ pub mod request;
 mod resource;
 pub mod text;
 
-pub use cluster::endpoints::Endpoints;
+pub use cluster::endpoints::{Endpoints, PodTarget};
 pub use cluster::node::Node;
 pub use cluster::service::{Annotated, Author, Port, Protocol, Service};
 pub use fence::Fence;
@@ -40,8 +40,8 @@ pub use metrics::Metrics;
 pub use ownership::{Found, Mark, Ownership, Proof, Retention, Wanted};
 pub use problem::{Problem, Problems, Reason};
 pub use provider::{
-    Capabilities, Desired, Health, IpMode, Profile, Provider, SetupError, Subject, VendorObjects,
-    Wish, still_borrowed,
+    Capabilities, Desired, Health, IpMode, PodTargets, Profile, Provider, SetupError, Subject,
+    VendorObjects, Wish, still_borrowed,
 };
 pub use reference::{Candidate, Reference};
 pub use resource::{Address, Change, Field, Key, Link, Resource, Role, Traffic};

@@ -71,11 +71,20 @@ pub struct Found<R> {
     pub used_by_others: bool,
     /// The cloud is still creating, changing or deleting it, so the pass waits.
     pub busy: bool,
+    /// Why the cloud would refuse to delete it. Teardown then does not start, so traffic goes on.
+    pub protection: Option<String>,
 }
 
 impl<R> Found<R> {
     pub fn new(resource: R, ownership: Ownership) -> Self {
-        Self { resource, ownership, named: false, used_by_others: false, busy: false }
+        Self {
+            resource,
+            ownership,
+            named: false,
+            used_by_others: false,
+            busy: false,
+            protection: None,
+        }
     }
 
     pub(crate) fn may_be_deleted(&self) -> bool {

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::annotation::{Annotation, Reader};
 use crate::cloud::{CloudError, Gate};
-use crate::cluster::endpoints::Endpoints;
+use crate::cluster::endpoints::{Endpoints, PodTarget};
 use crate::cluster::node::Node;
 use crate::cluster::service::{Protocol, Service};
 use crate::companion::Runner;
@@ -44,6 +44,11 @@ pub trait Provider: Sized + Send + Sync + 'static {
 
     /// Runs the provider's other reconcilers, if it has any, until the runner returns.
     async fn run_companions(self: Arc<Self>, _runner: Runner) {}
+
+    /// For a Service that asks for no scheme and has no load balancer yet.
+    fn default_scheme(&self) -> Scheme {
+        Self::PROFILE.capabilities.schemes.first().copied().unwrap_or(Scheme::Internal)
+    }
 
     /// Reads the provider's annotations and checks the cloud's limits.
     ///
@@ -102,6 +107,16 @@ pub trait Provider: Sized + Send + Sync + 'static {
 
     /// The cloud's view of the backends behind these resources.
     async fn health(&self, resources: &[&Self::Resource]) -> Result<Health, CloudError>;
+
+    /// Whether a pod's readiness gate may open. `None` for a gate that is not this Service's.
+    fn passes_gate(
+        _service: &ServiceName,
+        _resources: &[&Self::Resource],
+        _pod: &PodTarget,
+        _gate: &str,
+    ) -> Option<bool> {
+        None
+    }
 }
 
 /// The fixed facts about a cloud.
@@ -126,6 +141,16 @@ pub struct Profile {
     pub vendor_objects: &'static [VendorObjects],
     /// How long a create whose reply was lost may take to show up in a read.
     pub settling_time: Duration,
+    pub pod_targets: Option<PodTargets>,
+}
+
+/// For a cloud that can send traffic straight to pods.
+#[derive(Debug)]
+pub struct PodTargets {
+    /// Whether a change to this Service's pods calls for a pass.
+    pub are_wanted_by: fn(&Service) -> bool,
+    /// How the readiness gates start that [`Provider::passes_gate`] is asked about.
+    pub gate_prefixes: &'static [&'static str],
 }
 
 /// A kind of object that a Service owns, and that only the vendor's controller would let go.
@@ -145,7 +170,7 @@ pub struct VendorObjects {
 pub struct Capabilities {
     pub protocols: &'static [Protocol],
     pub families: &'static [IpFamily],
-    /// The first is the default.
+    /// The first is the [default](Provider::default_scheme).
     pub schemes: &'static [Scheme],
     /// Traffic is sent to node ports, so every port needs one.
     pub needs_node_ports: bool,
@@ -264,11 +289,18 @@ pub struct Desired<R> {
     pub warnings: Vec<String>,
     /// What keeps the Service from being ready, although the rest is carried out.
     pub problems: Problems,
+    /// What is wanted changes by itself after this long, with no event to say so.
+    pub look_again: Option<Duration>,
 }
 
 impl<R> Default for Desired<R> {
     fn default() -> Self {
-        Self { resources: Vec::new(), warnings: Vec::new(), problems: Problems::default() }
+        Self {
+            resources: Vec::new(),
+            warnings: Vec::new(),
+            problems: Problems::default(),
+            look_again: None,
+        }
     }
 }
 

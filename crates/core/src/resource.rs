@@ -103,6 +103,8 @@ pub enum Traffic {
     },
     /// It accepts traffic on these addresses, which go into the Service's status.
     Listens(Vec<Address>),
+    /// It has a successor. It leaves the status, but serves clients that still have its address.
+    Retired(Address),
     Supports,
 }
 

@@ -20,6 +20,8 @@ pub trait Cloud: Sized + 'static {
     /// The controller to test.
     const BINARY: &'static str;
     const HAS_IPV6: bool;
+    /// One name stands for the addresses of both families.
+    const HAS_HOSTNAMES: bool = false;
     const HAS_INTERNAL: bool;
     const FILTERS_SOURCES: bool;
 

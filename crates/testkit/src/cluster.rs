@@ -119,7 +119,7 @@ fn program(name: &str, directory: &Path) -> anyhow::Result<Command> {
 }
 
 /// Below the ephemeral range, where no outgoing connection can take one before its server starts.
-fn free_ports() -> anyhow::Result<[u16; 3]> {
+pub(crate) fn free_ports() -> anyhow::Result<[u16; 3]> {
     let is_free = |port: &u16| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok();
     let free: Vec<_> = (fastrand::u16(20_000..29_000)..30_000).filter(is_free).take(3).collect();
     free.try_into().ok().context("no free ports")

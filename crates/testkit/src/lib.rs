@@ -14,6 +14,7 @@ mod controller;
 pub mod echo;
 mod harness;
 mod kube;
+mod moto;
 mod process;
 mod proxy;
 mod scene;
@@ -28,10 +29,11 @@ pub use cluster::Cluster;
 pub use controller::{Controller, Outcome};
 pub use harness::{Case, Seating, run};
 pub use kube::Kube;
+pub use moto::Moto;
 pub use process::Process;
 pub use scene::Scene;
 pub use serde_json::{Value, json};
-pub use service::{Manifest, Service, service};
+pub use service::{Manifest, Service, service, stand_in};
 
 /// Generous, since it only bounds how long a failing test takes.
 const PATIENCE: Duration = Duration::from_secs(45);

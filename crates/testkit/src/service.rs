@@ -1,6 +1,7 @@
 //! Services as tests write and read them.
 
-use std::net::IpAddr;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::net::{IpAddr, Ipv4Addr};
 
 use serde_json::{Value, json};
 
@@ -43,6 +44,12 @@ pub(crate) fn ports_of(ports: &[&str]) -> Value {
     ports.iter().map(port).collect()
 }
 
+/// A made-up IP for a hostname, so that the suite can treat all addresses alike.
+pub fn stand_in(hostname: &str) -> IpAddr {
+    let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(hostname.to_lowercase());
+    Ipv4Addr::from(hash as u32).into()
+}
+
 /// A Service as the API server shows it.
 #[derive(Clone, Debug)]
 pub struct Service(pub Value);
@@ -68,9 +75,14 @@ impl Service {
         items(&self.0["metadata"]["finalizers"]).map(text).collect()
     }
 
+    /// With a [`stand_in`] for each hostname.
     pub fn ips(&self) -> Vec<IpAddr> {
+        self.addresses().map(|it| it.parse().unwrap_or_else(|_| stand_in(it))).collect()
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = &str> {
         let ingress = items(&self.0["status"]["loadBalancer"]["ingress"]);
-        ingress.filter_map(|entry| text(&entry["ip"]).parse().ok()).collect()
+        ingress.filter_map(|entry| entry["ip"].as_str().or(entry["hostname"].as_str()))
     }
 
     #[track_caller]

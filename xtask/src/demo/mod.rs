@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use clap::ValueEnum;
 use serde_json::{Value, json};
+use trimtab_core::text::listed;
 use trimtab_testkit::echo::{Backend, ask_tcp, ask_udp};
 use trimtab_testkit::{RUNTIME, Service};
 
@@ -19,6 +20,7 @@ use self::stage::{NODES, Stage};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const EXAMPLE: &str = include_str!("../../../deploy/examples/echo.yaml");
+const AWS_EXAMPLE: &str = include_str!("../../../deploy/examples/aws-public.yaml");
 const GCP_EXAMPLE: &str = include_str!("../../../deploy/examples/gcp-internal.yaml");
 
 #[derive(clap::Args)]
@@ -37,12 +39,17 @@ pub struct Options {
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Cloud {
     Mock,
+    Aws,
     Exoscale,
     Gcp,
 }
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
-    let example = if options.cloud == Cloud::Gcp { GCP_EXAMPLE } else { EXAMPLE };
+    let example = match options.cloud {
+        Cloud::Aws => AWS_EXAMPLE,
+        Cloud::Gcp => GCP_EXAMPLE,
+        Cloud::Mock | Cloud::Exoscale => EXAMPLE,
+    };
     let manifests =
         options.file.as_deref().map_or_else(|| manifest::parse(example), manifest::read)?;
     let stage = Stage::set(options.cloud, &manifests)?;
@@ -118,10 +125,7 @@ fn show(
         event.with_context(|| format!("the controller said nothing. Its log:\n{}", stage.log()))?;
     let service = get(stage, manifest)?;
     println!("Event: {event}");
-    println!(
-        "Address: {}",
-        service.ips().iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
-    );
+    println!("Address: {}", listed(service.addresses()));
     let width =
         service.conditions().filter_map(|it| it["type"].as_str()).map(str::len).max().unwrap_or(0);
     for condition in service.conditions() {

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use serde_json::Value;
 use tempfile::TempDir;
+use trimtab_simulator_aws as aws;
 use trimtab_simulator_exoscale as exoscale;
 use trimtab_simulator_gcp as gcp;
-use trimtab_testkit::{Cluster, Process, tools};
+use trimtab_testkit::{Cluster, Moto, Process, tools};
 
 use super::Cloud;
 use super::manifest::Manifest;
@@ -29,6 +30,7 @@ pub struct Stage {
 
 enum World {
     Mock { state_file: PathBuf },
+    Aws { simulator: aws::Simulator, _moto: Moto },
     Exoscale(exoscale::Simulator),
     Gcp(gcp::Simulator),
 }
@@ -52,6 +54,16 @@ impl World {
                     ("TRIMTAB_ADDRESS_POOL".to_owned(), format!("{}/24", cluster.address(10, 0))),
                 ];
                 (Self::Mock { state_file }, environment)
+            }
+            Cloud::Aws => {
+                add_nodes(&aws::provider_id);
+                install::moto()?;
+                let moto = Moto::start()?;
+                let simulator = aws::start(&moto.url)?;
+                simulator.with(|account| account.operation_time = OPERATION_TIME);
+                let mut environment = aws::environment(&simulator);
+                environment.push(("TRIMTAB_DEFAULT_SCHEME".to_owned(), "external".to_owned()));
+                (Self::Aws { simulator, _moto: moto }, environment)
             }
             Cloud::Exoscale => {
                 add_nodes(&|node| format!("exoscale://{}", exoscale::instance_id(node.into())));
@@ -124,6 +136,21 @@ impl Stage {
                     .into_iter()
                     .flatten()
                     .map(|entry| text(&entry["id"]))
+                    .collect()
+            }
+            World::Aws { simulator, .. } => {
+                let (balancers, listeners, groups) =
+                    simulator.with(|it| (it.balancers(), it.listeners(), it.groups()));
+                let lines =
+                    |all: Result<Vec<Value>, _>, kind: &'static str, fields: [&'static str; 2]| {
+                        let line = move |it: Value| {
+                            format!("{kind} {} {}", text(&it[fields[0]]), text(&it[fields[1]]))
+                        };
+                        all.into_iter().flatten().map(line)
+                    };
+                lines(balancers, "NLB", ["Scheme", "LoadBalancerName"])
+                    .chain(lines(listeners, "listener", ["Protocol", "Port"]))
+                    .chain(lines(groups, "target group", ["TargetType", "TargetGroupName"]))
                     .collect()
             }
             World::Gcp(simulator) => {

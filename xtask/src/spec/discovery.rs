@@ -96,6 +96,7 @@ mod tests {
                 method,
                 path,
                 query: Vec::new(),
+                form: Vec::new(),
                 request,
                 status: 200,
                 reply: json!({}),

@@ -2,41 +2,60 @@
 //!
 //! A provider and a simulator by the same authors can share a misreading. The description cannot.
 
+mod botocore;
 mod discovery;
 mod openapi;
 mod schema;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::io::BufReader;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, ensure};
+use flate2::read::GzDecoder;
 use serde_json::Value;
 use trimtab_simulator_kit::{Exchange, TRAFFIC_VARIABLE};
 
 use self::schema::Endpoint;
 use crate::{Simulated, cargo, install, name_of};
 
+enum Description<'a> {
+    Rest(schema::Api),
+    Query(botocore::Model<'a>),
+}
+
 pub fn check(cloud: Simulated, file: &Path, traffic: Option<PathBuf>) -> anyhow::Result<()> {
-    let text = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
-    let description: Value =
-        serde_json::from_slice(&text).with_context(|| format!("{} is not JSON", file.display()))?;
+    let description = read(file)?;
     let api = match cloud {
-        Simulated::Exoscale => openapi::read(&description)?,
-        Simulated::Gcp => discovery::read(&description)?,
+        Simulated::Aws => Description::Query(botocore::Model::new(&description)?),
+        Simulated::Exoscale => Description::Rest(openapi::read(&description)?),
+        Simulated::Gcp => Description::Rest(discovery::read(&description)?),
     };
     let traffic = traffic.map_or_else(|| record(&name_of(cloud)), Ok)?;
     let lines = fs::read_to_string(&traffic)
         .with_context(|| format!("cannot read {}", traffic.display()))?;
     let mut exchanges: Vec<Exchange> =
         lines.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
-    // GCP's suite calls two APIs, each with a description of its own.
+    // A suite may call several APIs, each with a description of its own.
     let is_security = description["name"] == "networksecurity";
-    exchanges.retain(|exchange| exchange.operation.starts_with("networksecurity.") == is_security);
+    exchanges.retain(|exchange| match &api {
+        Description::Query(model) => model.describes(exchange),
+        Description::Rest(_) => exchange.operation.starts_with("networksecurity.") == is_security,
+    });
     ensure!(!exchanges.is_empty(), "{} holds no traffic", traffic.display());
 
-    let mismatches = mismatches(&api, &exchanges)?;
+    let faults = match &api {
+        Description::Query(model) => exchanges.iter().map(|it| model.faults(it)).collect(),
+        Description::Rest(api) => faults(api, &exchanges)?,
+    };
+    let mut mismatches = BTreeMap::<String, usize>::new();
+    for (exchange, faults) in exchanges.iter().zip(faults) {
+        for fault in faults {
+            *mismatches.entry(format!("{}: {fault}", exchange.operation)).or_default() += 1;
+        }
+    }
     for (mismatch, count) in &mismatches {
         println!("{count} × {mismatch}");
     }
@@ -52,8 +71,18 @@ pub fn check(cloud: Simulated, file: &Path, traffic: Option<PathBuf>) -> anyhow:
     Ok(())
 }
 
+/// botocore ships its models compressed.
+fn read(file: &Path) -> anyhow::Result<Value> {
+    let bytes = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let parsed = match file.extension().is_some_and(|it| it == "gz") {
+        true => serde_json::from_reader(BufReader::new(GzDecoder::new(&bytes[..]))),
+        false => serde_json::from_slice(&bytes),
+    };
+    parsed.with_context(|| format!("{} is not JSON", file.display()))
+}
+
 fn record(cloud: &str) -> anyhow::Result<PathBuf> {
-    install::kubernetes()?;
+    install::all()?;
     let suite = cargo::executable(&["--test=e2e"], &format!("trimtab-{cloud}"), "e2e")?;
     let directory = suite.with_file_name("traffic");
     let file = directory.join(format!("{cloud}.jsonl"));
@@ -63,12 +92,9 @@ fn record(cloud: &str) -> anyhow::Result<PathBuf> {
     Ok(file)
 }
 
-/// Each kind of mismatch, and how often it occurs.
-fn mismatches(
-    api: &schema::Api,
-    exchanges: &[Exchange],
-) -> anyhow::Result<BTreeMap<String, usize>> {
-    let (mut mismatches, mut checkers) = (BTreeMap::new(), BTreeMap::new());
+/// Those of each exchange.
+fn faults(api: &schema::Api, exchanges: &[Exchange]) -> anyhow::Result<Vec<Vec<String>>> {
+    let (mut all, mut checkers) = (Vec::new(), BTreeMap::new());
     for exchange in exchanges {
         let faults = match api.endpoint(exchange) {
             Some(endpoint @ Endpoint { name, .. }) => {
@@ -81,11 +107,9 @@ fn mismatches(
             None if exchange.operation == "unknown" && !api.is_under_base(exchange) => Vec::new(),
             None => vec![format!("{} {} is not described", exchange.method, exchange.path)],
         };
-        for fault in faults {
-            *mismatches.entry(format!("{}: {fault}", exchange.operation)).or_default() += 1;
-        }
+        all.push(faults);
     }
-    Ok(mismatches)
+    Ok(all)
 }
 
 #[cfg(test)]
@@ -113,6 +137,7 @@ mod tests {
             method,
             path,
             query: Vec::new(),
+            form: Vec::new(),
             request,
             status: 200,
             reply,

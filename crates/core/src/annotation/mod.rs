@@ -5,11 +5,12 @@ mod reader;
 mod syntax;
 
 pub use reader::Reader;
-pub use syntax::Syntax;
+pub use syntax::{Syntax, pairs};
 
 /// One row of a provider's table.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Annotation {
+    /// One that ends in `<…>` stands for a family of keys, such as `attributes.<port>`.
     pub key: &'static str,
     pub syntax: Syntax,
     /// Parsed like a value that a user gave.
@@ -45,5 +46,13 @@ impl Annotation {
 
     pub const fn support(self, support: Support) -> Self {
         Self { support, ..self }
+    }
+
+    /// What `key` has in place of `<…>`, or nothing for a plain key. `None` if it is another key.
+    fn member<'k>(&self, key: &'k str) -> Option<&'k str> {
+        match self.key.split_once('<') {
+            Some((stem, _)) => key.strip_prefix(stem),
+            None => (self.key == key).then_some(""),
+        }
     }
 }

@@ -1,6 +1,6 @@
 use std::str::FromStr;
 
-use super::{Annotation, Support, common};
+use super::{Annotation, Support, Syntax, common};
 use crate::cluster::service::{Author, Service};
 use crate::problem::{Problem, Problems};
 use crate::provider::Profile;
@@ -51,14 +51,37 @@ impl<'a> Reader<'a> {
         parser: impl FnOnce(&str) -> Option<T>,
     ) -> Option<T> {
         let value = self.given(annotation).or(annotation.default)?;
+        self.parse_value(annotation.key, annotation.syntax, value, parser)
+    }
+
+    /// Each given key of a family, what it has in place of `<…>`, and its value.
+    pub fn parse_family<T>(
+        &mut self,
+        family: &Annotation,
+        parser: impl Fn(&str) -> Option<T>,
+    ) -> Vec<(&'a str, &'a str, T)> {
+        let given = self.service.annotations.iter().filter(|(_, it)| !it.value.is_empty());
+        let parsed = given.filter_map(|(key, annotated)| {
+            let member = family.member(key)?;
+            Some((&**key, member, self.parse_value(key, family.syntax, &annotated.value, &parser)?))
+        });
+        parsed.collect()
+    }
+
+    fn parse_value<T>(
+        &mut self,
+        key: &str,
+        syntax: Syntax,
+        value: &str,
+        parser: impl FnOnce(&str) -> Option<T>,
+    ) -> Option<T> {
         if value.len() > LONGEST_VALUE {
-            let (key, value) = (annotation.key, quoted(value));
+            let value = quoted(value);
             self.reject(format!("{key}: {value} is too long: use at most {LONGEST_VALUE} bytes"));
             return None;
         }
-        let parsed = annotation.syntax.normalise(value).and_then(|text| parser(&text));
+        let parsed = syntax.normalise(value).and_then(|text| parser(&text));
         if parsed.is_none() {
-            let (key, syntax) = (annotation.key, annotation.syntax);
             self.reject(format!("{key}: {} is not allowed: use {syntax}", quoted(value)));
         }
         parsed
@@ -107,9 +130,9 @@ impl<'a> Reader<'a> {
     pub(crate) fn check_keys(&mut self, profile: &Profile) {
         let table = || common::ALL.iter().chain(profile.annotations);
         let mut unknown = 0;
-        for key in self.service.annotations.keys() {
-            match table().find(|annotation| annotation.key == key) {
-                Some(known) if self.given(known).is_none() => {}
+        for (key, annotated) in &self.service.annotations {
+            match table().find(|annotation| annotation.member(key).is_some()) {
+                Some(_) if annotated.value.is_empty() => {}
                 Some(known) => match known.support {
                     Support::Warns => self.not_honoured(key, known.help),
                     Support::Blocks => self.cannot_do_without(key, known.help),

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::fmt;
 
 use jiff::SignedDuration;
@@ -66,6 +67,18 @@ impl fmt::Display for Syntax {
             Self::Form(form) => f.write_str(form),
         }
     }
+}
+
+/// Reads `key=value,…`. `None` if a pair lacks its key, or a key comes twice.
+pub fn pairs(list: &str) -> Option<BTreeMap<String, String>> {
+    let mut pairs = BTreeMap::new();
+    for pair in list.split([',', '\n']).filter(|pair| !pair.trim().is_empty()) {
+        let (key, value) = pair.split_once('=').map(|(key, value)| (key.trim(), value.trim()))?;
+        if key.is_empty() || pairs.insert(key.to_owned(), value.to_owned()).is_some() {
+            return None;
+        }
+    }
+    Some(pairs)
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! The edge to Kubernetes: API objects come in as small domain types, and patches go out.
 
 pub(crate) mod endpoints;
+pub(crate) mod gates;
 pub(crate) mod node;
 pub(crate) mod patch;
 pub(crate) mod service;

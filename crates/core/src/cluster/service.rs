@@ -54,6 +54,8 @@ pub(crate) struct Spec {
     pub(crate) is_load_balancer: bool,
     pub(crate) class: Option<String>,
     pub(crate) ports: Vec<Port>,
+    /// In the order of `ports`.
+    pub(crate) port_names: Vec<String>,
     pub(crate) families: Vec<IpFamily>,
     pub(crate) requires_dual_stack: bool,
     pub(crate) local_traffic: bool,
@@ -157,6 +159,12 @@ impl Service {
         &self.spec.ports
     }
 
+    /// Empty for a Service's only port, if that has no name.
+    pub fn port_name(&self, port: &Port) -> &str {
+        let mut named = self.spec.ports.iter().zip(&self.spec.port_names);
+        named.find(|(other, _)| *other == port).map_or("", |(_, name)| name)
+    }
+
     pub fn class(&self) -> Option<&str> {
         self.spec.class.as_deref()
     }
@@ -257,13 +265,16 @@ impl Spec {
                 _ => Protocol::Tcp,
             };
             let node_port = port.node_port.and_then(port_number);
-            Some(Port { protocol, number: port_number(port.port)?, node_port })
+            let name = port.name.unwrap_or_default();
+            Some((Port { protocol, number: port_number(port.port)?, node_port }, name))
         });
+        let (ports, port_names) = ports.unzip();
         let family = |name: String| if name == "IPv6" { IpFamily::IPv6 } else { IpFamily::IPv4 };
         Self {
             is_load_balancer: spec.type_.as_deref() == Some("LoadBalancer"),
             class: spec.load_balancer_class,
-            ports: ports.collect(),
+            ports,
+            port_names,
             families: spec
                 .ip_families
                 .map_or(vec![IpFamily::IPv4], |names| names.into_iter().map(family).collect()),

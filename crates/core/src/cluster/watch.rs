@@ -14,7 +14,8 @@ use kube::{Api, Client};
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
 
-use super::endpoints::{Endpoints, Slices};
+use super::endpoints::{Endpoints, PodTarget, Slices};
+use super::gates::{self, Gates, Waiting};
 use super::node::Node;
 use super::service::Service;
 use crate::identity::ServiceName;
@@ -37,7 +38,7 @@ struct Channels {
 /// What one Service's task listens to.
 pub(crate) struct Subscription {
     pub(crate) service: watch::Receiver<ServiceSlot>,
-    /// Fires when the pods of a Service under `Local` are on other Nodes than before.
+    /// Fires when the Service's backends depend on its pods, and those have changed.
     pub(crate) pods_moved: watch::Receiver<()>,
 }
 
@@ -48,6 +49,7 @@ pub struct Watches {
     pub(crate) classes: Classes,
     services: Mutex<BTreeMap<ServiceName, Channels>>,
     slices: Mutex<Slices>,
+    gates: Mutex<Gates>,
     /// Woken when a Service is added to `services`.
     pub(crate) arrivals: Notify,
     /// Sorted by name.
@@ -61,11 +63,12 @@ struct Filled {
     services: bool,
     nodes: bool,
     slices: bool,
+    pods: bool,
 }
 
 impl Filled {
     fn all(&self) -> bool {
-        self.services && self.nodes && self.slices
+        self.services && self.nodes && self.slices && self.pods
     }
 }
 
@@ -75,7 +78,8 @@ impl Watches {
             profile,
             classes,
             services: Mutex::default(),
-            slices: Mutex::default(),
+            slices: Mutex::new(Slices::new(profile.pod_targets.is_some())),
+            gates: Mutex::default(),
             arrivals: Notify::new(),
             nodes: watch::Sender::default(),
             filled: watch::Sender::default(),
@@ -87,7 +91,8 @@ impl Watches {
         tokio::join!(
             self.watch_services(client.clone()),
             self.watch_nodes(client.clone()),
-            self.watch_slices(client)
+            self.watch_slices(client.clone()),
+            self.watch_pods(client)
         );
     }
 
@@ -109,7 +114,11 @@ impl Watches {
     }
 
     pub(crate) fn endpoints(&self, service: &ServiceName) -> Endpoints {
-        self.slices().of(service)
+        self.slices().of(service, &self.gates())
+    }
+
+    pub(crate) fn waiting_pod(&self, name: &ServiceName) -> Option<Waiting> {
+        self.gates().get(name).cloned()
     }
 
     /// Hands out each Service that nobody is following, and forgets those that are gone.
@@ -131,6 +140,10 @@ impl Watches {
 
     fn slices(&self) -> MutexGuard<'_, Slices> {
         self.slices.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn gates(&self) -> MutexGuard<'_, Gates> {
+        self.gates.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     async fn watch_services(&self, client: Client) {
@@ -184,11 +197,12 @@ impl Watches {
             return self.filled.send_modify(|filled| filled.slices = true);
         }
         let mut events = pin!(events::<EndpointSlice>(client));
-        let mut listed = Slices::default();
+        let empty = || Slices::new(self.profile.pod_targets.is_some());
+        let mut listed = empty();
         while let Some(event) = events.next().await {
             let moved = match event {
                 Event::Init => {
-                    listed = Slices::default();
+                    listed = empty();
                     continue;
                 }
                 Event::InitApply(slice) => {
@@ -196,23 +210,67 @@ impl Watches {
                     continue;
                 }
                 Event::InitDone => {
-                    *self.slices() = std::mem::take(&mut listed);
+                    *self.slices() = std::mem::replace(&mut listed, empty());
                     self.filled.send_modify(|filled| filled.slices = true);
                     self.names()
                 }
                 Event::Apply(slice) => Vec::from_iter(self.slices().put(slice, true)),
                 Event::Delete(slice) => Vec::from_iter(self.slices().put(slice, false)),
             };
-            let services = self.services();
-            for channels in moved.iter().filter_map(|name| services.get(name)) {
-                if channels
-                    .service
-                    .borrow()
-                    .as_ref()
-                    .is_some_and(|service| service.spec.local_traffic)
-                {
-                    channels.pods_moved.send_replace(());
+            self.pods_moved(&moved);
+        }
+    }
+
+    async fn watch_pods(&self, client: Client) {
+        let Some(targets) = &self.profile.pod_targets else {
+            return self.filled.send_modify(|filled| filled.pods = true);
+        };
+        let mut events = pin!(events::<api::Pod>(client));
+        let mut listed = Gates::new();
+        let read = |pod| gates::waiting(pod, targets.gate_prefixes);
+        while let Some(event) = events.next().await {
+            match event {
+                Event::Init => listed.clear(),
+                Event::InitApply(pod) => {
+                    let (name, waiting) = read(pod);
+                    listed.extend(waiting.map(|waiting| (name, waiting)));
                 }
+                Event::InitDone => {
+                    *self.gates() = std::mem::take(&mut listed);
+                    self.filled.send_modify(|filled| filled.pods = true);
+                    self.pods_moved(&self.names());
+                }
+                Event::Apply(pod) => match read(pod) {
+                    (name, None) => drop(self.gates().remove(&name)),
+                    (name, Some(waiting)) => self.pod_waits(name, waiting),
+                },
+                Event::Delete(pod) => drop(self.gates().remove(&read(pod).0)),
+            }
+        }
+    }
+
+    /// Its EndpointSlice does not change when its containers become ready behind a closed gate.
+    fn pod_waits(&self, pod: ServiceName, waiting: Waiting) {
+        if self.gates().insert(pod.clone(), waiting.clone()) == Some(waiting) {
+            return;
+        }
+        let mut services = self.names();
+        services.retain(|service| {
+            let is_it = |target: &PodTarget| target.pod.as_ref() == Some(&pod.name);
+            service.namespace == pod.namespace && self.endpoints(service).targets.iter().any(is_it)
+        });
+        self.pods_moved(&services);
+    }
+
+    fn pods_moved(&self, names: &[ServiceName]) {
+        let follows_pods = |service: &Arc<Service>| match &self.profile.pod_targets {
+            Some(targets) => (targets.are_wanted_by)(service),
+            None => service.spec.local_traffic,
+        };
+        let services = self.services();
+        for channels in names.iter().filter_map(|name| services.get(name)) {
+            if channels.service.borrow().as_ref().is_some_and(follows_pods) {
+                channels.pods_moved.send_replace(());
             }
         }
     }

@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::FIELD_MANAGER;
 use super::service::Service;
+use super::{FIELD_MANAGER, patch};
 use crate::fence::Fence;
 use crate::identity::ServiceName;
 use crate::problem::Reason;
@@ -44,6 +44,10 @@ pub(crate) enum Part {
     Status,
 }
 
+pub(crate) fn patch_params() -> PatchParams {
+    PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() }
+}
+
 pub(crate) struct Writer {
     client: Client,
     profile: &'static Profile,
@@ -71,8 +75,7 @@ impl Writer {
     ) -> Result<Service, KubeError> {
         patch["metadata"]["resourceVersion"] = json!(service.version.0);
         let (services, name) = (self.services(&service.name), &service.name.name);
-        let params =
-            PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() };
+        let params = patch_params();
         let patch = Patch::Strategic(patch);
         let patched = self.write(async {
             match part {
@@ -81,6 +84,23 @@ impl Writer {
             }
         });
         Ok(Service::from_api(patched.await?, self.profile))
+    }
+
+    /// A pod that has gone, or been replaced under its name, is passed over.
+    pub(crate) async fn open_gate(
+        &self,
+        pod: &ServiceName,
+        uid: &str,
+        gate: &str,
+    ) -> Result<(), KubeError> {
+        let open = json!({"type": gate, "status": "True", "reason": "TargetHealthy", "lastTransitionTime": patch::now()});
+        let patch =
+            Patch::Strategic(json!({"metadata": {"uid": uid}, "status": {"conditions": [open]}}));
+        let pods = Api::<api::Pod>::namespaced(self.client.clone(), &pod.namespace);
+        match self.write(pods.patch_status(&pod.name, &patch_params(), &patch)).await {
+            Ok(_) | Err(KubeError::Gone | KubeError::Stale) => Ok(()),
+            Err(error) => Err(error),
+        }
     }
 
     /// Events are a courtesy: a failure is logged, and the pass goes on.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::stream::select_all;
 use futures::{Stream, StreamExt, stream};
-use kube::api::{DynamicObject, ListParams, Patch, PatchParams};
+use kube::api::{DynamicObject, ListParams, Patch};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client};
@@ -20,9 +20,8 @@ use tokio_util::sync::CancellationToken;
 use super::task::{self, Cue};
 use super::{Companion, Kind, Object};
 use crate::apply::Lanes;
-use crate::cluster::FIELD_MANAGER;
 use crate::cluster::watch::{PAGE_SIZE, Watches};
-use crate::cluster::writer::{KubeError, Writer};
+use crate::cluster::writer::{KubeError, Writer, patch_params};
 use crate::controller::Settings;
 use crate::identity::ServiceName;
 use crate::problem::{Problem, Problems};
@@ -106,10 +105,7 @@ impl Cluster {
         patch["metadata"]["resourceVersion"] = object.0.metadata.resource_version.clone().into();
         let ServiceName { namespace, name } = object.name();
         let (api, is_status) = (self.api(kind, Some(&namespace)), patch.get("status").is_some());
-        let (params, patch) = (
-            PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() },
-            Patch::Merge(patch),
-        );
+        let (params, patch) = (patch_params(), Patch::Merge(patch));
         let write = async {
             if is_status {
                 api.patch_status(&name, &params, &patch).await

@@ -6,11 +6,13 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::Instant;
 
+use super::Controller;
 use super::pass::SOON;
 use super::worker::{Next, Worker};
 use crate::annotation::common;
 use crate::cluster::writer::{KubeError, Part};
 use crate::cluster::{FINALIZER, patch};
+use crate::identity::ServiceName;
 use crate::ownership::Found;
 use crate::pass::classes::{self, Goal};
 use crate::pass::report::{Report, Reporter, Verdict, in_use};
@@ -24,6 +26,9 @@ use crate::resource::Resource;
 const STATUS_ATTEMPTS: usize = 5;
 /// What is missing or unhealthy is looked at again after this, and then ever less often.
 const LOOK_AGAIN: Next = Next::Backoff(Duration::from_secs(2));
+
+/// While a pod waits for the cloud to find it healthy.
+const GATE_POLL: Duration = Duration::from_secs(3);
 
 /// What a pass has to tell.
 pub(super) struct Outcome {
@@ -90,14 +95,39 @@ impl<P: Provider> Worker<P> {
         self.announce(&outcome, &verdict).await;
         annotated.and(stated)?;
 
+        let pods_wait = self.open_gates(existing.unwrap_or_default()).await?;
+        let poll =
+            outcome.findings.look_again.into_iter().chain(pods_wait.then_some(GATE_POLL)).min();
         let is_unhealthy = health.is_some_and(|health| health != Health::Passing);
         Ok(outcome.next.unwrap_or(match outcome.findings.problems.reason() {
             _ if existing.is_none() => SOON,
             Some(Reason::CloudError) => SOON,
+            _ if let Some(delay) = poll => Next::Poll(delay),
             Some(Reason::DependencyNotReady | Reason::Conflict) => LOOK_AGAIN,
             _ if is_unhealthy => LOOK_AGAIN,
             _ => Next::Resync,
         }))
+    }
+
+    /// Returns whether any pod still waits.
+    async fn open_gates(&self, existing: &[Found<P::Resource>]) -> Result<bool, KubeError> {
+        let (Controller { watches, writer, .. }, service) =
+            (&*self.controller, &self.owner.service);
+        let (resources, mut any_waits) = (in_use(existing), false);
+        for target in watches.endpoints(service).targets.iter().filter(|it| !it.is_terminating) {
+            for gate in &target.awaited_gates {
+                let pod =
+                    ServiceName { name: target.pod.clone().unwrap_or_default(), ..service.clone() };
+                match (P::passes_gate(service, &resources, target, gate), watches.waiting_pod(&pod))
+                {
+                    (Some(true), Some(waiting)) => {
+                        writer.open_gate(&pod, &waiting.uid, gate).await?
+                    }
+                    (passes, _) => any_waits |= passes == Some(false),
+                }
+            }
+        }
+        Ok(any_waits)
     }
 
     async fn health(&self, existing: &[Found<P::Resource>]) -> Option<Health> {

@@ -46,6 +46,8 @@ pub(super) enum Next {
     /// After a delay that starts at this and doubles.
     Backoff(Duration),
     At(Instant),
+    /// After this, however often it is asked for.
+    Poll(Duration),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -147,7 +149,7 @@ impl<P: Provider> Worker<P> {
                 () = sleep_until(due.unwrap_or(rested_at)), if due.is_some() => {
                     // A retry accepts any read made during the second half of its wait.
                     return Some(match next {
-                        Next::Backoff(_) => Occasion {
+                        Next::Backoff(_) | Next::Poll(_) => Occasion {
                             urgency: Urgency::Routine,
                             as_of: rested_at + rested_at.elapsed() / 2,
                         },
@@ -160,10 +162,15 @@ impl<P: Provider> Worker<P> {
 
     fn due(&mut self, next: Next) -> Option<Instant> {
         let retries = self.memory.retries;
-        self.memory.retries = if next == Next::Resync { 0 } else { retries.saturating_add(1) };
+        self.memory.retries = if matches!(next, Next::Resync | Next::Poll(_)) {
+            0
+        } else {
+            retries.saturating_add(1)
+        };
         let delay = match next {
             Next::Resync => return None,
             Next::At(due) => return Some(due),
+            Next::Poll(delay) => return Instant::now().checked_add(delay),
             Next::Again if !self.memory.displaced.is_empty() => Duration::ZERO,
             Next::Again => Duration::from_millis(20) * (2u32.pow(retries.min(7)) - 1),
             Next::Backoff(first) => first * 2u32.pow(retries.min(12)),

@@ -138,16 +138,18 @@ impl Reporter<'_> {
     }
 
     fn addresses<R: Resource>(&self, resources: &[&R], reason: Reason) -> Option<Vec<Address>> {
-        let (mut listening, mut reserved) = (Vec::new(), Vec::new());
+        let (mut listening, mut reserved, mut retired) = (Vec::new(), Vec::new(), Vec::new());
         for resource in resources {
             match resource.traffic() {
                 Traffic::Listens(addresses) => listening.extend(addresses),
                 Traffic::Reserves { address, .. } => reserved.extend(address),
+                Traffic::Retired(address) => retired.push(address),
                 Traffic::Supports => {}
             }
         }
         // An address stays while its listeners are being replaced, so that DNS records do too.
         listening.extend(reserved.into_iter().filter(|address| self.service.shows(address)));
+        listening.retain(|address| !retired.contains(address));
         listening.sort();
         listening.dedup();
         let may_be_anothers =

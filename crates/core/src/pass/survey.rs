@@ -1,13 +1,14 @@
 //! Parse, observe, desire and plan: a pass up to its first write.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::classes::Goal;
 use super::report::in_use;
 use crate::annotation::{Reader, common};
 use crate::cluster::node::Node;
 use crate::ownership::{Found, Ownership, Wanted};
-use crate::plan::retention::{Policy, mark_before_deleting};
+use crate::plan::retention::{Policy, is_listed, mark_before_deleting};
 use crate::plan::{Plan, Unlisted};
 use crate::problem::{Problem, Problems};
 use crate::provider::{Provider, Subject, Wish};
@@ -43,6 +44,7 @@ pub(crate) struct Findings {
     pub(crate) pause: Pause,
     /// The provider has had its say, so a conflict with another owner would be among the problems.
     pub(crate) is_resolved: bool,
+    pub(crate) look_again: Option<Duration>,
 }
 
 impl<P: Provider> Surveyor<'_, P> {
@@ -61,8 +63,13 @@ impl<P: Provider> Surveyor<'_, P> {
             // Nothing that the Service says may stand in the way of its deletion.
             Goal::TearDown => (None, Default::default()),
         };
-        let mut findings =
-            Findings { problems, warnings, pause: controls.pause, is_resolved: false };
+        let mut findings = Findings {
+            problems,
+            warnings,
+            pause: controls.pause,
+            is_resolved: false,
+            look_again: None,
+        };
         let plan = match self.observe().await {
             Ok(existing) => Some(self.plan(existing, parsed, &controls, &mut findings).await),
             Err(problem) => {
@@ -90,6 +97,7 @@ impl<P: Provider> Surveyor<'_, P> {
         let addresses = match resource.traffic() {
             Traffic::Reserves { address, .. } => Vec::from_iter(address),
             Traffic::Listens(addresses) => addresses,
+            Traffic::Retired(address) => vec![address],
             Traffic::Supports => Vec::new(),
         };
         addresses.iter().any(|address| self.subject.service.shows(address))
@@ -126,6 +134,15 @@ impl<P: Provider> Surveyor<'_, P> {
         };
         policy.apply(&existing, &mut wanted);
         if self.goal == Goal::TearDown {
+            let is_kept = |found: &Found<P::Resource>| is_listed(&wanted, found);
+            let protections =
+                existing.iter().filter(|found| found.may_be_deleted() && !is_kept(found));
+            findings
+                .problems
+                .extend(protections.filter_map(|it| it.protection.clone()).map(Problem::missing));
+            if !findings.problems.is_empty() {
+                return Plan::new(existing, Vec::new(), Unlisted::Keep);
+            }
             mark_before_deleting(&existing, &mut wanted);
         }
         Plan::new(existing, wanted, Unlisted::Delete)
@@ -164,7 +181,7 @@ impl<P: Provider> Surveyor<'_, P> {
         existing: &[Found<P::Resource>],
         findings: &mut Findings,
     ) -> Option<Vec<Wanted<P::Resource>>> {
-        let scheme = scheme::<P>(request, existing, findings);
+        let scheme = scheme::<P>(self.provider.default_scheme(), request, existing, findings);
         let wish = Wish {
             subject: self.subject,
             request,
@@ -180,6 +197,7 @@ impl<P: Provider> Surveyor<'_, P> {
             Ok(desired) => {
                 findings.warnings.extend(desired.warnings);
                 findings.problems = desired.problems;
+                findings.look_again = desired.look_again;
                 Some(desired.resources)
             }
             Err(problems) => {
@@ -211,6 +229,7 @@ impl<P: Provider> Surveyor<'_, P> {
 
 /// A lost annotation must neither expose a load balancer nor cost it its address.
 fn scheme<P: Provider>(
+    default: Scheme,
     request: &Request,
     existing: &[Found<P::Resource>],
     findings: &mut Findings,
@@ -218,10 +237,9 @@ fn scheme<P: Provider>(
     if let Some(scheme) = request.scheme {
         return scheme;
     }
-    let default = P::PROFILE.capabilities.schemes.first().copied().unwrap_or(Scheme::Internal);
     let scheme_of = |resource: &P::Resource| match resource.traffic() {
         Traffic::Reserves { scheme, .. } => Some(scheme),
-        Traffic::Listens(_) | Traffic::Supports => None,
+        Traffic::Listens(_) | Traffic::Retired(_) | Traffic::Supports => None,
     };
     // Of a retained internal and a retained external address, the one that exposes less.
     let least_exposed = |resources: Vec<&P::Resource>| {

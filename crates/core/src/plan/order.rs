@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::decide::{Decisions, Verdict, blockers, holders};
 use super::{Action, FoundIndex, Replacement, Step, StepIndex, Unlisted};
 use crate::ownership::{Found, Wanted};
-use crate::resource::{Key, Resource};
+use crate::resource::{Address, Key, Resource, Traffic};
 
 /// Puts every resource after those that it links to, and otherwise keeps the order.
 pub(super) fn links_first<R: Resource>(mut waiting: Vec<Wanted<R>>) -> Vec<Wanted<R>> {
@@ -42,6 +42,9 @@ pub(super) fn steps<R: Resource>(
             && (unwanted || in_the_way.contains(index) || is_replaced(*index))
     };
 
+    let still_served: Vec<_> =
+        verdicts.iter().flat_map(|(wanted, _)| listened_on(&wanted.resource)).collect();
+
     // Deletions stand first, so that in one lane they free quota before anything is created.
     let mut graph = Graph { steps: Vec::new(), deletes: BTreeMap::new(), puts: BTreeMap::new() };
     for index in (0..existing.len()).filter(goes) {
@@ -68,9 +71,13 @@ pub(super) fn steps<R: Resource>(
     }
 
     graph.order_puts();
-    graph.order_deletes(existing, &in_the_way);
+    graph.order_deletes(existing, &in_the_way, &still_served);
     graph.postpone_interruptions(&in_the_way);
     graph.steps
+}
+
+fn listened_on(resource: &impl Resource) -> Vec<Address> {
+    if let Traffic::Listens(addresses) = resource.traffic() { addresses } else { Vec::new() }
 }
 
 struct Graph<R> {
@@ -95,7 +102,12 @@ impl<R: Resource> Graph<R> {
         }
     }
 
-    fn order_deletes(&mut self, existing: &[Found<R>], in_the_way: &BTreeSet<FoundIndex>) {
+    fn order_deletes(
+        &mut self,
+        existing: &[Found<R>],
+        in_the_way: &BTreeSet<FoundIndex>,
+        still_served: &[Address],
+    ) {
         for (index, step) in &self.deletes {
             let resource = &existing[*index].resource;
             let holders = holders(existing, &resource.key());
@@ -115,7 +127,9 @@ impl<R: Resource> Graph<R> {
             };
             let addresses = resource.links().into_iter().map(|link| link.target).filter(is_address);
             after.extend(addresses.filter_map(|key| self.puts.get(&key)));
-            if resource.traffic().reserves() {
+            // An address is left only once the next one serves.
+            let is_left = listened_on(resource).iter().any(|it| !still_served.contains(it));
+            if resource.traffic().reserves() || is_left {
                 after.extend(self.puts.values());
             }
         }

@@ -70,19 +70,24 @@ impl Policy {
     }
 }
 
-fn is_listed<R: Resource>(wanted: &[Wanted<R>], found: &Found<R>) -> bool {
+pub(crate) fn is_listed<R: Resource>(wanted: &[Wanted<R>], found: &Found<R>) -> bool {
     wanted.iter().any(|wanted| wanted.resource.key() == found.resource.key())
 }
 
 /// Teardown takes away the proof that an unmarked address is the Service's. So the address is
-/// marked first, and goes in the next pass: a crash in between leaks nothing.
+/// marked first, with what it needs, and goes in the next pass: a crash in between leaks nothing.
 pub(crate) fn mark_before_deleting<R: Resource>(
     existing: &[Found<R>],
     wanted: &mut Vec<Wanted<R>>,
 ) {
     for found in existing.iter().filter(|found| found.ownership == Ownership::Adoptable) {
         if found.resource.traffic().reserves() && !is_listed(wanted, found) {
-            wanted.push(Wanted::owned(found.resource.clone()));
+            for needed in with_links(vec![found], existing) {
+                let owned = || Wanted::owned(needed.resource.clone());
+                let kept =
+                    if needed.ownership == Ownership::Adoptable { owned() } else { needed.into() };
+                wanted.extend((!is_listed(wanted, needed)).then_some(kept));
+            }
         }
     }
 }

@@ -1,11 +1,10 @@
 //! Turns a Service into a [`Request`], or into all of its faults at once.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use super::selector::NodeSelector;
 use super::{DeletionPolicy, IpFamily, Request, TrafficPolicy, exposure};
-use crate::annotation::{Annotation, Reader, common};
+use crate::annotation::{Annotation, Reader, common, pairs};
 use crate::cluster::service::{Port, Service};
 use crate::provider::Profile;
 use crate::reference::Reference;
@@ -84,7 +83,7 @@ pub(crate) fn request(service: &Service, profile: &Profile, reader: &mut Reader)
         load_balancer: offered(&common::LOAD_BALANCER, can.named_load_balancers, profile, reader),
         addresses: addresses(service, profile, reader),
         pool: offered(&common::POOL, can.named_pools, profile, reader),
-        labels: reader.parse(&common::LABELS, labels).unwrap_or_default(),
+        labels: reader.parse(&common::LABELS, pairs).unwrap_or_default(),
     };
     reader.check_keys(profile);
     request
@@ -172,15 +171,4 @@ fn addresses(service: &Service, profile: &Profile, reader: &mut Reader) -> Vec<R
         }
     }
     addresses
-}
-
-fn labels(list: &str) -> Option<BTreeMap<String, String>> {
-    let mut labels = BTreeMap::new();
-    for pair in list.split([',', '\n']).filter(|pair| !pair.trim().is_empty()) {
-        let (key, value) = pair.split_once('=').map(|(key, value)| (key.trim(), value.trim()))?;
-        if key.is_empty() || labels.insert(key.to_owned(), value.to_owned()).is_some() {
-            return None;
-        }
-    }
-    Some(labels)
 }

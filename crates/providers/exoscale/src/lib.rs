@@ -72,6 +72,7 @@ impl Provider for Exoscale {
         vendor_managers: &["cloud-controller"],
         vendor_objects: &[],
         settling_time: Duration::from_secs(5),
+        pod_targets: None,
     };
 
     type Options = Options;

@@ -95,6 +95,7 @@ impl Provider for Gcp {
             finalizer: "networking.gke.io/neg-finalizer",
         }],
         settling_time: Duration::from_secs(3),
+        pod_targets: None,
     };
 
     type Options = Options;

@@ -82,6 +82,7 @@ impl Provider for Mock {
         vendor_managers: &[],
         vendor_objects: &[],
         settling_time: Duration::ZERO,
+        pod_targets: None,
     };
 
     type Options = Options;

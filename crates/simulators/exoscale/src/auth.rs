@@ -13,7 +13,7 @@ pub(crate) fn verify(
     keys: &BTreeMap<String, String>,
     now: i64,
 ) -> Result<(), &'static str> {
-    let header = request.authorization.as_deref().ok_or("Missing authorization")?;
+    let header = request.header("authorization").ok_or("Missing authorization")?;
     let parts = header.strip_prefix("EXO2-HMAC-SHA256 ").ok_or("Unknown authorization scheme")?;
     let parts: BTreeMap<_, _> = parts.split(',').filter_map(|part| part.split_once('=')).collect();
     let part = |name| parts.get(name).copied().ok_or("Incomplete authorization");
@@ -43,6 +43,8 @@ pub(crate) fn verify(
 
 #[cfg(test)]
 mod tests {
+    use trimtab_simulator_kit::HeaderMap;
+
     use super::*;
     use crate::{KEY, SECRET};
 
@@ -52,6 +54,10 @@ mod tests {
         verify(request, &[(KEY.to_owned(), SECRET.to_owned())].into(), now)
     }
 
+    fn authorization(value: &str) -> HeaderMap {
+        [("authorization".parse().unwrap(), value.parse().unwrap())].into_iter().collect()
+    }
+
     /// Signed by the vendor's own Python signer, as is the one with a query.
     fn with_body() -> Request {
         Request {
@@ -59,7 +65,8 @@ mod tests {
             path: "/v2/load-balancer".into(),
             query: Vec::new(),
             body: r#"{"name":"web"}"#.into(),
-            authorization: Some(format!(
+            form: Vec::new(),
+            headers: authorization(&format!(
                 "EXO2-HMAC-SHA256 credential={KEY},expires={EXPIRES},\
                  signature=idHjLXTDNUtsoIkBAsDsrhCR3TGWv7Tbsp89bkuXHnI="
             )),
@@ -76,7 +83,8 @@ mod tests {
                 ("manager-id".into(), "11111111-2222-3333-4444-555555555555".into()),
             ],
             body: String::new(),
-            authorization: Some(format!(
+            form: Vec::new(),
+            headers: authorization(&format!(
                 "EXO2-HMAC-SHA256 credential={KEY},signed-query-args=manager-id;manager-type,\
                  expires={EXPIRES},signature=h1EY594YaJdoVaQnD84jCtUIGUh0QwFuoFls3kgiqjc="
             )),

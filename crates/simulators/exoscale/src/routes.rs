@@ -96,7 +96,7 @@ impl Account {
     fn admit(&self, request: &Request, operation: &str) -> Result<(), Refusal> {
         match operation {
             "unknown" => return Err(not_found()),
-            "list-zones" if request.authorization.is_none() => return Ok(()),
+            "list-zones" if request.header("authorization").is_none() => return Ok(()),
             _ => {}
         }
         auth::verify(request, &self.keys, jiff::Timestamp::now().as_second())

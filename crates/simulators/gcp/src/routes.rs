@@ -92,7 +92,7 @@ impl World for Project {
         let (operation, _) = Self::operation(request);
         let reply = match Target::of(request) {
             _ if operation == "unknown" => outside_the_api(request),
-            _ if request.authorization != Some(format!("Bearer {ACCESS_TOKEN}")) => {
+            _ if request.header("authorization") != Some(&format!("Bearer {ACCESS_TOKEN}")) => {
                 Err(Refusal(401, "authError", "Invalid Credentials".to_owned()))
             }
             _ if self.role.is_some_and(|allowed| !allowed.contains(&operation.as_str())) => {

@@ -10,6 +10,7 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+pub use axum::http::HeaderMap;
 use serde_json::Value;
 use tokio::sync::oneshot;
 
@@ -37,8 +38,16 @@ pub struct Request {
     pub method: String,
     pub path: String,
     pub query: Vec<(String, String)>,
-    pub authorization: Option<String>,
+    pub headers: HeaderMap,
     pub body: String,
+    /// The body, if it is a form.
+    pub form: Vec<(String, String)>,
+}
+
+impl Request {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
 }
 
 #[derive(Debug)]

@@ -3,7 +3,7 @@ use std::net::TcpListener;
 use std::time::{Duration, Instant};
 
 use axum::Router;
-use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER};
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use serde_json::Value;
@@ -11,6 +11,8 @@ use tokio::sync::oneshot;
 use tokio::time::{sleep, sleep_until};
 
 use crate::{Answer, Exchange, Fault, Request, Shared, State, World, lock};
+
+const FORM: &[u8] = b"application/x-www-form-urlencoded";
 
 /// Serves on a thread of its own until the result is dropped.
 pub(crate) fn spawn<W: World>(
@@ -22,16 +24,16 @@ pub(crate) fn spawn<W: World>(
     let (stop, stopped) = oneshot::channel();
     let routes = Router::new().fallback(
         move |method: Method, uri: Uri, headers: HeaderMap, body: String| {
+            let decode =
+                |text: &str| form_urlencoded::parse(text.as_bytes()).into_owned().collect();
+            let is_form =
+                headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(FORM));
             let request = Request {
                 method: method.to_string(),
                 path: uri.path().to_owned(),
-                query: form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())
-                    .into_owned()
-                    .collect(),
-                authorization: headers
-                    .get(AUTHORIZATION)
-                    .and_then(|it| it.to_str().ok())
-                    .map(str::to_owned),
+                query: decode(uri.query().unwrap_or_default()),
+                form: if is_form { decode(&body) } else { Vec::new() },
+                headers,
                 body,
             };
             serve(state.clone(), request)
@@ -69,9 +71,10 @@ async fn serve<W: World>(state: Shared<W>, request: Request) -> Response {
     if code == StatusCode::TOO_MANY_REQUESTS {
         response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
     }
-    let Request { method, path, query, body, .. } = request;
+    let Request { method, path, query, body, form, .. } = request;
     let request = serde_json::from_str(&body).unwrap_or(Value::Null);
-    let exchange = Exchange { operation, is_write, method, path, query, request, status, reply };
+    let exchange =
+        Exchange { operation, is_write, method, path, query, form, request, status, reply };
     if let Err(error) = exchange.record(W::NAME) {
         return (StatusCode::INTERNAL_SERVER_ERROR, format!("cannot record traffic: {error}"))
             .into_response();

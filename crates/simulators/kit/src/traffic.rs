@@ -16,7 +16,9 @@ pub struct Exchange {
     pub method: String,
     pub path: String,
     pub query: Vec<(String, String)>,
-    /// `null` without a body.
+    #[serde(default)]
+    pub form: Vec<(String, String)>,
+    /// `null` without a JSON body.
     pub request: Value,
     pub status: u16,
     pub reply: Value,

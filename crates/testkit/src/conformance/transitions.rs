@@ -32,7 +32,10 @@ fn tcp_becomes_udp_and_then_both<C: Cloud>(scene: &mut Scene<C>) {
     scene.set_ports("dns", &["UDP/18080"]);
     scene.await_ports("dns", &["UDP/18080"]);
     assert_eq!(scene.await_shape("dns", Shape { tcp: false, udp: true, ..TCP }).ips(), [ip]);
-    scene.set_ports("dns", &["TCP/18080", "UDP/18080"]);
+    // One node port for both, as a new Service would get.
+    let node_port = scene.get("dns").node_port(0);
+    let port = |protocol: &str| json!({"name": protocol.to_lowercase(), "protocol": protocol, "port": 18080, "nodePort": node_port});
+    scene.edit("dns", json!({"spec": {"ports": [port("TCP"), port("UDP")]}}));
     scene.await_ports("dns", &["TCP/18080", "UDP/18080"]);
     assert_eq!(scene.await_shape("dns", Shape { udp: true, ..TCP }).ips(), [ip]);
     scene.assert_at_rest();
@@ -64,8 +67,10 @@ fn ipv4_becomes_dual_stack_and_then_ipv6<C: Cloud>(scene: &mut Scene<C>) {
         );
         return assert_eq!(scene.cloud.ports(ip), ["TCP/18066"]);
     }
+    scene.await_resync();
     let both = scene.await_shape("web", Shape { ipv6: true, ..TCP }).ips();
-    assert!(both[0] == ip && both[1].is_ipv6(), "{both:?}");
+    let ipv6 = both[usize::from(!C::HAS_HOSTNAMES)];
+    assert!(both[0] == ip && (C::HAS_HOSTNAMES || ipv6.is_ipv6()), "{both:?}");
 
     // The first family changes only by way of ExternalName. The controller misses that step.
     scene.kill();
@@ -73,8 +78,9 @@ fn ipv4_becomes_dual_stack_and_then_ipv6<C: Cloud>(scene: &mut Scene<C>) {
     let spec = json!({"type": "LoadBalancer", "externalName": null, "ipFamilies": ["IPv6"], "loadBalancerClass": scene.class});
     scene.edit("web", json!({"spec": spec}));
     scene.start(&[]);
-    assert_eq!(scene.await_shape("web", Shape { ipv4: false, ipv6: true, ..TCP }).ips(), [both[1]]);
-    assert_eq!(scene.cloud.ports(ip), [""; 0]);
+    scene.await_resync();
+    assert_eq!(scene.await_shape("web", Shape { ipv4: false, ipv6: true, ..TCP }).ips(), [ipv6]);
+    assert_eq!(scene.cloud.ports(ip).len(), usize::from(C::HAS_HOSTNAMES));
     scene.remove("web");
     scene.assert_nothing_left();
 }
@@ -99,7 +105,7 @@ fn internal_becomes_external_only_when_asked<C: Cloud>(scene: &mut Scene<C>) {
     scene.annotate("web", SCHEME, "External");
     scene.await_that("web", |web| web.ips().len() == 1 && web.ip() != internal);
     scene.await_shape("web", TCP);
-    assert_eq!(scene.cloud.resources().len(), resources);
+    eventually_eq(|| scene.cloud.resources().len(), resources);
     scene.remove("web");
     scene.assert_nothing_left();
 }

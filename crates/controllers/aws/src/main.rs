@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    trimtab_cli::main::<trimtab_provider_aws::Aws>()
+}

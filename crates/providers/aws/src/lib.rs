@@ -1,0 +1,165 @@
+//! AWS Network Load Balancers (NLBs).
+//!
+//! ```text
+//! target group ◀── listener ──▶ NLB ──▶ its security group, which holds the source ranges
+//!                                └────▶ the cluster's backend group ◀── a rule in the Nodes' group
+//! ```
+//!
+//! The address is the NLB's DNS name, which no other NLB can have. So only a new scheme replaces an
+//! NLB, and the old one goes on serving while DNS follows.
+
+mod annotations;
+mod api;
+mod attributes;
+mod config;
+mod desire;
+mod health;
+mod marks;
+mod names;
+mod observe;
+mod options;
+mod resolve;
+mod resource;
+mod targets;
+mod write;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::time::Instant;
+use trimtab_core::annotation::Reader;
+use trimtab_core::cloud::{CloudError, ErrorKind, Gate};
+use trimtab_core::request::{IpFamily, Request, Scheme};
+use trimtab_core::{
+    Capabilities, Desired, Found, Health, IpMode, Mark, Node, PodTarget, PodTargets, Problems,
+    Profile, Protocol, Provider, ServiceName, SetupError, Subject, Wish,
+};
+
+use crate::api::Api;
+use crate::config::Config;
+pub use crate::options::Options;
+use crate::resolve::Resolved;
+use crate::resource::Item;
+use crate::targets::Roster;
+
+pub struct Aws {
+    api: Api,
+    options: Options,
+    roster: Roster,
+}
+
+#[async_trait]
+impl Provider for Aws {
+    const PROFILE: &'static Profile = &Profile {
+        name: "aws",
+        annotations: annotations::ALL,
+        prefixes: &["service.beta.kubernetes.io/aws-", "service.beta.kubernetes.io/actions."],
+        roles: resource::ROLES,
+        role_reason: "Exists",
+        capabilities: Capabilities {
+            protocols: &[Protocol::Tcp, Protocol::Udp],
+            families: &[IpFamily::IPv4, IpFamily::IPv6],
+            schemes: &[Scheme::Internal, Scheme::External],
+            // That depends on the target type, so `Config` checks it.
+            needs_node_ports: false,
+            needs_endpoints: true,
+            source_ranges: true,
+            session_affinity: true,
+            static_addresses: true,
+            named_load_balancers: true,
+            named_pools: false,
+            node_selector: true,
+        },
+        ip_mode: IpMode::Proxy,
+        vendor_finalizers: &["service.k8s.aws/resources"],
+        vendor_managers: &[],
+        vendor_objects: &[],
+        settling_time: Duration::from_secs(2),
+        pod_targets: Some(PodTargets {
+            are_wanted_by: config::asks_for_pods,
+            gate_prefixes: names::GATE_PREFIXES,
+        }),
+    };
+
+    type Options = Options;
+    type Config = Config;
+    type Resolved = Resolved;
+    type Resource = Item;
+
+    async fn connect(options: Options, gate: Gate) -> Result<Self, SetupError> {
+        let api = Api::connect(options.vpc_id.clone(), gate).await?;
+        match api.balancers(Instant::now()).await {
+            Err(error) if error.kind() == ErrorKind::Denied => {
+                return Err(SetupError(error.to_string()));
+            }
+            // An outage must not keep the controller from saying so on the Services.
+            Err(error) => tracing::warn!("AWS does not answer yet: {error}"),
+            Ok(_) => {}
+        }
+        Ok(Self { api, roster: Roster::new(options.target_handover), options })
+    }
+
+    fn default_scheme(&self) -> Scheme {
+        self.options.default_scheme.unwrap_or(Scheme::Internal)
+    }
+
+    fn parse(request: &mut Request, reader: &mut Reader<'_>) -> Config {
+        Config::parse(request, reader)
+    }
+
+    async fn observe(&self, subject: &Subject<'_>) -> Result<Vec<Found<Item>>, CloudError> {
+        self.existing(subject).await
+    }
+
+    async fn resolve(&self, wish: &Wish<'_, Self>) -> Result<Resolved, Problems> {
+        self.look_up(wish).await
+    }
+
+    fn desire(wish: &Wish<'_, Self>, resolved: Resolved) -> Result<Desired<Item>, Problems> {
+        Ok(desire::desire(wish, resolved))
+    }
+
+    fn follow_nodes(
+        &self,
+        subject: &Subject<'_>,
+        existing: &[Found<Item>],
+        nodes: &[Arc<Node>],
+    ) -> Vec<Item> {
+        let instances = targets::instance_ids(nodes);
+        existing
+            .iter()
+            .filter_map(|it| self.roster.follow(subject, &it.resource, &instances))
+            .collect()
+    }
+
+    async fn create(&self, wanted: &Item, mark: &Mark) -> Result<Item, CloudError> {
+        self.make(wanted, mark).await
+    }
+
+    async fn update(
+        &self,
+        existing: &Item,
+        wanted: &Item,
+        mark: Option<&Mark>,
+    ) -> Result<Item, CloudError> {
+        self.change(existing, wanted, mark).await
+    }
+
+    async fn delete(&self, existing: &Item) -> Result<(), CloudError> {
+        self.remove(existing).await
+    }
+
+    async fn health(&self, resources: &[&Item]) -> Result<Health, CloudError> {
+        Ok(health::health(resources))
+    }
+
+    fn passes_gate(
+        service: &ServiceName,
+        resources: &[&Item],
+        pod: &PodTarget,
+        gate: &str,
+    ) -> Option<bool> {
+        names::is_gate_of(service, gate).then(|| health::passes(resources, pod.ip))?
+    }
+}

@@ -1,0 +1,51 @@
+//! AWS for tests: moto's server, behind a layer that supplies AWS's behaviour where moto's differs.
+//!
+//! Every simulator is an account of its own in one moto process. The layer checks signatures, refuses
+//! what AWS refuses, keeps what moto forgets, pages, and lets time pass.
+
+mod account;
+mod auth;
+mod balancers;
+mod groups;
+mod listeners;
+mod moto;
+mod network;
+mod reads;
+mod wire;
+
+use std::io;
+
+pub use trimtab_simulator_kit::{Exchange, Fault, Weather};
+
+pub use crate::account::Account;
+pub use crate::moto::Service;
+pub use crate::network::{Network, instance_id};
+pub use crate::wire::{Refusal, items, text};
+
+pub const KEY: &str = "AKIAMADEUPFORTESTS00";
+pub const SECRET: &str = "made-up-secret-for-tests";
+pub const REGION: &str = "eu-west-1";
+
+pub type Simulator = trimtab_simulator_kit::Simulator<Account>;
+
+/// `moto` is the URL of a running moto server. The account has a [`Network`] and nothing else.
+pub fn start(moto: &str) -> io::Result<Simulator> {
+    let account = Account::new(moto).map_err(|refusal| io::Error::other(refusal.message))?;
+    Simulator::start(|_| account)
+}
+
+pub fn provider_id(number: u8) -> String {
+    format!("aws:///{REGION}a/{}", instance_id(number))
+}
+
+/// The variables that point a controller at the simulator, and at nothing else.
+pub fn environment(simulator: &Simulator) -> Vec<(String, String)> {
+    let variables = [
+        ("AWS_ACCESS_KEY_ID", KEY),
+        ("AWS_SECRET_ACCESS_KEY", SECRET),
+        ("AWS_REGION", REGION),
+        ("AWS_ENDPOINT_URL", simulator.url()),
+        ("AWS_EC2_METADATA_DISABLED", "true"),
+    ];
+    variables.map(|(name, value)| (name.to_owned(), value.to_owned())).into()
+}
