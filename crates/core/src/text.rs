@@ -53,7 +53,10 @@ pub(crate) fn by_likeness<'a>(
     let typed = shortened(typed, 320).to_lowercase();
     let mut options: Vec<_> = options.into_iter().collect();
     options.sort_by_cached_key(|option| {
-        (strsim::damerau_levenshtein(&typed, &option.to_lowercase()), *option)
+        let lower = option.to_lowercase();
+        // A key that lacks only its first part is nearer than any count of edits says.
+        let lacks_head = lower.strip_suffix(&typed).is_some_and(|head| head.ends_with(['.', '/']));
+        (!lacks_head, strsim::damerau_levenshtein(&typed, &lower), *option)
     });
     options.dedup();
     options

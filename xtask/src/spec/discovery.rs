@@ -73,7 +73,7 @@ fn schema(described: &Value) -> Value {
 mod tests {
     use trimtab_simulator_kit::Exchange;
 
-    use super::super::mismatches;
+    use super::super::faults;
     use super::*;
 
     #[test]
@@ -101,7 +101,7 @@ mod tests {
                 status: 200,
                 reply: json!({}),
             };
-            assert_eq!(mismatches(&api, &[exchange]).unwrap().len(), count);
+            assert_eq!(faults(&api, &[exchange]).unwrap().concat().len(), count);
         }
     }
 }

@@ -142,10 +142,7 @@ mod tests {
             status: 200,
             reply,
         };
-        mismatches(&openapi::read(&description).unwrap(), &[exchange])
-            .unwrap()
-            .into_keys()
-            .collect()
+        super::faults(&openapi::read(&description).unwrap(), &[exchange]).unwrap().concat()
     }
 
     #[test]

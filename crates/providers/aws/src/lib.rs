@@ -28,7 +28,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::time::Instant;
-use trimtab_core::annotation::Reader;
+use trimtab_core::annotation::{Reader, pairs};
 use trimtab_core::cloud::{CloudError, ErrorKind, Gate};
 use trimtab_core::request::{IpFamily, Request, Scheme};
 use trimtab_core::{
@@ -126,7 +126,13 @@ impl Provider for Aws {
         existing: &[Found<Item>],
         nodes: &[Arc<Node>],
     ) -> Vec<Item> {
-        let instances = targets::instance_ids(nodes);
+        let labels = subject.service.annotation(&annotations::NODE_LABELS);
+        let labels = labels.map_or(Some(Default::default()), |it| pairs(&it.value));
+        let instances = targets::instance_ids(labels.iter().flat_map(|it| targets::labelled(nodes, it)));
+        // Labels that cannot be read, or match no Node, keep the current targets.
+        if instances.is_empty() && labels.is_none_or(|it| !it.is_empty()) && !config::asks_for_pods(subject.service) {
+            return Vec::new();
+        }
         existing
             .iter()
             .filter_map(|it| self.roster.follow(subject, &it.resource, &instances))

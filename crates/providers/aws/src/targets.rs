@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use trimtab_core::request::IpFamily;
 use trimtab_core::{Node, PodTarget, Port, Subject};
 
+use crate::marks::Pairs;
 use crate::names;
 use crate::resource::{Group, Item, Members, Spec, State, Target, TargetType};
 
@@ -22,6 +23,11 @@ pub(crate) fn instance_id(node: &Node) -> Option<&str> {
 
 pub(crate) fn instance_ids<'a>(nodes: impl IntoIterator<Item = &'a Arc<Node>>) -> BTreeSet<String> {
     nodes.into_iter().filter_map(|node| instance_id(node)).map(str::to_owned).collect()
+}
+
+pub(crate) fn labelled<'a>(nodes: &'a [Arc<Node>], labels: &Pairs) -> Vec<&'a Arc<Node>> {
+    let has_all = |node: &&Arc<Node>| labels.iter().all(|(key, value)| node.labels.get(key) == Some(value));
+    nodes.iter().filter(has_all).collect()
 }
 
 /// The Nodes at their node port, or the pods that are ready or wait only for the NLB.

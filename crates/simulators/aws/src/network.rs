@@ -77,7 +77,11 @@ impl Account {
         if action == "DeleteSecurityGroup" {
             self.require_unused(&input["GroupId"])?;
         }
-        let mut reply = self.moto.call(Ec2, action, input)?;
+        let input = match action {
+            "RevokeSecurityGroupIngress" => self.with_descriptions(input)?,
+            _ => input.clone(),
+        };
+        let mut reply = self.moto.call(Ec2, action, &input)?;
         match action {
             "CreateSecurityGroup" => {
                 self.created.insert(text(&reply["groupId"]).to_owned(), Instant::now());
@@ -99,6 +103,19 @@ impl Account {
             _ => {}
         }
         Ok(reply)
+    }
+
+    /// AWS finds a rule for a group whatever its description. moto needs to be told it.
+    fn with_descriptions(&mut self, input: &Value) -> Outcome {
+        let (mut input, all) = (input.clone(), self.security_groups()?);
+        let group = all.into_iter().find(|it| it["groupId"] == input["GroupId"]).unwrap_or_default();
+        let peers = || items(&group["ipPermissions"]).iter().flat_map(|it| items(&it["groups"]));
+        for permission in input["IpPermissions"].as_array_mut().into_iter().flatten() {
+            if let Some(peer) = peers().find(|it| it["groupId"] == permission["Groups"][0]["GroupId"]) {
+                permission["Groups"][0]["Description"] = peer["description"].clone();
+            }
+        }
+        Ok(input)
     }
 
     fn require_unused(&mut self, id: &Value) -> Outcome<()> {

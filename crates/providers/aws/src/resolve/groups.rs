@@ -26,11 +26,7 @@ pub(super) fn running_instances(
 ) -> Result<BTreeSet<String>, Problem> {
     let labels = &wish.config.node_labels;
     let is_for_nodes = wish.config.target_type == TargetType::Instance;
-    let nodes: Vec<_> = wish
-        .nodes
-        .iter()
-        .filter(|node| labels.iter().all(|(key, value)| node.labels.get(key) == Some(value)))
-        .collect();
+    let nodes = targets::labelled(wish.nodes, labels);
     if nodes.is_empty() && !labels.is_empty() && is_for_nodes {
         return Err(Problem::missing(format!(
             "{} matches no Node, so the current backends stay: label a Node, or correct the labels",
