@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, Args, Command, FromArgMatches, Subcommand, ValueEnum};
+use trimtab_core::engine::BorrowRule;
 use trimtab_core::request::DeletionPolicy;
 use trimtab_core::{ClusterId, Provider, ServiceName};
 
@@ -20,12 +21,50 @@ pub(crate) enum Verb<O: Args> {
         #[command(flatten)]
         common: Common<O>,
     },
+    /// Show what `run` would do. Exits with 0 for no change, 2 for changes, 1 for an error
+    Plan {
+        /// Plan for the Services of this manifest; - is standard input
+        #[arg(short, long, value_name = "FILE")]
+        file: Option<PathBuf>,
+        #[command(flatten)]
+        output: Output,
+        #[command(flatten)]
+        common: Common<O>,
+    },
+    /// Show the cloud resources behind a Service, and the health of its backends
+    Describe {
+        #[arg(value_name = "NAMESPACE/NAME", value_parser = service_name)]
+        service: ServiceName,
+        #[command(flatten)]
+        output: Output,
+        #[command(flatten)]
+        common: Common<O>,
+    },
+    /// List the resources that are marked for this cluster and whose Service is gone
+    Orphans {
+        #[command(flatten)]
+        orphans: OrphansFlags,
+        #[command(flatten)]
+        output: Output,
+        #[command(flatten)]
+        common: Common<O>,
+    },
+    /// Test credentials, RBAC and configuration, and look for a controller that would compete
+    Check {
+        #[command(flatten)]
+        common: Common<O>,
+    },
     /// With the controller stopped: remove trimtab's marks, conditions and finalizer; traffic goes on
     Release {
         #[command(flatten)]
         release: ReleaseFlags,
         #[command(flatten)]
         common: Common<O>,
+    },
+    /// Print a script that completes verbs and flags
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
     },
 }
 
@@ -57,12 +96,18 @@ pub(crate) struct CommonFlags {
     /// For Services that set none: Delete or Retain
     #[arg(long, value_name = "POLICY", default_value = "Delete")]
     pub(crate) default_deletion_policy: DeletionPolicy,
+    /// What a namespace may name as its load balancer, address or backend service; repeat it, and use * and ? [default: *=*]
+    #[arg(long, value_name = "NAMESPACE=NAME", value_delimiter = ',')]
+    pub(crate) allow_borrow: Vec<BorrowRule>,
+    /// Also serve Gateways of the classes whose controllerName is trimtab.dev/<cloud>
+    #[arg(long, action = ArgAction::Set, default_value_t = false)]
+    pub(crate) enable_gateway: bool,
     /// Cloud requests in flight
     #[arg(long, value_name = "COUNT", default_value = "32", value_parser = count)]
     pub(crate) concurrency: NonZeroU16,
     /// The form of log lines; RUST_LOG filters them
     #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
-    pub(crate) log_format: LogFormat,
+    pub(crate) log_format: Format,
 }
 
 #[derive(Args)]
@@ -91,24 +136,41 @@ pub(crate) struct ReleaseFlags {
     pub(crate) all: bool,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum LogFormat {
+#[derive(Args)]
+pub(crate) struct OrphansFlags {
+    /// Delete them, after showing the list and asking
+    #[arg(long)]
+    pub(crate) delete: bool,
+    /// Do not ask
+    #[arg(short, long, requires = "delete")]
+    pub(crate) yes: bool,
+}
+
+#[derive(Clone, Copy, Args)]
+pub(crate) struct Output {
+    /// The form of the output
+    #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    pub(crate) output: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Format {
     Text,
     Json,
 }
 
-/// `None` once help or the version has been printed.
-pub(crate) fn parse<P>() -> anyhow::Result<Option<Verb<P::Options>>>
-where
-    P: Provider<Options: Args>,
-{
+pub(crate) fn command<P: Provider<Options: Args>>() -> Command {
     let cloud = P::PROFILE.name;
-    let command = Verb::<P::Options>::augment_subcommands(Command::new(format!("trimtab-{cloud}")))
+    Verb::<P::Options>::augment_subcommands(Command::new(format!("trimtab-{cloud}")))
         .about(format!("Turns Kubernetes Services into {cloud} load balancers"))
         .version(env!("CARGO_PKG_VERSION"))
         .subcommand_required(true)
-        .mut_subcommands(|verb| verb.mut_args(with_conventions));
-    match command.try_get_matches().and_then(|matches| Verb::from_arg_matches(&matches)) {
+        .mut_subcommands(|verb| verb.mut_args(with_conventions))
+}
+
+/// `None` once help or the version has been printed.
+pub(crate) fn parse<P: Provider<Options: Args>>() -> anyhow::Result<Option<Verb<P::Options>>> {
+    match command::<P>().try_get_matches().and_then(|matches| Verb::from_arg_matches(&matches)) {
         Ok(verb) => Ok(Some(verb)),
         Err(error) if error.use_stderr() => Err(anyhow!(in_one_line(&error))),
         Err(help) => {
@@ -169,7 +231,7 @@ fn period(text: &str) -> Result<Duration, &'static str> {
     period.filter(|it| allowed.contains(it)).ok_or("use a duration from 1s to a year, such as 5m")
 }
 
-fn service_name(text: &str) -> Result<ServiceName, &'static str> {
+pub(crate) fn service_name(text: &str) -> Result<ServiceName, &'static str> {
     let is_label = |part: &str| {
         let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
         !part.is_empty() && part.chars().all(allowed)

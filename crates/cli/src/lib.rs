@@ -1,10 +1,18 @@
 //! The process around a [`Provider`]: verbs, flags, logs, probes, metrics and leader election.
 
+mod check;
+mod describe;
+mod dry_run;
 mod election;
 mod flags;
 mod http;
+#[doc(hidden)]
+pub mod manifest;
+mod orphans;
+mod plan;
 mod release;
 mod run;
+mod screen;
 mod session;
 
 use std::io::{IsTerminal, Write};
@@ -15,7 +23,7 @@ use tracing_subscriber::EnvFilter;
 use trimtab_core::Provider;
 use trimtab_core::text::with_causes;
 
-use crate::flags::{LogFormat, Verb};
+use crate::flags::{Common, Format, Verb};
 
 /// The whole `main` of a controller.
 pub fn main<P>() -> ExitCode
@@ -41,13 +49,25 @@ where
     let runtime = runtime.context("cannot start the runtime")?;
     let result = runtime.block_on(async {
         match verb {
-            Verb::Run { common, run } => {
-                start_logging(common.flags.log_format, "info");
-                run::run::<P>(common, run).await
+            Verb::Run { common, run } => run::run::<P>(logged(common, "info"), run).await,
+            Verb::Plan { file, output, common } => {
+                plan::plan::<P>(logged(common, "error"), file, output).await
             }
+            Verb::Describe { service, output, common } => {
+                describe::describe::<P>(logged(common, "error"), service, output).await
+            }
+            Verb::Orphans { orphans, output, common } => {
+                orphans::orphans::<P>(logged(common, "error"), orphans, output).await
+            }
+            Verb::Check { common } => Ok(check::check::<P>(logged(common, "error")).await),
             Verb::Release { common, release } => {
-                start_logging(common.flags.log_format, "warn");
-                release::release::<P>(common, release).await
+                release::release::<P>(logged(common, "warn"), release).await
+            }
+            Verb::Completions { shell } => {
+                let (mut command, mut script) = (flags::command::<P>(), Vec::new());
+                let name = command.get_name().to_owned();
+                clap_complete::generate(shell, &mut command, name, &mut script);
+                screen::print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
             }
         }
     });
@@ -55,14 +75,16 @@ where
     result
 }
 
-fn start_logging(format: LogFormat, level: &str) {
+/// Starts logging as the flags ask.
+fn logged<O: clap::Args>(common: Common<O>, level: &str) -> Common<O> {
     // The client logs each failed call, which the caller then reports in better words.
     let filter = EnvFilter::try_from_default_env()
         .unwrap_or_else(|_| EnvFilter::new(format!("{level},kube_client=off,kube_runtime=off")));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    match format {
-        LogFormat::Text => logs.with_target(false).with_ansi(colour).init(),
-        LogFormat::Json => logs.json().flatten_event(true).init(),
+    match common.flags.log_format {
+        Format::Text => logs.with_target(false).with_ansi(colour).init(),
+        Format::Json => logs.json().flatten_event(true).init(),
     }
+    common
 }

@@ -33,10 +33,10 @@ pub(crate) async fn run<P: Provider<Options: Args>>(
     let listener = TcpListener::bind(flags.http_address)
         .await
         .with_context(|| format!("cannot listen on --http-address {}", flags.http_address))?;
-    let (address, cluster) = (listener.local_addr()?, &session.cluster);
+    let (address, cluster) = (listener.local_addr()?, &session.site.settings.cluster);
     tracing::info!(%address, %cluster, version = env!("CARGO_PKG_VERSION"), "serving probes and metrics");
 
-    let (watches, client) = (Arc::clone(&session.watches), session.client.clone());
+    let (watches, client) = (Arc::clone(&session.site.watches), session.site.client.clone());
     let routes = http::routes(Arc::clone(&watches), session.metrics.clone());
     tokio::select! {
         ended = axum::serve(listener, routes) => ended.context("the HTTP server failed")?,
@@ -70,10 +70,13 @@ async fn lead<P: Provider>(
     if !flags.leader_elect {
         return control(session, flags, stop).await.map(drop);
     }
-    let mut election =
-        Election::new(session.client.clone(), &session.lease_names, session.fence.clone());
+    let mut election = Election::new(
+        session.site.client.clone(),
+        &session.site.lease_names,
+        session.fence.clone(),
+    );
     let candidacy = async {
-        session.watches.filled().await;
+        session.site.watches.filled().await;
         election.win().await;
     };
     if stop.run_until_cancelled(candidacy).await.is_none() {
@@ -101,34 +104,34 @@ async fn control<P: Provider>(
     flags: &RunFlags,
     stop: CancellationToken,
 ) -> anyhow::Result<Ending> {
-    let Session {
-        provider,
-        client,
-        cluster,
-        system_uid,
-        watches,
-        fence,
-        metrics,
-        flags: common,
-        ..
-    } = session;
+    let Session { provider, site, fence, metrics } = session;
     provider.start().await?;
     tracing::info!("leading");
-    let settings = Settings {
-        cluster,
-        system_uid,
-        default_policy: common.default_deletion_policy,
-        show_resources: common.enable_l4lb_svc_conditions,
-        paused: flags.paused,
-        resync: flags.resync,
+    let gateways = trimtab_gateway::Settings {
+        cloud: P::PROFILE.name,
+        load_balancer_class: site.classes.named.first().cloned().unwrap_or_default(),
     };
-    let controller =
-        Controller::new(provider, settings, client, watches, fence, metrics, stop.clone());
-    tokio::select! {
-        () = controller.run() => Ok(Ending::Clean),
-        () = async { stop.cancelled().await; sleep(GRACE).await } => {
-            tracing::warn!("steps are still under way after {GRACE:?}; the next leader finishes them");
-            Ok(Ending::CutOff)
+    let gateways = trimtab_gateway::run(gateways, site.client.clone(), fence.clone());
+    let gateways = async {
+        if site.serves_gateways {
+            stop.run_until_cancelled(gateways).await;
         }
-    }
+    };
+    let settings = Settings { paused: flags.paused, resync: flags.resync, ..site.settings };
+    let controller = Controller::new(
+        provider,
+        settings,
+        site.client,
+        site.watches,
+        fence,
+        metrics,
+        stop.clone(),
+    );
+    tokio::select! {
+    _ = async { tokio::join!(controller.run(), gateways) } => Ok(Ending::Clean),
+    () = async { stop.cancelled().await; sleep(GRACE).await } => {
+                tracing::warn!("steps are still under way after {GRACE:?}; the next leader finishes them");
+                Ok(Ending::CutOff)
+            }
+        }
 }

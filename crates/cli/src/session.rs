@@ -7,34 +7,59 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use clap::Args;
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Namespace, Service};
 use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Api, Client, Config};
 use tokio::time::timeout;
 use trimtab_core::cloud::Gate;
-use trimtab_core::engine::{Classes, Watches};
-use trimtab_core::{ClusterId, Digest, Fence, Metrics, Provider};
+use trimtab_core::engine::{Borrowing, Classes, Console, Settings, Watches};
+use trimtab_core::text::quoted;
+use trimtab_core::{Digest, Fence, Metrics, Profile, Provider};
 
+use crate::election::apparent_leader;
 use crate::flags::{Common, CommonFlags};
 
 const FIRST_ANSWER: Duration = Duration::from_secs(15);
 
-pub(crate) struct Session<P> {
-    pub(crate) provider: P,
+/// The cluster, and this controller's part in it.
+pub(crate) struct Site {
     pub(crate) client: Client,
-    pub(crate) cluster: ClusterId,
-    pub(crate) system_uid: Option<String>,
+    pub(crate) settings: Settings,
+    pub(crate) classes: Classes,
     pub(crate) watches: Arc<Watches>,
     /// One for each class, so that two controllers exclude each other exactly if their classes overlap.
     pub(crate) lease_names: BTreeSet<String>,
+    pub(crate) serves_gateways: bool,
+}
+
+pub(crate) struct Session<P> {
+    pub(crate) provider: P,
+    pub(crate) site: Site,
     pub(crate) fence: Fence,
     pub(crate) metrics: Metrics,
-    pub(crate) flags: CommonFlags,
 }
 
 impl<P: Provider<Options: Args>> Session<P> {
     pub(crate) async fn open(Common { flags, cloud }: Common<P::Options>) -> anyhow::Result<Self> {
+        let site = Site::open(&flags, P::PROFILE).await?;
+        let (fence, metrics) = (Fence::open(), Metrics::default());
+        let gate = Gate::new(flags.concurrency, fence.clone(), metrics.clone());
+        Ok(Self { provider: P::connect(cloud, gate).await?, site, fence, metrics })
+    }
+
+    pub(crate) async fn console(common: Common<P::Options>) -> anyhow::Result<(Console<P>, Site)> {
+        let Self { provider, site, .. } = Self::open(common).await?;
+        Ok((site.console(provider).await?, site))
+    }
+}
+
+impl Site {
+    pub(crate) async fn open(
+        flags: &CommonFlags,
+        profile: &'static Profile,
+    ) -> anyhow::Result<Self> {
         let client = client(flags.kubeconfig.as_deref()).await?;
         let system_uid = system_uid(&client).await?;
         let cluster = match (&flags.cluster_id, &system_uid) {
@@ -44,14 +69,20 @@ impl<P: Provider<Options: Args>> Session<P> {
                 bail!("may not read the namespace kube-system: allow that, or pass --cluster-id")
             }
         };
-        let (fence, metrics) = (Fence::open(), Metrics::default());
-        let gate = Gate::new(flags.concurrency, fence.clone(), metrics.clone());
-        let provider = P::connect(cloud, gate).await?;
+        let settings = Settings {
+            cluster,
+            system_uid,
+            default_policy: flags.default_deletion_policy,
+            show_resources: flags.enable_l4lb_svc_conditions,
+            borrowing: Borrowing(flags.allow_borrow.clone()),
+            paused: false,
+            resync: Duration::MAX,
+        };
 
-        let own_class = format!("trimtab.dev/{}", P::PROFILE.name);
+        let own_class = format!("trimtab.dev/{}", profile.name);
         let mut named = flags.load_balancer_class.clone();
         named.extend(named.is_empty().then(|| own_class.clone()));
-        let stem = format!("trimtab-{}", P::PROFILE.name);
+        let stem = format!("trimtab-{}", profile.name);
         let lease_name = |class: &String| {
             if *class == own_class { stem.clone() } else { format!("{stem}-{}", Digest::of(class)) }
         };
@@ -61,18 +92,33 @@ impl<P: Provider<Options: Args>> Session<P> {
             .chain(flags.default_class.then(|| format!("{stem}-default")))
             .collect();
         let classes = Classes { named, default: flags.default_class };
-        let watches = Arc::new(Watches::new(P::PROFILE, classes));
+        let watches = Arc::new(Watches::new(profile, classes.clone()));
         Ok(Self {
-            provider,
             client,
-            cluster,
-            system_uid,
+            settings,
+            classes,
             watches,
             lease_names,
-            fence,
-            metrics,
-            flags,
+            serves_gateways: flags.enable_gateway,
         })
+    }
+
+    /// Lists the cluster once, for a verb other than `run`.
+    pub(crate) async fn console<P: Provider>(&self, provider: P) -> anyhow::Result<Console<P>> {
+        self.watches.fill(self.client.clone()).await.map_err(anyhow::Error::msg)?;
+        Ok(Console::new(
+            provider,
+            self.settings.clone(),
+            self.client.clone(),
+            Arc::clone(&self.watches),
+        ))
+    }
+
+    /// Who seems to hold a Lease of this name, in any namespace.
+    pub(crate) async fn holder_of(&self, lease: &str) -> anyhow::Result<Option<String>> {
+        let by_name = ListParams::default().fields(&format!("metadata.name={lease}"));
+        let found = answer(Api::<Lease>::all(self.client.clone()).list(&by_name)).await?;
+        Ok(found.iter().find_map(apparent_leader).map(quoted))
     }
 }
 

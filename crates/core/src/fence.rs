@@ -20,7 +20,7 @@ impl Fence {
     }
 
     /// Returns at once while writing is allowed, and otherwise not before it is again.
-    pub(crate) async fn pass(&self) {
+    pub async fn pass(&self) {
         let is_open = |deadline: &Option<Instant>| deadline.is_none_or(|end| Instant::now() < end);
         // The sender lives in `self`, so the wait cannot fail.
         let _ = self.0.subscribe().wait_for(is_open).await;

@@ -14,12 +14,14 @@
 
 pub mod annotation;
 mod apply;
+mod borrowing;
 pub mod cloud;
 mod cluster;
 pub mod companion;
 mod controller;
 mod fence;
 mod identity;
+mod inspection;
 mod metrics;
 mod ownership;
 mod pass;
@@ -30,12 +32,14 @@ mod reference;
 pub mod request;
 mod resource;
 pub mod text;
+mod verbs;
 
 pub use cluster::endpoints::{Endpoints, PodTarget};
 pub use cluster::node::Node;
 pub use cluster::service::{Annotated, Author, Port, Protocol, Service};
 pub use fence::Fence;
 pub use identity::{ClusterId, Digest, InvalidClusterId, Owner, ServiceName};
+pub use inspection::{Backend, Permission, Rival};
 pub use metrics::Metrics;
 pub use ownership::{Found, Mark, Ownership, Proof, Retention, Wanted};
 pub use problem::{Problem, Problems, Reason};
@@ -49,8 +53,14 @@ pub use resource::{Address, Change, Field, Key, Link, Resource, Role, Traffic};
 /// What `trimtab-cli` drives. Providers need none of it, and it carries no compatibility promise.
 #[doc(hidden)]
 pub mod engine {
+    pub use crate::borrowing::{BorrowRule, Borrowing};
     pub use crate::cluster::watch::Watches;
-    pub use crate::controller::release::{ReleaseError, Released, release};
     pub use crate::controller::{Controller, Settings};
     pub use crate::pass::classes::Classes;
+    pub use crate::plan::outline::{FieldChange, Step, Verb};
+    pub use crate::verbs::describe::{Branch, Description};
+    pub use crate::verbs::orphans::{Fate, Leftover, Orphan};
+    pub use crate::verbs::preview::Preview;
+    pub use crate::verbs::release::Released;
+    pub use crate::verbs::{Console, VerbError};
 }

@@ -18,6 +18,7 @@ pub struct Metrics {
     pass_duration: Histogram,
     time_to_ready: Histogram,
     services: Family<Labels<1>, Gauge>,
+    unhealthy: Gauge,
     cloud_calls: Family<Labels<2>, Counter>,
     throttled: Counter,
     leader: Gauge,
@@ -30,6 +31,7 @@ impl Default for Metrics {
             pass_duration: Histogram::new(exponential_buckets(0.005, 4.0, 9)),
             time_to_ready: Histogram::new(exponential_buckets(0.25, 2.0, 12)),
             services: Family::default(),
+            unhealthy: Gauge::default(),
             cloud_calls: Family::default(),
             throttled: Counter::default(),
             leader: Gauge::default(),
@@ -40,6 +42,13 @@ impl Default for Metrics {
         }
         metrics
     }
+}
+
+/// What one Service is counted as.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Standing {
+    pub(crate) reason: Reason,
+    pub(crate) is_unhealthy: bool,
 }
 
 fn by(reason: Reason) -> Labels<1> {
@@ -59,6 +68,11 @@ impl Metrics {
             all.time_to_ready,
         );
         registry.register("services", "Served Services, by reason", all.services);
+        registry.register(
+            "services_without_healthy_backend",
+            "Served Services with a port on which no backend passes its check",
+            all.unhealthy,
+        );
         registry.register("cloud_calls", "Cloud calls, by operation and outcome", all.cloud_calls);
         registry.register("cloud_throttled", "Calls refused for their rate", all.throttled);
         registry.register("leader", "1 while this process is the one that writes", all.leader);
@@ -81,10 +95,11 @@ impl Metrics {
         self.time_to_ready.observe(after.as_secs_f64());
     }
 
-    pub(crate) fn reason_moved(&self, from: Option<Reason>, to: Option<Reason>) {
-        for (reason, step) in [(from, -1), (to, 1)] {
-            if let Some(reason) = reason {
+    pub(crate) fn service_moved(&self, from: Option<Standing>, to: Option<Standing>) {
+        for (standing, step) in [(from, -1), (to, 1)] {
+            if let Some(Standing { reason, is_unhealthy }) = standing {
                 self.services.get_or_create(&by(reason)).inc_by(step);
+                self.unhealthy.inc_by(step * i64::from(is_unhealthy));
             }
         }
     }

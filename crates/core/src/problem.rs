@@ -2,10 +2,12 @@
 
 use std::fmt;
 
+use serde::Serialize;
+
 use crate::cloud::CloudError;
 
 /// The reasons of the `Ready` condition. Events and metrics use the same words.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 pub enum Reason {
     // The problems stand first, in the order in which they name a Service that has several.
     InvalidConfiguration,
@@ -49,7 +51,7 @@ impl Reason {
 }
 
 /// One thing that is wrong, in words that say how to fix it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Problem {
     pub reason: Reason,
     pub message: String,

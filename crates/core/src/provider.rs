@@ -7,12 +7,14 @@ use async_trait::async_trait;
 use tokio::time::Instant;
 
 use crate::annotation::{Annotation, Reader};
-use crate::cloud::{CloudError, Gate};
+use crate::cloud::{CloudError, ErrorKind, Gate};
 use crate::cluster::endpoints::{Endpoints, PodTarget};
 use crate::cluster::node::Node;
 use crate::cluster::service::{Protocol, Service};
+use crate::cluster::watch::Watches;
 use crate::companion::Runner;
-use crate::identity::{Digest, Owner, ServiceName};
+use crate::identity::{ClusterId, Digest, Owner, ServiceName};
+use crate::inspection::{Backend, Permission, Rival};
 use crate::ownership::{Found, Mark, Proof, Wanted};
 use crate::problem::{Problem, Problems};
 use crate::request::{IpFamily, Request, Scheme};
@@ -107,6 +109,30 @@ pub trait Provider: Sized + Send + Sync + 'static {
 
     /// The cloud's view of the backends behind these resources.
     async fn health(&self, resources: &[&Self::Resource]) -> Result<Health, CloudError>;
+
+    /// For `describe`: the backends that `resource`, which is among `all`, sends traffic to.
+    async fn backends(
+        &self,
+        _resource: &Self::Resource,
+        _all: &[&Self::Resource],
+    ) -> Result<Vec<Backend>, CloudError> {
+        Ok(Vec::new())
+    }
+
+    /// For `orphans`: the owners in all of the cloud's marks, repeats allowed.
+    async fn owners(&self, _cluster: &ClusterId) -> Result<Vec<Owner>, CloudError> {
+        Err(CloudError::new(ErrorKind::Rejected, "this provider cannot search for its marks"))
+    }
+
+    /// For `check`: what its companions need in Kubernetes.
+    fn permissions(&self) -> Vec<Permission> {
+        Vec::new()
+    }
+
+    /// For `check`: the controllers that do the same work.
+    fn rivals(&self) -> Vec<Rival> {
+        Vec::new()
+    }
 
     /// Whether a pod's readiness gate may open. `None` for a gate that is not this Service's.
     fn passes_gate(
@@ -214,8 +240,7 @@ pub struct Subject<'a> {
     pub is_leaving: bool,
     /// False for a Service that has become another controller's: unmarked resources are then its.
     pub may_adopt: bool,
-    /// The Services that this controller serves.
-    pub(crate) neighbours: &'a (dyn Fn() -> Vec<Arc<Service>> + Sync),
+    pub(crate) watches: &'a Watches,
 }
 
 impl Subject<'_> {
@@ -232,7 +257,7 @@ impl Subject<'_> {
             cluster: self.owner.cluster.clone(),
             service: service.name.clone(),
         };
-        let mut owners = (self.neighbours)().into_iter().map(owner);
+        let mut owners = self.watches.served().into_iter().map(owner);
         owners.find(|owner| owner.digest() == digest).map(|owner| owner.service)
     }
 
@@ -243,7 +268,7 @@ impl Subject<'_> {
         let is_other = |other: &Service| other.name != self.service.name && !other.deleting;
         by_itself
             || (self.is_leaving
-                && (self.neighbours)().iter().any(|it| is_other(it) && names_it(it)))
+                && self.watches.served().iter().any(|it| is_other(it) && names_it(it)))
     }
 
     /// Checks the owner of a resource that this Service's outputs point at.

@@ -127,6 +127,11 @@ pub trait Resource: Clone + fmt::Debug + Send + Sync + 'static {
     /// Its name and ID, as its condition shows them.
     fn label(&self) -> String;
 
+    /// The name, and then the ID, that `--allow-borrow` is matched against. Empty if it needs no leave.
+    fn borrowed_as(&self) -> Vec<String> {
+        vec![self.label()]
+    }
+
     /// The managed fields. Resources with one key list the same fields in the same order.
     fn fields(&self) -> Vec<Field>;
 

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use clap::ValueEnum;
 use serde_json::{Value, json};
+use trimtab_cli::manifest::{parse, read};
 use trimtab_core::text::listed;
 use trimtab_testkit::echo::{Backend, ask_tcp, ask_udp};
 use trimtab_testkit::{RUNTIME, Service};
@@ -51,7 +52,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         Cloud::Mock | Cloud::Exoscale => EXAMPLE,
     };
     let manifests =
-        options.file.as_deref().map_or_else(|| manifest::parse(example), manifest::read)?;
+        manifest::load_balancers(options.file.as_deref().map_or_else(|| parse(example), read)?)?;
     let stage = Stage::set(options.cloud, &manifests)?;
     let mut backends = Vec::new();
     for manifest in &manifests {

@@ -55,6 +55,7 @@ pub struct Watches {
     /// Sorted by name.
     pub(crate) nodes: watch::Sender<Vec<Arc<Node>>>,
     filled: watch::Sender<Filled>,
+    last_failure: watch::Sender<String>,
 }
 
 /// Which first lists have ended. An unfilled cache must never pass for an empty cluster.
@@ -83,6 +84,7 @@ impl Watches {
             arrivals: Notify::new(),
             nodes: watch::Sender::default(),
             filled: watch::Sender::default(),
+            last_failure: watch::Sender::default(),
         }
     }
 
@@ -103,6 +105,17 @@ impl Watches {
     pub async fn filled(&self) {
         // The sender lives in `self`, so the wait cannot fail.
         let _ = self.filled.subscribe().wait_for(Filled::all).await;
+    }
+
+    /// Lists everything once, for a verb that must not wait for a cluster that does not answer.
+    pub async fn fill(&self, client: Client) -> Result<(), String> {
+        let mut failure = self.last_failure.subscribe();
+        tokio::select! {
+        () = self.filled() => return Ok(()),
+        () = self.run(client) => {}
+        _ = failure.changed() => {}
+        }
+        Err(failure.borrow().clone())
     }
 
     pub fn names(&self) -> Vec<ServiceName> {
@@ -147,7 +160,7 @@ impl Watches {
     }
 
     async fn watch_services(&self, client: Client) {
-        let mut events = pin!(events::<api::Service>(client));
+        let mut events = pin!(self.events::<api::Service>(client));
         let mut not_yet_listed = BTreeSet::new();
         while let Some(event) = events.next().await {
             match event {
@@ -196,7 +209,7 @@ impl Watches {
         if !self.profile.capabilities.needs_endpoints {
             return self.filled.send_modify(|filled| filled.slices = true);
         }
-        let mut events = pin!(events::<EndpointSlice>(client));
+        let mut events = pin!(self.events::<EndpointSlice>(client));
         let empty = || Slices::new(self.profile.pod_targets.is_some());
         let mut listed = empty();
         while let Some(event) = events.next().await {
@@ -225,7 +238,7 @@ impl Watches {
         let Some(targets) = &self.profile.pod_targets else {
             return self.filled.send_modify(|filled| filled.pods = true);
         };
-        let mut events = pin!(events::<api::Pod>(client));
+        let mut events = pin!(self.events::<api::Pod>(client));
         let mut listed = Gates::new();
         let read = |pod| gates::waiting(pod, targets.gate_prefixes);
         while let Some(event) = events.next().await {
@@ -259,7 +272,11 @@ impl Watches {
             let is_it = |target: &PodTarget| target.pod.as_ref() == Some(&pod.name);
             service.namespace == pod.namespace && self.endpoints(service).targets.iter().any(is_it)
         });
-        self.pods_moved(&services);
+        let all = self.services();
+        services
+            .iter()
+            .filter_map(|name| all.get(name))
+            .for_each(|it| it.pods_moved.send_replace(()));
     }
 
     fn pods_moved(&self, names: &[ServiceName]) {
@@ -276,7 +293,7 @@ impl Watches {
     }
 
     async fn watch_nodes(&self, client: Client) {
-        let mut events = pin!(events::<api::Node>(client));
+        let mut events = pin!(self.events::<api::Node>(client));
         let (mut nodes, mut listed) = (BTreeMap::new(), BTreeMap::new());
         let entry = |node| Node::from_api(node).map(|node| (node.name.clone(), Arc::new(node)));
         while let Some(event) = events.next().await {
@@ -314,17 +331,18 @@ impl Watches {
             old.len() != published.len() || !old.iter().zip(&*published).all(is_quiet_change)
         });
     }
-}
 
-fn events<K>(client: Client) -> impl Stream<Item = Event<K>>
-where
-    K: kube::Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
-{
-    let config = watcher::Config::default().page_size(PAGE_SIZE);
-    watcher(Api::<K>::all(client), config).default_backoff().filter_map(async |event| {
-        let log = |error: &watcher::Error| {
-            tracing::warn!("cannot watch {}: {}", K::plural(&()), with_causes(error));
+    fn events<K>(&self, client: Client) -> impl Stream<Item = Event<K>>
+    where
+        K: kube::Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+    {
+        let config = watcher::Config::default().page_size(PAGE_SIZE);
+        let note = |error: &watcher::Error| {
+            let failure = format!("cannot watch {}: {}", K::plural(&()), with_causes(error));
+            tracing::warn!("{failure}");
+            self.last_failure.send_replace(failure);
         };
-        event.inspect_err(log).ok()
-    })
+        let events = watcher(Api::<K>::all(client), config).default_backoff();
+        events.filter_map(move |event| std::future::ready(event.inspect_err(note).ok()))
+    }
 }

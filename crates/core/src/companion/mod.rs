@@ -5,8 +5,10 @@
 
 mod object;
 mod pass;
+mod rehearsal;
 mod runner;
 mod task;
+mod terms;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,13 +18,15 @@ use serde_json::{Map, Value};
 use tokio::time::Instant;
 
 pub use self::object::{Kind, Object};
+pub(crate) use self::rehearsal::Rehearsal;
 pub use self::runner::{Cluster, Runner};
 pub use crate::apply::Operations;
+use crate::borrowing::Borrowing;
 use crate::cluster::node::Node;
 pub use crate::cluster::writer::KubeError;
 use crate::identity::{ClusterId, ServiceName};
 use crate::ownership::{Found, Wanted};
-use crate::problem::Problems;
+use crate::problem::{Problem, Problems};
 use crate::request::DeletionPolicy;
 
 #[async_trait]
@@ -95,6 +99,14 @@ pub struct Visit<'a> {
     pub is_paused: bool,
     /// `None`: the mark in the cloud decides.
     pub deletion_policy: Option<DeletionPolicy>,
+    borrowing: &'a Borrowing,
+}
+
+impl Visit<'_> {
+    /// The problem, if `--allow-borrow` keeps the object's namespace from the resource of this name.
+    pub fn refusal_to_lend(&self, name: &str) -> Option<Problem> {
+        self.borrowing.refusal(&self.object.name().namespace, &[name.to_owned()])
+    }
 }
 
 /// To set, and with `None` to remove.

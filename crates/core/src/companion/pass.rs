@@ -5,20 +5,18 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::task::{Next, concerns};
-use super::{Annotations, Companion, Conclusion, Object, Runner, Visit};
-use crate::annotation::{Annotation, common};
+use super::terms::Terms;
+use super::{Annotations, Companion, Conclusion, Object, Runner};
 use crate::apply::Applier;
 use crate::cluster::patch;
 use crate::cluster::writer::KubeError;
 use crate::identity::{Digest, Owner, ServiceName};
 use crate::ownership::Found;
 use crate::pass::report::{LONGEST_MESSAGE, Verdict};
-use crate::plan::retention::Policy;
-use crate::plan::{Plan, Unlisted};
-use crate::problem::{Problem, Problems, Reason};
-use crate::request::DeletionPolicy;
+use crate::plan::Plan;
+use crate::problem::{Problems, Reason};
 use crate::request::parse::Pause;
-use crate::text::{listed, quoted, shortened};
+use crate::text::{listed, shortened};
 
 pub(super) struct Pass<'a, C> {
     pub(super) companion: &'a C,
@@ -27,30 +25,6 @@ pub(super) struct Pass<'a, C> {
     pub(super) known: Vec<Digest>,
     /// A step of the latest plan has failed. Its retry keeps that in view, and backs off.
     pub(super) has_failed: bool,
-}
-
-/// The two `trimtab.dev/` annotations that hold for every kind.
-fn controls(object: &Object, runner: &Runner) -> (Pause, Policy, Problems) {
-    let mut problems = Problems::default();
-    let mut word = |annotation: &Annotation| {
-        let value = object.annotation(annotation.key)?;
-        let word = annotation.syntax.normalise(value);
-        let (key, syntax) = (annotation.key, annotation.syntax);
-        problems.extend(word.is_none().then(|| {
-            Problem::invalid(format!("{key}: {} is not allowed: use {syntax}", quoted(value)))
-        }));
-        Some(word.unwrap_or_default())
-    };
-    let pause = match word(&common::PAUSED).as_deref() {
-        _ if runner.settings.paused => Pause::Everything,
-        Some("true") => Pause::Everything,
-        Some("config") => Pause::Config,
-        _ => Pause::No,
-    };
-    // A misspelt policy must not cost the resource.
-    let explicit =
-        word(&common::DELETION_POLICY).map(|word| word.parse().unwrap_or(DeletionPolicy::Retain));
-    (pause, Policy { explicit, default: runner.settings.default_policy }, problems)
 }
 
 impl<C: Companion> Pass<'_, C> {
@@ -65,26 +39,10 @@ impl<C: Companion> Pass<'_, C> {
             return Ok(Next::End);
         };
         self.known.push(asked.fingerprint());
-        let (mut object, nodes) = (asked.clone(), runner.watches.nodes.borrow().clone());
-        let is_leaving = asked.is_deleting() || !companion.is_asked_by(&asked);
-        let (pause, policy, mut problems) = controls(&asked, runner);
-        let is_paused = pause != Pause::No;
-        if is_leaving {
-            problems = Problems::default();
-        }
-        let visit = Visit {
-            object: &asked,
-            cluster_id: &runner.settings.cluster,
-            cluster: &runner.cluster,
-            nodes: &nodes,
-            as_of,
-            is_leaving,
-            is_paused,
-            deletion_policy: policy
-                .explicit
-                .or(Some(policy.default).filter(|it| *it == DeletionPolicy::Retain)),
-        };
-        let mut draft = match companion.survey(&visit).await {
+        let (mut object, terms) = (asked.clone(), Terms::of(companion, &asked, runner));
+        let (visit, mut problems) = (terms.visit(&asked, runner, as_of), terms.problems.clone());
+        let (is_leaving, is_paused, pause) = (visit.is_leaving, visit.is_paused, terms.pause);
+        let draft = match companion.survey(&visit).await {
             Ok(draft) => draft,
             Err(blind) => {
                 problems.extend(blind);
@@ -94,21 +52,8 @@ impl<C: Companion> Pass<'_, C> {
                     .map(|()| Next::Retry);
             }
         };
-        let is_frozen = !problems.is_empty() || pause == Pause::Config;
         problems.extend(draft.problems);
-        policy.apply(&draft.existing, &mut draft.wanted);
-        let mut plan = Plan::new(
-            draft.existing,
-            draft.wanted,
-            if problems.is_empty() { Unlisted::Delete } else { Unlisted::Keep },
-        );
-
-        plan.delete_last();
-        let waiting = plan.headlines();
-        if is_frozen {
-            plan.freeze();
-        }
-
+        let (plan, waiting) = terms.plan(draft.existing, draft.wanted, &problems);
         let (mut existing, mut changes) = (plan.existing.clone(), Vec::new());
         if !is_paused {
             let has_work = !plan.is_empty()

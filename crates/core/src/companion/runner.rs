@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::task::{self, Cue};
-use super::{Companion, Kind, Object};
+use super::{Companion, Kind, Object, Rehearsal};
 use crate::apply::Lanes;
 use crate::cluster::watch::{PAGE_SIZE, Watches};
 use crate::cluster::writer::{KubeError, Writer, patch_params};
@@ -157,12 +157,17 @@ pub struct Runner {
     pub(crate) watches: Arc<Watches>,
     pub(crate) lanes: Arc<Lanes>,
     pub(crate) resyncs: watch::Receiver<Instant>,
+    /// Given for the verb `plan`.
+    pub(crate) rehearsal: Option<Arc<Rehearsal>>,
     pub(crate) stop: CancellationToken,
 }
 
 impl Runner {
     /// Returns once the controller is stopping and the steps under way have ended.
     pub async fn run<C: Companion>(mut self, companion: C) {
+        if let Some(rehearsal) = &self.rehearsal {
+            return rehearsal.run(&companion, &self).await;
+        }
         let (companion, charter) = (Arc::new(companion), C::CHARTER);
         let mut own = pin!(self.cluster.changes(charter.kind));
         let related = companion.related().into_iter();

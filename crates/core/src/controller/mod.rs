@@ -3,7 +3,6 @@
 mod memory;
 mod pass;
 mod publish;
-pub(crate) mod release;
 mod shared_use;
 mod worker;
 
@@ -19,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 use self::shared_use::SharedUse;
 use self::worker::Worker;
 use crate::apply::Lanes;
+use crate::borrowing::Borrowing;
 use crate::cluster::watch::Watches;
 use crate::cluster::writer::Writer;
 use crate::companion::{Cluster, Runner};
@@ -39,6 +39,7 @@ pub struct Settings {
     pub default_policy: DeletionPolicy,
     /// Show a condition for each role that a cloud resource has.
     pub show_resources: bool,
+    pub borrowing: Borrowing,
     pub paused: bool,
     pub resync: Duration,
 }
@@ -88,6 +89,7 @@ impl<P: Provider> Controller<P> {
             watches: Arc::clone(&self.watches),
             lanes: Arc::clone(&self.lanes),
             resyncs: self.resyncs.subscribe(),
+            rehearsal: None,
             stop: self.stop.clone(),
         }
     }

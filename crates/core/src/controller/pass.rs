@@ -81,14 +81,14 @@ impl<P: Provider> Worker<P> {
             may_adopt: !controller.watches.classes.is_anothers(&self.service),
             endpoints: &controller.watches.endpoints(&self.owner.service),
             system_uid: controller.settings.system_uid.as_deref(),
-            neighbours: &|| controller.watches.served(),
+            watches: &controller.watches,
         };
         let surveyor = Surveyor {
             provider: &*controller.provider,
             subject: &subject,
             goal,
             nodes: &nodes,
-            default_policy: controller.settings.default_policy,
+            settings: &controller.settings,
             hold: self.memory.held_by(&self.service),
             displaced: &self.memory.displaced,
             is_contested: &|key| controller.shared_use.is_contested(key),

@@ -14,6 +14,8 @@ use crate::cluster::service::{Author, Service};
 use crate::cluster::watch::Subscription;
 use crate::cluster::writer::KubeError;
 use crate::identity::Owner;
+use crate::metrics::Standing;
+use crate::pass::report::BACKENDS_HEALTHY;
 use crate::problem::Reason;
 use crate::provider::Provider;
 
@@ -34,7 +36,7 @@ pub(super) struct Worker<P: Provider> {
     changed: bool,
     updates: Subscription,
     resyncs: watch::Receiver<Instant>,
-    counted_as: Option<Reason>,
+    counted_as: Option<Standing>,
 }
 
 /// When a pass wants the next one, if nothing else calls for it sooner.
@@ -207,8 +209,11 @@ impl<P: Provider> Worker<P> {
     }
 
     fn count_as(&mut self, reason: Option<Reason>) {
-        let before = std::mem::replace(&mut self.counted_as, reason);
-        self.controller.metrics.reason_moved(before, reason);
+        let is_unhealthy =
+            self.service.condition(BACKENDS_HEALTHY).is_some_and(|it| it.status == "False");
+        let standing = reason.map(|reason| Standing { reason, is_unhealthy });
+        let before = std::mem::replace(&mut self.counted_as, standing);
+        self.controller.metrics.service_moved(before, standing);
     }
 }
 

@@ -7,13 +7,14 @@ use super::classes::Goal;
 use super::report::in_use;
 use crate::annotation::{Reader, common};
 use crate::cluster::node::Node;
+use crate::controller::Settings;
 use crate::ownership::{Found, Ownership, Wanted};
 use crate::plan::retention::{Policy, is_listed, mark_before_deleting};
 use crate::plan::{Plan, Unlisted};
 use crate::problem::{Problem, Problems};
-use crate::provider::{Provider, Subject, Wish};
+use crate::provider::{Desired, Provider, Subject, Wish};
 use crate::request::parse::{self, Backends, Controls, Pause};
-use crate::request::{DeletionPolicy, Request, Scheme, exposure};
+use crate::request::{Request, Scheme, exposure};
 use crate::resource::{Key, Resource, Traffic};
 
 /// What a survey starts from.
@@ -22,7 +23,7 @@ pub(crate) struct Surveyor<'a, P: Provider> {
     pub(crate) subject: &'a Subject<'a>,
     pub(crate) goal: Goal,
     pub(crate) nodes: &'a [Arc<Node>],
-    pub(crate) default_policy: DeletionPolicy,
+    pub(crate) settings: &'a Settings,
     /// Set while a replacement that failed must not be tried again.
     pub(crate) hold: Option<&'a Problem>,
     /// What an unfinished replacement has deleted. It is put back if the pass cannot go forward.
@@ -120,7 +121,8 @@ impl<P: Provider> Surveyor<'_, P> {
             (Some(_), None) => None,
             (None, _) => Some(Vec::new()),
         };
-        let policy = Policy { explicit: controls.deletion_policy, default: self.default_policy };
+        let policy =
+            Policy { explicit: controls.deletion_policy, default: self.settings.default_policy };
         let Some(mut wanted) = wanted else {
             let mut kept = match nodes {
                 _ if !self.displaced.is_empty() => self.displaced.to_vec(),
@@ -193,7 +195,11 @@ impl<P: Provider> Surveyor<'_, P> {
         };
         let resolved = self.provider.resolve(&wish).await;
         findings.is_resolved = true;
-        match resolved.and_then(|resolved| P::desire(&wish, resolved)) {
+        let allowed = |desired: Desired<P::Resource>| {
+            let namespace = &self.subject.owner.service.namespace;
+            self.settings.borrowing.refusals(namespace, &desired.resources).or(desired)
+        };
+        match resolved.and_then(|resolved| P::desire(&wish, resolved)).and_then(allowed) {
             Ok(desired) => {
                 findings.warnings.extend(desired.warnings);
                 findings.problems = desired.problems;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Action, Difference, FoundIndex, Plan, StepIndex};
+use super::{Action, Difference, FoundIndex, Plan, Step, StepIndex};
 use crate::resource::{Change, Resource, Traffic};
 use crate::text::{listed, quoted};
 
@@ -46,16 +46,17 @@ impl<R: Resource> Plan<R> {
     }
 
     fn cost(&self, removed: FoundIndex) -> Option<&'static str> {
-        let has_gap = !self.is_replaced(removed)
-            || self.steps.iter().any(|step| {
-                matches!(&step.action, Action::Delete { existing, makes_way_for }
-                    if *existing == removed && !makes_way_for.is_empty())
-            });
         match self.existing[removed].resource.traffic() {
             Traffic::Reserves { address: Some(_), .. } => Some("gives up the address"),
-            Traffic::Listens(_) if has_gap => Some("interrupts traffic"),
-            _ => None,
+            _ => self.interrupts(removed).then_some("interrupts traffic"),
         }
+    }
+
+    /// Whether it is a listener that goes with no successor, or before it.
+    pub(super) fn interrupts(&self, removed: FoundIndex) -> bool {
+        let makes_way = |step: &Step<R>| matches!(&step.action, Action::Delete { existing, makes_way_for } if *existing == removed && !makes_way_for.is_empty());
+        self.existing[removed].resource.traffic().listens()
+            && (!self.is_replaced(removed) || self.steps.iter().any(makes_way))
     }
 
     fn is_replaced(&self, existing: FoundIndex) -> bool {

@@ -3,6 +3,7 @@
 mod decide;
 mod display;
 mod order;
+pub(crate) mod outline;
 pub(crate) mod retention;
 #[cfg(test)]
 mod tests;

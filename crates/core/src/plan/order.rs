@@ -76,7 +76,7 @@ pub(super) fn steps<R: Resource>(
     graph.steps
 }
 
-fn listened_on(resource: &impl Resource) -> Vec<Address> {
+pub(super) fn listened_on(resource: &impl Resource) -> Vec<Address> {
     if let Traffic::Listens(addresses) = resource.traffic() { addresses } else { Vec::new() }
 }
 

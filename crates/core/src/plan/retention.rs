@@ -3,7 +3,7 @@
 use super::with_links;
 use crate::ownership::{Found, Ownership, Retention, Wanted};
 use crate::request::DeletionPolicy;
-use crate::resource::Resource;
+use crate::resource::{Resource, Traffic};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Policy {
@@ -17,7 +17,7 @@ impl Policy {
         if marked == Retention::Pinned || found.is_some_and(|found| found.named) {
             return Retention::Pinned;
         }
-        let reserves = resource.traffic().reserves();
+        let reserves = matches!(resource.traffic(), Traffic::Reserves { .. } | Traffic::Retired(_));
         match (self.explicit, self.default) {
             (Some(DeletionPolicy::Delete), _) => Retention::None,
             (Some(DeletionPolicy::Retain), _) | (None, DeletionPolicy::Retain) if reserves => {

@@ -100,7 +100,10 @@ pub(super) fn sources(
     let is_open = |family: &IpFamily| {
         ranges.iter().any(|range| range.prefix_len() == 0 && IpFamily::of(range.addr()) == *family)
     };
-    if families.iter().all(is_open) {
+    // A load balancer may have a family that the Service lacks, and a range of that one still counts.
+    let narrows =
+        profile.capabilities.source_ranges && ranges.iter().any(|range| range.prefix_len() > 0);
+    if families.iter().all(is_open) && !narrows {
         return Sources::Everyone;
     }
     if profile.capabilities.source_ranges {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ipnet::IpNet;
-use trimtab_core::request::Sources;
+use trimtab_core::request::{Scheme, Sources};
 use trimtab_core::{Desired, Key, Ownership, Resource, Wanted, Wish};
 
 use crate::resolve::{Footing, Placement, Resolved, Security};
@@ -14,12 +14,23 @@ use crate::{Aws, names};
 struct Graph<'a> {
     wish: &'a Wish<'a, Aws>,
     vpc: String,
+    /// An internet-facing NLB is on its way out, and shares the security group with its successor.
+    has_public_predecessor: bool,
     resources: BTreeMap<Key, Wanted<Item>>,
+    warnings: Vec<String>,
 }
 
 pub(crate) fn desire(wish: &Wish<Aws>, resolved: Resolved) -> Desired<Item> {
     let Resolved { vpc, placement, own, groups, retiring, notes } = resolved;
-    let mut graph = Graph { wish, vpc, resources: BTreeMap::new() };
+    let has_public_predecessor =
+        retiring.iter().filter_map(|it| it.spec.balancer()).any(|it| it.scheme == Scheme::External);
+    let mut graph = Graph {
+        wish,
+        vpc,
+        has_public_predecessor,
+        resources: BTreeMap::new(),
+        warnings: notes.warnings,
+    };
     let balancer = placement.site.to_string();
     match (own, &placement.item) {
         (Some((footing, security)), _) => graph.add_balancer(&placement, footing, security),
@@ -63,7 +74,7 @@ pub(crate) fn desire(wish: &Wish<Aws>, resolved: Resolved) -> Desired<Item> {
     let resources = graph.resources.into_values().collect();
     Desired {
         resources,
-        warnings: notes.warnings,
+        warnings: graph.warnings,
         look_again: notes.look_again,
         ..Desired::default()
     }
@@ -103,14 +114,29 @@ impl Graph<'_> {
         self.add(Wanted::owned, item);
     }
 
+    /// Sources that are meant for an internal NLB must not reach the public one before it.
+    fn no_wider(&mut self, wanted: Rules) -> Rules {
+        let existing = self.wish.existing.iter().find_map(|found| match &found.resource.spec {
+            Spec::SecurityGroup(rules) if self.has_public_predecessor => Some(rules),
+            _ => None,
+        });
+        let range = |rule: &Rule| rule.source.parse::<IpNet>().ok();
+        let Some(existing) = existing else { return wanted };
+        let is_admitted =
+            |new: IpNet| existing.iter().filter_map(range).any(|old| old.contains(&new));
+        if wanted.iter().filter_map(range).all(is_admitted) {
+            return wanted;
+        }
+        self.warnings.push("the old source ranges hold until the internet-facing NLB has gone, since both NLBs share them".to_owned());
+        existing.clone()
+    }
+
     fn add_balancer(&mut self, placement: &Placement, footing: Footing, security: Security) {
         let (wish, owner) = (self.wish, self.wish.subject.owner);
         let (mut groups, mut follows) = (Vec::new(), Vec::new());
         if security.has_own_group {
-            let group = self.tagged(
-                names::security_group(owner),
-                Spec::SecurityGroup(rules(wish, footing.is_dual_stack)),
-            );
+            let rules = self.no_wider(rules(wish, footing.is_dual_stack));
+            let group = self.tagged(names::security_group(owner), Spec::SecurityGroup(rules));
             groups.push(self.add(Wanted::owned, group));
         }
         if let Some(node_groups) = security.node_groups {

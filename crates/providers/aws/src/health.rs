@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use trimtab_core::{Health, Resource};
+use trimtab_core::{Backend, Health, Resource};
 
 use crate::resource::{Group, Item, State, TargetType};
 
@@ -57,4 +57,14 @@ pub(crate) fn passes(resources: &[&Item], pod: IpAddr) -> Option<bool> {
     let states: Vec<_> =
         of_pods.flat_map(|group| &group.members).filter(|(target, _)| target.id == id).collect();
     (!states.is_empty()).then(|| states.iter().all(|(_, state)| **state == State::Healthy))
+}
+
+pub(crate) fn backends(item: &Item) -> Vec<Backend> {
+    let members = item.spec.group().into_iter().flat_map(|group| &group.members);
+    members
+        .map(|(target, state)| Backend {
+            name: target.to_string(),
+            healthy: (*state != State::Unchecked).then_some(*state == State::Healthy),
+        })
+        .collect()
 }

@@ -32,8 +32,9 @@ use trimtab_core::annotation::{Reader, pairs};
 use trimtab_core::cloud::{CloudError, ErrorKind, Gate};
 use trimtab_core::request::{IpFamily, Request, Scheme};
 use trimtab_core::{
-    Capabilities, Desired, Found, Health, IpMode, Mark, Node, PodTarget, PodTargets, Problems,
-    Profile, Protocol, Provider, ServiceName, SetupError, Subject, Wish,
+    Backend, Capabilities, ClusterId, Desired, Found, Health, IpMode, Mark, Node, Owner, PodTarget,
+    PodTargets, Problems, Profile, Protocol, Provider, Rival, ServiceName, SetupError, Subject,
+    Wish,
 };
 
 use crate::api::Api;
@@ -77,7 +78,7 @@ impl Provider for Aws {
         vendor_objects: &[],
         settling_time: Duration::from_secs(2),
         pod_targets: Some(PodTargets {
-            are_wanted_by: config::asks_for_pods,
+            are_wanted_by: config::may_have_pod_targets,
             gate_prefixes: names::GATE_PREFIXES,
         }),
     };
@@ -128,9 +129,13 @@ impl Provider for Aws {
     ) -> Vec<Item> {
         let labels = subject.service.annotation(&annotations::NODE_LABELS);
         let labels = labels.map_or(Some(Default::default()), |it| pairs(&it.value));
-        let instances = targets::instance_ids(labels.iter().flat_map(|it| targets::labelled(nodes, it)));
+        let instances =
+            targets::instance_ids(labels.iter().flat_map(|it| targets::labelled(nodes, it)));
         // Labels that cannot be read, or match no Node, keep the current targets.
-        if instances.is_empty() && labels.is_none_or(|it| !it.is_empty()) && !config::asks_for_pods(subject.service) {
+        if instances.is_empty()
+            && labels.is_none_or(|it| !it.is_empty())
+            && !config::asks_for_pods(subject.service)
+        {
             return Vec::new();
         }
         existing
@@ -158,6 +163,31 @@ impl Provider for Aws {
 
     async fn health(&self, resources: &[&Item]) -> Result<Health, CloudError> {
         Ok(health::health(resources))
+    }
+
+    async fn backends(&self, item: &Item, _: &[&Item]) -> Result<Vec<Backend>, CloudError> {
+        Ok(health::backends(item))
+    }
+
+    async fn owners(&self, _: &ClusterId) -> Result<Vec<Owner>, CloudError> {
+        self.all_owners().await
+    }
+
+    fn rivals(&self) -> Vec<Rival> {
+        vec![
+            Rival {
+                name: "the AWS Load Balancer Controller",
+                lease: "aws-load-balancer-controller-leader",
+                classes: Some(&["service.k8s.aws/nlb"]),
+                fix: "run it with --feature-gates=EnableServiceController=false",
+            },
+            Rival {
+                name: "AWS's cloud controller",
+                lease: "cloud-controller-manager",
+                classes: Some(&[]),
+                fix: "run it with --controllers=*,-service",
+            },
+        ]
     }
 
     fn passes_gate(

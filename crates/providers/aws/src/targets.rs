@@ -15,6 +15,9 @@ use crate::resource::{Group, Item, Members, Spec, State, Target, TargetType};
 /// How long a target that AWS has refused is left out before it is tried again.
 pub(crate) const REFUSAL_LIFE: Duration = Duration::from_secs(10);
 
+/// For this long, another refusal of the same target is no failure, and only keeps its warning.
+pub(crate) const REFUSAL_MEMORY: Duration = Duration::from_mins(10);
+
 /// From `aws:///<zone>/i-…`. Fargate Nodes have none.
 pub(crate) fn instance_id(node: &Node) -> Option<&str> {
     let id = node.provider_id.as_deref()?.strip_prefix("aws://")?.rsplit('/').next()?;
@@ -26,7 +29,8 @@ pub(crate) fn instance_ids<'a>(nodes: impl IntoIterator<Item = &'a Arc<Node>>) -
 }
 
 pub(crate) fn labelled<'a>(nodes: &'a [Arc<Node>], labels: &Pairs) -> Vec<&'a Arc<Node>> {
-    let has_all = |node: &&Arc<Node>| labels.iter().all(|(key, value)| node.labels.get(key) == Some(value));
+    let has_all =
+        |node: &&Arc<Node>| labels.iter().all(|(key, value)| node.labels.get(key) == Some(value));
     nodes.iter().filter(has_all).collect()
 }
 
@@ -72,16 +76,17 @@ impl Roster {
         Self { longest_handover, handovers: Mutex::default(), refusals: Mutex::default() }
     }
 
-    pub(crate) fn refuse(&self, target: &Target, why: String) {
+    /// Returns whether that is news.
+    pub(crate) fn refuse(&self, target: &Target, why: String) -> bool {
         let mut refusals = lock(&self.refusals);
-        refusals.retain(|_, (at, _)| at.elapsed() < REFUSAL_LIFE);
-        refusals.insert(target.id.clone(), (Instant::now(), why));
+        refusals.retain(|_, (at, _)| at.elapsed() < REFUSAL_MEMORY);
+        refusals.insert(target.id.clone(), (Instant::now(), why)).is_none()
     }
 
-    pub(crate) fn refusal(&self, id: &str) -> Option<String> {
+    pub(crate) fn refusal(&self, id: &str, within: Duration) -> Option<String> {
         lock(&self.refusals)
             .get(id)
-            .filter(|(at, _)| at.elapsed() < REFUSAL_LIFE)
+            .filter(|(at, _)| at.elapsed() < within)
             .map(|(_, why)| why.clone())
     }
 
@@ -94,7 +99,8 @@ impl Roster {
         let none = Members::new();
         let now = existing.and_then(|it| it.spec.group()).map_or(&none, |group| &group.members);
         let state = |target: &Target| {
-            let new = || self.refusal(&target.id).is_none().then_some(State::Unchecked);
+            let new =
+                || self.refusal(&target.id, REFUSAL_LIFE).is_none().then_some(State::Unchecked);
             Some((target.clone(), now.get(target).copied().or_else(new)?))
         };
         let mut members: Members = wanted.iter().filter_map(state).collect();

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use trimtab_core::{Address, Candidate, Digest, Mark};
+use trimtab_core::{Address, Candidate, ClusterId, Digest, Mark, Owner};
 use uuid::Uuid;
 
 use crate::api::model::{Nlb, NlbService};
@@ -85,6 +85,14 @@ impl Inventory {
 
     pub(crate) fn all(&self) -> impl Iterator<Item = &MarkedNlb> {
         self.all.iter().map(Arc::as_ref)
+    }
+
+    pub(crate) fn owners(&self, cluster: &ClusterId) -> impl Iterator<Item = Owner> {
+        let listeners = self
+            .all()
+            .flat_map(|it| &it.nlb.services)
+            .filter_map(|it| marks::signer(&it.description, cluster));
+        self.all().filter_map(|it| Some(it.marking.mark()?.owner.clone())).chain(listeners)
     }
 
     /// The NLBs that any of the leads points at, oldest first.

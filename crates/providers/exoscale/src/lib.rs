@@ -28,8 +28,8 @@ use trimtab_core::annotation::Reader;
 use trimtab_core::cloud::{CloudError, ErrorKind, Gate};
 use trimtab_core::request::{IpFamily, Request, Scheme};
 use trimtab_core::{
-    Capabilities, Desired, Found, Health, IpMode, Mark, Problems, Profile, Protocol, Provider,
-    SetupError, Subject, Wish,
+    Backend, Capabilities, ClusterId, Desired, Found, Health, IpMode, Mark, Owner, Problems,
+    Profile, Protocol, Provider, Rival, SetupError, Subject, Wish,
 };
 
 use crate::api::Api;
@@ -126,6 +126,23 @@ impl Provider for Exoscale {
 
     async fn health(&self, resources: &[&Item]) -> Result<Health, CloudError> {
         Ok(health::health(resources))
+    }
+
+    async fn backends(&self, item: &Item, _: &[&Item]) -> Result<Vec<Backend>, CloudError> {
+        Ok(health::backends(item))
+    }
+
+    async fn owners(&self, cluster: &ClusterId) -> Result<Vec<Owner>, CloudError> {
+        Ok(self.api.inventory(Instant::now()).await?.owners(cluster).collect())
+    }
+
+    fn rivals(&self) -> Vec<Rival> {
+        vec![Rival {
+            name: "Exoscale's cloud controller",
+            lease: "cloud-controller-manager",
+            classes: Some(&[]),
+            fix: "set loadBalancer.disabled in its configuration",
+        }]
     }
 }
 

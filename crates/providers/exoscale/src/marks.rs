@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use trimtab_core::text::quoted;
-use trimtab_core::{Digest, Mark, Owner, Retention, ServiceName};
+use trimtab_core::{ClusterId, Digest, Mark, Owner, Retention, ServiceName};
 
 pub(crate) type Labels = BTreeMap<String, String>;
 
@@ -23,8 +23,10 @@ const SHORT_DIGEST: usize = 6;
 const MOST_LABELS: usize = (LONGEST_LABEL - 1) / (SHORT_DIGEST + 1);
 
 const OPENING: &str = "[trimtab";
-/// What the longest suffix leaves of a description's 255 characters.
-pub(crate) const DESCRIPTION_ROOM: usize = 255 - " [trimtab1:0123456789abcdef:012345]".len();
+const LONGEST_DESCRIPTION: usize = 255;
+/// What the longest suffix leaves of a description.
+pub(crate) const DESCRIPTION_ROOM: usize =
+    LONGEST_DESCRIPTION - " [trimtab1:0123456789abcdef:012345]".len();
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Marking<T> {
@@ -148,6 +150,22 @@ pub(crate) fn split_description(description: &str) -> (&str, Marking<ListenerMar
         }
         None => (description.trim(), Marking::Unmarked),
     }
+}
+
+/// The Service's name follows the mark where there is room, so that `orphans` can tell whose it was.
+pub(crate) fn signed(description: String, service: &ServiceName) -> String {
+    let signed = format!("{description} {service}");
+    if signed.chars().count() <= LONGEST_DESCRIPTION { signed } else { description }
+}
+
+/// The owner of a listener, if it is signed and of this cluster.
+pub(crate) fn signer(description: &str, cluster: &ClusterId) -> Option<Owner> {
+    let (namespace, name) = description.rsplit_once("] ")?.1.trim().split_once('/')?;
+    let owner = Owner {
+        cluster: cluster.clone(),
+        service: ServiceName { namespace: namespace.into(), name: name.into() },
+    };
+    (split_description(description).1.mark()?.owner == owner.digest()).then_some(owner)
 }
 
 pub(crate) fn join_description(text: &str, mark: Option<&ListenerMark>) -> String {

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use crate::annotations::{ID, POOL_ID};
 use crate::api::model::{
-    CheckMode, CheckResult, ListenerSettings, Nlb, NlbService, State, Transport, word,
+    CheckMode, ListenerSettings, MemberStatus, Nlb, NlbService, State, Transport, word,
 };
 use crate::marks::{self, Labels};
 
@@ -80,7 +80,7 @@ pub struct Listener {
     pub(crate) pool: Option<Uuid>,
     pub(crate) overruled_name: Option<String>,
     pub(crate) has_failed: bool,
-    pub(crate) results: Vec<CheckResult>,
+    pub(crate) members: Vec<MemberStatus>,
 }
 
 impl Listener {
@@ -94,7 +94,7 @@ impl Listener {
             pool: service.instance_pool.map(|pool| pool.id),
             overruled_name: marking.mark().and_then(|mark| mark.overruled_name.clone()),
             has_failed: service.state == State::Error,
-            results: service.healthcheck_status.iter().filter_map(|member| member.status).collect(),
+            members: service.healthcheck_status.clone(),
         }
     }
 
@@ -157,6 +157,13 @@ impl Resource for Item {
             Self::Listener(listener) => (&listener.settings.name, listener.id),
         };
         format!("{} ({})", one_line(name, 1024), listed(id))
+    }
+
+    fn borrowed_as(&self) -> Vec<String> {
+        match self {
+            Self::Balancer(balancer) => vec![balancer.name.clone(), listed(balancer.site.id)],
+            Self::Listener(_) => Vec::new(),
+        }
     }
 
     fn fields(&self) -> Vec<Field> {

@@ -124,9 +124,10 @@ async fn delete_nlb(api: &Api, id: Uuid) -> Result<(), CloudError> {
 }
 
 fn marked_description(listener: &Listener, mark: Option<&Mark>) -> String {
-    let overruled_name = listener.overruled_name.clone();
-    let mark = mark.map(|mark| ListenerMark { owner: mark.owner.digest(), overruled_name });
-    marks::join_description(&listener.description, mark.as_ref())
+    let Some(Mark { owner, .. }) = mark else { return listener.description.clone() };
+    let mark =
+        ListenerMark { owner: owner.digest(), overruled_name: listener.overruled_name.clone() };
+    marks::signed(marks::join_description(&listener.description, Some(&mark)), &owner.service)
 }
 
 /// The listener in the list, once it runs as wanted.

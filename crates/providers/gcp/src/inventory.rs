@@ -8,8 +8,8 @@ use futures::future::try_join_all;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::Instant;
-use trimtab_core::Candidate;
 use trimtab_core::cloud::CloudError;
+use trimtab_core::{Candidate, Owner};
 
 use crate::Gcp;
 use crate::api::Call;
@@ -165,6 +165,10 @@ impl Inventory {
 
     pub(crate) fn get(&self, path: &Path) -> Option<&Entry> {
         self.follow(Lead::Path(path.clone())).next()
+    }
+
+    pub(crate) fn owners(&self) -> impl Iterator<Item = &Owner> {
+        self.all.iter().filter_map(|entry| entry.marking.owner())
     }
 
     pub(crate) fn addresses(&self) -> impl Iterator<Item = &Entry> {

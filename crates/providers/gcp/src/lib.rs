@@ -19,6 +19,7 @@ mod inventory;
 mod marks;
 mod names;
 mod negs;
+mod neighbours;
 mod observe;
 mod resolve;
 mod resource;
@@ -30,13 +31,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tokio::time::Instant;
 use trimtab_core::annotation::Reader;
 use trimtab_core::cloud::{CloudError, Gate, SharedRead};
 use trimtab_core::companion::Runner;
 use trimtab_core::request::{IpFamily, Request, Scheme};
 use trimtab_core::{
-    Capabilities, Desired, Found, Health, IpMode, Mark, Node, Problems, Profile, Protocol,
-    Provider, SetupError, Subject, VendorObjects, Wish,
+    Backend, Capabilities, ClusterId, Desired, Found, Health, IpMode, Mark, Node, Owner,
+    Permission, Problems, Profile, Protocol, Provider, Rival, SetupError, Subject, VendorObjects,
+    Wish,
 };
 
 use crate::api::Api;
@@ -180,5 +183,21 @@ impl Provider for Gcp {
 
     async fn health(&self, resources: &[&Item]) -> Result<Health, CloudError> {
         health::health(&self.api, resources).await
+    }
+
+    async fn backends(&self, item: &Item, all: &[&Item]) -> Result<Vec<Backend>, CloudError> {
+        health::backends(&self.api, item, all).await
+    }
+
+    async fn owners(&self, _: &ClusterId) -> Result<Vec<Owner>, CloudError> {
+        Ok(self.inventory(Instant::now()).await?.owners().cloned().collect())
+    }
+
+    fn permissions(&self) -> Vec<Permission> {
+        neighbours::permissions(&self.negs)
+    }
+
+    fn rivals(&self) -> Vec<Rival> {
+        neighbours::rivals(&self.negs)
     }
 }

@@ -24,8 +24,8 @@ use trimtab_core::annotation::Reader;
 use trimtab_core::cloud::{CloudError, Gate};
 use trimtab_core::request::{IpFamily, Request, Scheme};
 use trimtab_core::{
-    Capabilities, Desired, Found, Health, IpMode, Mark, Node, Problems, Profile, Protocol,
-    Provider, SetupError, Subject, Wish,
+    Backend, Capabilities, ClusterId, Desired, Found, Health, IpMode, Mark, Node, Owner, Problems,
+    Profile, Protocol, Provider, SetupError, Subject, Wish,
 };
 
 use crate::cloud::Cloud;
@@ -146,5 +146,24 @@ impl Provider for Mock {
         let state = self.cloud.read().await?;
         let routes = resources.iter().filter_map(|item| state.route(state.get(item.id())?));
         Ok(forward::health(routes.collect()).await)
+    }
+
+    async fn backends(&self, item: &Item, _: &[&Item]) -> Result<Vec<Backend>, CloudError> {
+        let state = self.cloud.read().await?;
+        let Some(route) = state.get(item.id()).and_then(|entry| state.route(entry)) else {
+            return Ok(Vec::new());
+        };
+        Ok(forward::backends(route).await)
+    }
+
+    async fn owners(&self, _: &ClusterId) -> Result<Vec<Owner>, CloudError> {
+        Ok(self
+            .cloud
+            .read()
+            .await?
+            .resources
+            .iter()
+            .filter_map(|entry| entry.owner().cloned())
+            .collect())
     }
 }

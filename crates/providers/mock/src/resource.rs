@@ -115,6 +115,11 @@ impl Resource for Item {
         format!("{} ({})", one_line(&self.entry.name, 255), self.entry.id)
     }
 
+    fn borrowed_as(&self) -> Vec<String> {
+        let Entry { name, id, spec, .. } = &self.entry;
+        if matches!(spec, Spec::Pool { .. }) { Vec::new() } else { vec![name.clone(), id.clone()] }
+    }
+
     fn fields(&self) -> Vec<Field> {
         let id = |name, id: &str, change| {
             Field::output(name, Some(id).filter(|id| !id.is_empty()), change)

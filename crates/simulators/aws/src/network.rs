@@ -108,10 +108,13 @@ impl Account {
     /// AWS finds a rule for a group whatever its description. moto needs to be told it.
     fn with_descriptions(&mut self, input: &Value) -> Outcome {
         let (mut input, all) = (input.clone(), self.security_groups()?);
-        let group = all.into_iter().find(|it| it["groupId"] == input["GroupId"]).unwrap_or_default();
+        let group =
+            all.into_iter().find(|it| it["groupId"] == input["GroupId"]).unwrap_or_default();
         let peers = || items(&group["ipPermissions"]).iter().flat_map(|it| items(&it["groups"]));
         for permission in input["IpPermissions"].as_array_mut().into_iter().flatten() {
-            if let Some(peer) = peers().find(|it| it["groupId"] == permission["Groups"][0]["GroupId"]) {
+            if let Some(peer) =
+                peers().find(|it| it["groupId"] == permission["Groups"][0]["GroupId"])
+            {
                 permission["Groups"][0]["Description"] = peer["description"].clone();
             }
         }

@@ -54,6 +54,14 @@ pub(crate) fn asks_for_pods(service: &Service) -> bool {
     is(&TARGET_TYPE, "ip").or(is(&TYPE, "nlb-ip")) == Some(true)
 }
 
+/// A target type that cannot be read freezes the Service, whose targets may well be pods.
+pub(crate) fn may_have_pod_targets(service: &Service) -> bool {
+    asks_for_pods(service)
+        || service
+            .annotation(&TARGET_TYPE)
+            .is_some_and(|it| !it.value.eq_ignore_ascii_case("instance"))
+}
+
 fn words(list: &str) -> impl Iterator<Item = &str> {
     list.split([',', '\n']).map(str::trim).filter(|word| !word.is_empty())
 }

@@ -215,6 +215,14 @@ fn warn_of_traps(
         );
         reader.not_honoured("spec.healthCheckNodePort", &why);
     }
+    if has_default_port
+        && target_type == TargetType::Ip
+        && any(&|port| port.transport == Transport::Udp)
+    {
+        let why =
+            "no check speaks UDP, so set it to a TCP port of the pods, or none of them will pass";
+        reader.not_honoured(CHECK_PORT.key, why);
+    }
     let has_tls = any(&|port| port.tls.is_some());
     let has_http_check = any(&|port| port.check.http.is_some());
     for (annotation, has_effect, why) in [

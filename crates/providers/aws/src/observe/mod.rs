@@ -11,9 +11,10 @@ use aws_sdk_elasticloadbalancingv2::types::{
 };
 use futures::future::try_join_all;
 use futures::try_join;
+use tokio::time::Instant;
 use trimtab_core::annotation::pairs;
 use trimtab_core::cloud::CloudError;
-use trimtab_core::{Found, Ownership, Resource, Service, Subject};
+use trimtab_core::{Found, Owner, Ownership, Resource, Service, Subject};
 
 use self::claim::Parts;
 use crate::annotations::ATTRIBUTES;
@@ -105,6 +106,19 @@ impl Aws {
             .partition(|group| user_of(group.resource.id(), &found).is_some());
         found.extend(used.into_iter().chain(idle));
         Ok(found)
+    }
+
+    /// A listener's target group is marked too, so listeners need not be read.
+    pub(crate) async fn all_owners(&self) -> Result<Vec<Owner>, CloudError> {
+        let (api, now, prefixes) =
+            (&self.api, Instant::now(), names::GROUP_PREFIXES.map(str::to_owned));
+        let (balancers, security_groups, groups) =
+            try_join!(api.balancers(now), api.security_groups(now), api.groups(&prefixes, now))?;
+        let mut arns: Vec<_> = balancers.iter().filter(is_network).map(arn).collect();
+        arns.extend(groups.iter().filter_map(TargetGroup::target_group_arn));
+        let tags = api.tags(arns, now).await?;
+        let all = tags.values().chain(security_groups.iter().map(|it| &it.tag_set));
+        Ok(all.filter_map(Tags::mark).map(|mark| mark.owner).collect())
     }
 
     async fn balancer_and_listeners(

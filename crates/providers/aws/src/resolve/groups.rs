@@ -13,7 +13,7 @@ use crate::annotations::{IP_ADDRESS_TYPE, NODE_LABELS};
 use crate::api::ec2::Instances;
 use crate::config::{CheckPort, PortConfig};
 use crate::resource::{Check, Group, Item, Place, Site, TargetType};
-use crate::targets::{self, REFUSAL_LIFE};
+use crate::targets::{self, REFUSAL_LIFE, REFUSAL_MEMORY};
 
 const HANDOVER_POLL: Duration = Duration::from_secs(3);
 const STOPPED_POLL: Duration = Duration::from_secs(30);
@@ -93,11 +93,16 @@ impl Aws {
                 .into());
             }
             let members = self.roster.members(existing, &wanted);
+            let is_registered = |target| {
+                existing
+                    .and_then(|it| it.spec.group())
+                    .is_some_and(|it| it.members.contains_key(target))
+            };
             refusals.extend(
                 wanted
                     .iter()
-                    .filter(|it| !members.contains_key(it))
-                    .filter_map(|it| self.roster.refusal(&it.id)),
+                    .filter(|it| !is_registered(it))
+                    .filter_map(|it| self.roster.refusal(&it.id, REFUSAL_MEMORY)),
             );
             if members.keys().any(|target| !wanted.contains(target)) {
                 notes.look_again_within(HANDOVER_POLL);

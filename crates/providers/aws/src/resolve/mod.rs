@@ -51,6 +51,7 @@ impl Aws {
             self.api.instances(&targets::instance_ids(wish.all_nodes), wish.subject.as_of).await?;
         let vpc = self.vpc(&placement, &instances)?;
         let own = if placement.is_as_it_is {
+            self.warn_of_closed_ports(wish, &placement, &mut notes).await?;
             Ok(None)
         } else {
             let footing = self.footing(wish, &placement, &vpc, &mut notes).await;

@@ -287,12 +287,11 @@ fn named(wish: &Wish<Aws>, all: &[LoadBalancer]) -> Result<Option<Placement>, Pr
     Ok(Placement::on(known.unwrap_or(&item), true))
 }
 
-/// Only another scheme or name takes a Service off an NLB whose annotation has gone.
+/// Only another scheme takes a Service off an NLB whose annotation has gone.
 fn still_on_borrowed(wish: &Wish<Aws>, notes: &mut Notes) -> Option<Placement> {
     let (found, balancer) =
         balancers(wish).find(|(found, _)| found.ownership == Ownership::Borrowed)?;
     let has_left = balancer.scheme != wish.scheme
-        || wish.config.name.as_ref().is_some_and(|name| *name != found.resource.name)
         || balancers(wish).any(|(own, it)| {
             own.ownership.is_own() && !it.is_retired && has_listeners(wish, &it.site)
         });

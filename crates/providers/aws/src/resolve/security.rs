@@ -12,6 +12,7 @@ use crate::Aws;
 use crate::annotations::{MANAGE_NODE_RULES, SECURITY_GROUPS};
 use crate::api::ec2::{Instances, SecurityGroup};
 use crate::config::SOURCE_RANGES;
+use crate::resource::Rule;
 
 #[derive(Default)]
 pub(crate) struct Security {
@@ -24,6 +25,32 @@ pub(crate) struct Security {
 }
 
 impl Aws {
+    /// The groups of an NLB that is used as it is are not changed, so only the user can open a port.
+    pub(super) async fn warn_of_closed_ports(
+        &self,
+        wish: &Wish<'_, Self>,
+        placement: &Placement,
+        notes: &mut Notes,
+    ) -> Result<(), Problems> {
+        let Some(worn) =
+            placement.balancer().and_then(|it| it.groups()).filter(|it| !it.is_empty())
+        else {
+            return Ok(());
+        };
+        let all = self.api.security_groups(wish.subject.as_of).await?;
+        let rules = || all.iter().filter(|it| worn.contains(&it.group_id)).flat_map(Rule::all_of);
+        let closed = listed(
+            wish.request.ports.iter().filter(|port| !rules().any(|(rule, _)| rule.covers(port))),
+        );
+        if !closed.is_empty() {
+            notes.warnings.push(format!(
+                "no security group of the NLB {} admits {closed}: add one that does",
+                placement.name
+            ));
+        }
+        Ok(())
+    }
+
     pub(super) async fn security(
         &self,
         wish: &Wish<'_, Self>,

@@ -143,6 +143,10 @@ impl Resource for Item {
         }
     }
 
+    fn borrowed_as(&self) -> Vec<String> {
+        vec![self.name.clone(), self.id().to_owned()]
+    }
+
     fn fields(&self) -> Vec<Field> {
         let mut fields = match &self.spec {
             Spec::Balancer(balancer) => balancer.fields(),

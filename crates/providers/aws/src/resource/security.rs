@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use trimtab_core::Key;
+use trimtab_core::{Key, Port};
 
 use crate::api::ec2::SecurityGroup;
 
@@ -19,6 +19,12 @@ pub(crate) struct Rule {
 pub(crate) type Rules = BTreeSet<Rule>;
 
 impl Rule {
+    pub(crate) fn covers(&self, port: &Port) -> bool {
+        let has_protocol = self.protocol.eq_ignore_ascii_case(&port.protocol.to_string());
+        self.ports
+            .is_none_or(|(from, to)| has_protocol && (from..=to).contains(&port.number.into()))
+    }
+
     /// Each with its description.
     pub(crate) fn all_of(group: &SecurityGroup) -> impl Iterator<Item = (Self, &str)> {
         group.ip_permissions.iter().flat_map(|it| {

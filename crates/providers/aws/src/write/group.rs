@@ -108,8 +108,9 @@ impl Aws {
                 (Ok(_), _) => {}
                 (Err(error), _) if error.kind() != ErrorKind::Rejected => return Err(error),
                 (Err(error), [refused]) => {
-                    self.roster.refuse(refused, format!("{} ({error})", refused.id));
-                    outcome = Err(CloudError::new(ErrorKind::Unavailable, error.to_string()));
+                    if self.roster.refuse(refused, format!("{} ({error})", refused.id)) {
+                        outcome = Err(CloudError::new(ErrorKind::Unavailable, error.to_string()));
+                    }
                 }
                 (Err(_), _) => batches.extend(batch.chunks(batch.len().div_ceil(2))),
             }

@@ -173,7 +173,10 @@ pub(crate) struct HealthCheck {
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub(crate) struct MemberStatus {
+    #[serde(default, deserialize_with = "address")]
+    pub(crate) public_ip: Option<IpAddr>,
     pub(crate) status: Option<CheckResult>,
 }
 

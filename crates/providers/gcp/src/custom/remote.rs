@@ -97,7 +97,13 @@ pub(super) fn draft(
             problems = Problems::default();
             None
         }
-        Marking::Unmarked if adopts => Some(Found::new(live, Ownership::Adoptable)),
+        Marking::Unmarked if adopts => match visit.refusal_to_lend(live.path.name()) {
+            None => Some(Found::new(live, Ownership::Adoptable)),
+            Some(refusal) => {
+                problems.push(refusal);
+                None
+            }
+        },
         Marking::Unmarked => {
             problems.push(Problem::conflict(format!(
                 "{} exists, and has no mark of trimtab's: to take it over, set {ADOPT} to \"true\"",

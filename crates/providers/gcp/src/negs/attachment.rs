@@ -60,6 +60,12 @@ impl Negs {
                 (record::Held::new(), true)
             }
         };
+        // The records are the user's to edit, so what may not be attached to is not detached from either.
+        let refusals: Problems =
+            wanted.keys().filter_map(|it| visit.refusal_to_lend(it.name())).collect();
+        draft.problems.extend(refusals);
+        wanted.retain(|service, _| visit.refusal_to_lend(service.name()).is_none());
+        held.retain(|service, _| visit.refusal_to_lend(service.name()).is_none());
         let confirmed = record::autonegs(visit.object, &self.gcp.project);
         for (service, attachment) in &wanted {
             held.entry(service.clone()).or_default().extend(attachment.backends.keys().cloned());

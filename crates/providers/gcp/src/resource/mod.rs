@@ -132,6 +132,12 @@ impl Resource for Item {
         }
     }
 
+    /// A host project's firewall rule is borrowed too, but by no Service's choice.
+    fn borrowed_as(&self) -> Vec<String> {
+        let names = |address: &Address| vec![self.path.name().to_owned(), listed(address.ip)];
+        self.spec.address().map(names).unwrap_or_default()
+    }
+
     fn fields(&self) -> Vec<Field> {
         let mut fields = match &self.spec {
             Spec::Address(_) => Vec::new(),

@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use trimtab_core::Protocol;
 use trimtab_core::request::{Scheme, Sources};
 
-pub(crate) use self::probe::{Probe, health};
+pub(crate) use self::probe::{Probe, backends, health};
 use crate::cloud::state::State;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::timeout;
-use trimtab_core::Health;
+use trimtab_core::{Backend, Health};
 
 use super::Route;
 
@@ -92,4 +92,13 @@ pub(crate) async fn health(routes: Vec<Route>) -> Health {
     causes.sort();
     causes.dedup();
     if causes.is_empty() { Health::Passing } else { Health::Failing(causes.join("; ")) }
+}
+
+pub(crate) async fn backends(route: Route) -> Vec<Backend> {
+    let passing: Vec<_> = passing(route.clone()).collect().await;
+    let backend = |address: &SocketAddr| Backend {
+        name: address.to_string(),
+        healthy: (route.probe != Probe::None).then(|| passing.contains(address)),
+    };
+    route.backends.iter().map(backend).collect()
 }

@@ -1,0 +1,220 @@
+//! `orphans`: what is marked for a Service that is gone.
+
+use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
+
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1 as api;
+use serde::Serialize;
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::{Console, VerbError};
+use crate::apply::{Applier, Lanes, Operations};
+use crate::cloud::{CloudError, ErrorKind};
+use crate::cluster::service::Service;
+use crate::cluster::writer::KubeError;
+use crate::controller::Settings;
+use crate::identity::ServiceName;
+use crate::ownership::{Found, Mark, Ownership};
+use crate::pass::survey::Survey;
+use crate::plan::{Action, Plan};
+use crate::problem::Problems;
+use crate::provider::{Provider, Subject};
+use crate::request::DeletionPolicy;
+use crate::resource::Resource;
+
+/// Its JSON form is public interface.
+#[derive(Debug, Serialize)]
+pub struct Orphan {
+    #[serde(flatten)]
+    pub name: ServiceName,
+    pub resources: Vec<Leftover>,
+    /// Why none of them can be deleted.
+    pub problems: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Leftover {
+    pub resource: String,
+    /// Its name and ID.
+    pub label: String,
+    pub fate: Fate,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Fate {
+    Orphaned,
+    /// The cluster's. It goes with its last user.
+    Shared,
+    Retained,
+    Deleted,
+}
+
+impl Leftover {
+    pub fn is_deletable(&self) -> bool {
+        matches!(self.fate, Fate::Orphaned | Fate::Shared)
+    }
+
+    fn stands_for(&self, resource: &impl Resource) -> bool {
+        self.resource == resource.key().to_string() && self.label == resource.label()
+    }
+}
+
+impl<P: Provider> Console<P> {
+    /// The owners that the cloud's marks name for this cluster.
+    pub async fn owners(&self) -> Result<BTreeSet<ServiceName>, CloudError> {
+        let all = self.provider.owners(&self.settings.cluster).await?;
+        Ok(all
+            .into_iter()
+            .filter(|it| it.cluster == self.settings.cluster)
+            .map(|it| it.service)
+            .collect())
+    }
+
+    pub async fn orphans(&self) -> Result<Vec<Orphan>, VerbError> {
+        let (served, mut orphans) = (BTreeSet::from_iter(self.served()), Vec::new());
+        for name in self.owners().await?.difference(&served) {
+            if !self.is_gone(name).await? {
+                continue;
+            }
+            let (plan, problems) = self.teardown(name, self.opened).await?;
+            let goes = |index| {
+                plan.steps.iter().any(
+                    |it| matches!(it.action, Action::Delete { existing, .. } if existing == index),
+                )
+            };
+            let leftover = |(index, found): (usize, &Found<P::Resource>)| {
+                let fate = match found.ownership {
+                    // Beside served Services, only the controller can tell that no new user is on its way.
+                    Ownership::Shared if served.is_empty() && problems.is_empty() => Fate::Shared,
+                    Ownership::Owned(_) if goes(index) => Fate::Orphaned,
+                    Ownership::Owned(_) => Fate::Retained,
+                    _ => return None,
+                };
+                Some(Leftover {
+                    resource: found.resource.key().to_string(),
+                    label: found.resource.label(),
+                    fate,
+                })
+            };
+            let mut resources: Vec<_> =
+                plan.existing.iter().enumerate().filter_map(leftover).collect();
+            resources.sort_by(|a, b| a.resource.cmp(&b.resource));
+            let problems = problems.into_iter().map(|it| it.message).collect();
+            orphans.push(Orphan { name: name.clone(), resources, problems });
+        }
+        Ok(orphans)
+    }
+
+    /// Deletes those of the listed resources that a fresh read still finds orphaned, and notes their fate.
+    pub async fn delete(&self, orphan: &mut Orphan) -> Result<(), VerbError> {
+        let (plan, mut problems) = self.teardown(&orphan.name, Instant::now()).await?;
+        let sweep = Sweep { console: self, orphan, plan: &plan, deleted: Mutex::default() };
+        let applier = Applier {
+            operations: &sweep,
+            owner: &self.owner(&orphan.name),
+            lanes: &Lanes::default(),
+            stop: &CancellationToken::new(),
+        };
+        problems.extend(applier.apply(&plan, watch::Sender::default()).await.problems(&plan));
+        for position in sweep.deleted.into_inner().unwrap_or_else(PoisonError::into_inner) {
+            orphan.resources[position].fate = Fate::Deleted;
+        }
+        problems.or(()).map_err(VerbError::Hindered)
+    }
+
+    async fn is_gone(&self, name: &ServiceName) -> Result<bool, KubeError> {
+        // Anyone may write a mark, and its text would go into a URL.
+        let is_label = |text: &str| {
+            !text.is_empty() && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
+        };
+        if !is_label(&name.namespace) || !is_label(&name.name) {
+            return Ok(false);
+        }
+        match self.writer.get(name).await {
+            Err(KubeError::Gone) => Ok(true),
+            found => found.map(|_| false),
+        }
+    }
+
+    /// The plan for a Service that says nothing, so that the marks alone decide what is retained.
+    async fn teardown(
+        &self,
+        name: &ServiceName,
+        as_of: Instant,
+    ) -> Result<(Plan<P::Resource>, Problems), VerbError> {
+        let (owner, endpoints) = (self.owner(name), Default::default());
+        let blank = Service::from_api(api::Service::default(), P::PROFILE);
+        let service =
+            Service { name: name.clone(), uid: "gone".to_owned(), deleting: true, ..blank };
+        let subject = Subject {
+            as_of,
+            is_leaving: true,
+            may_adopt: false,
+            ..self.subject(&service, &owner, &endpoints)
+        };
+        let settings = Settings { default_policy: DeletionPolicy::Delete, ..self.settings.clone() };
+        match self.survey_with(&subject, &settings).await {
+            Survey { plan: Some(plan), findings } => Ok((plan, findings.problems)),
+            Survey { findings, .. } => Err(VerbError::Hindered(findings.problems)),
+        }
+    }
+}
+
+/// Lets through nothing but the deletion of what was listed, while its Service is still gone.
+struct Sweep<'a, P: Provider> {
+    console: &'a Console<P>,
+    orphan: &'a Orphan,
+    plan: &'a Plan<P::Resource>,
+    deleted: Mutex<Vec<usize>>,
+}
+
+fn refusal(why: impl AsRef<str>) -> CloudError {
+    CloudError::new(ErrorKind::Rejected, why)
+}
+
+#[async_trait]
+impl<P: Provider> Operations for Sweep<'_, P> {
+    type Resource = P::Resource;
+
+    async fn create(&self, _: &P::Resource, _: &Mark) -> Result<P::Resource, CloudError> {
+        Err(refusal("orphans creates nothing"))
+    }
+
+    /// Only the mark of something retained would change, and what is retained is not touched.
+    async fn update(
+        &self,
+        existing: &P::Resource,
+        _: &P::Resource,
+        _: Option<&Mark>,
+    ) -> Result<P::Resource, CloudError> {
+        Ok(existing.clone())
+    }
+
+    async fn delete(&self, existing: &P::Resource) -> Result<(), CloudError> {
+        let Orphan { name, resources, .. } = self.orphan;
+        let Some(position) =
+            resources.iter().position(|it| it.is_deletable() && it.stands_for(existing))
+        else {
+            let is_shared = |it: &Found<P::Resource>| {
+                it.ownership == Ownership::Shared && it.resource.key() == existing.key()
+            };
+            return self
+                .plan
+                .existing
+                .iter()
+                .any(is_shared)
+                .then_some(())
+                .ok_or_else(|| refusal("it was not in the list: look again"));
+        };
+        if !self.console.is_gone(name).await.map_err(|error| refusal(error.to_string()))? {
+            return Err(refusal("the Service exists again"));
+        }
+        self.console.provider.delete(existing).await?;
+        self.deleted.lock().unwrap_or_else(PoisonError::into_inner).push(position);
+        Ok(())
+    }
+}

@@ -1,0 +1,52 @@
+//! What `check` looks for in the cluster.
+
+use trimtab_core::{Permission, Rival};
+
+use crate::negs::Options;
+
+pub(crate) fn permissions(options: &Options) -> Vec<Permission> {
+    let custom = |resource, verbs| Permission::new("gcp.trimtab.dev", resource, verbs);
+    let mut all = vec![
+        custom("backendservices", &["get", "list", "watch", "patch"]),
+        custom("backendservices/status", &["patch"]),
+        custom("clienttlspolicies", &["get", "list", "watch", "patch"]),
+        custom("clienttlspolicies/status", &["patch"]),
+    ];
+    if options.manage_negs {
+        all.extend([
+            Permission::new("", "pods", &["get"]),
+            Permission::new("", "pods/status", &["patch"]),
+        ]);
+    }
+    all
+}
+
+pub(crate) fn rivals(options: &Options) -> Vec<Rival> {
+    let stop = "stop it";
+    let mut all = vec![
+        Rival {
+            name: "GKE's load balancer controller",
+            lease: "ingress-gce-lock",
+            classes: Some(&[
+                "networking.gke.io/l4-regional-internal",
+                "networking.gke.io/l4-regional-external",
+            ]),
+            fix: stop,
+        },
+        Rival {
+            name: "Google's cloud controller",
+            lease: "cloud-controller-manager",
+            classes: Some(&[]),
+            fix: "run it with --controllers=*,-service",
+        },
+    ];
+    if options.enable_autoneg || options.manage_negs {
+        all.push(Rival {
+            name: "autoneg",
+            lease: "9fe89c94.controller.autoneg.dev",
+            classes: None,
+            fix: stop,
+        });
+    }
+    all
+}
