@@ -2,7 +2,7 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::process::Command;
 
-use crate::{Cluster, Value};
+use crate::{Cluster, Scene, Value};
 
 /// What a Service asks for, as far as that decides its conditions.
 #[derive(Clone, Copy, Debug, Default)]
@@ -19,11 +19,16 @@ pub trait Cloud: Sized + 'static {
     const NAME: &'static str;
     /// The controller to test.
     const BINARY: &'static str;
+    /// The chart's values, as `helm --set` takes them. The controller runs with that release's rights.
+    const CHART_VALUES: &'static str;
     const HAS_IPV6: bool;
     /// One name stands for the addresses of both families.
     const HAS_HOSTNAMES: bool = false;
     const HAS_INTERNAL: bool;
     const FILTERS_SOURCES: bool;
+
+    /// Creates the Service `web` with the port `TCP/18080`, as the vendor's controller leaves it.
+    const SERVE_AS_VENDOR: Option<fn(&Scene<Self>)> = None;
 
     /// `subnet` is the test's own among the cluster's loopback addresses.
     fn start(cluster: &Cluster, subnet: u8, directory: &Path) -> Self;
@@ -63,11 +68,22 @@ pub trait Cloud: Sized + 'static {
     fn delete_load_balancer(&self, address: IpAddr);
 
     /// Adds someone else's load balancer that listens on `TCP/16443`, where the cloud can share one.
-    fn add_load_balancer(&self, name: &str) -> Option<IpAddr>;
+    fn add_load_balancer(&self, _name: &str) -> Option<IpAddr> {
+        None
+    }
+
+    /// Reserves an address, where the cloud lends those but no load balancers.
+    fn add_address(&self) -> Option<IpAddr> {
+        None
+    }
 
     /// Adds a pool and returns its ID, where the cloud has pools.
-    fn add_pool(&self, name: &str) -> Option<String>;
+    fn add_pool(&self, _name: &str) -> Option<String> {
+        None
+    }
 
     /// The IDs of the pools that an address forwards to, one for each port.
-    fn pools(&self, address: IpAddr) -> Vec<String>;
+    fn pools(&self, _address: IpAddr) -> Vec<String> {
+        Vec::new()
+    }
 }

@@ -68,12 +68,26 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn of(command: &mut Command) -> Self {
-        let log = tempfile::NamedTempFile::new().unwrap();
-        let mut process = Process::spawn(command, log.path()).unwrap();
+        Self::given(command, "")
+    }
+
+    /// With this standard input.
+    pub fn given(command: &mut Command, input: &str) -> Self {
+        let [file, log] = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
+        std::fs::write(&file, input).unwrap();
+        let mut process =
+            Process::feed(command, file.reopen().unwrap().into(), log.path()).unwrap();
         let status = eventually(|| {
             process.status().ok_or_else(|| format!("it still runs:\n{}", process.log()))
         });
         Self { code: status.code(), text: process.log() }
+    }
+
+    /// The output, if it ended with this code.
+    #[track_caller]
+    pub fn expect(self, code: i32) -> String {
+        assert_eq!(self.code, Some(code), "{}", self.text);
+        self.text
     }
 
     /// Fails unless it ended with code 1 and one line that holds all of `parts`.

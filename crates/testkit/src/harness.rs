@@ -1,13 +1,13 @@
 //! Runs cases on shared API servers.
 
 use std::process::ExitCode;
-use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use libtest_mimic::{Arguments, Trial};
 use serde_json::json;
 
-use crate::{Cloud, Cluster, Scene};
+use crate::scene::Stage;
+use crate::{Cloud, Scene};
 
 /// Cases mostly wait, so more run at once than there are cores.
 const CASES_AT_ONCE: usize = 6;
@@ -40,9 +40,8 @@ macro_rules! cases {
 
 #[derive(Default)]
 struct Venue {
-    shared: OnceLock<Arc<Cluster>>,
-    private: Mutex<Option<Arc<Cluster>>>,
-    seated: AtomicU8,
+    shared: OnceLock<Arc<Stage>>,
+    private: Mutex<Option<Arc<Stage>>>,
 }
 
 /// The `main` of a test binary.
@@ -74,24 +73,25 @@ fn spread<C: Cloud>(cases: Vec<Case<C>>) -> Vec<Case<C>> {
 
 impl Venue {
     fn seat<C: Cloud>(&self, case: &Case<C>) {
-        let start = || Arc::new(Cluster::start().unwrap());
-        let number = self.seated.fetch_add(1, Ordering::Relaxed) + 1;
+        let start = || Arc::new(Stage::set(C::CHART_VALUES));
         match case.seating {
             Seating::Shared => {
-                let cluster = self.shared.get_or_init(|| reset::<C>(start()));
-                (case.run)(&mut Scene::new(Arc::clone(cluster), number));
+                (case.run)(&mut Scene::new(Arc::clone(
+                    self.shared.get_or_init(|| reset::<C>(start())),
+                )));
             }
             Seating::Alone => {
                 let mut private = self.private.lock().unwrap_or_else(PoisonError::into_inner);
-                let cluster = reset::<C>(Arc::clone(private.get_or_insert_with(start)));
-                (case.run)(&mut Scene::new(cluster, number));
+                let stage = reset::<C>(Arc::clone(private.get_or_insert_with(start)));
+                (case.run)(&mut Scene::new(stage));
             }
         }
     }
 }
 
 /// Leaves two Nodes, and no Service of an earlier case.
-fn reset<C: Cloud>(cluster: Arc<Cluster>) -> Arc<Cluster> {
+fn reset<C: Cloud>(stage: Arc<Stage>) -> Arc<Stage> {
+    let cluster = &stage.cluster;
     for service in cluster.kube.list("/api/v1/services?fieldSelector=metadata.namespace!=default") {
         let name = |field: &str| service["metadata"][field].as_str().unwrap().to_owned();
         let path = format!("/api/v1/namespaces/{}/services/{}", name("namespace"), name("name"));
@@ -102,5 +102,5 @@ fn reset<C: Cloud>(cluster: Arc<Cluster>) -> Arc<Cluster> {
     for number in [1, 2] {
         cluster.add_node(number, &C::provider_id(number));
     }
-    cluster
+    stage
 }

@@ -7,6 +7,7 @@
     reason = "a panic is how a test fails"
 )]
 
+mod chart;
 mod cloud;
 mod cluster;
 pub mod conformance;
@@ -19,6 +20,7 @@ mod process;
 mod proxy;
 mod scene;
 mod service;
+pub mod sweep;
 pub mod tools;
 
 use std::sync::LazyLock;
@@ -34,6 +36,7 @@ pub use process::Process;
 pub use scene::Scene;
 pub use serde_json::{Value, json};
 pub use service::{Manifest, Service, service, stand_in};
+pub use trimtab_simulator_kit::{Fault, Tap};
 
 /// Generous, since it only bounds how long a failing test takes.
 const PATIENCE: Duration = Duration::from_secs(45);

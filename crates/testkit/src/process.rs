@@ -17,8 +17,12 @@ pub struct Process {
 impl Process {
     /// Its output goes to the file `log`.
     pub fn spawn(command: &mut Command, log: &Path) -> anyhow::Result<Self> {
+        Self::feed(command, Stdio::null(), log)
+    }
+
+    pub(crate) fn feed(command: &mut Command, input: Stdio, log: &Path) -> anyhow::Result<Self> {
         let file = File::create(log)?;
-        command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
+        command.stdin(input).stdout(file.try_clone()?).stderr(file);
         let child =
             command.spawn().with_context(|| format!("cannot start {:?}", command.get_program()))?;
         let watchdog = Command::new("/bin/sh")

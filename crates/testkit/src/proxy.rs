@@ -5,14 +5,14 @@ use std::sync::{Arc, Mutex};
 
 use axum::Router;
 use axum::body::{Body, Bytes};
-use axum::http::header::{ACCEPT, CONTENT_TYPE};
+use axum::http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, spawn_blocking};
 
-use crate::{Kube, RUNTIME};
+use crate::{Fault, Kube, RUNTIME, Tap};
 
 pub struct Proxy {
     pub(crate) url: String,
@@ -27,6 +27,7 @@ struct State {
     frozen: watch::Sender<Option<&'static str>>,
     /// Calls whose path holds this text get 503.
     refused: Mutex<Option<&'static str>>,
+    tap: Mutex<Option<Tap>>,
 }
 
 impl Proxy {
@@ -36,23 +37,30 @@ impl Proxy {
             writes: Mutex::default(),
             frozen: Default::default(),
             refused: Mutex::default(),
+            tap: Mutex::default(),
         });
         let listener = RUNTIME.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let shared = Arc::clone(&state);
         let routes = Router::new().fallback(move |method, uri, headers, body| {
-            relay(Arc::clone(&shared), method, uri, headers, body)
+            // A write takes effect even if its sender has died meanwhile.
+            let relayed = tokio::spawn(relay(Arc::clone(&shared), method, uri, headers, body));
+            async { relayed.await.map_err(|_| StatusCode::BAD_GATEWAY) }
         });
         Self { url, state, server: RUNTIME.spawn(axum::serve(listener, routes).into_future()) }
     }
 
-    /// All but those to Leases.
+    /// All but dry runs, questions about rights, and those to Leases.
     pub fn writes(&self) -> Vec<String> {
         self.state.writes.lock().unwrap().clone()
     }
 
     pub fn freeze_watches(&self, of: Option<&'static str>) {
         self.state.frozen.send_replace(of);
+    }
+
+    pub(crate) fn tap(&self, tap: Tap) {
+        *self.state.tap.lock().unwrap() = Some(tap);
     }
 
     pub fn refuse(&self, calls_to: Option<&'static str>) {
@@ -77,20 +85,47 @@ async fn relay(
     if state.refused.lock().unwrap().is_some_and(|part| path.contains(part)) {
         return StatusCode::SERVICE_UNAVAILABLE.into_response();
     }
-    if method != Method::GET && !path.contains("/leases") {
+    let is_harmless = ["/leases", "/selfsubjectaccessreviews", "dryRun=All"]
+        .iter()
+        .any(|part| uri.to_string().contains(part));
+    let mut fault = None;
+    if method != Method::GET && !is_harmless {
         state
             .writes
             .lock()
             .unwrap()
             .push(format!("{method} {path} {}", String::from_utf8_lossy(&body)));
+        let (tap, operation) = (
+            state.tap.lock().unwrap().clone(),
+            format!("{method} {}", path.rsplit('/').next().unwrap()),
+        );
+        fault = spawn_blocking(move || tap?(&operation)).await.ok().flatten();
     }
-    let headers = headers.iter().filter(|(name, _)| [ACCEPT, CONTENT_TYPE].contains(name));
+    match fault {
+        Some(Fault::Refuse(..) | Fault::FailOperation(_)) => {
+            return StatusCode::INTERNAL_SERVER_ERROR.into_response();
+        }
+        Some(Fault::StaleReads(time)) => {
+            let frozen = state.frozen.clone();
+            frozen.send_replace(Some("/"));
+            tokio::spawn(async move {
+                tokio::time::sleep(time).await;
+                frozen.send_replace(None)
+            });
+        }
+        Some(Fault::LoseReply) | None => {}
+    }
+    let headers =
+        headers.iter().filter(|(name, _)| [ACCEPT, AUTHORIZATION, CONTENT_TYPE].contains(name));
     let request = state.kube.http.request(method, format!("{}{uri}", state.kube.url));
     let request =
         request.headers(headers.map(|(name, value)| (name.clone(), value.clone())).collect());
-    let Ok(response) = request.bearer_auth(&state.kube.token).body(body).send().await else {
+    let Ok(response) = request.body(body).send().await else {
         return StatusCode::BAD_GATEWAY.into_response();
     };
+    if matches!(fault, Some(Fault::LoseReply)) {
+        return StatusCode::GATEWAY_TIMEOUT.into_response();
+    }
     let (status, is_watch) =
         (response.status(), uri.query().is_some_and(|query| query.contains("watch=true")));
     let chunks = futures::stream::unfold(response, move |mut response| {

@@ -1,6 +1,8 @@
+use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -13,6 +15,25 @@ use crate::{
     Cloud, Cluster, Controller, Manifest, Process, Service, Shape, eventually, eventually_eq,
 };
 
+/// What scenes share: a cluster with the chart installed.
+pub(crate) struct Stage {
+    pub(crate) cluster: Arc<Cluster>,
+    /// Of the chart's ServiceAccount.
+    token: String,
+    free_subnets: Mutex<VecDeque<u8>>,
+}
+
+impl Stage {
+    pub(crate) fn set(chart_values: &str) -> Self {
+        let cluster = Arc::new(Cluster::start().unwrap());
+        Self {
+            token: cluster.install_chart(chart_values),
+            cluster,
+            free_subnets: Mutex::new((1..=250).collect()),
+        }
+    }
+}
+
 /// One case's world: a namespace, a class, a cloud and a controller of its own.
 pub struct Scene<C> {
     controller: Option<Controller>,
@@ -22,16 +43,33 @@ pub struct Scene<C> {
     pub namespace: String,
     pub class: String,
     directory: TempDir,
+    stage: Arc<Stage>,
+    subnet: u8,
+}
+
+impl<C> Drop for Scene<C> {
+    fn drop(&mut self) {
+        self.stage.free_subnets.lock().unwrap().push_back(self.subnet);
+    }
 }
 
 impl<C: Cloud> Scene<C> {
-    pub(crate) fn new(cluster: Arc<Cluster>, number: u8) -> Self {
-        let (namespace, directory) = (format!("case-{number}"), TempDir::new().unwrap());
+    pub(crate) fn new(stage: Arc<Stage>) -> Self {
+        static NUMBER: AtomicU32 = AtomicU32::new(1);
+        Self::named(stage, format!("case-{}", NUMBER.fetch_add(1, Ordering::Relaxed)))
+    }
+
+    pub(crate) fn named(stage: Arc<Stage>, namespace: String) -> Self {
+        let (cluster, directory) = (Arc::clone(&stage.cluster), TempDir::new().unwrap());
         cluster.kube.create("/api/v1/namespaces", &json!({"metadata": {"name": namespace}}));
+        cluster.extend_chart_to(&namespace);
         let proxy = Proxy::start(cluster.kube.clone());
-        let config = kubeconfig(json!({"server": proxy.url}), "made-up", &namespace);
-        std::fs::write(directory.path().join("kubeconfig"), config.to_string()).unwrap();
-        let cloud = C::start(&cluster, number, directory.path());
+        for (file, token) in [("kubeconfig", &stage.token), ("admin", &cluster.kube.token)] {
+            let config = kubeconfig(json!({"server": proxy.url}), token, &namespace);
+            std::fs::write(directory.path().join(file), config.to_string()).unwrap();
+        }
+        let subnet = stage.free_subnets.lock().unwrap().pop_front().unwrap();
+        let cloud = C::start(&cluster, subnet, directory.path());
         Self {
             controller: None,
             class: format!("example.com/{namespace}"),
@@ -40,7 +78,14 @@ impl<C: Cloud> Scene<C> {
             proxy,
             namespace,
             directory,
+            stage,
+            subnet,
         }
+    }
+
+    /// For more scenes in the same cluster.
+    pub(crate) fn stage(&self) -> Arc<Stage> {
+        Arc::clone(&self.stage)
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
@@ -48,18 +93,22 @@ impl<C: Cloud> Scene<C> {
     }
 
     /// The binary, set up through its environment, so that flags can override it.
+    ///
+    /// It has the chart's rights, unless it does what only a person does.
     pub fn command(&self, arguments: &[&str]) -> Command {
+        let is_person = arguments.contains(&"release") || arguments.contains(&"-f");
         let mut command = Command::new(C::BINARY);
         command.args(arguments).current_dir(self.directory.path()).env_clear();
-        command.env("HOME", self.directory.path()).env("KUBECONFIG", self.file("kubeconfig")).envs(
-            [
+        command
+            .env("HOME", self.directory.path())
+            .env("KUBECONFIG", self.file(if is_person { "admin" } else { "kubeconfig" }))
+            .envs([
                 ("TRIMTAB_LOAD_BALANCER_CLASS", self.class.as_str()),
                 ("TRIMTAB_HTTP_ADDRESS", "127.0.0.1:0"),
                 ("TRIMTAB_LEADER_ELECT", "false"),
                 ("TRIMTAB_LOG_FORMAT", "json"),
                 ("TRIMTAB_RESYNC", "1s"),
-            ],
-        );
+            ]);
         self.cloud.configure(&mut command);
         command
     }
@@ -200,7 +249,7 @@ impl<C: Cloud> Scene<C> {
         let before = controller.metric("trimtab_passes_total");
         eventually(|| {
             let (services, passes) =
-                (controller.metric("trimtab_services"), controller.metric("trimtab_passes_total"));
+                (controller.metric("trimtab_services{"), controller.metric("trimtab_passes_total"));
             let is_over = began.elapsed() > Duration::from_millis(1100)
                 && passes >= before + services.max(1.0);
             is_over.then_some(()).ok_or(format!("{passes} passes, after {before}"))

@@ -9,7 +9,6 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
-use clap::ValueEnum;
 use serde_json::{Value, json};
 use trimtab_cli::manifest::{parse, read};
 use trimtab_core::text::listed;
@@ -18,6 +17,7 @@ use trimtab_testkit::{RUNTIME, Service};
 
 use self::manifest::Manifest;
 use self::stage::{NODES, Stage};
+use crate::Cloud;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const EXAMPLE: &str = include_str!("../../../deploy/examples/echo.yaml");
@@ -35,14 +35,6 @@ pub struct Options {
     /// Apply the Services of this manifest instead of the example
     #[arg(short, long, value_name = "FILE")]
     file: Option<PathBuf>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Cloud {
-    Mock,
-    Aws,
-    Exoscale,
-    Gcp,
 }
 
 pub fn run(options: &Options) -> anyhow::Result<()> {

@@ -91,6 +91,7 @@ mod tests {
             let (operation, method, path) =
                 ("patch".to_owned(), "PATCH".to_owned(), "/v1/pets".to_owned());
             let exchange = Exchange {
+                arrived: std::time::SystemTime::now(),
                 operation,
                 is_write: true,
                 method,

@@ -132,6 +132,7 @@ mod tests {
         });
         let (operation, method, path) = ("feed".to_owned(), "PUT".to_owned(), path.to_owned());
         let exchange = Exchange {
+            arrived: std::time::SystemTime::now(),
             operation,
             is_write: true,
             method,

@@ -1,9 +1,12 @@
 //! Latency and faults, for tests that use the mock as a library.
 
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use trimtab_core::cloud::CloudError;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use trimtab_core::cloud::{CloudError, ErrorKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Call {
@@ -66,6 +69,20 @@ impl Faults {
     }
 }
 
+/// Sends the operation as a line. The hook answers `refuse`, `lose` or nothing, and closes.
+pub(crate) async fn ask(hook: SocketAddr, operation: &str) -> Option<Fault> {
+    let (mut stream, mut answer) = (TcpStream::connect(hook).await.ok()?, String::new());
+    stream.write_all(format!("{operation}\n").as_bytes()).await.ok()?;
+    stream.read_to_string(&mut answer).await.ok()?;
+    match answer.as_str() {
+        "refuse" => {
+            Some(Fault::Refuse(CloudError::new(ErrorKind::Rejected, "the hook refuses it")))
+        }
+        "lose" => Some(Fault::LoseReply),
+        _ => None,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::num::NonZeroU16;
@@ -81,8 +98,12 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn calls_are_slowed_refused_and_left_unanswered() {
         let faults = Faults::recording();
-        let options =
-            Options { state_file: None, address_pool: Vec::new(), faults: faults.clone() };
+        let options = Options {
+            state_file: None,
+            address_pool: Vec::new(),
+            fault_hook: None,
+            faults: faults.clone(),
+        };
         let cloud =
             Cloud::open(options, Gate::new(NonZeroU16::MIN, Fence::open(), Metrics::default()))
                 .unwrap();

@@ -14,6 +14,7 @@ mod forward;
 mod observe;
 mod resource;
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -40,6 +41,9 @@ pub struct Options {
     /// Addresses of this machine to hand out; repeat it to add IPv6
     #[arg(long, value_name = "CIDR", default_value = "127.0.10.0/24", value_delimiter = ',', value_parser = cidr)]
     pub address_pool: Vec<IpNet>,
+    /// A test's server, which is asked before each write whether that is to fail
+    #[arg(long, hide = true)]
+    pub fault_hook: Option<SocketAddr>,
     /// Latency and faults, for tests that use the mock as a library.
     #[arg(skip)]
     pub faults: Faults,

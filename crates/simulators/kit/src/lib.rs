@@ -66,7 +66,12 @@ pub enum Fault {
     LoseReply,
     /// The call is accepted, and its operation fails for this reason.
     FailOperation(&'static str),
+    /// The call takes effect, but for this long a read that was made before gets its old answer.
+    StaleReads(Duration),
 }
+
+/// Is given the operation of each write before it is carried out, and may block.
+pub type Tap = Arc<dyn Fn(&str) -> Option<Fault> + Send + Sync>;
 
 /// How the API behaves, apart from its state.
 #[derive(Debug, Default)]
@@ -83,7 +88,11 @@ struct State<W> {
     world: W,
     weather: Weather,
     faults: Vec<(String, Fault)>,
+    tap: Option<Tap>,
+    /// Until when reads are answered from how much of the log.
+    stale: Option<(Instant, usize)>,
     log: Vec<Exchange>,
+    keeps_replies: bool,
     /// When the current second began, and its calls so far.
     window: (Instant, usize),
 }
@@ -110,7 +119,10 @@ impl<W: World> Simulator<W> {
             world: world(&url),
             weather: Weather::default(),
             faults: Vec::new(),
+            tap: None,
+            stale: None,
             log: Vec::new(),
+            keeps_replies: true,
             window: (Instant::now(), 0),
         }));
         Ok(Self { _stop: server::spawn(listener, Arc::clone(&state))?, url, state })
@@ -134,6 +146,15 @@ impl<W: World> Simulator<W> {
     /// Lets the next call of `operation` fail. Faults for one operation queue up.
     pub fn inject(&self, operation: &str, fault: Fault) {
         lock(&self.state).faults.push((operation.to_owned(), fault));
+    }
+
+    pub fn tap(&self, tap: Tap) {
+        lock(&self.state).tap = Some(tap);
+    }
+
+    /// Logs calls without their bodies from now on, since long lists would fill the memory.
+    pub fn forget_bodies(&self) {
+        lock(&self.state).keeps_replies = false;
     }
 
     pub fn calls(&self) -> Vec<Exchange> {

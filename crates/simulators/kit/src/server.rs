@@ -1,6 +1,6 @@
 use std::io;
 use std::net::TcpListener;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use axum::Router;
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER};
@@ -8,6 +8,7 @@ use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use serde_json::Value;
 use tokio::sync::oneshot;
+use tokio::task::spawn_blocking;
 use tokio::time::{sleep, sleep_until};
 
 use crate::{Answer, Exchange, Fault, Request, Shared, State, World, lock};
@@ -36,7 +37,9 @@ pub(crate) fn spawn<W: World>(
                 headers,
                 body,
             };
-            serve(state.clone(), request)
+            // A write takes effect even if its sender has died meanwhile.
+            let served = tokio::spawn(serve(state.clone(), request));
+            async { served.await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR) }
         },
     );
     std::thread::spawn(move || {
@@ -56,7 +59,13 @@ async fn serve<W: World>(state: Shared<W>, request: Request) -> Response {
     if !latency.is_zero() {
         sleep(latency).await;
     }
-    let fault = lock(&state).fault(&operation);
+    let tap = lock(&state).tap.clone().filter(|_| is_write);
+    let (name, arrived) = (operation.clone(), SystemTime::now());
+    let tapped = match tap {
+        Some(tap) => spawn_blocking(move || tap(&name)).await.ok().flatten(),
+        None => None,
+    };
+    let fault = tapped.or_else(|| lock(&state).fault(&operation));
     let (status, reply) = loop {
         let answer = lock(&state).answer(&request, fault.as_ref());
         match answer {
@@ -73,13 +82,27 @@ async fn serve<W: World>(state: Shared<W>, request: Request) -> Response {
     }
     let Request { method, path, query, body, form, .. } = request;
     let request = serde_json::from_str(&body).unwrap_or(Value::Null);
-    let exchange =
-        Exchange { operation, is_write, method, path, query, form, request, status, reply };
+    let mut exchange = Exchange {
+        arrived,
+        operation,
+        is_write,
+        method,
+        path,
+        query,
+        form,
+        request,
+        status,
+        reply,
+    };
     if let Err(error) = exchange.record(W::NAME) {
         return (StatusCode::INTERNAL_SERVER_ERROR, format!("cannot record traffic: {error}"))
             .into_response();
     }
-    lock(&state).log.push(exchange);
+    let mut state = lock(&state);
+    if !state.keeps_replies {
+        (exchange.request, exchange.reply) = (Value::Null, Value::Null);
+    }
+    state.log.push(exchange);
     response
 }
 
@@ -99,10 +122,24 @@ impl<W: World> State<W> {
         Some(self.faults.remove(next).1)
     }
 
+    fn stale_answer(&self, request: &Request) -> Option<Answer> {
+        let (_, known) = self.stale.filter(|(until, _)| Instant::now() < *until)?;
+        let body = serde_json::from_str(&request.body).unwrap_or(Value::Null);
+        let asked = (&request.method, &request.path, &request.query, &request.form, &body);
+        let earlier = self.log[..known].iter().rfind(|it| {
+            !it.is_write && (&it.method, &it.path, &it.query, &it.form, &it.request) == asked
+        })?;
+        Some(Answer::Now(earlier.status, earlier.reply.clone()))
+    }
+
     fn answer(&mut self, request: &Request, fault: Option<&Fault>) -> Answer {
         self.world.advance();
         match fault {
-            None => self.world.answer(request, None),
+            None => self.stale_answer(request).unwrap_or_else(|| self.world.answer(request, None)),
+            Some(Fault::StaleReads(time)) => {
+                self.stale = Some((Instant::now() + *time, self.log.len()));
+                self.world.answer(request, None)
+            }
             Some(Fault::Refuse(status, message)) => {
                 Answer::Now(*status, W::refusal(*status, message))
             }

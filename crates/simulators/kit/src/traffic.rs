@@ -1,6 +1,7 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -11,6 +12,8 @@ pub const TRAFFIC_VARIABLE: &str = "SIMULATOR_TRAFFIC";
 /// A request and its reply.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Exchange {
+    #[serde(skip, default = "SystemTime::now")]
+    pub arrived: SystemTime,
     pub operation: String,
     pub is_write: bool,
     pub method: String,

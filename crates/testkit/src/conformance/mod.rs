@@ -4,10 +4,13 @@ mod addresses;
 mod checks;
 mod crashes;
 mod nodes;
+mod orphans;
 mod ownership;
 mod process;
 mod rest;
+mod shipping;
 mod transitions;
+mod verbs;
 
 use crate::{Case, Cloud, Shape};
 
@@ -23,5 +26,8 @@ pub fn cases<C: Cloud>() -> impl Iterator<Item = Case<C>> {
         .chain(ownership::cases())
         .chain(checks::cases())
         .chain(rest::cases())
+        .chain(verbs::cases())
+        .chain(orphans::cases())
+        .chain(shipping::cases())
         .chain(nodes::cases())
 }

@@ -7,7 +7,8 @@ use std::sync::{LazyLock, Mutex};
 
 use trimtab_simulator_aws::Service::{Ec2, Elb};
 use trimtab_simulator_aws::{Network, Service, Simulator, Weather, environment, items, text};
-use trimtab_testkit::{Cloud, Cluster, Moto, Shape, Value, json, stand_in};
+use trimtab_testkit::sweep::Tapped;
+use trimtab_testkit::{Cloud, Cluster, Moto, Shape, Tap, Value, json, stand_in};
 
 pub type Scene = trimtab_testkit::Scene<Aws>;
 
@@ -155,6 +156,8 @@ impl Aws {
 impl Cloud for Aws {
     const NAME: &str = "aws";
     const BINARY: &str = env!("CARGO_BIN_EXE_trimtab-aws");
+    const CHART_VALUES: &str = "provider=aws";
+    const SERVE_AS_VENDOR: Option<fn(&Scene)> = Some(crate::take_over::serve_web);
     const HAS_IPV6: bool = true;
     const HAS_HOSTNAMES: bool = true;
     const HAS_INTERNAL: bool = true;
@@ -275,12 +278,12 @@ impl Cloud for Aws {
     fn add_load_balancer(&self, name: &str) -> Option<IpAddr> {
         Some(stand_in(text(&self.add_nlb((name, "theirs"), 16443, &[], &Value::Null)["DNSName"])))
     }
+}
 
-    fn add_pool(&self, _: &str) -> Option<String> {
-        None
-    }
+impl Tapped for Aws {
+    const FAILURE: &str = "Internal error";
 
-    fn pools(&self, _: IpAddr) -> Vec<String> {
-        Vec::new()
+    fn tap(&self, tap: Tap) {
+        self.api.tap(tap);
     }
 }

@@ -10,7 +10,7 @@ mod security;
 mod take_over;
 mod targets;
 
-use trimtab_testkit::conformance;
+use trimtab_testkit::{conformance, sweep};
 
 fn main() -> std::process::ExitCode {
     let own = targets::cases()
@@ -19,5 +19,5 @@ fn main() -> std::process::ExitCode {
         .chain(security::cases())
         .chain(take_over::cases())
         .chain(api::cases());
-    trimtab_testkit::run(conformance::cases().chain(own))
+    trimtab_testkit::run(conformance::cases().chain(own).chain(sweep::cases()))
 }

@@ -116,3 +116,7 @@ fn an_nlb_named_by_its_arn_outlives_the_service(scene: &mut Scene) {
     );
     scene.assert_nothing_left();
 }
+
+pub fn serve_web(scene: &Scene) {
+    create_served(scene, &add_vendors(scene).0["DNSName"]);
+}

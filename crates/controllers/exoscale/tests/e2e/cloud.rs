@@ -6,7 +6,8 @@ use std::process::Command;
 use std::sync::Mutex;
 
 use trimtab_simulator_exoscale::{Simulator, Weather, environment, instance_id};
-use trimtab_testkit::{Cloud, Cluster, Shape, Value, json};
+use trimtab_testkit::sweep::Tapped;
+use trimtab_testkit::{Cloud, Cluster, Shape, Tap, Value, json};
 
 pub type Scene = trimtab_testkit::Scene<Exoscale>;
 
@@ -66,6 +67,8 @@ impl Exoscale {
 impl Cloud for Exoscale {
     const NAME: &str = "exoscale";
     const BINARY: &str = env!("CARGO_BIN_EXE_trimtab-exoscale");
+    const CHART_VALUES: &str = "provider=exoscale";
+    const SERVE_AS_VENDOR: Option<fn(&Scene)> = Some(crate::take_over::serve_web);
     const HAS_IPV6: bool = false;
     const HAS_INTERNAL: bool = false;
     const FILTERS_SOURCES: bool = false;
@@ -151,5 +154,13 @@ impl Cloud for Exoscale {
 
     fn pools(&self, ip: IpAddr) -> Vec<String> {
         self.listeners(ip).iter().map(|listener| text(&listener["instance-pool"]["id"])).collect()
+    }
+}
+
+impl Tapped for Exoscale {
+    const FAILURE: &str = "fault";
+
+    fn tap(&self, tap: Tap) {
+        self.api.tap(tap);
     }
 }

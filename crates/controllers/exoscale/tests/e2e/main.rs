@@ -4,20 +4,22 @@
 
 mod annotations;
 mod cloud;
+mod failover;
 mod faults;
 mod named_nlbs;
 mod pools;
 mod setup;
 mod take_over;
 
-use trimtab_testkit::conformance;
+use trimtab_testkit::{conformance, sweep};
 
 fn main() -> std::process::ExitCode {
     let own = faults::cases()
+        .chain(failover::cases())
         .chain(take_over::cases())
         .chain(pools::cases())
         .chain(named_nlbs::cases())
         .chain(annotations::cases())
         .chain(setup::cases());
-    trimtab_testkit::run(conformance::cases().chain(own))
+    trimtab_testkit::run(conformance::cases().chain(own).chain(sweep::cases()))
 }

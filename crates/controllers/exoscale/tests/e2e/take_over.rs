@@ -204,3 +204,7 @@ fn a_service_that_went_to_the_vendor_is_left_to_it(scene: &mut Scene) {
     assert_eq!((web.ips(), web.annotation(ID)), (theirs.ips(), theirs.annotation(ID)));
     assert_eq!((scene.cloud.nlb(ours), scene.cloud.ports(web.ip()).len()), (json!(null), 1));
 }
+
+pub fn serve_web(scene: &Scene) {
+    serve_as_vendor(scene, scene.create(service("web")));
+}

@@ -5,7 +5,8 @@ use std::path::Path;
 use std::process::Command;
 
 use trimtab_simulator_gcp::{KINDS, Simulator, Weather, environment, in_region, link, provider_id};
-use trimtab_testkit::{Cloud, Cluster, Manifest, Shape, Value, json, service};
+use trimtab_testkit::sweep::Tapped;
+use trimtab_testkit::{Cloud, Cluster, Manifest, Shape, Tap, Value, json, service};
 
 pub type Scene = trimtab_testkit::Scene<Gcp>;
 
@@ -107,6 +108,8 @@ fn ports_in(text: &str) -> std::ops::RangeInclusive<u16> {
 impl Cloud for Gcp {
     const NAME: &str = "gcp";
     const BINARY: &str = env!("CARGO_BIN_EXE_trimtab-gcp");
+    const CHART_VALUES: &str = "provider=gcp,gcp.manageNegs=true,crds.install=false";
+    const SERVE_AS_VENDOR: Option<fn(&Scene)> = Some(crate::take_over::serve_web);
     const HAS_IPV6: bool = true;
     const HAS_INTERNAL: bool = true;
     const FILTERS_SOURCES: bool = true;
@@ -208,6 +211,10 @@ impl Cloud for Gcp {
         self.change(&self.rules(ip)[0], |rule| rule["labels"][key] = json!(value));
     }
 
+    fn add_address(&self) -> Option<IpAddr> {
+        Some(self.reserve("lent", "203.0.113.9"))
+    }
+
     fn set_outage(&self, outage: bool) {
         self.api.set_weather(Weather { outage, ..Weather::default() });
     }
@@ -223,16 +230,12 @@ impl Cloud for Gcp {
                 .retain(|_, it| !is_ip(&it["IPAddress"], ip) && !is_ip(&it["address"], ip))
         });
     }
+}
 
-    fn add_load_balancer(&self, _: &str) -> Option<IpAddr> {
-        None
-    }
+impl Tapped for Gcp {
+    const FAILURE: &str = "Internal error";
 
-    fn add_pool(&self, _: &str) -> Option<String> {
-        None
-    }
-
-    fn pools(&self, _: IpAddr) -> Vec<String> {
-        Vec::new()
+    fn tap(&self, tap: Tap) {
+        self.api.tap(tap);
     }
 }

@@ -16,7 +16,7 @@ mod settings;
 mod take_over;
 mod transitions;
 
-use trimtab_testkit::conformance;
+use trimtab_testkit::{conformance, sweep};
 
 fn main() -> std::process::ExitCode {
     let own = custom_resources::cases()
@@ -29,5 +29,7 @@ fn main() -> std::process::ExitCode {
         .chain(backends::cases())
         .chain(firewalls::cases())
         .chain(settings::cases());
-    trimtab_testkit::run(transitions::cases().chain(conformance::cases()).chain(own))
+    trimtab_testkit::run(
+        transitions::cases().chain(conformance::cases()).chain(own).chain(sweep::cases()),
+    )
 }

@@ -56,7 +56,14 @@ fn define_group_objects(scene: &Scene) {
 
 /// Leaves a Service and the cloud as GKE's controller does, with an ephemeral IP.
 fn served_by_gke(scene: &Scene, manifest: Manifest, ip: &str) -> Service {
-    let created = scene.create(manifest.without_class());
+    serve_as_gke(scene, scene.create(manifest.without_class()), ip)
+}
+
+pub fn serve_web(scene: &Scene) {
+    serve_as_gke(scene, scene.create(internal("web")), "10.0.200.1");
+}
+
+fn serve_as_gke(scene: &Scene, created: Service, ip: &str) -> Service {
     let (name, namespace, is_internal) = (
         text(&created.0["metadata"]["name"]),
         &scene.namespace,

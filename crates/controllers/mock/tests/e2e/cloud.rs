@@ -1,11 +1,14 @@
 //! The mock as another process sees it: through its state file.
 
 use std::fs::{self, File};
-use std::net::{IpAddr, Ipv4Addr};
+use std::io::{BufRead, BufReader, Write};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::OnceLock;
 
-use trimtab_testkit::{Cloud, Cluster, Shape, Value, json};
+use trimtab_testkit::sweep::Tapped;
+use trimtab_testkit::{Cloud, Cluster, Fault, Shape, Tap, Value, json};
 
 /// The IDs of what tests add start with this.
 const BY_HAND: &str = "hand-";
@@ -14,6 +17,7 @@ pub struct Mock {
     pub file: PathBuf,
     pool: Ipv4Addr,
     node: Ipv4Addr,
+    hook: OnceLock<SocketAddr>,
 }
 
 fn text(value: &Value) -> String {
@@ -84,6 +88,7 @@ impl Mock {
 impl Cloud for Mock {
     const NAME: &str = "mock";
     const BINARY: &str = env!("CARGO_BIN_EXE_trimtab-mock");
+    const CHART_VALUES: &str = "provider=mock,gateway.enabled=true,crds.install=false";
     const HAS_IPV6: bool = true;
     const HAS_INTERNAL: bool = true;
     const FILTERS_SOURCES: bool = true;
@@ -93,6 +98,7 @@ impl Cloud for Mock {
             file: directory.join("state.json"),
             pool: cluster.address(subnet, 0),
             node: cluster.node_address(1),
+            hook: OnceLock::new(),
         }
     }
 
@@ -117,6 +123,7 @@ impl Cloud for Mock {
     }
 
     fn configure(&self, command: &mut Command) {
+        command.envs(self.hook.get().map(|hook| ("TRIMTAB_FAULT_HOOK", hook.to_string())));
         command
             .env("TRIMTAB_STATE_FILE", &self.file)
             .env("TRIMTAB_ADDRESS_POOL", format!("{}/25,::1/128", self.pool));
@@ -193,5 +200,29 @@ impl Cloud for Mock {
 
     fn pools(&self, ip: IpAddr) -> Vec<String> {
         self.listeners(ip).iter().map(|listener| text(&listener["spec"]["pool"])).collect()
+    }
+}
+
+impl Tapped for Mock {
+    const FAILURE: &str = "refused";
+    const WRITES_IN_PROCESS: bool = true;
+
+    fn tap(&self, tap: Tap) {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        self.hook.set(listener.local_addr().unwrap()).unwrap();
+        let answer = move |mut stream: TcpStream| {
+            let operation = BufReader::new(&stream).lines().next()?.ok()?;
+            let word = match tap(&operation)? {
+                Fault::LoseReply => "lose",
+                Fault::StaleReads(_) => "",
+                _ => "refuse",
+            };
+            stream.write_all(word.as_bytes()).ok()
+        };
+        std::thread::spawn(move || {
+            listener.incoming().map_while(Result::ok).for_each(|it| {
+                answer(it);
+            })
+        });
     }
 }

@@ -80,7 +80,7 @@ impl Aws {
         }
         let placement = match named(wish, &all)?.or_else(|| still_on_borrowed(wish, notes)) {
             Some(placement) => placement,
-            None => self.own(wish, &all, notes)?,
+            None => self.own(wish, &all, notes).await?,
         };
         if let Some(read) =
             all.iter().find(|read| placement.item.as_ref().is_some_and(|it| it.id() == arn(read)))
@@ -106,9 +106,9 @@ impl Aws {
         Ok(placement)
     }
 
-    fn own(
+    async fn own(
         &self,
-        wish: &Wish<Self>,
+        wish: &Wish<'_, Self>,
         all: &[LoadBalancer],
         notes: &mut Notes,
     ) -> Result<Placement, Problem> {
@@ -148,7 +148,10 @@ impl Aws {
         }
         let name =
             asked.cloned().unwrap_or_else(|| names::balancer(wish.subject.owner, wish.scheme));
-        match all.iter().find(|other| Named(other).name().eq_ignore_ascii_case(&name)) {
+        let holder = all.iter().find(|other| Named(other).name().eq_ignore_ascii_case(&name));
+        // The list may still show one that has gone.
+        let tags = self.api.tags(holder.map(arn), wish.subject.as_of).await?;
+        match holder.filter(|_| !tags.is_empty()) {
             None => Ok(Placement { site, name, item: None, is_as_it_is: false }),
             Some(old)
                 if balancers(wish)

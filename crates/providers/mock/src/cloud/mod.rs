@@ -5,7 +5,7 @@ mod store;
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use ipnet::IpNet;
@@ -19,13 +19,14 @@ use trimtab_core::text::listed;
 use self::state::{Entry, Spec, State};
 use self::store::Store;
 use crate::Options;
-use crate::faults::{Call, Fault, Faults};
+use crate::faults::{Call, Fault, Faults, ask};
 use crate::forward::Forwarder;
 
 pub(crate) struct Cloud {
     inner: Mutex<Inner>,
     address_pool: Vec<IpNet>,
     faults: Faults,
+    fault_hook: Option<SocketAddr>,
     gate: Gate,
 }
 
@@ -40,7 +41,13 @@ impl Cloud {
         let mut store = Store::new(options.state_file);
         store.load().map_err(|fault| SetupError(format!("--state-file: {fault}")))?;
         let inner = Mutex::new(Inner { store, forwarding: None });
-        Ok(Self { inner, address_pool: options.address_pool, faults: options.faults, gate })
+        Ok(Self {
+            inner,
+            address_pool: options.address_pool,
+            faults: options.faults,
+            fault_hook: options.fault_hook,
+            gate,
+        })
     }
 
     pub(crate) async fn start(&self) -> Result<(), SetupError> {
@@ -194,12 +201,21 @@ impl Cloud {
             if !latency.is_zero() {
                 sleep(latency).await;
             }
+            let fault = match self.fault_hook.filter(|_| access == Access::Write) {
+                Some(hook) => ask(hook, operation).await,
+                None => fault,
+            };
             match fault {
                 None => work().await,
                 Some(Fault::Refuse(error)) => Err(error),
-                Some(Fault::LoseReply) => work()
-                    .await
-                    .and(Err(CloudError::new(ErrorKind::Uncertain, "the reply was lost"))),
+                Some(Fault::LoseReply) => {
+                    let outcome = work().await;
+                    // The hook may want the process dead before it goes on.
+                    if let Some(hook) = self.fault_hook {
+                        ask(hook, "").await;
+                    }
+                    outcome.and(Err(CloudError::new(ErrorKind::Uncertain, "the reply was lost")))
+                }
             }
         };
         self.gate.call(operation, access, attempt).await

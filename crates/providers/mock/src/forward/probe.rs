@@ -72,21 +72,6 @@ pub(super) async fn keep_checking(
 
 /// Checks now, so that it also works in a process that does not forward.
 pub(crate) async fn health(routes: Vec<Route>) -> Health {
-    let cause = async |route: Route| {
-        let (protocol, port) = (route.protocol, route.front.port());
-        let cause = match (route.backends.first(), route.probe) {
-            (None, _) => "its pool is empty".to_owned(),
-            (_, Probe::Http(port)) => {
-                format!("no Node answers 200 on port {port}, so probably none has a ready pod")
-            }
-            (Some(backend), _) => format!(
-                "no Node accepts connections on port {}: check the pods, and that this machine reaches the Nodes",
-                backend.port()
-            ),
-        };
-        let any_passes = std::pin::pin!(passing(route)).next().await.is_some();
-        (!any_passes).then(|| format!("{protocol}/{port}: {cause}"))
-    };
     let mut causes: Vec<_> =
         join_all(routes.into_iter().map(cause)).await.into_iter().flatten().collect();
     causes.sort();
@@ -101,4 +86,21 @@ pub(crate) async fn backends(route: Route) -> Vec<Backend> {
         healthy: (route.probe != Probe::None).then(|| passing.contains(address)),
     };
     route.backends.iter().map(backend).collect()
+}
+
+/// Why no backend passes, if none does.
+async fn cause(route: Route) -> Option<String> {
+    let (protocol, port) = (route.protocol, route.front.port());
+    let cause = match (route.backends.first(), route.probe) {
+        (None, _) => "its pool is empty".to_owned(),
+        (_, Probe::Http(port)) => {
+            format!("no Node answers 200 on port {port}, so probably none has a ready pod")
+        }
+        (Some(backend), _) => format!(
+            "no Node accepts connections on port {}: check the pods, and that this machine reaches the Nodes",
+            backend.port()
+        ),
+    };
+    let any_passes = std::pin::pin!(passing(route)).next().await.is_some();
+    (!any_passes).then(|| format!("{protocol}/{port}: {cause}"))
 }

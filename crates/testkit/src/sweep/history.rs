@@ -1,0 +1,239 @@
+//! Random histories over Services that share a load balancer. `SWEEP_SEED` repeats one run's.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use proptest::prelude::*;
+use proptest::sample::{select, subsequence};
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+use super::run::nudge;
+use super::saboteur::{Mishap, Moment, Saboteur};
+use super::{Tapped, is_full};
+use crate::{Case, Scene, Service, cases, eventually, service};
+
+/// Where the cloud can share a load balancer, the last one has its own all the same.
+const SERVICES: [&str; 3] = ["a", "b", "own"];
+
+#[derive(Clone, Debug)]
+enum Event {
+    /// Creates or edits a Service. Each has three ports to choose from.
+    Ask(usize, Vec<usize>),
+    Delete(usize),
+    /// The Node of this number joins or leaves.
+    Churn(u8),
+    /// Someone deletes the listeners on a Service's address.
+    Drift(usize),
+    /// It strikes after this many writes.
+    Arm(usize, Mishap),
+    Restart,
+    Wait(u64),
+}
+
+pub(super) fn cases<C: Tapped>() -> impl Iterator<Item = Case<C>> {
+    cases![Alone: any_history_ends_as_the_services_ask]
+}
+
+fn event() -> impl Strategy<Value = Event> {
+    let service = || 0..SERVICES.len();
+    let mishaps = vec![
+        Mishap::DieBefore,
+        Mishap::DieAfter,
+        Mishap::LoseReply,
+        Mishap::Fail,
+        Mishap::StaleRead,
+    ];
+    prop_oneof![
+        5 => (service(), subsequence(vec![0, 1, 2], 1..=3)).prop_map(|(service, ports)| Event::Ask(service, ports)),
+        1 => service().prop_map(Event::Delete),
+        2 => (2..=4u8).prop_map(Event::Churn),
+        1 => service().prop_map(Event::Drift),
+        3 => (0..4usize, select(mishaps)).prop_map(|(writes, mishap)| Event::Arm(writes, mishap)),
+        1 => Just(Event::Restart),
+        5 => (20..700u64).prop_map(Event::Wait),
+    ]
+}
+
+fn any_history_ends_as_the_services_ask<C: Tapped>(host: &mut Scene<C>) {
+    let given =
+        std::env::var("SWEEP_SEED").ok().map(|seed| seed.parse().expect("a number in SWEEP_SEED"));
+    let (seed, cases) = if is_full() {
+        (given.unwrap_or_else(|| fastrand::u64(..)), 12)
+    } else {
+        (given.unwrap_or(1), 1)
+    };
+    let config = Config {
+        cases,
+        rng_seed: RngSeed::Fixed(seed),
+        max_shrink_iters: 24,
+        failure_persistence: None,
+        ..Config::default()
+    };
+    let outcome = TestRunner::new(config).run(&prop::collection::vec(event(), 20..40), |events| {
+        World::new(Scene::<C>::new(host.stage())).live_through(&events);
+        Ok(())
+    });
+    println!("swept {} histories: {cases} from SWEEP_SEED={seed}", C::NAME);
+    outcome.unwrap_or_else(|failure| panic!("SWEEP_SEED={seed}: {failure}"));
+}
+
+struct World<C> {
+    scene: Scene<C>,
+    saboteur: Saboteur,
+    shared: Option<IpAddr>,
+    /// Someone else's listener on the shared load balancer, until drift takes it.
+    foreign_port: Option<String>,
+    nodes: BTreeSet<u8>,
+    asked: BTreeMap<&'static str, Vec<String>>,
+    /// The first address that each living Service has shown.
+    addresses: BTreeMap<&'static str, IpAddr>,
+}
+
+impl<C: Tapped> World<C> {
+    fn new(scene: Scene<C>) -> Self {
+        scene.cluster.kube.delete("/api/v1/nodes");
+        scene.cluster.add_node(1, &C::provider_id(1));
+        let shared = scene.cloud.add_load_balancer("edge");
+        Self {
+            saboteur: Saboteur::attach(&scene),
+            foreign_port: shared.map(|_| "TCP/16443".to_owned()),
+            nodes: [1].into(),
+            asked: BTreeMap::new(),
+            addresses: BTreeMap::new(),
+            shared,
+            scene,
+        }
+    }
+
+    fn live_through(mut self, events: &[Event]) {
+        self.saboteur.start(&mut self.scene);
+        for event in events {
+            self.undergo(event);
+            self.look();
+        }
+        self.saboteur.disarm();
+        eventually(|| self.judge());
+        if !self.asked.is_empty() {
+            self.scene.assert_at_rest();
+        }
+        self.asked.clear();
+        SERVICES.iter().for_each(|name| self.scene.delete(name));
+        eventually(|| self.judge());
+    }
+
+    fn service(&self, name: &str) -> Option<Service> {
+        self.scene.cluster.kube.get(&self.scene.path(name)).map(Service)
+    }
+
+    fn undergo(&mut self, event: &Event) {
+        match event {
+            Event::Ask(index, choice) => {
+                let port = |it: &usize| {
+                    format!("{}/{}", if *it == 2 { "UDP" } else { "TCP" }, 18000 + 10 * index + it)
+                };
+                self.ask(SERVICES[*index], choice.iter().map(port).collect());
+            }
+            Event::Delete(index) => {
+                self.scene.delete(SERVICES[*index]);
+                self.asked.remove(SERVICES[*index]);
+                self.addresses.remove(SERVICES[*index]);
+            }
+            Event::Churn(number) if self.nodes.insert(*number) => {
+                self.scene.cluster.add_node(*number, &C::provider_id(*number))
+            }
+            Event::Churn(number) => {
+                self.nodes.remove(number);
+                self.scene.cluster.kube.delete(&format!("/api/v1/nodes/node-{number}"));
+            }
+            Event::Drift(index) => {
+                if let Some(ip) = self.addresses.get(SERVICES[*index]) {
+                    self.scene.cloud.delete_listeners(*ip);
+                    self.foreign_port.take_if(|_| self.shared == Some(*ip));
+                }
+            }
+            Event::Arm(writes, mishap) => self.saboteur.arm(Moment::After(*writes), *mishap),
+            Event::Restart => self.saboteur.start(&mut self.scene),
+            Event::Wait(millis) => std::thread::sleep(Duration::from_millis(*millis)),
+        }
+    }
+
+    fn ask(&mut self, name: &'static str, ports: Vec<String>) {
+        let listed: Vec<_> = ports.iter().map(String::as_str).collect();
+        if self.asked.contains_key(name) {
+            self.scene.set_ports(name, &listed);
+        } else {
+            eventually(|| {
+                self.look();
+                self.service(name)
+                    .map_or(Ok(()), |it| Err(format!("{name} is still there: {}", it.message())))
+            });
+            let manifest = service(name).ports(&listed);
+            self.scene.create(if self.shares(name) {
+                manifest.annotated("trimtab.dev/load-balancer", "edge")
+            } else {
+                manifest
+            });
+        }
+        self.asked.insert(name, ports);
+    }
+
+    fn shares(&self, name: &str) -> bool {
+        self.shared.is_some() && name != "own"
+    }
+
+    /// Restarts a controller that has died, and sees that no address has changed.
+    fn look(&mut self) {
+        self.saboteur.revive(&mut self.scene);
+        for name in self.asked.keys() {
+            let service = self.scene.get(name);
+            nudge(&self.scene, &service);
+            if let Some(ip) = service.ips().first() {
+                assert_eq!(self.addresses.entry(name).or_insert(*ip), ip, "the address of {name}");
+            }
+        }
+    }
+
+    fn judge(&mut self) -> Result<(), String> {
+        self.look();
+        let cloud = &self.scene.cloud;
+        let mut ports: BTreeMap<_, _> = self
+            .shared
+            .iter()
+            .map(|ip| (*ip, BTreeSet::from_iter(self.foreign_port.clone())))
+            .collect();
+        for name in SERVICES {
+            match (self.service(name), self.asked.get(name)) {
+                (None, None) => {}
+                (Some(service), Some(asked))
+                    if service.condition("Ready", "status") == "True"
+                        && !service.ips().is_empty() =>
+                {
+                    ports.entry(service.ip()).or_default().extend(asked.iter().cloned());
+                    let backends = cloud.backends(service.ip()).filter(|_| !self.shares(name));
+                    if let Some(backends) =
+                        backends.filter(|it| *it != Vec::from_iter(self.nodes.clone()))
+                    {
+                        return Err(format!(
+                            "{name} has the backends {backends:?}, not {:?}",
+                            self.nodes
+                        ));
+                    }
+                }
+                (service, _) => {
+                    return Err(format!(
+                        "{name}: {:?}",
+                        service.map(|it| it.0["status"].to_string())
+                    ));
+                }
+            }
+        }
+        if let Some((ip, asked)) =
+            ports.iter().find(|(ip, asked)| BTreeSet::from_iter(cloud.ports(**ip)) != **asked)
+        {
+            return Err(format!("{ip} has {:?}, not {asked:?}", cloud.ports(*ip)));
+        }
+        let left = if self.asked.is_empty() { cloud.resources() } else { Vec::new() };
+        left.is_empty().then_some(()).ok_or(format!("left in the cloud: {left:?}"))
+    }
+}

@@ -1,0 +1,236 @@
+//! One run of a scenario, and how it must end.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use super::Tapped;
+use super::saboteur::{Mishap, Moment, Saboteur, Write};
+use super::scenario::{self, FOREIGN, SERVICE, Scenario};
+use crate::scene::Stage;
+use crate::{Scene, Service, Value, eventually, json};
+
+/// Longer than a scene's resync, and than any operation that may still be under way.
+const QUIET: Duration = Duration::from_millis(1200);
+const NUDGE: &str = "trimtab.dev/ignore";
+
+/// All that a run leaves behind, in terms that do not differ between scenes.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Ending {
+    service: Option<Served>,
+    resources: usize,
+    /// How many of the resources from before the scenario are still there.
+    survivors: usize,
+    /// The ports of someone else's load balancer.
+    foreign_ports: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Served {
+    reason: String,
+    conditions: Vec<String>,
+    finalizers: Vec<String>,
+    annotations: Vec<String>,
+    keeps_address: bool,
+    /// For each address: its ports, its backends, and a label that someone else has set.
+    addresses: Vec<(Vec<String>, Option<Vec<u8>>, Value)>,
+}
+
+/// What clean runs of a scenario have shown.
+pub(super) struct Reference {
+    scenario: Scenario,
+    pub(super) writes: Vec<Write>,
+    plain: Ending,
+    edited: Ending,
+    deleted: Ending,
+}
+
+struct Run<C> {
+    scene: Scene<C>,
+    saboteur: Saboteur,
+    addresses: Vec<IpAddr>,
+    resources: Vec<String>,
+    foreign: Option<IpAddr>,
+}
+
+impl Reference {
+    pub(super) fn record<C: Tapped>(stage: &Arc<Stage>, scenario: Scenario) -> Self {
+        let mut run = Run::<C>::prepare(stage, scenario);
+        run.saboteur.start(&mut run.scene);
+        let plain = run.settle();
+        let writes = run.saboteur.writes();
+        assert_eq!(plain.service.is_none(), scenario == Scenario::Delete);
+        assert!(
+            plain.service.as_ref().is_none_or(|it| it.annotations.contains(&FOREIGN.to_owned())),
+            "{plain:?}"
+        );
+        run.scene.cluster.kube.merge(&run.scene.path(SERVICE), &scenario::edit());
+        let edited = run.settle();
+        run.scene.delete(SERVICE);
+        let deleted = run.settle();
+        assert_eq!(
+            deleted,
+            Ending {
+                foreign_ports: run.foreign.map(|_| vec!["TCP/16443".to_owned()]),
+                ..Ending::default()
+            }
+        );
+        Self { scenario, writes, plain, edited, deleted }
+    }
+
+    /// Panics unless the run ends as a clean one. Returns whether it came to the write.
+    pub(super) fn run<C: Tapped>(&self, stage: &Arc<Stage>, write: &Write, mishap: Mishap) -> bool {
+        let mut run = Run::<C>::prepare(stage, self.scenario);
+        run.saboteur.arm(Moment::At(write.clone()), mishap);
+        run.saboteur.start(&mut run.scene);
+        let mut done_since = None;
+        eventually(|| {
+            if !run.saboteur.is_armed() {
+                return Ok(());
+            }
+            let ending = run.ending();
+            let is_over = ending == self.plain
+                && done_since.get_or_insert_with(Instant::now).elapsed() > QUIET;
+            is_over.then_some(()).ok_or(format!("{ending:?}"))
+        });
+        let was_reached = !run.saboteur.disarm();
+        run.arrive_at(match mishap {
+            Mishap::DeleteService if was_reached => &self.deleted,
+            Mishap::EditService if was_reached => &self.edited,
+            _ => &self.plain,
+        });
+        if run.service().is_some() {
+            run.scene.delete(SERVICE);
+            run.arrive_at(&self.deleted);
+        }
+        was_reached
+    }
+}
+
+impl<C: Tapped> Run<C> {
+    fn prepare(stage: &Arc<Stage>, scenario: Scenario) -> Self {
+        let mut scene = Scene::<C>::new(Arc::clone(stage));
+        let foreign = scene.cloud.add_load_balancer("theirs");
+        scenario.prepare(&mut scene);
+        Self {
+            saboteur: Saboteur::attach(&scene),
+            addresses: scene.get(SERVICE).ips(),
+            resources: scene.cloud.resources(),
+            foreign,
+            scene,
+        }
+    }
+
+    fn service(&self) -> Option<Service> {
+        self.scene.cluster.kube.get(&self.scene.path(SERVICE)).map(Service)
+    }
+
+    fn ending(&self) -> Ending {
+        let cloud = &self.scene.cloud;
+        let served = |web: Service| {
+            let annotations = web.0["metadata"]["annotations"]
+                .as_object()
+                .into_iter()
+                .flat_map(|all| all.keys().cloned());
+            let behind = |ip| {
+                let ports = cloud.ports(ip);
+                let label = if ports.is_empty() {
+                    Value::Null
+                } else {
+                    cloud.labels(ip)["billing"].clone()
+                };
+                (ports, cloud.backends(ip), label)
+            };
+            Served {
+                reason: web.condition("Ready", "reason").to_owned(),
+                conditions: web.condition_types(),
+                finalizers: web
+                    .finalizers()
+                    .into_iter()
+                    .map(str::to_owned)
+                    .collect::<std::collections::BTreeSet<_>>()
+                    .into_iter()
+                    .collect(),
+                annotations: annotations.filter(|key| key != NUDGE).collect(),
+                keeps_address: web.ips() == self.addresses,
+                // Only a ready Service's resources hold still for long enough to be read.
+                addresses: web
+                    .ips()
+                    .into_iter()
+                    .filter(|_| web.condition("Ready", "status") == "True")
+                    .map(behind)
+                    .collect(),
+            }
+        };
+        let (service, resources) = (self.service().map(served), cloud.resources());
+        Ending {
+            service,
+            survivors: resources.iter().filter(|it| self.resources.contains(it)).count(),
+            resources: resources.len(),
+            foreign_ports: self.foreign.map(|ip| cloud.ports(ip)),
+        }
+    }
+
+    /// Whether the controller writes nothing for a while, although it looks at the Service, if there is one.
+    fn is_quiet(&mut self) -> bool {
+        let writes = self.saboteur.writes().len();
+        if self.service().is_some_and(|web| web.0["metadata"]["deletionTimestamp"].is_null()) {
+            self.scene.await_resync();
+        } else {
+            sleep(QUIET);
+        }
+        self.saboteur.writes().len() == writes
+    }
+
+    /// How a clean run ends.
+    fn settle(&mut self) -> Ending {
+        eventually(|| {
+            let is_done = |run: &Self| {
+                run.service().is_none_or(|web| {
+                    web.condition("Ready", "status") == "True"
+                        && web.0["metadata"]["deletionTimestamp"].is_null()
+                })
+            };
+            let is_settled = is_done(self) && self.is_quiet() && self.is_quiet() && is_done(self);
+            is_settled.then(|| self.ending()).ok_or_else(|| format!("{:?}", self.service()))
+        })
+    }
+
+    #[track_caller]
+    fn arrive_at(&mut self, expected: &Ending) {
+        eventually(|| {
+            self.saboteur.revive(&mut self.scene);
+            let web = self.service();
+            if let Some(web) = &web {
+                nudge(&self.scene, web);
+            }
+            let is_likely = web.as_ref().map(|web| web.condition("Ready", "reason"))
+                == expected.service.as_ref().map(|it| it.reason.as_str());
+            if !is_likely {
+                return Err(format!(
+                    "the Service is {:?}",
+                    web.map(|it| it.0["status"].to_string())
+                ));
+            }
+            let ending = self.ending();
+            self.saboteur.revive(&mut self.scene);
+            let has_arrived = ending == *expected && self.is_quiet() && self.ending() == *expected;
+            has_arrived
+                .then_some(())
+                .ok_or(format!("expected, and at rest:\n{expected:?}\nhave:\n{ending:?}"))
+        });
+    }
+}
+
+/// A replacement that has failed is rolled back, and by design waits for the next edit.
+pub(super) fn nudge<C: Tapped>(scene: &Scene<C>, service: &Service) {
+    if service.message().contains("rolled back") {
+        let edit =
+            json!({"metadata": {"annotations": {NUDGE: format!("{:x}", fastrand::u32(..))}}});
+        scene
+            .cluster
+            .kube
+            .merge(&scene.path(service.0["metadata"]["name"].as_str().unwrap()), &edit);
+    }
+}

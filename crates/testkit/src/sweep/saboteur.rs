@@ -1,0 +1,164 @@
+//! Watches a controller's writes, and lets one of them go wrong.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::Tapped;
+use super::scenario::{self, SERVICE};
+use crate::{Fault, Kube, Scene};
+
+const LAG: Duration = Duration::from_millis(700);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Mishap {
+    DieBefore,
+    DieAfter,
+    LoseReply,
+    Fail,
+    StaleRead,
+    DeleteService,
+    EditService,
+}
+
+impl Mishap {
+    pub(super) const ALL: [Self; 7] = [
+        Self::DieBefore,
+        Self::DieAfter,
+        Self::LoseReply,
+        Self::Fail,
+        Self::StaleRead,
+        Self::DeleteService,
+        Self::EditService,
+    ];
+}
+
+/// Steps run at once, so a write is known by its operation and by how many like it came before.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Write {
+    pub(super) is_to_kubernetes: bool,
+    operation: String,
+    earlier: usize,
+}
+
+impl fmt::Display for Write {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} no. {}", self.operation, self.earlier + 1)
+    }
+}
+
+pub(super) enum Moment {
+    At(Write),
+    /// When this many more writes have passed.
+    After(usize),
+}
+
+#[derive(Default)]
+struct State {
+    writes: Vec<Write>,
+    armed: Option<(Moment, Mishap)>,
+    /// Only while the process has not been waited for, so that the ID is still its own.
+    victim: Option<Pid>,
+    /// The mock writes in the controller's process, which has to live until the write has landed.
+    dies_when_landed: bool,
+    has_killed: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Saboteur {
+    state: Arc<Mutex<State>>,
+    kube: Kube,
+    service: String,
+}
+
+impl Saboteur {
+    pub(super) fn attach<C: Tapped>(scene: &Scene<C>) -> Self {
+        let saboteur = Self {
+            state: Arc::default(),
+            kube: scene.cluster.kube.clone(),
+            service: scene.path(SERVICE),
+        };
+        let [cloud, kubernetes] = [false, true].map(|is_to_kubernetes| {
+            let saboteur = saboteur.clone();
+            Arc::new(move |operation: &str| saboteur.meet::<C>(is_to_kubernetes, operation))
+        });
+        scene.cloud.tap(cloud);
+        scene.proxy.tap(kubernetes);
+        saboteur
+    }
+
+    pub(super) fn arm(&self, moment: Moment, mishap: Mishap) {
+        self.state.lock().unwrap().armed = Some((moment, mishap));
+    }
+
+    pub(super) fn is_armed(&self) -> bool {
+        self.state.lock().unwrap().armed.is_some()
+    }
+
+    /// Returns whether it was still waiting for its moment.
+    pub(super) fn disarm(&self) -> bool {
+        self.state.lock().unwrap().armed.take().is_some()
+    }
+
+    pub(super) fn writes(&self) -> Vec<Write> {
+        self.state.lock().unwrap().writes.clone()
+    }
+
+    /// Writes wait until the new process is known.
+    pub(super) fn start<C: Tapped>(&self, scene: &mut Scene<C>) {
+        let mut state = self.state.lock().unwrap();
+        scene.start(&[]);
+        (state.victim, state.has_killed, state.dies_when_landed) =
+            (Pid::from_raw(scene.controller().process.id() as i32), false, false);
+    }
+
+    pub(super) fn revive<C: Tapped>(&self, scene: &mut Scene<C>) {
+        if self.state.lock().unwrap().has_killed {
+            self.start(scene);
+        }
+    }
+
+    /// An empty operation says that the mock has carried out a write whose reply is to be lost.
+    fn meet<C: Tapped>(&self, is_to_kubernetes: bool, operation: &str) -> Option<Fault> {
+        let mut state = self.state.lock().unwrap();
+        if operation.is_empty() {
+            std::mem::take(&mut state.dies_when_landed).then(|| state.kill());
+            return None;
+        }
+        let earlier = state.writes.iter().filter(|it| it.operation == operation).count();
+        let write = Write { is_to_kubernetes, operation: operation.to_owned(), earlier };
+        state.writes.push(write.clone());
+        let (_, mishap) = state.armed.take_if(|(moment, _)| match moment {
+            Moment::At(target) => *target == write,
+            Moment::After(count) => count.checked_sub(1).map(|less| *count = less).is_none(),
+        })?;
+        match mishap {
+            Mishap::DieBefore => state.kill(),
+            Mishap::DieAfter if C::WRITES_IN_PROCESS && !is_to_kubernetes => {
+                state.dies_when_landed = true
+            }
+            Mishap::DieAfter => state.kill(),
+            Mishap::DeleteService => self.kube.delete(&self.service),
+            Mishap::EditService => drop(self.kube.merge(&self.service, &scenario::edit())),
+            Mishap::LoseReply | Mishap::Fail | Mishap::StaleRead => {}
+        }
+        match mishap {
+            Mishap::DieBefore => Some(Fault::Refuse(503, "Service unavailable")),
+            Mishap::DieAfter | Mishap::LoseReply => Some(Fault::LoseReply),
+            Mishap::Fail => Some(Fault::FailOperation(C::FAILURE)),
+            Mishap::StaleRead => Some(Fault::StaleReads(LAG)),
+            Mishap::DeleteService | Mishap::EditService => None,
+        }
+    }
+}
+
+impl State {
+    fn kill(&mut self) {
+        if let Some(victim) = self.victim.take() {
+            kill_process(victim, Signal::KILL).unwrap();
+            self.has_killed = true;
+        }
+    }
+}

@@ -1,0 +1,46 @@
+use crate::{Cloud, Scene, eventually_eq, json, service};
+
+pub(super) const SERVICE: &str = "web";
+pub(super) const FOREIGN: &str = "example.com/theirs";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Scenario {
+    Create,
+    PortChange,
+    ProtocolChange,
+    /// Of the pool where the cloud has pools, and otherwise of the scheme.
+    Swap,
+    TakeOver,
+    Delete,
+}
+
+impl Scenario {
+    /// Leaves the controller stopped, and the Service asking for the change.
+    pub(super) fn prepare<C: Cloud>(self, scene: &mut Scene<C>) {
+        let has_pools = self == Self::Swap && scene.cloud.add_pool("green").is_some();
+        match (self, C::SERVE_AS_VENDOR) {
+            (Self::TakeOver, Some(serve)) => serve(scene),
+            (Self::Create | Self::TakeOver, _) => drop(scene.create(service(SERVICE))),
+            _ => {
+                let ip = scene.provision(service(SERVICE)).ip();
+                eventually_eq(|| scene.events(SERVICE).len(), 1);
+                scene.kill();
+                scene.cloud.add_label(ip, "billing", "theirs");
+            }
+        }
+        scene.annotate(SERVICE, FOREIGN, "kept");
+        match self {
+            Self::Create | Self::TakeOver => {}
+            Self::PortChange => scene.set_ports(SERVICE, &["TCP/18443"]),
+            Self::ProtocolChange => scene.set_ports(SERVICE, &["UDP/18080"]),
+            Self::Swap if has_pools => scene.annotate(SERVICE, "trimtab.dev/pool", "green"),
+            Self::Swap => scene.annotate(SERVICE, "trimtab.dev/scheme", "internal"),
+            Self::Delete => scene.delete(SERVICE),
+        }
+    }
+}
+
+/// The edit that is made in the middle of a scenario.
+pub(super) fn edit() -> crate::Value {
+    json!({"spec": {"ports": [{"name": "edited", "protocol": "TCP", "port": 18099}]}})
+}
