@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, ensure};
+use anyhow::{anyhow, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Service;
 use kube::api::{Patch, PatchParams};
@@ -37,9 +37,14 @@ pub(crate) async fn apply_all(
         named.push((name, manifest.0));
     }
     let apply = async |(name, object): (ServiceName, Value)| {
-        apply(client, &name, object)
-            .await
-            .with_context(|| format!("Kubernetes would not apply {name}"))
+        apply(client, &name, object).await.map_err(|error| {
+            // For an unknown field, the server first quotes the whole object.
+            let why = format!("{error:#}");
+            anyhow!(
+                "Kubernetes would not apply {name}: {}",
+                why.rsplit("strict decoding error: ").next().unwrap_or_default()
+            )
+        })
     };
     stream::iter(named).map(apply).buffered(CALLS_AT_ONCE).try_collect().await
 }

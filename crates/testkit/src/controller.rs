@@ -12,7 +12,7 @@ pub struct Controller {
 
 impl Controller {
     /// The process must log JSON.
-    pub(crate) fn await_start(mut process: Process) -> Self {
+    pub fn await_start(mut process: Process) -> Self {
         let address = eventually(|| {
             assert!(process.status().is_none(), "the controller has ended:\n{}", process.log());
             let log = process.log();

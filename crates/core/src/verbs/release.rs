@@ -44,7 +44,7 @@ impl<P: Provider> Console<P> {
         };
         marked.retain(|found| matches!(found.ownership, Ownership::Owned(_)));
         // Listeners first: marked ones on an unmarked load balancer would make it look borrowed.
-        marked.sort_by_key(|found| !found.resource.traffic().listens());
+        marked.sort_by_key(|found| (!found.resource.traffic().listens(), found.resource.key()));
         for found in marked {
             provider.update(&found.resource, &found.resource, None).await?;
             released.unmarked.push(describe(&found));

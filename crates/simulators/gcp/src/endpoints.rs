@@ -1,5 +1,7 @@
 //! The endpoints of groups, and their health.
 
+use std::time::Instant;
+
 use serde_json::{Value, json};
 
 use crate::project::{Project, list, path_of, text};
@@ -68,8 +70,18 @@ impl Project {
         group: &str,
         with_health: bool,
     ) -> impl Iterator<Item = (String, Value)> {
-        let is_checked = !self.users(group).is_empty();
-        self.endpoints.get(group).into_iter().flatten().map(move |(name, drained)| {
+        let has_ports = self
+            .resources
+            .get(group)
+            .is_some_and(|it| it["networkEndpointType"] == "GCE_VM_IP_PORT");
+        let (is_checked, now) = (has_ports && !self.users(group).is_empty(), Instant::now());
+        let listed = self
+            .endpoints
+            .get(group)
+            .into_iter()
+            .flatten()
+            .filter(move |(_, drained)| drained.is_none_or(|at| at > now));
+        listed.map(move |(name, drained)| {
             let (mut endpoint, state) = match name.split(' ').collect::<Vec<_>>()[..] {
                 [instance, ip, port] => (
                     json!({"networkEndpoint": {"instance": instance, "ipAddress": ip, "port": port.parse::<u16>().ok()}}),
@@ -101,7 +113,7 @@ impl Project {
                 && list(&firewall["targetTags"]).contains(&json!(crate::NODE_TAG))
                 && list(&firewall["allowed"][0]["ports"]).contains(&port)
         };
-        let state = if self.instances_pass && self.all("firewalls").iter().any(admits_probes) {
+        let state = if self.instances_pass && self.of_kind("firewalls").any(admits_probes) {
             "HEALTHY"
         } else {
             "UNHEALTHY"

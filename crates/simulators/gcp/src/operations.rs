@@ -38,11 +38,7 @@ impl Project {
         if request_id.is_some_and(|id| id.len() != 36) {
             return Err(invalid("Invalid value for field 'requestId'"));
         }
-        if let Some(first) = self
-            .operations
-            .values()
-            .find(|it| request_id.is_some() && it["clientOperationId"].as_str() == request_id)
-        {
+        if let Some(first) = request_id.and_then(|id| self.operations.get(self.requests.get(id)?)) {
             return Ok(first.clone());
         }
         if self.host_is_read_only && target.project != PROJECT {
@@ -64,6 +60,7 @@ impl Project {
         let mut operation = json!({"name": name, "selfLink": link(&path), "status": "RUNNING", "operationType": target.method});
         if let Some(id) = request_id {
             operation["clientOperationId"] = json!(id);
+            self.requests.insert(id.to_owned(), path.clone());
         }
         self.operations.insert(path.clone(), operation.clone());
         self.pending.push(Pending {
@@ -121,9 +118,6 @@ impl Project {
                 operation["error"] = json!({"errors": [{"code": code, "message": message}]});
             }
         }
-        self.endpoints
-            .values_mut()
-            .for_each(|group| group.retain(|_, drained| drained.is_none_or(|at| at > now)));
     }
 
     fn take_effect(&mut self, path: &str, effect: Effect) {

@@ -72,6 +72,8 @@ pub struct Project {
     /// The operations that the credentials may call; `None` for all.
     pub role: Option<&'static [&'static str]>,
     pub(crate) operations: BTreeMap<String, Value>,
+    /// Their paths, by the ID of the request that began them.
+    pub(crate) requests: BTreeMap<String, String>,
     pub(crate) pending: Vec<Pending>,
     pub(crate) counter: u32,
 }
@@ -92,6 +94,7 @@ impl Project {
             policies: BTreeMap::new(),
             role: None,
             operations: BTreeMap::new(),
+            requests: BTreeMap::new(),
             pending: Vec::new(),
             counter: 0,
         };
@@ -156,11 +159,29 @@ impl Project {
 
     /// The resources of one kind, such as `firewalls`.
     pub fn all(&self, kind: &str) -> Vec<Value> {
-        self.resources
-            .iter()
-            .filter(|(path, _)| kind_of(path) == kind)
-            .map(|(_, resource)| resource.clone())
-            .collect()
+        self.of_kind(kind).cloned().collect()
+    }
+
+    pub(crate) fn of_kind(&self, kind: &str) -> impl Iterator<Item = &Value> {
+        self.paths(kind).filter_map(|path| self.resources.get(path))
+    }
+
+    /// Sorted. It leaps over other collections, so that a call stays cheap in a large project.
+    pub(crate) fn paths(&self, kind: &str) -> impl Iterator<Item = &String> {
+        let first_from = |start: String| {
+            self.resources
+                .range(start..)
+                .next()
+                .map(|(path, _)| path.rsplit_once('/').unwrap_or_default().0)
+        };
+        // `0` is the character after `/`.
+        let collections = std::iter::successors(first_from(String::new()), move |last| {
+            first_from(format!("{last}0"))
+        });
+        let ours = collections.filter(move |it| it.rsplit('/').next() == Some(kind));
+        ours.flat_map(|it| {
+            self.resources.range(format!("{it}/")..format!("{it}0")).map(|(path, _)| path)
+        })
     }
 
     /// What refers to a resource, and so keeps it from being deleted.
@@ -173,7 +194,10 @@ impl Project {
             links.any(|url| path_of(url) == path)
                 || (!ip.is_empty() && text(&other["IPAddress"]).split('/').next() == Some(ip))
         };
-        self.resources.values().filter(uses).collect()
+        self.of_kind("backendServices")
+            .chain(self.of_kind("forwardingRules"))
+            .filter(uses)
+            .collect()
     }
 
     pub(crate) fn next(&mut self) -> u32 {

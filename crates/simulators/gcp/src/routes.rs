@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 use trimtab_simulator_kit::{Answer, Request, World};
 
-use crate::project::{Project, kind_of, list, path_of};
+use crate::project::{Project, kind_of, path_of, text};
 use crate::{PROJECT, PROJECT_NUMBER, REFRESH_TOKEN, instance_name, policies, zone};
 
 const ACCESS_TOKEN: &str = "made-up-access-token";
@@ -167,29 +167,41 @@ impl Project {
     ) -> Result<Value, Refusal> {
         let path = target.path(target.name.unwrap_or_default());
         let in_project = format!("projects/{}/", target.project);
+        let token = query.get("pageToken").copied().unwrap_or_default();
         let of_kind = || {
-            self.resources
-                .keys()
-                .filter(|it| kind_of(it) == target.kind && it.starts_with(&in_project))
+            self.paths(target.kind).filter(|it| it.starts_with(&in_project) && it.as_str() >= token)
         };
+        let rules = if target.kind == "addresses" { self.rules_by_ip() } else { BTreeMap::new() };
         match target.method {
             "wait" => self.operations.get(&path).cloned().ok_or_else(|| not_found(&path)),
             "list" => Ok(self.page(
-                of_kind().filter(|it| it.starts_with(&path)).map(|it| (it.clone(), self.shown(it))),
+                of_kind()
+                    .filter(|it| it.starts_with(&path))
+                    .map(|it| (it.clone(), self.shown(it, &rules))),
                 query,
             )),
             "aggregatedList" => {
-                let mut page = self.page(of_kind().map(|it| (it.clone(), self.shown(it))), query);
+                let mut page =
+                    self.page(of_kind().map(|it| (it.clone(), self.shown(it, &rules))), query);
                 let mut scopes =
                     json!({"zones/elsewhere-a": {"warning": {"code": "NO_RESULTS_ON_PAGE"}}});
-                for resource in list(&page["items"]) {
+                let mut by_scope = BTreeMap::<_, Vec<_>>::new();
+                for resource in page["items"].as_array_mut().map(std::mem::take).unwrap_or_default()
+                {
                     let scope: Vec<_> =
                         path_of(&resource["selfLink"]).split('/').skip(2).take(2).collect();
-                    let group = &mut scopes
-                        [if scope[0] == "global" { "global".to_owned() } else { scope.join("/") }]
-                        [target.kind];
-                    *group = list(group).iter().chain([resource]).cloned().collect();
+                    by_scope
+                        .entry(if scope[0] == "global" {
+                            "global".to_owned()
+                        } else {
+                            scope.join("/")
+                        })
+                        .or_default()
+                        .push(resource);
                 }
+                by_scope
+                    .into_iter()
+                    .for_each(|(scope, all)| scopes[scope][target.kind] = all.into());
                 page["items"] = scopes;
                 Ok(page)
             }
@@ -198,14 +210,26 @@ impl Project {
                 Ok(self.page(self.listed_endpoints(&path, body["healthStatus"] == "SHOW"), query))
             }
             "getHealth" => self.health(&path, path_of(&body["group"])),
-            _ => Ok(self.shown(&path)),
+            _ => Ok(self.shown(&path, &rules)),
         }
     }
 
-    fn shown(&self, path: &str) -> Value {
+    /// The links of the forwarding rules on each IP.
+    fn rules_by_ip(&self) -> BTreeMap<&str, Vec<&Value>> {
+        let mut rules = BTreeMap::<_, Vec<_>>::new();
+        for rule in self.of_kind("forwardingRules") {
+            rules
+                .entry(text(&rule["IPAddress"]).trim_end_matches("/96"))
+                .or_default()
+                .push(&rule["selfLink"]);
+        }
+        rules
+    }
+
+    fn shown(&self, path: &str, rules: &BTreeMap<&str, Vec<&Value>>) -> Value {
         let mut resource = self.resources.get(path).cloned().unwrap_or_default();
         if kind_of(path) == "addresses" && resource.get("users").is_none() {
-            let users: Vec<_> = self.users(path).iter().map(|user| &user["selfLink"]).collect();
+            let users = rules.get(text(&resource["address"])).cloned().unwrap_or_default();
             resource["status"] = json!(if users.is_empty() { "RESERVED" } else { "IN_USE" });
             if !users.is_empty() {
                 resource["users"] = json!(users);
@@ -226,7 +250,7 @@ impl Project {
         let (items, mut page): (Vec<_>, _) =
             (rest.by_ref().take(self.page_size).map(|(_, item)| item).collect(), json!({}));
         if !items.is_empty() {
-            page["items"] = json!(items);
+            page["items"] = items.into();
         }
         if let Some((key, _)) = rest.next() {
             page["nextPageToken"] = json!(key);

@@ -83,10 +83,10 @@ impl Project {
             !is_ipv6 || (rule["ipVersion"] == "IPV6" && (is_internal || given != ip)),
             "An IPv6 rule needs ipVersion and a /96",
         )?;
-        let addresses = self.all("addresses");
-        let mut address = addresses
-            .into_iter()
+        let mut address = self
+            .of_kind("addresses")
             .find(|it| it["address"] == ip)
+            .cloned()
             .ok_or_else(|| invalid("Invalid value for field 'resource.IPAddress'"))?;
         self.resolve(&mut address["selfLink"], "addresses")?;
         require(
@@ -103,10 +103,8 @@ impl Project {
         }
         rule["IPAddress"] = json!(if is_ipv6 { format!("{ip}/96") } else { ip.to_owned() });
 
-        for other in self
-            .all("forwardingRules")
-            .iter()
-            .filter(|other| other["IPAddress"] == rule["IPAddress"])
+        for other in
+            self.of_kind("forwardingRules").filter(|other| other["IPAddress"] == rule["IPAddress"])
         {
             if is_internal && address["purpose"] != "SHARED_LOADBALANCER_VIP" {
                 return Err(Refusal(

@@ -66,6 +66,7 @@ fn the_charts_pod_is_restricted_and_its_flags_exist<C: Cloud>(scene: &mut Scene<
 
 fn alerts_and_the_dashboard_use_metrics_that_exist<C: Cloud>(scene: &mut Scene<C>) {
     scene.provision(service("web"));
+    scene.await_resync();
     let (_, metrics) = scene.controller().get("/metrics");
     for file in ["files/alerts.yaml", "../monitoring/dashboard.json"] {
         let text = std::fs::read_to_string(chart::directory().join(file)).unwrap();
