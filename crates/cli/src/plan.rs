@@ -31,6 +31,11 @@ pub(crate) async fn plan<P: Provider<Options: Args>>(
     let manifests = file.as_deref().map(manifest::read).transpose()?;
     let report = screen::progress("Reading the cluster and the cloud", async {
         let (console, site) = Session::<P>::console(common).await?;
+        if site.serves_gateways {
+            let mut note = Page::default();
+            note.line("", &[(YELLOW, &"A Gateway is planned only as far as its Service exists.")]);
+            note.print_aside();
+        }
         let Some(manifests) = manifests else {
             return anyhow::Ok(Report { objects: console.plan(None).await, skipped: Vec::new() });
         };

@@ -19,6 +19,15 @@ pub(crate) async fn release<P: Provider<Options: Args>>(
     let (console, site) = Session::<P>::console(common).await?;
     refuse_beside_a_leader(&site).await?;
     let mut failures = Vec::new();
+    if flags.all {
+        for held in console.rehearse_companions(None).await {
+            tracing::warn!(
+                "{} {} keeps a finalizer of trimtab's that is not a load balancer's: remove it by hand",
+                held.kind,
+                held.name
+            );
+        }
+    }
     for name in flags.service.map_or_else(|| console.served(), |name| vec![name]) {
         match console.release(&name).await {
             Ok(Released { unmarked, unprotected }) => {

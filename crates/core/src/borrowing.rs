@@ -52,8 +52,12 @@ impl Borrowing {
         let borrowed = || {
             wanted.iter().filter(|it| it.ownership == Ownership::Borrowed).map(|it| &it.resource)
         };
-        let is_part =
-            |part: &R| borrowed().flat_map(R::links).any(|link| link.target == part.key());
+        let is_part = |part: &R| {
+            borrowed()
+                .filter(|it| !it.borrowed_as().is_empty())
+                .flat_map(R::links)
+                .any(|link| link.target == part.key())
+        };
         borrowed()
             .filter(|it| !is_part(it))
             .filter_map(|it| self.refusal(namespace, &it.borrowed_as()))

@@ -54,6 +54,7 @@ pub use resource::{Address, Change, Field, Key, Link, Resource, Role, Traffic};
 #[doc(hidden)]
 pub mod engine {
     pub use crate::borrowing::{BorrowRule, Borrowing};
+    pub use crate::cluster::GATEWAY_MANAGER;
     pub use crate::cluster::watch::Watches;
     pub use crate::controller::{Controller, Settings};
     pub use crate::pass::classes::Classes;

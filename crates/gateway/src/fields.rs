@@ -2,16 +2,15 @@
 
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
+use trimtab_core::engine::GATEWAY_MANAGER;
 
 use crate::api::items;
-
-pub(crate) const FIELD_MANAGER: &str = "trimtab-gateway";
 
 /// All that is wanted is there, and nothing that we once applied is no longer wanted.
 pub(crate) fn is_applied(wanted: &Value, live: &DynamicObject) -> bool {
     let mut entries = live.metadata.managed_fields.iter().flatten();
     let ours = entries.find(|it| {
-        it.manager.as_deref() == Some(FIELD_MANAGER) && it.operation.as_deref() == Some("Apply")
+        it.manager.as_deref() == Some(GATEWAY_MANAGER) && it.operation.as_deref() == Some("Apply")
     });
     let Some(owned) = ours.and_then(|it| it.fields_v1.as_ref()) else { return false };
     let mut live = json!(live);
@@ -31,6 +30,10 @@ fn holds(wanted: &Value, live: &Value, owned: &Value) -> bool {
             all.iter().all(|it| items(live).iter().any(|other| holds(it, other, &Value::Null)))
         }
         Value::Array(all) => all == items(live),
+        // The server leaves out a field that has its zero value.
+        plain if live.is_null() => {
+            plain.is_null() || *plain == false || *plain == 0 || (*plain == "" && !owned.is_null())
+        }
         plain => plain == live,
     }
 }

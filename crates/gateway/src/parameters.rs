@@ -72,9 +72,17 @@ impl Parameters {
         service: &mut Value,
         check: impl Fn(&Value) -> Result<(), String>,
     ) -> Result<(), Refusal> {
+        self.each(|patch| apply(patch, service).and_then(|()| check(service)))
+    }
+
+    /// The faults that show without a Service to patch.
+    pub(crate) fn check_form(&self) -> Result<(), Refusal> {
+        self.each(|patch| parse(patch).map(drop))
+    }
+
+    fn each(&self, mut action: impl FnMut(&Value) -> Result<(), String>) -> Result<(), Refusal> {
         self.patches.iter().enumerate().try_for_each(|(index, patch)| {
-            let outcome = apply(patch, service).and_then(|()| check(service));
-            outcome.map_err(|why| {
+            action(patch).map_err(|why| {
                 invalid(format!(
                     "spec.service.patches[{index}] of the GatewayParameters {}: {}",
                     self.name,
@@ -85,7 +93,13 @@ impl Parameters {
     }
 }
 
-fn apply(patch: &Value, service: &mut Value) -> Result<(), String> {
+enum Parsed {
+    StrategicMerge(Value),
+    Merge(Value),
+    Json(json_patch::Patch),
+}
+
+fn parse(patch: &Value) -> Result<Parsed, String> {
     let Patch { r#type, patch } = Patch::deserialize(patch).map_err(|error| error.to_string())?;
     let patch = match patch {
         Value::String(text) if text.len() > LONGEST_TEXT => {
@@ -96,9 +110,20 @@ fn apply(patch: &Value, service: &mut Value) -> Result<(), String> {
         structured => structured,
     };
     match r#type {
-        PatchType::Json => {
-            let steps = json_patch::Patch::deserialize(&patch)
-                .map_err(|error| format!("it is no list of JSON patch operations: {error}"))?;
+        PatchType::Json => Deserialize::deserialize(&patch)
+            .map(Parsed::Json)
+            .map_err(|error| format!("it is no list of JSON patch operations: {error}")),
+        _ if !patch.is_object() => {
+            Err("it is no map: for a list of operations, set type to JSON".to_owned())
+        }
+        PatchType::Merge => Ok(Parsed::Merge(patch)),
+        PatchType::StrategicMerge => Ok(Parsed::StrategicMerge(patch)),
+    }
+}
+
+fn apply(patch: &Value, service: &mut Value) -> Result<(), String> {
+    match parse(patch)? {
+        Parsed::Json(steps) => {
             for (index, step) in steps.0.chunks(1).enumerate() {
                 json_patch::patch(service, step).map_err(|error| {
                     format!("operation {index} fails at {}: {}", error.path, error.kind)
@@ -110,11 +135,8 @@ fn apply(patch: &Value, service: &mut Value) -> Result<(), String> {
                 }
             }
         }
-        _ if !patch.is_object() => {
-            return Err("it is no map: for a list of operations, set type to JSON".to_owned());
-        }
-        PatchType::Merge => json_patch::merge(service, &patch),
-        PatchType::StrategicMerge => merge_strategically(service, patch),
+        Parsed::Merge(patch) => json_patch::merge(service, &patch),
+        Parsed::StrategicMerge(patch) => merge_strategically(service, patch),
     }
     Ok(())
 }

@@ -3,10 +3,11 @@
 use futures::{StreamExt, stream};
 use kube::ResourceExt;
 use kube::api::DynamicObject;
+use serde_json::Value;
 use trimtab_core::ServiceName;
 use trimtab_core::companion::Kind;
 
-use crate::api::{Class, Gateway, SLICE, label, name_of, owning_gateway};
+use crate::api::{Class, Gateway, SLICE, items, label, name_of, owning_gateway};
 use crate::binding::{self, Port};
 use crate::cache::Snapshot;
 use crate::service::{self, CLOUD_LABEL, Order};
@@ -95,12 +96,22 @@ impl Round<'_> {
                     "InvalidParameters",
                     format!("Kubernetes refuses the Service: {why}"),
                 )),
+                Err(Failure::Forbidden(why)) => Provision::Hindered(Refusal::new(
+                    "NoResources",
+                    format!("Kubernetes refuses the Service: {why}"),
+                )),
                 Err(Failure::Passing) => return Err(Failure::Passing),
             },
         };
         // Endpoints are followed also while the Service stays as it was.
-        let mirrored =
-            if live.is_some() { self.mirror(gateway, ports, &name).await } else { Ok(()) };
+        let mirrored = match live {
+            Some(live) => self.mirror(gateway, ports, live).await,
+            None => Ok(()),
+        };
+        if writer.has_just_changed(Kind::SERVICE, &name).await {
+            // The Service's condition is still about what it asked for before.
+            return Err(Failure::Passing);
+        }
         writer
             .set_status(gateway, status::of_gateway(gateway, ports, &provision, live))
             .await
@@ -112,9 +123,9 @@ impl Round<'_> {
         &self,
         gateway: &Gateway,
         ports: &[Port<'_>],
-        service: &ServiceName,
+        live: &DynamicObject,
     ) -> Result<(), Failure> {
-        let Self { snapshot, writer, settings } = self;
+        let (Self { snapshot, writer, settings }, service) = (self, &name_of(&live.metadata));
         let wanted = slices::desire(gateway, ports, settings, snapshot);
         let existing = || {
             snapshot
@@ -124,7 +135,7 @@ impl Round<'_> {
                 .flatten()
                 .filter(|it| service::is_gateways(it, gateway, settings))
         };
-        let apply = async |(name, slice): (&String, &serde_json::Value)| {
+        let apply = async |(name, slice): (&String, &Value)| {
             let live = existing().find(|it| it.name_any() == *name).map(AsRef::as_ref);
             writer
                 .apply(
@@ -136,12 +147,15 @@ impl Round<'_> {
                 .await
         };
         let applied = all(wanted.iter().map(apply)).await;
-        applied.and(
-            all(existing()
-                .filter(|it| !wanted.contains_key(&it.name_any()))
-                .map(|it| writer.delete(SLICE, it)))
-            .await,
-        )
+        // A port that the Service keeps after an edit that was refused keeps its endpoints too.
+        let is_left_as_it_was = |port: &Value| {
+            items(&live.data["spec"]["ports"]).iter().any(|it| it["name"] == *port)
+                && ports.iter().all(|it| !it.is_valid() || *port != it.listener.port_name())
+        };
+        let stale = existing().filter(|it| {
+            !wanted.contains_key(&it.name_any()) && !is_left_as_it_was(&it.data["ports"][0]["name"])
+        });
+        applied.and(all(stale.map(|it| writer.delete(SLICE, it))).await)
     }
 
     /// Deletes an object of ours whose Gateway is gone, or is another controller's. A class that is merely missing costs no address.

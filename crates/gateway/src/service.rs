@@ -7,7 +7,7 @@ use trimtab_core::text::quoted;
 use trimtab_core::{Digest, ServiceName};
 
 use crate::Settings;
-use crate::api::{Class, GROUP, Gateway, items, label, owning_gateway};
+use crate::api::{Class, GROUP, Gateway, Listener, items, label, owning_gateway};
 use crate::binding::Port;
 use crate::cache::Snapshot;
 use crate::parameters::Parameters;
@@ -113,18 +113,38 @@ impl Order<'_> {
             }
         }
         json_patch::merge(&mut service["metadata"], &own);
+        if let Some(ports) = service["spec"]["ports"].as_array_mut().filter(|_| self.live.is_some())
+        {
+            // An update would give each of a new pair its own node port, so UDP follows in the next round.
+            let unallocated: Vec<_> = ports
+                .iter()
+                .filter(|it| it["protocol"] == "TCP" && it["nodePort"].is_null())
+                .map(|it| it["port"].clone())
+                .collect();
+            ports.retain(|it| {
+                !(it["protocol"] == "UDP"
+                    && unallocated.contains(&it["port"])
+                    && self.live_ports().iter().all(|old| old["port"] != it["port"]))
+            });
+        }
         Ok(service)
+    }
+
+    fn live_ports(&self) -> &[Value] {
+        self.live.map_or(&[], |it| items(&it.data["spec"]["ports"]))
     }
 
     /// Node ports are the server's, except that TCP and UDP on one port must come to share theirs.
     fn service_ports(&self) -> Vec<Value> {
         let listeners =
             || self.ports.iter().filter(|port| port.is_valid()).map(|port| port.listener);
-        let live = self.live.map_or(&[][..], |it| items(&it.data["spec"]["ports"]));
-        let port = |listener: &crate::api::Listener| {
+
+        let port = |listener: &Listener| {
             let mut port = json!({"name": listener.port_name(), "protocol": listener.protocol, "port": listener.port});
-            let allocated =
-                live.iter().filter(|it| it["port"] == listener.port && it["nodePort"].is_number());
+            let allocated = self
+                .live_ports()
+                .iter()
+                .filter(|it| it["port"] == listener.port && it["nodePort"].is_number());
             if listeners().filter(|other| other.port == listener.port).count() > 1
                 && let Some(old) = allocated.min_by_key(|it| it["protocol"] != listener.protocol)
             {

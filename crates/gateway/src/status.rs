@@ -77,8 +77,11 @@ fn conditions<S>(old: &Value, statements: &[Statement], object: &Object<S>) -> V
 }
 
 pub(crate) fn of_class(class: &Class, snapshot: &Snapshot) -> Value {
-    let refusal =
-        class.spec.parameters_ref.as_ref().and_then(|it| Parameters::find(it, "", snapshot).err());
+    let refusal = class
+        .spec
+        .parameters_ref
+        .as_ref()
+        .and_then(|it| Parameters::find(it, "", snapshot).and_then(|it| it.check_form()).err());
     let accepted = Statement::of(
         "Accepted",
         refusal.as_ref(),

@@ -9,19 +9,24 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 use trimtab_core::companion::Kind;
+use trimtab_core::engine::GATEWAY_MANAGER;
 use trimtab_core::text::{one_line, with_causes};
 use trimtab_core::{Fence, ServiceName};
 
 use crate::LONGEST_REST;
 use crate::api::{GATEWAY, Object, name_of, resource};
-use crate::fields::{FIELD_MANAGER, is_applied};
+use crate::fields::is_applied;
 
 const DEADLINE: Duration = Duration::from_secs(15);
+/// How long the reconciler is given to notice a change. A Service has no generation to tell it by.
+const NOTICE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub(crate) enum Failure {
     /// Kubernetes will not take the object as it is.
     Refused(String),
+    /// For a quota, a policy or a lack of rights.
+    Forbidden(String),
     /// The cache is behind, or the server did not answer. It has been logged if need be.
     Passing,
 }
@@ -31,6 +36,7 @@ struct Attempt {
     wanted: Value,
     version: Option<String>,
     refusal: Option<Failure>,
+    /// When this was first wanted.
     at: Instant,
 }
 
@@ -65,6 +71,10 @@ impl Writer {
         {
             return last.refusal.clone().map_or(Ok(()), Err);
         }
+        let at = attempts
+            .get(&key)
+            .filter(|it| it.wanted == wanted)
+            .map_or_else(Instant::now, |it| it.at);
         drop(attempts);
 
         let mut body = wanted.clone();
@@ -73,7 +83,7 @@ impl Writer {
             // No object has this version, so one that the cache has not seen yet is left alone.
             None => body["metadata"]["resourceVersion"] = json!("1"),
         }
-        let params = PatchParams::apply(FIELD_MANAGER).force();
+        let params = PatchParams::apply(GATEWAY_MANAGER).force();
         let refusal = match self
             .write(name, self.api(kind, name).patch(&name.name, &params, &Patch::Apply(body)))
             .await
@@ -89,8 +99,16 @@ impl Writer {
         self.attempts
             .lock()
             .await
-            .insert(key, Attempt { wanted, version, refusal: refusal.clone(), at: Instant::now() });
+            .insert(key, Attempt { wanted, version, refusal: refusal.clone(), at });
         refusal.map_or(Ok(()), Err)
+    }
+
+    pub(crate) async fn has_just_changed(&self, kind: Kind, name: &ServiceName) -> bool {
+        self.attempts
+            .lock()
+            .await
+            .get(&(kind.kind, name.clone()))
+            .is_some_and(|it| it.refusal.is_none() && it.at.elapsed() < NOTICE)
     }
 
     /// Only the very version that was read.
@@ -124,7 +142,7 @@ impl Writer {
             json!({"metadata": {"resourceVersion": object.metadata.resource_version}, "status": status}),
         );
         let params =
-            PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..Default::default() };
+            PatchParams { field_manager: Some(GATEWAY_MANAGER.to_owned()), ..Default::default() };
         self.write(
             &object.name,
             self.api(object.kind, &object.name).patch_status(&object.name.name, &params, &patch),
@@ -160,20 +178,21 @@ async fn call<T>(
     name: &ServiceName,
     request: impl Future<Output = kube::Result<T>>,
 ) -> Result<T, Failure> {
-    let (why, is_refusal) = match timeout(DEADLINE, Box::pin(request)).await {
+    let (code, why) = match timeout(DEADLINE, Box::pin(request)).await {
         Ok(Ok(answer)) => return Ok(answer),
         Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409) => {
             return Err(Failure::Passing);
         }
-        // An apply that does not fit the schema is answered with 500.
-        Ok(Err(kube::Error::Api(status))) => {
-            let is_refusal = matches!(status.code, 400 | 403 | 413 | 422)
-                || status.message.contains("typed patch");
-            (one_line(&status.message, 1000), is_refusal)
-        }
-        Ok(Err(error)) => (with_causes(&error), false),
-        Err(elapsed) => (elapsed.to_string(), false),
+        Ok(Err(kube::Error::Api(status))) => (Some(status.code), one_line(&status.message, 1000)),
+        Ok(Err(error)) => (None, with_causes(&error)),
+        Err(elapsed) => (None, elapsed.to_string()),
     };
     tracing::warn!(object = %name, "Kubernetes: {why}");
-    Err(if is_refusal { Failure::Refused(why) } else { Failure::Passing })
+    Err(match code {
+        Some(403) => Failure::Forbidden(why),
+        Some(400 | 413 | 422) => Failure::Refused(why),
+        // An apply that does not fit the schema.
+        Some(500) if why.contains("typed patch") => Failure::Refused(why),
+        _ => Failure::Passing,
+    })
 }

@@ -21,6 +21,18 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
+  {{- $rivals := dict
+    "aws" (list "cloud-controller-manager" "aws-load-balancer-controller-leader")
+    "exoscale" (list "cloud-controller-manager")
+    "gcp" (list "cloud-controller-manager" "ingress-gce-lock" "9fe89c94.controller.autoneg.dev")
+  }}
+  {{- with get $rivals .Values.provider }}
+  # `check` looks for controllers that would compete.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: {{ toJson . }}
+    verbs: [list]
+  {{- end }}
   {{- if eq .Values.provider "gcp" }}
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
@@ -89,7 +101,6 @@ subjects:
   - kind: ServiceAccount
     name: {{ include "trimtab.name" . }}
     namespace: {{ .Release.Namespace | quote }}
-{{- if .Values.leaderElect }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -118,4 +129,3 @@ subjects:
   - kind: ServiceAccount
     name: {{ include "trimtab.name" . }}
     namespace: {{ .Release.Namespace | quote }}
-{{- end }}

@@ -64,6 +64,11 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
+  # `check` looks for controllers that would compete.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: ["cloud-controller-manager","aws-load-balancer-controller-leader"]
+    verbs: [list]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]

@@ -64,6 +64,11 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
+  # `check` looks for controllers that would compete.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: ["cloud-controller-manager"]
+    verbs: [list]
 ---
 # Source: trimtab/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -439,6 +439,11 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
+  # `check` looks for controllers that would compete.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: ["cloud-controller-manager","ingress-gce-lock","9fe89c94.controller.autoneg.dev"]
+    verbs: [list]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]

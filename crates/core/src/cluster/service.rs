@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1 as api;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ManagedFieldsEntry};
 use serde::{Deserialize, Serialize};
 
-use super::{FIELD_MANAGER, FINALIZER};
+use super::{FIELD_MANAGER, FINALIZER, GATEWAY_MANAGER};
 use crate::annotation::{Annotation, common};
 use crate::identity::{Digest, ServiceName};
 use crate::pass::report::{BACKENDS_HEALTHY, READY, WARNINGS};
@@ -73,6 +73,8 @@ pub(crate) struct Spec {
 pub struct Annotated {
     pub value: String,
     pub author: Author,
+    /// It comes from a Gateway, so overwriting it would start a fight.
+    pub(crate) is_enforced: bool,
 }
 
 /// Who wrote an annotation, by its field managers.
@@ -127,7 +129,8 @@ impl Service {
         let annotations = annotations.map(|(key, value)| {
             let value = value.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}').into();
             let author = author(&key, &managers, profile.vendor_managers);
-            (key, Annotated { value, author })
+            let is_enforced = managers_of(&key, &managers).contains(&GATEWAY_MANAGER);
+            (key, Annotated { value, author, is_enforced })
         });
         let is_known =
             |name: &String| name == FINALIZER || profile.vendor_finalizers.contains(&name.as_str());
@@ -236,15 +239,7 @@ pub(crate) fn author(
     managers: &[ManagedFieldsEntry],
     vendor_managers: &[&str],
 ) -> Author {
-    let field = format!("f:{key}");
-    let owners: Vec<&str> = managers
-        .iter()
-        .filter(|entry| {
-            let fields = entry.fields_v1.as_ref();
-            fields.is_some_and(|all| all.0["f:metadata"]["f:annotations"].get(&field).is_some())
-        })
-        .map(|entry| entry.manager.as_deref().unwrap_or_default())
-        .collect();
+    let owners = managers_of(key, managers);
     let is_controller = |manager: &&str| {
         *manager == FIELD_MANAGER || vendor_managers.iter().any(|part| manager.contains(part))
     };
@@ -253,6 +248,21 @@ pub(crate) fn author(
     } else {
         Author::User
     }
+}
+
+fn managers_of<'a>(key: &str, managers: &'a [ManagedFieldsEntry]) -> Vec<&'a str> {
+    let field = format!("f:{key}");
+    let has_it = |entry: &&ManagedFieldsEntry| {
+        entry
+            .fields_v1
+            .as_ref()
+            .is_some_and(|all| all.0["f:metadata"]["f:annotations"].get(&field).is_some())
+    };
+    managers
+        .iter()
+        .filter(has_it)
+        .map(|entry| entry.manager.as_deref().unwrap_or_default())
+        .collect()
 }
 
 impl Spec {

@@ -186,7 +186,7 @@ impl Watches {
         }
     }
 
-    fn store(&self, name: ServiceName, service: ServiceSlot) {
+    pub(crate) fn store(&self, name: ServiceName, service: ServiceSlot) {
         let mut services = self.services();
         match services.get(&name).map(|channels| &channels.service) {
             Some(slot) if service.is_none() && slot.is_closed() => drop(services.remove(&name)),

@@ -89,6 +89,7 @@ impl<P: Provider> Worker<P> {
             goal,
             nodes: &nodes,
             settings: &controller.settings,
+            is_preview: false,
             hold: self.memory.held_by(&self.service),
             displaced: &self.memory.displaced,
             is_contested: &|key| controller.shared_use.is_contested(key),

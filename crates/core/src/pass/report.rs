@@ -186,7 +186,9 @@ impl Report {
         let change =
             |key: &'static str| match (service.annotations.get(key), self.annotations.get(key)) {
                 (None, Some(value)) => Some((key, Some(value.clone()))),
-                _ if !self.annotations_are_final => None,
+                (old, _) if !self.annotations_are_final || old.is_some_and(|it| it.is_enforced) => {
+                    None
+                }
                 (Some(old), Some(value)) if !old.value.eq_ignore_ascii_case(value) => {
                     Some((key, Some(value.clone())))
                 }

@@ -24,6 +24,8 @@ pub(crate) struct Surveyor<'a, P: Provider> {
     pub(crate) goal: Goal,
     pub(crate) nodes: &'a [Arc<Node>],
     pub(crate) settings: &'a Settings,
+    /// An unmarked address that a teardown deletes in its second pass is shown as deleted at once.
+    pub(crate) is_preview: bool,
     /// Set while a replacement that failed must not be tried again.
     pub(crate) hold: Option<&'a Problem>,
     /// What an unfinished replacement has deleted. It is put back if the pass cannot go forward.
@@ -145,7 +147,9 @@ impl<P: Provider> Surveyor<'_, P> {
             if !findings.problems.is_empty() {
                 return Plan::new(existing, Vec::new(), Unlisted::Keep);
             }
-            mark_before_deleting(&existing, &mut wanted);
+            if !self.is_preview {
+                mark_before_deleting(&existing, &mut wanted);
+            }
         }
         Plan::new(existing, wanted, Unlisted::Delete)
     }

@@ -113,6 +113,7 @@ impl<P: Provider> Console<P> {
             goal: if subject.is_leaving { Goal::TearDown } else { Goal::Serve },
             nodes: &nodes,
             settings,
+            is_preview: true,
             hold: None,
             displaced: &[],
             is_contested: &|_| false,

@@ -1,10 +1,12 @@
 //! `orphans`: what is marked for a Service that is gone.
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1 as api;
+use kube::Api;
+use kube::api::ListParams;
 use serde::Serialize;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -14,6 +16,7 @@ use super::{Console, VerbError};
 use crate::apply::{Applier, Lanes, Operations};
 use crate::cloud::{CloudError, ErrorKind};
 use crate::cluster::service::Service;
+use crate::cluster::watch::Watches;
 use crate::cluster::writer::KubeError;
 use crate::controller::Settings;
 use crate::identity::ServiceName;
@@ -75,12 +78,14 @@ impl<P: Provider> Console<P> {
     }
 
     pub async fn orphans(&self) -> Result<Vec<Orphan>, VerbError> {
-        let (served, mut orphans) = (BTreeSet::from_iter(self.served()), Vec::new());
-        for name in self.owners().await?.difference(&served) {
+        let (owners, everyone, mut orphans) =
+            (self.owners().await?, self.everyone().await?, Vec::new());
+        let is_alone = !self.serves_any(&everyone);
+        for name in owners.difference(&BTreeSet::from_iter(everyone.names())) {
             if !self.is_gone(name).await? {
                 continue;
             }
-            let (plan, problems) = self.teardown(name, self.opened).await?;
+            let (plan, problems) = self.teardown(name, &everyone, self.opened).await?;
             let goes = |index| {
                 plan.steps.iter().any(
                     |it| matches!(it.action, Action::Delete { existing, .. } if existing == index),
@@ -89,7 +94,7 @@ impl<P: Provider> Console<P> {
             let leftover = |(index, found): (usize, &Found<P::Resource>)| {
                 let fate = match found.ownership {
                     // Beside served Services, only the controller can tell that no new user is on its way.
-                    Ownership::Shared if served.is_empty() && problems.is_empty() => Fate::Shared,
+                    Ownership::Shared if is_alone && problems.is_empty() => Fate::Shared,
                     Ownership::Owned(_) if goes(index) => Fate::Orphaned,
                     Ownership::Owned(_) => Fate::Retained,
                     _ => return None,
@@ -111,7 +116,11 @@ impl<P: Provider> Console<P> {
 
     /// Deletes those of the listed resources that a fresh read still finds orphaned, and notes their fate.
     pub async fn delete(&self, orphan: &mut Orphan) -> Result<(), VerbError> {
-        let (plan, mut problems) = self.teardown(&orphan.name, Instant::now()).await?;
+        let everyone = self.everyone().await?;
+        if self.serves_any(&everyone) {
+            orphan.resources.retain(|it| it.fate != Fate::Shared);
+        }
+        let (plan, mut problems) = self.teardown(&orphan.name, &everyone, Instant::now()).await?;
         let sweep = Sweep { console: self, orphan, plan: &plan, deleted: Mutex::default() };
         let applier = Applier {
             operations: &sweep,
@@ -124,6 +133,27 @@ impl<P: Provider> Console<P> {
             orphan.resources[position].fate = Fate::Deleted;
         }
         problems.or(()).map_err(VerbError::Hindered)
+    }
+
+    /// The load balancers of every class as they are now, since any of them may name what an orphan left.
+    async fn everyone(&self) -> Result<Watches, KubeError> {
+        let all = self
+            .writer
+            .call(Api::<api::Service>::all(self.client.clone()).list(&ListParams::default()))
+            .await?;
+        let everyone = Watches::new(P::PROFILE, self.watches.classes.clone());
+        for service in all
+            .into_iter()
+            .map(|it| Service::from_api(it, P::PROFILE))
+            .filter(|it| it.spec.is_load_balancer)
+        {
+            everyone.store(service.name.clone(), Some(Arc::new(service)));
+        }
+        Ok(everyone)
+    }
+
+    fn serves_any(&self, among: &Watches) -> bool {
+        among.served().iter().any(|it| among.classes.goal(it, P::PROFILE).is_some())
     }
 
     async fn is_gone(&self, name: &ServiceName) -> Result<bool, KubeError> {
@@ -144,6 +174,7 @@ impl<P: Provider> Console<P> {
     async fn teardown(
         &self,
         name: &ServiceName,
+        watches: &Watches,
         as_of: Instant,
     ) -> Result<(Plan<P::Resource>, Problems), VerbError> {
         let (owner, endpoints) = (self.owner(name), Default::default());
@@ -152,6 +183,7 @@ impl<P: Provider> Console<P> {
             Service { name: name.clone(), uid: "gone".to_owned(), deleting: true, ..blank };
         let subject = Subject {
             as_of,
+            watches,
             is_leaving: true,
             may_adopt: false,
             ..self.subject(&service, &owner, &endpoints)

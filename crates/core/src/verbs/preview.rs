@@ -100,7 +100,8 @@ impl<P: Provider> Console<P> {
         }
     }
 
-    async fn rehearse_companions(&self, given: Option<&[api::Service]>) -> Vec<Preview> {
+    /// One for each object that a companion looks after.
+    pub async fn rehearse_companions(&self, given: Option<&[api::Service]>) -> Vec<Preview> {
         let rehearsal = Arc::new(Rehearsal::new(given, self.opened));
         let runner = Runner {
             cluster: Cluster::new(self.client.clone(), Arc::clone(&self.writer)),

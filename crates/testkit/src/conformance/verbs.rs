@@ -226,6 +226,11 @@ fn a_take_over_is_previewed<C: Cloud>(scene: &mut Scene<C>) {
             .any(|it| it["field"] == "mark" && it["old"] == "none")
     };
     assert!(steps.iter().any(adopts) && !is_marked(&steps, "changesAddress"), "{steps:?}");
+    scene.delete("web");
+    assert_mentions(
+        &Outcome::of(&mut scene.command(&["plan"])).expect(2),
+        &["[changes the address]"],
+    );
     assert_eq!(scene.cloud.writes(), 0);
 }
 
@@ -263,6 +268,13 @@ fn check_names_what_is_missing<C: Cloud>(scene: &mut Scene<C>) {
         &check().text,
         &["[FAIL] RBAC: this account lacks leases (get, create, update)", "[ ok ] Cloud"],
     );
+    let term = json!({"holderIdentity": "theirs-0", "leaseDurationSeconds": 15, "renewTime": "2099-01-01T00:00:00.000000Z"});
+    scene.cluster.kube.create(
+        &format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", scene.namespace),
+        &json!({"metadata": {"name": "cloud-controller-manager"}, "spec": term}),
+    );
+    let beside = Outcome::of(&mut scene.command(&["check", "--default-class"])).text;
+    assert_eq!(beside.contains(r#"runs as "theirs-0""#), C::SERVE_AS_VENDOR.is_some(), "{beside}");
     scene.cloud.set_outage(true);
     assert_mentions(&check().expect(1), &["[FAIL] RBAC", "[FAIL] Cloud"]);
 }

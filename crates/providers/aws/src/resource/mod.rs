@@ -143,8 +143,13 @@ impl Resource for Item {
         }
     }
 
+    /// An Elastic IP that is known only by its ID was seen on an NLB, and not asked for.
     fn borrowed_as(&self) -> Vec<String> {
-        vec![self.name.clone(), self.id().to_owned()]
+        if self.name == self.id() {
+            Vec::new()
+        } else {
+            vec![self.name.clone(), self.id().to_owned()]
+        }
     }
 
     fn fields(&self) -> Vec<Field> {

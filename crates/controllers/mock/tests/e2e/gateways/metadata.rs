@@ -90,7 +90,7 @@ fn the_nearest_source_wins(scene: &mut Scene) {
     scene.put("GatewayClass", "trimtab", json!({"parametersRef": of_class}));
     let patches = json!([
         {"type": "JSON", "patch": [{"op": "replace", "path": "/metadata/annotations/c", "value": "gateway"}]},
-        {"patch": "metadata: {labels: {tier: gold}}\nspec: {externalTrafficPolicy: Local, ports: [{port: 18080, appProtocol: h2}]}"},
+        {"patch": "metadata: {labels: {tier: gold}}\nspec: {externalTrafficPolicy: Local, publishNotReadyAddresses: false, ports: [{port: 18080, appProtocol: h2}]}"},
     ]);
     let mut spec = listeners(&["TCP/18080"]);
     spec["infrastructure"] = json!({
@@ -111,7 +111,12 @@ fn the_nearest_source_wins(scene: &mut Scene) {
         [&service["spec"]["externalTrafficPolicy"], &service["spec"]["ports"][0]["appProtocol"]],
         ["Local", "h2"]
     );
+    scene.await_gateway("Programmed", "True");
     scene.assert_at_rest();
+    let writes = scene.proxy.writes();
+    scene.restart();
+    scene.await_resync();
+    assert_eq!(scene.proxy.writes(), writes);
 
     scene.kill();
     parameters(scene, "own", json!([]));

@@ -104,6 +104,10 @@ fn allocated_ports_and_ips_outlast_every_edit(scene: &mut Scene) {
         );
         assert!(!ports.contains(&"UDP/18080") || now.node_port(1) == first.node_port(0));
     }
+    scene.gateway(listeners(&["TCP/18053", "UDP/18053"]));
+    let pair = scene.await_ports(SERVICE, &["TCP/18053", "UDP/18053"]);
+    assert_eq!(pair.node_port(0), pair.node_port(1));
+    scene.await_gateway("Programmed", "True");
     scene.assert_at_rest();
 }
 
@@ -129,8 +133,12 @@ fn listeners_that_cannot_be_carried_are_refused(scene: &mut Scene) {
         json!([{"group": GROUP, "kind": "UDPRoute"}])
     );
 
+    scene.backend("dns", "UDP", ([10, 1, 0, 2].into(), 5353));
+    scene.put("UDPRoute", "dns", routes::to("dns"));
+    eventually_eq(|| scene.endpoints().len(), 1);
     scene.gateway(listeners(&["HTTP/18081"]));
     scene.await_gateway("Accepted", "False ListenersNotValid");
+    assert_eq!(scene.endpoints(), ["udp-18081 10.1.0.2:5353"]);
     let mut spec = listeners(&["TCP/18080"]);
     spec["addresses"] = json!([{"type": "Hostname", "value": "example.com"}]);
     scene.gateway(spec);
