@@ -22,7 +22,7 @@ pub(crate) async fn release<P: Provider<Options: Args>>(
     if flags.all {
         for held in console.rehearse_companions(None).await {
             tracing::warn!(
-                "{} {} keeps a finalizer of trimtab's that is not a load balancer's: remove it by hand",
+                "{} {} is not released: remove any finalizer of trimtab's from it by hand",
                 held.kind,
                 held.name
             );

@@ -20,7 +20,7 @@ use crate::cluster::watch::Watches;
 use crate::cluster::writer::KubeError;
 use crate::controller::Settings;
 use crate::identity::ServiceName;
-use crate::ownership::{Found, Mark, Ownership};
+use crate::ownership::{Found, Mark, Ownership, Retention};
 use crate::pass::survey::Survey;
 use crate::plan::{Action, Plan};
 use crate::problem::Problems;
@@ -96,6 +96,7 @@ impl<P: Provider> Console<P> {
                     // Beside served Services, only the controller can tell that no new user is on its way.
                     Ownership::Shared if is_alone && problems.is_empty() => Fate::Shared,
                     Ownership::Owned(_) if goes(index) => Fate::Orphaned,
+                    Ownership::Owned(Retention::None) if !problems.is_empty() => Fate::Orphaned,
                     Ownership::Owned(_) => Fate::Retained,
                     _ => return None,
                 };

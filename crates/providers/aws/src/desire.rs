@@ -128,7 +128,12 @@ impl Graph<'_> {
             return wanted;
         }
         self.warnings.push("the old source ranges hold until the internet-facing NLB has gone, since both NLBs share them".to_owned());
-        existing.clone()
+        let for_old_sources = |new: &Rule| {
+            Vec::from_iter(
+                existing.iter().map(|old| Rule { source: old.source.clone(), ..new.clone() }),
+            )
+        };
+        wanted.iter().flat_map(for_old_sources).collect()
     }
 
     fn add_balancer(&mut self, placement: &Placement, footing: Footing, security: Security) {
