@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, ensure};
-use aws_lc_rs::digest::{SHA256, digest};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 use tar::{Builder, EntryType, Header};
 
+use crate::checksum::sha256;
 use crate::{Cloud, cargo, name_of};
 
 const CERTIFICATES: [&str; 2] =
@@ -111,8 +111,4 @@ fn tar(files: &Files) -> anyhow::Result<Vec<u8>> {
         archive.append_data(&mut header, path, content)?;
     }
     Ok(archive.into_inner()?)
-}
-
-fn sha256(bytes: &[u8]) -> String {
-    digest(&SHA256, bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -7,10 +7,10 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use aws_lc_rs::digest::{SHA512, digest};
 use trimtab_testkit::{RUNTIME, tools};
 
 use crate::cargo;
+use crate::checksum::sha512;
 
 const NEEDED: [&str; 2] = ["etcd", "kube-apiserver"];
 const CONDA_PACKAGES: [&str; 3] = ["kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd"];
@@ -102,10 +102,6 @@ fn conda(prefix: &Path, packages: &[&str]) -> Option<anyhow::Result<()>> {
     let flags =
         ["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge", "--prefix"];
     Some(cargo::run(Command::new(client).args(flags).arg(prefix).args(packages)))
-}
-
-fn sha512(bytes: &[u8]) -> String {
-    digest(&SHA512, bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn download(url: &str, hash: &str, directory: &Path) -> anyhow::Result<()> {

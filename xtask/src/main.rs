@@ -1,6 +1,7 @@
 //! The project's own commands. Run them as `cargo xtask <command>`.
 
 mod cargo;
+mod checksum;
 mod demo;
 mod generate;
 mod image;

@@ -54,7 +54,10 @@ fn main() -> anyhow::Result<ExitCode> {
     );
     for (name, work) in chosen {
         sheet.work = name;
-        work(&mut sheet)?;
+        if let Err(error) = work(&mut sheet) {
+            sheet.misses += 1;
+            println!("{name:<19} FAILED: {error:#}");
+        }
     }
     Ok(ExitCode::from(u8::from(sheet.misses > 0)))
 }

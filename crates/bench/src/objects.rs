@@ -43,3 +43,22 @@ pub fn other_service(number: usize) -> Value {
     let labels = json!({"app.kubernetes.io/name": name, "app.kubernetes.io/part-of": "platform"});
     json!({"metadata": {"name": name, "labels": labels}, "spec": {"selector": labels, "ports": [{"name": "http", "port": 80}, {"name": "metrics", "port": 9090}]}})
 }
+
+/// The three pods of an [`other_service`].
+pub fn endpoint_slice(number: usize) -> Value {
+    let service = format!("other-{number}");
+    let endpoint = |pod: usize| {
+        json!({
+            "addresses": [Ipv4Addr::from_bits(0x0a40_0000 + pod as u32)],
+            "conditions": {"ready": true},
+            "nodeName": format!("node-{}", pod % 1000 + 1),
+            "targetRef": {"kind": "Pod", "namespace": "default", "name": format!("{service}-{pod}")},
+        })
+    };
+    json!({
+        "metadata": {"name": format!("{service}-abcde"), "labels": {"kubernetes.io/service-name": service}},
+        "addressType": "IPv4",
+        "ports": [{"name": "http", "port": 8080}, {"name": "metrics", "port": 9090}],
+        "endpoints": (3 * number..3 * number + 3).map(endpoint).collect::<Value>(),
+    })
+}

@@ -9,14 +9,14 @@ use anyhow::{Context, ensure};
 use serde_json::Value;
 use tempfile::TempDir;
 use trimtab_simulator_kit::{Simulator, Weather};
-use trimtab_testkit::{Cluster, Controller, Process};
+use trimtab_testkit::{Cluster, Controller, Process, Service};
 
 use crate::clouds::{Cloud, Environment};
 use crate::objects;
 
 pub const LATENCY: Duration = Duration::from_millis(20);
 pub const SERVICES: &str = "/api/v1/namespaces/default/services";
-const PATIENCE: Duration = Duration::from_secs(900);
+const PATIENCE: Duration = Duration::from_secs(600);
 const CREATES_AT_ONCE: usize = 8;
 
 pub struct Rig<C> {
@@ -39,7 +39,7 @@ pub fn wait(mut is_over: impl FnMut() -> bool) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub fn ready(controller: &Controller) -> usize {
+fn ready(controller: &Controller) -> usize {
     controller.metric(r#"trimtab_services{reason="UpToDate"}"#) as usize
 }
 
@@ -92,10 +92,6 @@ impl<C: Cloud> Rig<C> {
         });
     }
 
-    pub fn add_load_balancers(&self, count: usize) {
-        self.create(SERVICES, (0..count).map(|number| objects::load_balancer(number, C::NAME)));
-    }
-
     /// Returns once the controller leads.
     pub fn start(&self, flags: &[&str]) -> anyhow::Result<Controller> {
         let mut command = Command::new(binary::<C>()?);
@@ -115,9 +111,16 @@ impl<C: Cloud> Rig<C> {
     /// From the first create until the last Service is ready.
     pub fn time_burst(&self, controller: &Controller, count: usize) -> anyhow::Result<Duration> {
         let began = Instant::now();
-        self.add_load_balancers(count);
+        self.create(SERVICES, (0..count).map(|number| objects::load_balancer(number, C::NAME)));
         wait(|| ready(controller) == count)?;
-        Ok(began.elapsed())
+        let took = began.elapsed();
+        let is_served = |service: &&Value| {
+            let service = Service((*service).clone());
+            service.condition("Ready", "status") == "True" && !service.ips().is_empty()
+        };
+        let served = self.cluster.kube.list(SERVICES).iter().filter(is_served).count();
+        ensure!(served == count, "only {served} of {count} Services say that they are ready");
+        Ok(took)
     }
 
     /// The versions of the Services and events, which change with every write of the controller's.

@@ -11,7 +11,7 @@ use trimtab_simulator_kit::Weather;
 use trimtab_testkit::Controller;
 
 use crate::clouds::{Cloud, OPERATION_TIME};
-use crate::rig::{self, LATENCY, Rig, SERVICES, cpu_time, passes, ready, wait};
+use crate::rig::{self, LATENCY, Rig, SERVICES, cpu_time, passes, wait};
 use crate::{Sheet, objects};
 
 pub type Work = fn(&mut Sheet) -> anyhow::Result<()>;
@@ -73,7 +73,7 @@ pub fn burst_and_node_loss(sheet: &mut Sheet) -> anyhow::Result<()> {
     ensure!(!held.is_empty(), "no group holds the Node");
     rig.cluster.kube.delete("/api/v1/nodes/node-1");
     wait(|| holders().is_empty() && passes(&controller) >= passed + BURST)?;
-    let calls = rig.cloud.calls().split_off(known);
+    let calls = rig.cloud.calls_after(known);
     let strays = calls.iter().filter(|call| {
         call.is_write && !held.iter().any(|group| call.path.contains(&format!("{group}/")))
     });
@@ -104,10 +104,10 @@ pub fn throttled<C: Cloud>(sheet: &mut Sheet) -> anyhow::Result<()> {
 /// Returns the CPU time that it took.
 fn provision<C: Cloud>(count: usize) -> anyhow::Result<(Rig<C>, f64)> {
     let rig = Rig::<C>::new(NODES)?;
-    rig.add_load_balancers(count);
     let mut controller = rig.start(&[])?;
-    wait(|| ready(&controller) == count)?;
-    let time = cpu_time(&controller)?;
+    let start_up = cpu_time(&controller)?;
+    rig.time_burst(&controller, count)?;
+    let time = cpu_time(&controller)? - start_up;
     controller.process.terminate();
     controller.await_exit();
     Ok((rig, time))
@@ -127,7 +127,7 @@ pub fn thousand<C: Cloud>(sheet: &mut Sheet) -> anyhow::Result<()> {
     let controller = rig.start(&["--resync=30s"])?;
     for (round, occasion) in (1..).zip(["restart", "resync"]) {
         wait(|| passes(&controller) >= round * MANY)?;
-        let calls = rig.cloud.calls().split_off(known);
+        let calls = rig.cloud.calls_after(known);
         known += calls.len();
         let changed = rig.versions().iter().filter(|version| !versions.contains(version)).count();
         let writes = calls.iter().filter(|call| call.is_write).count();
@@ -157,8 +157,10 @@ pub fn thousand<C: Cloud>(sheet: &mut Sheet) -> anyhow::Result<()> {
         &format!("{SERVICES}/web-{}", MANY - 1),
         &json!({"spec": {"ports": [{"port": 81}]}}),
     );
-    wait(|| rig.cloud.calls()[known..].iter().any(|call| call.is_write))?;
-    let first = rig.cloud.calls()[known..]
+    wait(|| rig.cloud.calls_after(known).iter().any(|call| call.is_write))?;
+    let first = rig
+        .cloud
+        .calls_after(known)
         .iter()
         .filter(|call| call.is_write)
         .map(|call| call.arrived)
@@ -175,6 +177,10 @@ pub fn thousand<C: Cloud>(sheet: &mut Sheet) -> anyhow::Result<()> {
 pub fn memory<C: Cloud>(sheet: &mut Sheet) -> anyhow::Result<()> {
     let rig = Rig::<C>::new(1000)?;
     rig.create(SERVICES, (0..5000).map(objects::other_service));
+    rig.create(
+        "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices",
+        (0..5000).map(objects::endpoint_slice),
+    );
     let controller = rig.start(&[])?;
     rig.time_burst(&controller, 1)?;
     sheet.note(

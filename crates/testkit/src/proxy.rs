@@ -74,6 +74,13 @@ impl Drop for Proxy {
     }
 }
 
+/// Tells the writes that matter from reports of progress, whose number depends on timing.
+fn operation(method: &Method, path: &str, body: &str) -> String {
+    let topic = ["finalizers", "UpToDate"].into_iter().find(|word| body.contains(word));
+    let topic = topic.map(|word| format!(" ({word})")).unwrap_or_default();
+    format!("{method} {}{topic}", path.rsplit('/').next().unwrap())
+}
+
 async fn relay(
     state: Arc<State>,
     method: Method,
@@ -90,22 +97,17 @@ async fn relay(
         .any(|part| uri.to_string().contains(part));
     let mut fault = None;
     if method != Method::GET && !is_harmless {
-        state
-            .writes
-            .lock()
-            .unwrap()
-            .push(format!("{method} {path} {}", String::from_utf8_lossy(&body)));
-        let (tap, operation) = (
-            state.tap.lock().unwrap().clone(),
-            format!("{method} {}", path.rsplit('/').next().unwrap()),
-        );
+        let body = String::from_utf8_lossy(&body);
+        state.writes.lock().unwrap().push(format!("{method} {path} {body}"));
+        let (tap, operation) =
+            (state.tap.lock().unwrap().clone(), operation(&method, &path, &body));
         fault = spawn_blocking(move || tap?(&operation)).await.ok().flatten();
     }
     match fault {
         Some(Fault::Refuse(..) | Fault::FailOperation(_)) => {
             return StatusCode::INTERNAL_SERVER_ERROR.into_response();
         }
-        Some(Fault::StaleReads(time)) => {
+        Some(Fault::StaleReads(time) | Fault::Vanish(time)) => {
             let frozen = state.frozen.clone();
             frozen.send_replace(Some("/"));
             tokio::spawn(async move {
@@ -123,7 +125,7 @@ async fn relay(
     let Ok(response) = request.body(body).send().await else {
         return StatusCode::BAD_GATEWAY.into_response();
     };
-    if matches!(fault, Some(Fault::LoseReply)) {
+    if matches!(fault, Some(Fault::LoseReply | Fault::Vanish(_))) {
         return StatusCode::GATEWAY_TIMEOUT.into_response();
     }
     let (status, is_watch) =

@@ -43,6 +43,14 @@ impl CloudError {
     }
 }
 
+/// `None` for what does not exist.
+pub fn optional<T>(result: Result<T, CloudError>) -> Result<Option<T>, CloudError> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
 impl ErrorKind {
     pub(crate) fn outcome(self) -> &'static str {
         match self {

@@ -6,7 +6,7 @@ mod http;
 mod pace;
 mod shared_read;
 
-pub use error::{CloudError, ErrorKind};
+pub use error::{CloudError, ErrorKind, optional};
 pub(crate) use gate::Urgency;
 pub use gate::{Access, Gate};
 pub use http::{Reply, http_client};

@@ -35,6 +35,7 @@ pub struct PodTarget {
 
 #[derive(Debug, PartialEq, Eq)]
 struct Slice {
+    name: String,
     is_ipv6: bool,
     nodes: Vec<String>,
     pods: usize,
@@ -42,7 +43,7 @@ struct Slice {
 }
 
 impl Slice {
-    fn new(slice: EndpointSlice, keeps_targets: bool) -> Self {
+    fn new(name: String, slice: EndpointSlice, keeps_targets: bool) -> Self {
         let endpoints: Vec<Endpoint> = Option::from(slice.endpoints).unwrap_or_default();
         let port = |port: EndpointPort| Some((port.name?, port.port?.try_into().ok()?));
         let ports: BTreeMap<_, _> = slice.ports.into_iter().flatten().filter_map(port).collect();
@@ -59,6 +60,7 @@ impl Slice {
         };
         let nodes: BTreeSet<_> = endpoints.iter().filter_map(|it| it.node_name.clone()).collect();
         Self {
+            name,
             is_ipv6: slice.address_type == "IPv6",
             nodes: Vec::from_iter(nodes),
             pods: endpoints.len(),
@@ -67,10 +69,10 @@ impl Slice {
     }
 }
 
-/// All slices, by Service and by their own name.
+/// The slices of every Service in the cluster. Most have one, and a map for each would take a kilobyte.
 #[derive(Debug)]
 pub(crate) struct Slices {
-    all: BTreeMap<ServiceName, BTreeMap<String, Slice>>,
+    all: BTreeMap<ServiceName, Vec<Slice>>,
     keeps_targets: bool,
 }
 
@@ -80,7 +82,7 @@ impl Slices {
     }
 
     pub(crate) fn of(&self, service: &ServiceName, gates: &Gates) -> Endpoints {
-        let slices = || self.all.get(service).into_iter().flat_map(BTreeMap::values);
+        let slices = || self.all.get(service).into_iter().flatten();
         // A dual-stack pod is listed once for each family.
         let pods_of =
             |is_ipv6| slices().filter(|it| it.is_ipv6 == is_ipv6).map(|it| it.pods).sum::<usize>();
@@ -109,9 +111,11 @@ impl Slices {
         let before = places(self);
         let slices = self.all.entry(service.clone()).or_default();
         let name = meta.name.unwrap_or_default();
-        slices.remove(&name);
+        slices.retain(|known| known.name != name);
         if exists && slice.address_type != "FQDN" {
-            slices.insert(name, Slice::new(slice, self.keeps_targets));
+            let place = slices.partition_point(|known| known.name < name);
+            slices.reserve_exact(1);
+            slices.insert(place, Slice::new(name, slice, self.keeps_targets));
         } else if slices.is_empty() {
             self.all.remove(&service);
         }

@@ -8,7 +8,7 @@ pub(crate) mod service;
 pub(crate) mod watch;
 pub(crate) mod writer;
 
-pub(crate) const FINALIZER: &str = "trimtab.dev/cleanup";
+pub const FINALIZER: &str = "trimtab.dev/cleanup";
 pub(crate) const FIELD_MANAGER: &str = "trimtab";
 /// Applies what a user has written on a Gateway, and puts it back whenever it is changed.
 pub const GATEWAY_MANAGER: &str = "trimtab-gateway";

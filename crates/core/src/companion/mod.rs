@@ -22,6 +22,7 @@ pub(crate) use self::rehearsal::Rehearsal;
 pub use self::runner::{Cluster, Runner};
 pub use crate::apply::Operations;
 use crate::borrowing::Borrowing;
+pub use crate::cluster::FINALIZER;
 use crate::cluster::node::Node;
 pub use crate::cluster::writer::KubeError;
 use crate::identity::{ClusterId, ServiceName};

@@ -1,7 +1,7 @@
 //! Single writes. Each returns once the list shows its effect.
 
 use serde_json::{Value, json};
-use trimtab_core::cloud::{CloudError, ErrorKind};
+use trimtab_core::cloud::{CloudError, ErrorKind, optional};
 use trimtab_core::{Mark, Resource};
 use uuid::Uuid;
 
@@ -54,7 +54,7 @@ pub(crate) async fn delete(api: &Api, existing: &Item) -> Result<(), CloudError>
             api.write(&call, |all, _| (!remains(all)).then_some(())).await
         }
     };
-    deleted.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    optional(deleted).map(drop)
 }
 
 fn known(id: Option<Uuid>) -> Result<Uuid, CloudError> {

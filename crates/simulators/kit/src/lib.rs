@@ -68,6 +68,8 @@ pub enum Fault {
     FailOperation(&'static str),
     /// The call takes effect, but for this long a read that was made before gets its old answer.
     StaleReads(Duration),
+    /// The reply is lost and reads are stale, so that for this long nothing shows the call's effect.
+    Vanish(Duration),
 }
 
 /// Is given the operation of each write before it is carried out, and may block.
@@ -158,7 +160,15 @@ impl<W: World> Simulator<W> {
     }
 
     pub fn calls(&self) -> Vec<Exchange> {
-        lock(&self.state).log.clone()
+        self.calls_after(0)
+    }
+
+    pub fn calls_after(&self, known: usize) -> Vec<Exchange> {
+        lock(&self.state).log.iter().skip(known).cloned().collect()
+    }
+
+    pub fn count(&self, operation: &str) -> usize {
+        lock(&self.state).log.iter().filter(|call| call.operation == operation).count()
     }
 
     /// The operations of all writes so far, refused ones included.

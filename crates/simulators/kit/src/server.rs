@@ -134,17 +134,17 @@ impl<W: World> State<W> {
 
     fn answer(&mut self, request: &Request, fault: Option<&Fault>) -> Answer {
         self.world.advance();
+        if let Some(Fault::StaleReads(time) | Fault::Vanish(time)) = fault {
+            self.stale = Some((Instant::now() + *time, self.log.len()));
+        }
         match fault {
             None => self.stale_answer(request).unwrap_or_else(|| self.world.answer(request, None)),
-            Some(Fault::StaleReads(time)) => {
-                self.stale = Some((Instant::now() + *time, self.log.len()));
-                self.world.answer(request, None)
-            }
+            Some(Fault::StaleReads(_)) => self.world.answer(request, None),
             Some(Fault::Refuse(status, message)) => {
                 Answer::Now(*status, W::refusal(*status, message))
             }
             Some(Fault::FailOperation(reason)) => self.world.answer(request, Some(reason)),
-            Some(Fault::LoseReply) => {
+            Some(Fault::LoseReply | Fault::Vanish(_)) => {
                 self.world.answer(request, None);
                 Answer::Now(504, W::refusal(504, "Gateway timeout"))
             }

@@ -1,5 +1,6 @@
 //! Random histories over Services that share a load balancer. `SWEEP_SEED` repeats one run's.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
@@ -66,15 +67,18 @@ fn any_history_ends_as_the_services_ask<C: Tapped>(host: &mut Scene<C>) {
     let config = Config {
         cases,
         rng_seed: RngSeed::Fixed(seed),
-        max_shrink_iters: 24,
+        max_shrink_iters: if is_full() { 200 } else { 24 },
         failure_persistence: None,
         ..Config::default()
     };
-    let outcome = TestRunner::new(config).run(&prop::collection::vec(event(), 20..40), |events| {
+    println!("histories for {} from SWEEP_SEED={seed}", C::NAME);
+    let total = Cell::new(0);
+    let outcome = TestRunner::new(config).run(&prop::collection::vec(event(), 1..60), |events| {
+        total.set(total.get() + events.len());
         World::new(Scene::<C>::new(host.stage())).live_through(&events);
         Ok(())
     });
-    println!("swept {} histories: {cases} from SWEEP_SEED={seed}", C::NAME);
+    println!("swept {} histories: {cases}, with {} events", C::NAME, total.get());
     outcome.unwrap_or_else(|failure| panic!("SWEEP_SEED={seed}: {failure}"));
 }
 

@@ -26,6 +26,8 @@ pub trait Tapped: Cloud {
     const FAILURE: &'static str;
     /// The controller is its own cloud, so a write dies with it, and no read can lag.
     const WRITES_IN_PROCESS: bool = false;
+    /// The operation that makes a second resource when it is repeated, since names need not be unique.
+    const TWINNING_CREATE: Option<&'static str> = None;
 
     fn tap(&self, tap: Tap);
 }
@@ -75,14 +77,18 @@ fn sweep<C: Tapped>(host: &Scene<C>, scenario: Scenario) {
             match std::thread::scope(|scope| {
                 thread.spawn_scoped(scope, run).unwrap().join().unwrap()
             }) {
-                Ok(was_reached) => drop(reached.fetch_add(was_reached.into(), Ordering::Relaxed)),
+                Ok(true) => drop(reached.fetch_add(1, Ordering::Relaxed)),
+                Ok(false) if write.is_first_of_its_kind() => {
+                    failures.lock().unwrap().push(format!("{name}: never came to it"))
+                }
+                Ok(false) => {}
                 Err(_) => failures.lock().unwrap().push(name),
             }
         }
     };
     std::thread::scope(|scope| (0..RUNS_AT_ONCE).for_each(|_| drop(scope.spawn(work))));
 
-    // How often progress is written depends on timing, so a run may not come to its write.
+    // How often progress is written depends on timing, so a run may not come to a repeated write.
     let (reached, failures) = (reached.into_inner(), failures.into_inner().unwrap());
     println!(
         "swept {} {scenario:?}: {} writes, {} runs, {reached} met their fault and passed",

@@ -1,5 +1,6 @@
 //! One run of a scenario, and how it must end.
 
+use std::cell::OnceCell;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::thread::sleep;
@@ -29,7 +30,8 @@ struct Ending {
 #[derive(Clone, Debug, PartialEq)]
 struct Served {
     reason: String,
-    conditions: Vec<String>,
+    /// Each type, and whether it is true. Backends' health is left out: no pod answers.
+    conditions: Vec<(String, bool)>,
     finalizers: Vec<String>,
     annotations: Vec<String>,
     keeps_address: bool,
@@ -41,6 +43,7 @@ struct Served {
 pub(super) struct Reference {
     scenario: Scenario,
     pub(super) writes: Vec<Write>,
+    twinning_creates: usize,
     plain: Ending,
     edited: Ending,
     deleted: Ending,
@@ -49,9 +52,23 @@ pub(super) struct Reference {
 struct Run<C> {
     scene: Scene<C>,
     saboteur: Saboteur,
-    addresses: Vec<IpAddr>,
+    /// The first that the Service has shown.
+    addresses: OnceCell<Vec<IpAddr>>,
+    /// Only a step that fails may be rolled back.
+    may_roll_back: bool,
     resources: Vec<String>,
     foreign: Option<IpAddr>,
+}
+
+impl Ending {
+    #[track_caller]
+    fn assert_serves(&self, port: &str, keeps_address: bool) {
+        let Some(served) = &self.service else { return };
+        assert_eq!(Vec::from_iter(served.addresses.iter().flat_map(|(ports, ..)| ports)), [port]);
+        assert!(served.keeps_address || !keeps_address, "{self:?}");
+        assert!(served.conditions.iter().all(|(_, is_true)| *is_true), "{self:?}");
+        assert!(served.annotations.contains(&FOREIGN.to_owned()), "{self:?}");
+    }
 }
 
 impl Reference {
@@ -59,14 +76,14 @@ impl Reference {
         let mut run = Run::<C>::prepare(stage, scenario);
         run.saboteur.start(&mut run.scene);
         let plain = run.settle();
-        let writes = run.saboteur.writes();
+        let (writes, twinning_creates) = (run.saboteur.writes(), run.twinning_creates());
         assert_eq!(plain.service.is_none(), scenario == Scenario::Delete);
-        assert!(
-            plain.service.as_ref().is_none_or(|it| it.annotations.contains(&FOREIGN.to_owned())),
-            "{plain:?}"
-        );
+        let keeps_address = scenario != Scenario::Swap
+            || run.scene.get(SERVICE).0["metadata"]["annotations"]["trimtab.dev/scheme"].is_null();
+        plain.assert_serves(scenario.port(), keeps_address);
         run.scene.cluster.kube.merge(&run.scene.path(SERVICE), &scenario::edit());
         let edited = run.settle();
+        edited.assert_serves(scenario::EDITED_PORT, keeps_address);
         run.scene.delete(SERVICE);
         let deleted = run.settle();
         assert_eq!(
@@ -76,12 +93,13 @@ impl Reference {
                 ..Ending::default()
             }
         );
-        Self { scenario, writes, plain, edited, deleted }
+        Self { scenario, writes, twinning_creates, plain, edited, deleted }
     }
 
     /// Panics unless the run ends as a clean one. Returns whether it came to the write.
     pub(super) fn run<C: Tapped>(&self, stage: &Arc<Stage>, write: &Write, mishap: Mishap) -> bool {
         let mut run = Run::<C>::prepare(stage, self.scenario);
+        run.may_roll_back = mishap == Mishap::Fail;
         run.saboteur.arm(Moment::At(write.clone()), mishap);
         run.saboteur.start(&mut run.scene);
         let mut done_since = None;
@@ -100,6 +118,9 @@ impl Reference {
             Mishap::EditService if was_reached => &self.edited,
             _ => &self.plain,
         });
+        if mishap.only_hides_the_write() {
+            assert_eq!(run.twinning_creates(), self.twinning_creates, "a create was repeated");
+        }
         if run.service().is_some() {
             run.scene.delete(SERVICE);
             run.arrive_at(&self.deleted);
@@ -113,17 +134,30 @@ impl<C: Tapped> Run<C> {
         let mut scene = Scene::<C>::new(Arc::clone(stage));
         let foreign = scene.cloud.add_load_balancer("theirs");
         scenario.prepare(&mut scene);
-        Self {
+        let run = Self {
             saboteur: Saboteur::attach(&scene),
-            addresses: scene.get(SERVICE).ips(),
+            addresses: OnceCell::new(),
+            may_roll_back: false,
             resources: scene.cloud.resources(),
             foreign,
             scene,
-        }
+        };
+        run.service();
+        run
     }
 
+    /// Also takes note of its first addresses.
     fn service(&self) -> Option<Service> {
-        self.scene.cluster.kube.get(&self.scene.path(SERVICE)).map(Service)
+        let web = Service(self.scene.cluster.kube.get(&self.scene.path(SERVICE))?);
+        if !web.ips().is_empty() {
+            self.addresses.get_or_init(|| web.ips());
+        }
+        Some(web)
+    }
+
+    fn twinning_creates(&self) -> usize {
+        let writes = self.saboteur.writes();
+        writes.iter().filter(|write| C::TWINNING_CREATE == Some(&write.operation)).count()
     }
 
     fn ending(&self) -> Ending {
@@ -144,7 +178,7 @@ impl<C: Tapped> Run<C> {
             };
             Served {
                 reason: web.condition("Ready", "reason").to_owned(),
-                conditions: web.condition_types(),
+                conditions: conditions(&web),
                 finalizers: web
                     .finalizers()
                     .into_iter()
@@ -153,7 +187,7 @@ impl<C: Tapped> Run<C> {
                     .into_iter()
                     .collect(),
                 annotations: annotations.filter(|key| key != NUDGE).collect(),
-                keeps_address: web.ips() == self.addresses,
+                keeps_address: Some(&web.ips()) == self.addresses.get(),
                 // Only a ready Service's resources hold still for long enough to be read.
                 addresses: web
                     .ips()
@@ -202,7 +236,7 @@ impl<C: Tapped> Run<C> {
         eventually(|| {
             self.saboteur.revive(&mut self.scene);
             let web = self.service();
-            if let Some(web) = &web {
+            if let Some(web) = web.as_ref().filter(|_| self.may_roll_back) {
                 nudge(&self.scene, web);
             }
             let is_likely = web.as_ref().map(|web| web.condition("Ready", "reason"))
@@ -221,6 +255,11 @@ impl<C: Tapped> Run<C> {
                 .ok_or(format!("expected, and at rest:\n{expected:?}\nhave:\n{ending:?}"))
         });
     }
+}
+
+fn conditions(service: &Service) -> Vec<(String, bool)> {
+    let types = service.condition_types().into_iter().filter(|kind| kind != "BackendsHealthy");
+    types.map(|kind| (kind.clone(), service.condition(&kind, "status") == "True")).collect()
 }
 
 /// A replacement that has failed is rolled back, and by design waits for the next edit.

@@ -10,7 +10,8 @@ use super::Tapped;
 use super::scenario::{self, SERVICE};
 use crate::{Fault, Kube, Scene};
 
-const LAG: Duration = Duration::from_millis(700);
+/// Longer than the first retry takes, and shorter than any provider's settling time.
+const LAG: Duration = Duration::from_millis(1200);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Mishap {
@@ -33,14 +34,25 @@ impl Mishap {
         Self::DeleteService,
         Self::EditService,
     ];
+
+    /// The write takes effect, and the Service asks for the same as before.
+    pub(super) fn only_hides_the_write(self) -> bool {
+        matches!(self, Self::DieAfter | Self::LoseReply | Self::StaleRead)
+    }
 }
 
 /// Steps run at once, so a write is known by its operation and by how many like it came before.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Write {
     pub(super) is_to_kubernetes: bool,
-    operation: String,
+    pub(super) operation: String,
     earlier: usize,
+}
+
+impl Write {
+    pub(super) fn is_first_of_its_kind(&self) -> bool {
+        self.earlier == 0
+    }
 }
 
 impl fmt::Display for Write {
@@ -146,7 +158,7 @@ impl Saboteur {
         }
         match mishap {
             Mishap::DieBefore => Some(Fault::Refuse(503, "Service unavailable")),
-            Mishap::DieAfter | Mishap::LoseReply => Some(Fault::LoseReply),
+            Mishap::DieAfter | Mishap::LoseReply => Some(Fault::Vanish(LAG)),
             Mishap::Fail => Some(Fault::FailOperation(C::FAILURE)),
             Mishap::StaleRead => Some(Fault::StaleReads(LAG)),
             Mishap::DeleteService | Mishap::EditService => None,

@@ -2,6 +2,7 @@ use crate::{Cloud, Scene, eventually_eq, json, service};
 
 pub(super) const SERVICE: &str = "web";
 pub(super) const FOREIGN: &str = "example.com/theirs";
+pub(super) const EDITED_PORT: &str = "TCP/18099";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Scenario {
@@ -15,6 +16,15 @@ pub(super) enum Scenario {
 }
 
 impl Scenario {
+    /// What the Service asks for in the end.
+    pub(super) fn port(self) -> &'static str {
+        match self {
+            Self::PortChange => "TCP/18443",
+            Self::ProtocolChange => "UDP/18080",
+            Self::Create | Self::Swap | Self::TakeOver | Self::Delete => "TCP/18080",
+        }
+    }
+
     /// Leaves the controller stopped, and the Service asking for the change.
     pub(super) fn prepare<C: Cloud>(self, scene: &mut Scene<C>) {
         let has_pools = self == Self::Swap && scene.cloud.add_pool("green").is_some();
@@ -31,8 +41,7 @@ impl Scenario {
         scene.annotate(SERVICE, FOREIGN, "kept");
         match self {
             Self::Create | Self::TakeOver => {}
-            Self::PortChange => scene.set_ports(SERVICE, &["TCP/18443"]),
-            Self::ProtocolChange => scene.set_ports(SERVICE, &["UDP/18080"]),
+            Self::PortChange | Self::ProtocolChange => scene.set_ports(SERVICE, &[self.port()]),
             Self::Swap if has_pools => scene.annotate(SERVICE, "trimtab.dev/pool", "green"),
             Self::Swap => scene.annotate(SERVICE, "trimtab.dev/scheme", "internal"),
             Self::Delete => scene.delete(SERVICE),

@@ -29,7 +29,7 @@ fn small_pages_and_late_reads_double_nothing(scene: &mut Scene) {
     scene.assert_at_rest();
     let creates =
         ["CreateLoadBalancer", "CreateSecurityGroup", "CreateTargetGroup", "CreateListener"];
-    assert_eq!(creates.map(|operation| scene.cloud.count(operation)), [1, 2, 2, 2]);
+    assert_eq!(creates.map(|operation| scene.cloud.api.count(operation)), [1, 2, 2, 2]);
     scene.remove("web");
     scene.assert_nothing_left();
 }
@@ -79,10 +79,10 @@ fn services_share_tag_look_ups(scene: &mut Scene) {
     for name in names {
         scene.await_that(name, |it| it.condition("BackendsHealthy", "status") == "True");
     }
-    let before = scene.cloud.count("DescribeTags");
+    let before = scene.cloud.api.count("DescribeTags");
     scene.start(&["--resync=1h"]);
     eventually_eq(|| scene.controller().metric("trimtab_passes_total"), 6.0);
-    let calls = scene.cloud.count("DescribeTags") - before;
+    let calls = scene.cloud.api.count("DescribeTags") - before;
     assert!(calls < names.len(), "{calls} calls");
 }
 

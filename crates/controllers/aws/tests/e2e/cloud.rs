@@ -36,10 +36,6 @@ impl Aws {
         self.api.with(|account| account.call(service, action, &input)).unwrap()
     }
 
-    pub fn count(&self, operation: &str) -> usize {
-        self.api.calls().iter().filter(|call| call.operation == operation).count()
-    }
-
     /// `null` if there is none.
     pub fn nlb(&self, ip: IpAddr) -> Value {
         let all = self.api.with(|account| account.balancers()).unwrap();

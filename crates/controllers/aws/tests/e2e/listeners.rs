@@ -88,7 +88,7 @@ fn tls_comes_changes_and_goes(scene: &mut Scene) {
     eventually_eq(|| certificates(scene), [first.as_str()]);
     scene.edit("web", json!({"metadata": {"annotations": null}}));
     scene.await_ports("web", &["TCP/443", "TCP/80"]);
-    assert_eq!(scene.cloud.count("DeleteListener"), 0);
+    assert_eq!(scene.cloud.api.count("DeleteListener"), 0);
 }
 
 fn attributes_reach_the_right_port(scene: &mut Scene) {

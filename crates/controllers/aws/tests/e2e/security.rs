@@ -43,14 +43,14 @@ fn given_groups_are_worn_and_left_alone(scene: &mut Scene) {
     let id = scene.cloud.add_security_group("edge", Value::Null);
     let ip = scene.provision(service("web").annotated(&key("security-groups"), "edge")).ip();
     assert_eq!(scene.cloud.nlb(ip)["SecurityGroups"], json!([id]));
-    assert_eq!(scene.cloud.count("AuthorizeSecurityGroupIngress"), 0);
+    assert_eq!(scene.cloud.api.count("AuthorizeSecurityGroupIngress"), 0);
     scene.edit("web", json!({"spec": {"loadBalancerSourceRanges": ["192.0.2.0/24"]}}));
     assert_mentions(
         scene.await_reason("web", "InvalidConfiguration").message(),
         &["loadBalancerSourceRanges", &key("security-groups")],
     );
     scene.remove("web");
-    assert_eq!(scene.cloud.count("DeleteSecurityGroup"), 0);
+    assert_eq!(scene.cloud.api.count("DeleteSecurityGroup"), 0);
 }
 
 fn ranges_on_a_borrowed_nlb_are_refused(scene: &mut Scene) {

@@ -57,7 +57,7 @@ fn the_vendors_nlb_is_adopted_and_cleaned_up_later(scene: &mut Scene) {
     assert_eq!(ip, stand_in(text(&nlb["DNSName"])));
     for operation in ["CreateLoadBalancer", "CreateListener", "CreateTargetGroup", "DeleteListener"]
     {
-        assert_eq!(scene.cloud.count(operation), 0, "{operation}");
+        assert_eq!(scene.cloud.api.count(operation), 0, "{operation}");
     }
     assert_eq!(
         (scene.cloud.backends(ip).unwrap(), &scene.cloud.labels(ip)["billing"]),

@@ -58,10 +58,6 @@ impl Exoscale {
             change(account.nlbs.iter_mut().find(|nlb| nlb["ip"] == json!(ip)).unwrap())
         });
     }
-
-    pub fn count(&self, operation: &str) -> usize {
-        self.api.calls().iter().filter(|call| call.operation == operation).count()
-    }
 }
 
 impl Cloud for Exoscale {
@@ -159,6 +155,7 @@ impl Cloud for Exoscale {
 
 impl Tapped for Exoscale {
     const FAILURE: &str = "fault";
+    const TWINNING_CREATE: Option<&str> = Some("create-load-balancer");
 
     fn tap(&self, tap: Tap) {
         self.api.tap(tap);

@@ -35,7 +35,7 @@ fn a_lost_create_is_not_repeated_before_it_shows(scene: &mut Scene) {
     // Not even by a new process.
     scene.start(&[]);
     scene.await_reason("web", "UpToDate");
-    assert_eq!(scene.cloud.count(CREATE), 1);
+    assert_eq!(scene.cloud.api.count(CREATE), 1);
 }
 
 fn a_service_deleted_after_a_lost_create_leaks_nothing(scene: &mut Scene) {
@@ -61,7 +61,7 @@ fn a_failed_create_is_cleared_away_and_repeated(scene: &mut Scene) {
         scene.cloud.api.inject(CREATE, Fault::FailOperation("fault"));
     }
     scene.provision(service("web"));
-    assert_eq!((scene.cloud.count(CREATE), scene.cloud.resources().len()), (3, 2));
+    assert_eq!((scene.cloud.api.count(CREATE), scene.cloud.resources().len()), (3, 2));
     assert_mentions(&scene.events("web")[0], &["CloudError", "the operation failed (fault)"]);
 }
 

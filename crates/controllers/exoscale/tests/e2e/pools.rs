@@ -114,7 +114,7 @@ fn sigterm_lets_a_swap_end(scene: &mut Scene) {
     let ip = scene.provision(service("web").ports(&["TCP/80", "TCP/443"])).ip();
     scene.cloud.api.with(|account| account.operation_time = Duration::from_secs(2));
     scene.annotate("web", POOL_ID, &*new);
-    eventually_eq(|| scene.cloud.count(DELETE), 1);
+    eventually_eq(|| scene.cloud.api.count(DELETE), 1);
     scene.controller().process.terminate();
     assert!(scene.controller().await_exit().success());
     assert_eq!(scene.cloud.pools(ip), [old, new], "the open gap is closed, and no other is opened");
@@ -207,7 +207,7 @@ fn the_vendors_role_proves_pools_or_names_the_permission(scene: &mut Scene) {
         scene.await_reason("web", "DependencyNotReady").message(),
         &["get-instance-pool"],
     );
-    assert_eq!(scene.cloud.count(DELETE), 0);
+    assert_eq!(scene.cloud.api.count(DELETE), 0);
     scene.annotate("web", POOL_ID, &*in_sks);
     scene.await_reason("web", "UpToDate");
     assert_eq!(scene.cloud.pools(ip), [in_sks]);
@@ -221,15 +221,16 @@ fn inference_looks_each_instance_up_once(scene: &mut Scene) {
     scene.cluster.add_node(8, "other-cloud://8");
     let before = [scene.provision(service("a")), scene.provision(service("b"))];
     scene.await_resync();
-    let lookups =
-        |scene: &Scene| (scene.cloud.count("list-instances"), scene.cloud.count("get-instance"));
+    let lookups = |scene: &Scene| {
+        (scene.cloud.api.count("list-instances"), scene.cloud.api.count("get-instance"))
+    };
     assert_eq!(lookups(scene), (1, 1));
 
     scene.annotate("a", ID, None);
     scene.cluster.add_node(9, &Exoscale::provider_id(9));
     scene.await_that("a", |after| after.annotation(ID) == before[0].annotation(ID));
     scene.await_resync();
-    assert_eq!((lookups(scene), scene.cloud.count("create-load-balancer")), ((1, 2), 2));
+    assert_eq!((lookups(scene), scene.cloud.api.count("create-load-balancer")), ((1, 2), 2));
 }
 
 /// Returns the address and the new pool once the old listener's slow deletion has begun.
@@ -239,7 +240,7 @@ fn begin_swap(scene: &mut Scene, fault: Fault) -> (IpAddr, String) {
     scene.cloud.api.with(|account| account.operation_time = Duration::from_millis(1500));
     scene.cloud.api.inject(ADD, fault);
     scene.annotate("web", POOL_ID, &*new);
-    eventually_eq(|| scene.cloud.count(DELETE), 1);
+    eventually_eq(|| scene.cloud.api.count(DELETE), 1);
     scene.cloud.api.with(|account| account.operation_time = Duration::from_millis(50));
     (ip, new)
 }

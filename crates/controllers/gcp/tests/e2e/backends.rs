@@ -3,7 +3,7 @@
 use trimtab_simulator_gcp::{PROJECT, in_region, link};
 use trimtab_testkit::{Case, Cloud, Value, assert_mentions, cases, eventually_eq, json, service};
 
-use crate::cloud::{Gcp, Scene, internal};
+use crate::cloud::{Gcp, Scene, apply_slice, internal};
 
 const ATTACH: &str = "networkEndpointGroups.attachNetworkEndpoints";
 const DETACH: &str = "networkEndpointGroups.detachNetworkEndpoints";
@@ -22,22 +22,7 @@ pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
 /// Gives `web` one pod on each of these Nodes.
 fn place_pods(scene: &Scene, pods: &[(u8, Value)]) {
     let endpoints = pods.iter().map(|(node, conditions)| json!({"addresses": [format!("10.9.0.{node}")], "nodeName": format!("node-{node}"), "conditions": conditions}));
-    let slice = json!({
-        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
-        "metadata": {"name": "web-1", "labels": {"kubernetes.io/service-name": "web"}},
-        "endpoints": endpoints.collect::<Value>(),
-    });
-    scene
-        .cluster
-        .kube
-        .apply(
-            &format!(
-                "/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices/web-1",
-                scene.namespace
-            ),
-            &slice,
-        )
-        .unwrap();
+    apply_slice(scene, "web", endpoints.collect());
 }
 
 fn under_local_backends_follow_pods(scene: &mut Scene) {
@@ -86,7 +71,7 @@ fn the_shared_check_goes_with_its_last_user(scene: &mut Scene) {
     scene.start(&[]);
     ["a", "b", "c"].iter().for_each(|name| drop(scene.await_reason(name, "UpToDate")));
     assert_eq!(
-        (scene.cloud.count("healthChecks.insert"), scene.cloud.count("firewalls.insert")),
+        (scene.cloud.api.count("healthChecks.insert"), scene.cloud.api.count("firewalls.insert")),
         (2, 4)
     );
     let counts =
@@ -108,7 +93,10 @@ fn a_shared_check_that_is_in_use_elsewhere_stays(scene: &mut Scene) {
         );
     });
     scene.remove("web");
-    assert_eq!((scene.cloud.resources().len(), scene.cloud.count("healthChecks.delete")), (1, 1));
+    assert_eq!(
+        (scene.cloud.resources().len(), scene.cloud.api.count("healthChecks.delete")),
+        (1, 1)
+    );
 }
 
 fn failing_backends_name_the_likely_cause(scene: &mut Scene) {

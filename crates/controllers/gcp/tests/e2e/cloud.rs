@@ -31,6 +31,18 @@ pub fn path(url: &Value) -> String {
     text(url).replace(&link(""), "")
 }
 
+pub fn apply_slice(scene: &Scene, service: &str, endpoints: Value) {
+    let slice = json!({
+        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
+        "metadata": {"name": service, "labels": {"kubernetes.io/service-name": service}},
+        "ports": [{"name": "http", "port": 80}, {"name": "grpc", "port": 9000}],
+        "endpoints": endpoints,
+    });
+    let namespace = &scene.namespace;
+    let path = format!("/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices/{service}");
+    scene.cluster.kube.apply(&path, &slice).unwrap();
+}
+
 fn is_ip(value: &Value, ip: IpAddr) -> bool {
     text(value).split('/').next().and_then(|text| text.parse().ok()) == Some(ip)
 }
@@ -93,10 +105,6 @@ impl Gcp {
             project.put(&in_region(&format!("addresses/{BY_HAND}{name}")), address)
         });
         ip.parse().unwrap()
-    }
-
-    pub fn count(&self, operation: &str) -> usize {
-        self.api.calls().iter().filter(|call| call.operation == operation).count()
     }
 }
 

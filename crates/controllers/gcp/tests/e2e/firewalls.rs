@@ -32,7 +32,7 @@ fn a_family_without_a_range_stays_closed(scene: &mut Scene) {
         eventually_eq(|| sources(scene), expected);
     }
     scene.assert_at_rest();
-    assert_eq!((scene.get("web").ips(), scene.cloud.count("forwardingRules.delete")), (ips, 0));
+    assert_eq!((scene.get("web").ips(), scene.cloud.api.count("forwardingRules.delete")), (ips, 0));
 }
 
 fn a_rule_opened_by_hand_is_closed_again(scene: &mut Scene) {
@@ -64,7 +64,7 @@ fn a_rule_opened_by_hand_is_closed_again(scene: &mut Scene) {
         eventually_eq(|| without_id(scene.cloud.firewall(ip)), before.clone());
         scene.await_reason("web", "UpToDate");
     }
-    assert_eq!(scene.cloud.count("forwardingRules.delete"), 0);
+    assert_eq!(scene.cloud.api.count("forwardingRules.delete"), 0);
 }
 
 fn no_rule_is_made_without_a_tag(scene: &mut Scene) {

@@ -2,7 +2,7 @@
 
 use trimtab_testkit::{Case, Service, Value, assert_mentions, cases, eventually_eq, json};
 
-use crate::cloud::{Gcp, Scene, path};
+use crate::cloud::{Gcp, Scene, apply_slice, path};
 use crate::mesh::*;
 
 const GATE: &str = "cloud.google.com/load-balancer-neg-ready";
@@ -14,23 +14,7 @@ pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
 /// Each pod is its number, its Node's number and its conditions.
 fn place(scene: &Scene, service: &str, pods: &[(u8, u8, Value)]) {
     let endpoint = |(pod, node, conditions): &(u8, u8, Value)| json!({"addresses": [format!("10.9.0.{pod}")], "nodeName": format!("node-{node}"), "conditions": conditions, "targetRef": {"kind": "Pod", "name": format!("pod-{pod}")}});
-    let slice = json!({
-        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
-        "metadata": {"name": service, "labels": {"kubernetes.io/service-name": service}},
-        "ports": [{"name": "http", "port": 80}, {"name": "grpc", "port": 9000}],
-        "endpoints": pods.iter().map(endpoint).collect::<Value>(),
-    });
-    scene
-        .cluster
-        .kube
-        .apply(
-            &format!(
-                "/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices/{service}",
-                scene.namespace
-            ),
-            &slice,
-        )
-        .unwrap();
+    apply_slice(scene, service, pods.iter().map(endpoint).collect());
 }
 
 fn endpoints(scene: &Scene) -> Vec<String> {

@@ -100,11 +100,11 @@ pub fn await_reason(scene: &Scene, name: &str, reason: &str) -> Service {
 #[track_caller]
 pub fn assert_quiet(scene: &Scene, operation: &str, resyncs: u32) {
     let pass = |resyncs| {
-        let (began, before) = (std::time::Instant::now(), scene.cloud.count(operation));
+        let (began, before) = (std::time::Instant::now(), scene.cloud.api.count(operation));
         eventually_eq(
             || {
                 began.elapsed().as_secs_f32() > resyncs as f32 + 0.1
-                    && scene.cloud.count(operation) >= before + resyncs as usize
+                    && scene.cloud.api.count(operation) >= before + resyncs as usize
             },
             true,
         );

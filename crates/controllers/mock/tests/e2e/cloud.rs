@@ -206,6 +206,7 @@ impl Cloud for Mock {
 impl Tapped for Mock {
     const FAILURE: &str = "refused";
     const WRITES_IN_PROCESS: bool = true;
+    const TWINNING_CREATE: Option<&str> = Some("create");
 
     fn tap(&self, tap: Tap) {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
@@ -213,7 +214,7 @@ impl Tapped for Mock {
         let answer = move |mut stream: TcpStream| {
             let operation = BufReader::new(&stream).lines().next()?.ok()?;
             let word = match tap(&operation)? {
-                Fault::LoseReply => "lose",
+                Fault::Vanish(_) => "lose",
                 Fault::StaleReads(_) => "",
                 _ => "refuse",
             };

@@ -1,7 +1,7 @@
 use serde_json::json;
-use trimtab_core::cloud::CloudError;
+use trimtab_core::cloud::{CloudError, optional};
 
-use super::{Api, optional, send};
+use super::{Api, send};
 
 impl Api {
     /// Whether a listener in this region can use it. `arn` has been parsed as a certificate's.

@@ -1,9 +1,9 @@
 //! Reads of Elastic Load Balancing.
 
 use aws_sdk_elasticloadbalancingv2::types::{Listener, LoadBalancer, TargetHealthDescription};
-use trimtab_core::cloud::CloudError;
+use trimtab_core::cloud::{CloudError, optional};
 
-use super::{Api, optional, send};
+use super::{Api, send};
 use crate::attributes::Attributes;
 
 pub(super) const PAGE_SIZE: i32 = 400;

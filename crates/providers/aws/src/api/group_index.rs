@@ -9,10 +9,10 @@ use std::time::Duration;
 use aws_sdk_elasticloadbalancingv2::types::TargetGroup;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
-use trimtab_core::cloud::{CloudError, SharedRead};
+use trimtab_core::cloud::{CloudError, SharedRead, optional};
 
 use super::elb::{PAGE_SIZE, pages};
-use super::{Api, optional, send};
+use super::{Api, send};
 use crate::names::GROUP_PREFIXES;
 
 /// How old an index may be, outside teardown.

@@ -113,14 +113,6 @@ fn access(operation: &str) -> Access {
     }
 }
 
-/// `None` for what does not exist.
-pub(crate) fn optional<T>(result: Result<T, CloudError>) -> Result<Option<T>, CloudError> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
-    }
-}
-
 /// Repeats `attempt`, ever less often, while it fails in this way and `patience` lasts.
 pub(crate) async fn despite<T, F>(
     kind: ErrorKind,

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use tokio::sync::Mutex;
 use tokio::time::Instant;
-use trimtab_core::cloud::CloudError;
+use trimtab_core::cloud::{CloudError, optional};
 
-use super::{Api, optional, send};
+use super::{Api, send};
 use crate::marks::Tags;
 
 const ARNS_PER_CALL: usize = 20;

@@ -12,10 +12,10 @@ use aws_sdk_elasticloadbalancingv2::types::{
 };
 use tokio::time::Instant;
 use trimtab_core::Mark;
-use trimtab_core::cloud::{CloudError, ErrorKind};
+use trimtab_core::cloud::{CloudError, ErrorKind, optional};
 
 use crate::Aws;
-use crate::api::{despite, not_visible, once_visible, optional, send};
+use crate::api::{despite, not_visible, once_visible, send};
 use crate::attributes::{self, Attributes};
 use crate::marks::{Pairs, Tags};
 use crate::resource::{Item, Spec};

@@ -16,7 +16,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::Instant;
-use trimtab_core::cloud::{Access, CloudError, ErrorKind, Gate, Reply, SharedRead};
+use trimtab_core::cloud::{Access, CloudError, ErrorKind, Gate, Reply, SharedRead, optional};
 use trimtab_core::text::{listed, quoted};
 use uuid::Uuid;
 
@@ -96,10 +96,7 @@ impl Api {
         call: &Call,
     ) -> Result<Option<T>, CloudError> {
         let endpoint = self.endpoint().await?;
-        match self.send(endpoint, call).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            body => parse(call, &body?).map(Some),
-        }
+        optional(self.send(endpoint, call).await)?.map(|body| parse(call, &body)).transpose()
     }
 
     pub(crate) async fn list<T: DeserializeOwned>(

@@ -11,7 +11,7 @@ use reqwest::{Method, Url};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 use trimtab_core::SetupError;
-use trimtab_core::cloud::{Access, CloudError, ErrorKind, Gate, Reply};
+use trimtab_core::cloud::{Access, CloudError, ErrorKind, Gate, Reply, optional};
 use uuid::Uuid;
 
 pub(crate) use self::errors::{Cause, Refusal};
@@ -120,10 +120,7 @@ impl Api {
         operation: &'static str,
         path: &Path,
     ) -> Result<Option<Value>, CloudError> {
-        match self.read(Call::get(operation, path)).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            found => found.map(Some),
-        }
+        optional(self.read(Call::get(operation, path)).await)
     }
 
     pub(crate) async fn read(&self, call: Call<'_>) -> Result<Value, CloudError> {

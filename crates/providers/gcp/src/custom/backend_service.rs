@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use trimtab_core::cloud::CloudError;
 use trimtab_core::companion::{
-    Charter, Companion, Conclusion, Draft, Object, Operations, Related, Visit,
+    Charter, Companion, Conclusion, Draft, FINALIZER, Object, Operations, Related, Visit,
 };
 use trimtab_core::text::quoted;
 use trimtab_core::{Found, Mark, Problem, Problems, ServiceName};
@@ -181,7 +181,7 @@ impl Companion for BackendServices {
         owner_prefix: "backendservice.",
         condition: "Ready",
         settled: "the backend service matches the spec",
-        finalizer: "trimtab.dev/cleanup",
+        finalizer: FINALIZER,
         inherited_finalizers: &[],
         follows_nodes: false,
     };

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use reqwest::Method;
 use serde_json::{Value, json};
-use trimtab_core::cloud::{CloudError, ErrorKind};
+use trimtab_core::cloud::{CloudError, optional};
 use trimtab_core::companion::{
-    Charter, Companion, Conclusion, Draft, Object, Operations, Related, Visit,
+    Charter, Companion, Conclusion, Draft, FINALIZER, Object, Operations, Related, Visit,
 };
 use trimtab_core::request::DeletionPolicy;
 use trimtab_core::text::{listed, quoted};
@@ -127,7 +127,7 @@ impl Companion for Policies {
         owner_prefix: "clienttlspolicy.",
         condition: "Ready",
         settled: "the policy matches the spec",
-        finalizer: "trimtab.dev/cleanup",
+        finalizer: FINALIZER,
         inherited_finalizers: &[],
         follows_nodes: false,
     };
@@ -231,10 +231,6 @@ impl Operations for Policies {
             path: &existing.path,
             body: None,
         };
-        self.0
-            .security
-            .write_and_poll(call, None)
-            .await
-            .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+        optional(self.0.security.write_and_poll(call, None).await).map(drop)
     }
 }

@@ -12,6 +12,8 @@ mod exposure;
 mod gates;
 mod groups;
 mod keys;
+mod options;
+mod part;
 mod record;
 mod request;
 mod template;
@@ -25,61 +27,24 @@ use trimtab_core::cloud::{CloudError, SharedRead, SharedReads};
 use trimtab_core::companion::{
     Annotations, Charter, Companion, Conclusion, Draft, Kind, Object, Operations, Related, Visit,
 };
-use trimtab_core::{Field, Found, Key, Link, Mark, Problems, Resource, Role, ServiceName, Traffic};
+use trimtab_core::{Found, Mark, Problems, ServiceName};
 
-use self::attachment::Attachment;
 use self::batch::Batches;
 pub(crate) use self::batch::operation as backend_service_operation;
 use self::exposure::{Exposure, GroupStatus};
 use self::groups::{Endpoints, ListedGroup, SLICES};
+pub(crate) use self::options::Options;
+use self::part::Part;
 use self::request::Request;
-use self::template::Template;
 use crate::Gcp;
 use crate::custom::BACKEND_SERVICE;
 use crate::names::Path;
-
-/// The names and defaults are autoneg's.
-#[derive(Clone, Debug, clap::Args)]
-#[group(id = "negs")]
-pub(crate) struct Options {
-    /// Attach network endpoint groups to the backend services that Services name
-    #[arg(long, action = clap::ArgAction::Set, default_value_t = false)]
-    pub(crate) enable_autoneg: bool,
-    /// Also make the groups and keep their endpoints, on a cluster that is not GKE
-    #[arg(long, action = clap::ArgAction::Set, default_value_t = false)]
-    pub(crate) manage_negs: bool,
-    /// Names a backend service that the Service does not: {namespace}, {name}, {port} and {hash}, joined by hyphens
-    #[arg(long, value_name = "TEMPLATE", default_value = "{name}-{port}")]
-    default_backendservice_name: Template,
-    /// Let Services name their backend services; otherwise the template always does
-    #[arg(long, action = clap::ArgAction::Set, default_value_t = true)]
-    enable_custom_service_names: bool,
-    /// Detach the groups when the annotations go; otherwise they are left and forgotten
-    #[arg(long, action = clap::ArgAction::Set, default_value_t = true)]
-    deregister_negs_on_annotation_removal: bool,
-    /// For entries that give neither a rate nor connections
-    #[arg(long, value_name = "RATE", default_value_t = 0.0, value_parser = entry::amount)]
-    max_rate_per_endpoint: f64,
-    /// For entries that give neither, if there is no default rate
-    #[arg(long, value_name = "COUNT", default_value_t = 0.0, value_parser = entry::amount)]
-    max_connections_per_endpoint: f64,
-    /// Attach only for Services of these namespaces [default: all]
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    namespaces: Vec<String>,
-}
 
 pub(crate) struct Negs {
     gcp: Arc<Gcp>,
     backend_services: SharedReads<Path, Option<Value>>,
     groups: SharedRead<Vec<ListedGroup>>,
     batches: Batches,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) enum Part {
-    Attachment(Attachment),
-    Group(Path),
-    Endpoints(Endpoints),
 }
 
 /// What the survey has learnt that the conclusion needs.
@@ -281,54 +246,5 @@ impl Operations for Negs {
                 .await
             }
         }
-    }
-}
-
-fn group_key(kind: &str, group: &Path) -> Key {
-    Key::new(format!("{kind} {}/{}", group.part("zones").unwrap_or_default(), group.name()))
-}
-
-impl Part {
-    fn attachment(&self) -> Option<&Attachment> {
-        if let Self::Attachment(attachment) = self { Some(attachment) } else { None }
-    }
-}
-
-impl Resource for Part {
-    fn key(&self) -> Key {
-        match self {
-            Self::Attachment(attachment) => Key::new(format!("backends of {}", attachment.service)),
-            Self::Group(path) => group_key("endpoint group", path),
-            Self::Endpoints(endpoints) => group_key("endpoints of", &endpoints.group),
-        }
-    }
-
-    fn role(&self) -> Role {
-        Role(Negs::CHARTER.condition)
-    }
-
-    fn label(&self) -> String {
-        self.key().to_string()
-    }
-
-    fn fields(&self) -> Vec<Field> {
-        match self {
-            Self::Attachment(attachment) => attachment.fields(),
-            Self::Group(_) => Vec::new(),
-            Self::Endpoints(endpoints) => endpoints.fields(),
-        }
-    }
-
-    fn traffic(&self) -> Traffic {
-        Traffic::Supports
-    }
-
-    fn links(&self) -> Vec<Link> {
-        let groups: Vec<_> = match self {
-            Self::Attachment(attachment) => attachment.backends.keys().collect(),
-            Self::Group(_) => Vec::new(),
-            Self::Endpoints(endpoints) => vec![&endpoints.group],
-        };
-        groups.into_iter().map(|group| Link::holds(group_key("endpoint group", group))).collect()
     }
 }
