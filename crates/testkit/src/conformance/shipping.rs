@@ -68,13 +68,10 @@ fn alerts_and_the_dashboard_use_metrics_that_exist<C: Cloud>(scene: &mut Scene<C
     scene.provision(service("web"));
     scene.await_resync();
     let (_, metrics) = scene.controller().get("/metrics");
+    let metric_name = Regex::new(r"trimtab_\w+").unwrap();
     for file in ["files/alerts.yaml", "../monitoring/dashboard.json"] {
         let text = std::fs::read_to_string(chart::directory().join(file)).unwrap();
-        let used: Vec<_> = Regex::new(r"trimtab_\w+")
-            .unwrap()
-            .find_iter(&text)
-            .map(|it| it.as_str().to_owned())
-            .collect();
+        let used: Vec<_> = metric_name.find_iter(&text).map(|it| it.as_str().to_owned()).collect();
         assert!(used.len() > 3, "{file}");
         for name in used {
             assert!(

@@ -62,7 +62,8 @@ fn any_history_ends_as_the_services_ask<C: Tapped>(host: &mut Scene<C>) {
     let (seed, cases) = if is_full() {
         (given.unwrap_or_else(|| fastrand::u64(..)), 12)
     } else {
-        (given.unwrap_or(1), 1)
+        // This seed gives a long history.
+        (given.unwrap_or(3), 1)
     };
     let config = Config {
         cases,

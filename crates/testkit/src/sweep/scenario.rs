@@ -1,4 +1,4 @@
-use crate::{Cloud, Scene, eventually_eq, json, service};
+use crate::{Cloud, Scene, eventually, json, service};
 
 pub(super) const SERVICE: &str = "web";
 pub(super) const FOREIGN: &str = "example.com/theirs";
@@ -33,7 +33,18 @@ impl Scenario {
             (Self::Create | Self::TakeOver, _) => drop(scene.create(service(SERVICE))),
             _ => {
                 let ip = scene.provision(service(SERVICE)).ip();
-                eventually_eq(|| scene.events(SERVICE).len(), 1);
+                // The event is the last write of a pass.
+                eventually(|| {
+                    let events = scene.events(SERVICE);
+                    if events.len() > 1 {
+                        eprintln!("TEMP {events:?}");
+                    }
+                    events
+                        .iter()
+                        .any(|it| it.starts_with("UpToDate"))
+                        .then_some(())
+                        .ok_or(format!("{events:?}"))
+                });
                 scene.kill();
                 scene.cloud.add_label(ip, "billing", "theirs");
             }
