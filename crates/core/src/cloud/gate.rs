@@ -34,6 +34,11 @@ tokio::task_local! {
 }
 
 impl Urgency {
+    /// That of the pass which is running. Whatever is no pass has someone waiting for it.
+    pub(super) fn current() -> Self {
+        URGENCY.try_get().unwrap_or(Self::Change)
+    }
+
     pub(crate) async fn scope<T>(self, work: impl Future<Output = T>) -> T {
         URGENCY.scope(self, work).await
     }
@@ -100,10 +105,8 @@ impl Gate {
         F: Future<Output = Result<T, CloudError>>,
     {
         let gate = &*self.0;
-        let _routine_slot = match URGENCY.try_get() {
-            Ok(Urgency::Routine) if access != Access::Wait => {
-                Some(gate.routine_slots.acquire().await)
-            }
+        let _routine_slot = match Urgency::current() {
+            Urgency::Routine if access != Access::Wait => Some(gate.routine_slots.acquire().await),
             _ => None,
         };
         let _slot = if access == Access::Wait { None } else { Some(gate.slots.acquire().await) };

@@ -7,6 +7,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 
 use super::error::CloudError;
+use super::gate::Urgency;
 
 /// Keys come from users, so their number is bounded.
 const KEYS_KEPT: usize = 256;
@@ -20,11 +21,17 @@ type Outcome<T> = Result<Arc<T>, CloudError>;
 pub struct SharedRead<T> {
     latest: watch::Sender<Option<(Instant, Outcome<T>)>>,
     reading: Mutex<()>,
+    /// A resync's read has a lane of its own, so that a change never waits for it.
+    reading_routinely: Mutex<()>,
 }
 
 impl<T> Default for SharedRead<T> {
     fn default() -> Self {
-        Self { latest: watch::Sender::new(None), reading: Mutex::default() }
+        Self {
+            latest: watch::Sender::new(None),
+            reading: Mutex::default(),
+            reading_routinely: Mutex::default(),
+        }
     }
 }
 
@@ -39,13 +46,29 @@ impl<T> SharedRead<T> {
         if let Some(outcome) = self.fresh(as_of, asked) {
             return outcome;
         }
-        let _reading = self.reading.lock().await;
+        let _reading = match Urgency::current() {
+            Urgency::Change => self.reading.lock().await,
+            Urgency::Routine => {
+                let lane = self.reading_routinely.lock().await;
+                if let Some(outcome) = self.fresh(as_of, asked) {
+                    return outcome;
+                }
+                // A change's read that is under way may serve this caller too.
+                drop(self.reading.lock().await);
+                lane
+            }
+        };
         if let Some(outcome) = self.fresh(as_of, asked) {
             return outcome;
         }
         let began = Instant::now();
         let outcome = read.await.map(Arc::new);
-        self.latest.send_replace(Some((began, outcome.clone())));
+        self.latest.send_modify(|latest| {
+            let is_outdated = matches!(latest, Some((newer, Ok(_))) if *newer > began);
+            if !is_outdated {
+                *latest = Some((began, outcome.clone()));
+            }
+        });
         outcome
     }
 
@@ -107,5 +130,22 @@ mod tests {
             *shared.get(Instant::now(), read).await.unwrap()
         }));
         assert_eq!(seen.await, [0, 1, 1, 1, 1, 1, 1, 1, 1, 1]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_change_overtakes_a_resync_whose_older_result_is_then_dropped() {
+        let (shared, began) = (SharedRead::default(), Instant::now());
+        let read = |seconds| async move {
+            sleep(Duration::from_secs(seconds)).await;
+            Ok(seconds)
+        };
+        let change = async {
+            sleep(Duration::from_secs(1)).await;
+            shared.get(Instant::now(), read(1)).await.unwrap();
+            began.elapsed()
+        };
+        let (_, took) = tokio::join!(Urgency::Routine.scope(shared.get(began, read(10))), change);
+        assert_eq!(took, Duration::from_secs(2));
+        assert_eq!(*shared.get(began, read(5)).await.unwrap(), 1);
     }
 }

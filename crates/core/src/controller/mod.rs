@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::Client;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
 use tokio_util::sync::CancellationToken;
@@ -30,6 +30,9 @@ use crate::request::DeletionPolicy;
 
 /// Keeps a pass that panics every time from spinning.
 const PAUSE_AFTER_PANIC: Duration = Duration::from_secs(1);
+
+/// The other Services wait for their turn, where they take no memory and an edit still wakes them.
+const RESYNCS_AT_ONCE: usize = 16;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -55,6 +58,7 @@ pub struct Controller<P> {
     shared_use: SharedUse,
     /// The start of the latest resync. Its passes all share one read of the cloud.
     resyncs: watch::Sender<Instant>,
+    resync_turns: Arc<Semaphore>,
     stop: CancellationToken,
 }
 
@@ -78,6 +82,7 @@ impl<P: Provider> Controller<P> {
             lanes: Arc::default(),
             shared_use: SharedUse::default(),
             resyncs: watch::Sender::new(Instant::now()),
+            resync_turns: Arc::new(Semaphore::new(RESYNCS_AT_ONCE)),
             stop,
         }
     }
@@ -102,6 +107,8 @@ impl<P: Provider> Controller<P> {
             return;
         }
         controller.metrics.leading();
+        // The first passes count as a resync.
+        controller.resyncs.send_replace(Instant::now());
         let mut resync = interval_at(Instant::now() + settings.resync, settings.resync);
         resync.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut workers = JoinSet::new();

@@ -1,9 +1,10 @@
 //! One Service's task: when its passes run.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::Controller;
@@ -52,15 +53,17 @@ pub(super) enum Next {
     Poll(Duration),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub(super) struct Occasion {
     pub(super) urgency: Urgency,
     pub(super) as_of: Instant,
+    /// A resync's pass holds this until it ends.
+    _turn: Option<OwnedSemaphorePermit>,
 }
 
 impl Occasion {
     fn change() -> Self {
-        Self { urgency: Urgency::Change, as_of: Instant::now() }
+        Self { urgency: Urgency::Change, as_of: Instant::now(), _turn: None }
     }
 }
 
@@ -93,8 +96,12 @@ impl<P: Provider> Worker<P> {
 
     pub(super) async fn run(mut self, started: Instant) {
         let at_rest = self.memory.reason() == Some(Reason::UpToDate) && !self.service.deleting;
-        let urgency = if at_rest { Urgency::Routine } else { Urgency::Change };
-        let mut next_occasion = Some(Occasion { urgency, as_of: started });
+        let mut next_occasion = if at_rest {
+            self.resyncs.mark_changed();
+            self.wait(Next::Resync).await
+        } else {
+            Some(Occasion { as_of: started, ..Occasion::change() })
+        };
         while let Some(occasion) = next_occasion {
             self.changed = false;
             // Boxed, so that an idle task holds no room for a pass.
@@ -131,6 +138,13 @@ impl<P: Provider> Worker<P> {
             return must_roll_back.then(Occasion::change);
         }
         let rested_at = Instant::now();
+        let (mut resyncs, turns) =
+            (self.resyncs.clone(), Arc::clone(&self.controller.resync_turns));
+        // Kept across the loop, so that the Service keeps its place in the queue.
+        let mut resync_turn = pin!(async move {
+            resyncs.changed().await.ok()?;
+            turns.acquire_owned().await.ok()
+        });
         loop {
             let latest = self.updates.service.borrow_and_update().clone()?;
             if !self.is_ahead_of_watch || !latest.version.is_older_than(&self.service.version) {
@@ -145,8 +159,9 @@ impl<P: Provider> Worker<P> {
                 update = self.updates.service.changed() => update.ok()?,
                 Ok(()) = self.updates.pods_moved.changed() => return Some(Occasion::change()),
                 _ = self.nodes.changed() => return Some(Occasion::change()),
-                _ = self.resyncs.changed() => {
-                    return Some(Occasion { urgency: Urgency::Routine, as_of: *self.resyncs.borrow() });
+                turn = &mut resync_turn => {
+                    let as_of = *self.resyncs.borrow_and_update();
+                    return Some(Occasion { urgency: Urgency::Routine, as_of, _turn: turn });
                 }
                 () = sleep_until(due.unwrap_or(rested_at)), if due.is_some() => {
                     // A retry accepts any read made during the second half of its wait.
@@ -154,6 +169,7 @@ impl<P: Provider> Worker<P> {
                         Next::Backoff(_) | Next::Poll(_) => Occasion {
                             urgency: Urgency::Routine,
                             as_of: rested_at + rested_at.elapsed() / 2,
+                            _turn: None,
                         },
                         _ => Occasion::change(),
                     });
