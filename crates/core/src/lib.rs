@@ -35,7 +35,7 @@ pub mod text;
 mod verbs;
 
 pub use cluster::endpoints::{Endpoints, PodTarget};
-pub use cluster::node::Node;
+pub use cluster::node::{Node, NodeLabels};
 pub use cluster::service::{Annotated, Author, Port, Protocol, Service};
 pub use fence::Fence;
 pub use identity::{ClusterId, Digest, InvalidClusterId, Owner, ServiceName};

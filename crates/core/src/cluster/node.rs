@@ -14,9 +14,31 @@ pub struct Node {
     pub system_uuid: Option<String>,
     /// Internal addresses first.
     pub addresses: Vec<IpAddr>,
-    pub labels: BTreeMap<String, String>,
+    pub labels: NodeLabels,
     /// The autoscaler is about to remove it. That starts no pass, so that connections can drain.
     pub(crate) leaving: bool,
+}
+
+/// Lines of `key=value`, in a quarter of a map's memory. Kubernetes allows neither separator in a label.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeLabels(Box<str>);
+
+impl NodeLabels {
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
+    }
+
+    pub(crate) fn to_map(&self) -> BTreeMap<String, String> {
+        let pairs = self.0.lines().filter_map(|line| line.split_once('='));
+        pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+    }
+}
+
+impl From<BTreeMap<String, String>> for NodeLabels {
+    fn from(labels: BTreeMap<String, String>) -> Self {
+        let parts = labels.iter().flat_map(|(key, value)| [key, "=", value, "\n"]);
+        Self(Vec::from_iter(parts).concat().into())
+    }
 }
 
 impl Node {
@@ -36,7 +58,7 @@ impl Node {
             provider_id: spec.provider_id.filter(|id| !id.is_empty()),
             system_uuid: status.node_info.map(|info| info.system_uuid).filter(|id| !id.is_empty()),
             addresses: addresses.iter().filter_map(|entry| entry.address.parse().ok()).collect(),
-            labels,
+            labels: NodeLabels::from(labels),
             leaving: spec.taints.iter().flatten().any(|taint| taint.key == AUTOSCALER_TAINT),
         })
     }
@@ -55,6 +77,19 @@ mod tests {
             "status": {"conditions": [{"type": "Ready", "status": "False"}]},
         });
         Node::from_api(serde_json::from_value(node).unwrap())
+    }
+
+    #[test]
+    fn a_label_is_found_by_its_whole_key() {
+        let labels =
+            node(json!({"name": "a", "labels": {"tier-x": "edge", "tier2": "", "tiers": "b"}}))
+                .unwrap()
+                .labels;
+        assert_eq!(
+            ["tier", "tier-x", "tier2"].map(|key| labels.get(key)),
+            [None, Some("edge"), Some("")]
+        );
+        assert_eq!(labels.to_map().len(), 3);
     }
 
     #[test]

@@ -25,6 +25,8 @@ use crate::text::with_causes;
 
 /// Full objects are held a page at a time, so this bounds peak memory.
 pub(crate) const PAGE_SIZE: u32 = 50;
+/// A Node, with its list of images, is the size of many Services.
+const NODE_PAGE_SIZE: u32 = 20;
 
 /// `None` once the Service is gone or no longer concerns us.
 pub(crate) type ServiceSlot = Option<Arc<Service>>;
@@ -160,7 +162,7 @@ impl Watches {
     }
 
     async fn watch_services(&self, client: Client) {
-        let mut events = pin!(self.events::<api::Service>(client));
+        let mut events = pin!(self.events::<api::Service>(client, PAGE_SIZE));
         let mut not_yet_listed = BTreeSet::new();
         while let Some(event) = events.next().await {
             match event {
@@ -209,7 +211,7 @@ impl Watches {
         if !self.profile.capabilities.needs_endpoints {
             return self.filled.send_modify(|filled| filled.slices = true);
         }
-        let mut events = pin!(self.events::<EndpointSlice>(client));
+        let mut events = pin!(self.events::<EndpointSlice>(client, PAGE_SIZE));
         let empty = || Slices::new(self.profile.pod_targets.is_some());
         let mut listed = empty();
         while let Some(event) = events.next().await {
@@ -238,7 +240,7 @@ impl Watches {
         let Some(targets) = &self.profile.pod_targets else {
             return self.filled.send_modify(|filled| filled.pods = true);
         };
-        let mut events = pin!(self.events::<api::Pod>(client));
+        let mut events = pin!(self.events::<api::Pod>(client, PAGE_SIZE));
         let mut listed = Gates::new();
         let read = |pod| gates::waiting(pod, targets.gate_prefixes);
         while let Some(event) = events.next().await {
@@ -293,7 +295,7 @@ impl Watches {
     }
 
     async fn watch_nodes(&self, client: Client) {
-        let mut events = pin!(self.events::<api::Node>(client));
+        let mut events = pin!(self.events::<api::Node>(client, NODE_PAGE_SIZE));
         let (mut nodes, mut listed) = (BTreeMap::new(), BTreeMap::new());
         let entry = |node| Node::from_api(node).map(|node| (node.name.clone(), Arc::new(node)));
         while let Some(event) = events.next().await {
@@ -332,11 +334,11 @@ impl Watches {
         });
     }
 
-    fn events<K>(&self, client: Client) -> impl Stream<Item = Event<K>>
+    fn events<K>(&self, client: Client, page_size: u32) -> impl Stream<Item = Event<K>>
     where
         K: kube::Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
     {
-        let config = watcher::Config::default().page_size(PAGE_SIZE);
+        let config = watcher::Config::default().page_size(page_size);
         let note = |error: &watcher::Error| {
             let failure = format!("cannot watch {}: {}", K::plural(&()), with_causes(error));
             tracing::warn!("{failure}");

@@ -29,8 +29,9 @@ pub(crate) fn instance_ids<'a>(nodes: impl IntoIterator<Item = &'a Arc<Node>>) -
 }
 
 pub(crate) fn labelled<'a>(nodes: &'a [Arc<Node>], labels: &Pairs) -> Vec<&'a Arc<Node>> {
-    let has_all =
-        |node: &&Arc<Node>| labels.iter().all(|(key, value)| node.labels.get(key) == Some(value));
+    let has_all = |node: &&Arc<Node>| {
+        labels.iter().all(|(key, value)| node.labels.get(key) == Some(value.as_str()))
+    };
     nodes.iter().filter(has_all).collect()
 }
 
