@@ -35,7 +35,7 @@ pub mod text;
 mod verbs;
 
 pub use cluster::endpoints::{Endpoints, PodTarget};
-pub use cluster::node::{Node, NodeLabels};
+pub use cluster::node::{KUBE_PROXY_PORT, Node, NodeLabels};
 pub use cluster::service::{Annotated, Author, Port, Protocol, Service};
 pub use fence::Fence;
 pub use identity::{ClusterId, Digest, InvalidClusterId, Owner, ServiceName};
@@ -58,6 +58,7 @@ pub mod engine {
     pub use crate::cluster::watch::Watches;
     pub use crate::controller::{Controller, Settings};
     pub use crate::pass::classes::Classes;
+    pub use crate::pass::report::LONGEST_MESSAGE;
     pub use crate::plan::outline::{FieldChange, Step, Verb};
     pub use crate::verbs::describe::{Branch, Description};
     pub use crate::verbs::orphans::{Fate, Leftover, Orphan};

@@ -3,6 +3,7 @@
 use kube::api::DynamicObject;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use trimtab_core::engine::LONGEST_MESSAGE;
 use trimtab_core::text::{one_line, quoted};
 
 use crate::api::{Class, GROUP, Gateway, Object, Reference, Route, items};
@@ -11,7 +12,6 @@ use crate::cache::Snapshot;
 use crate::parameters::Parameters;
 
 const SERVICE_READY: &str = "trimtab.dev/Ready";
-const LONGEST_MESSAGE: usize = 32_768;
 
 /// Why a condition does not hold, with the specification's reason.
 #[derive(Clone, Debug)]

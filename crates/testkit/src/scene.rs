@@ -229,6 +229,19 @@ impl<C: Cloud> Scene<C> {
         })
     }
 
+    pub fn apply_slice(&self, service: &str, ports: Value, endpoints: Value) {
+        let slice = json!({
+            "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
+            "metadata": {"name": service, "labels": {"kubernetes.io/service-name": service}},
+            "ports": ports, "endpoints": endpoints,
+        });
+        let path = format!(
+            "/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices/{service}",
+            self.namespace
+        );
+        self.cluster.kube.apply(&path, &slice).unwrap();
+    }
+
     /// Waits until the Service has exactly the conditions of a ready one of this shape.
     #[track_caller]
     pub fn await_shape(&self, name: &str, shape: Shape) -> Service {

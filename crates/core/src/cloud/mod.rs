@@ -10,4 +10,4 @@ pub use error::{CloudError, ErrorKind, optional};
 pub(crate) use gate::Urgency;
 pub use gate::{Access, Gate};
 pub use http::{Reply, http_client};
-pub use shared_read::{SharedRead, SharedReads};
+pub use shared_read::{ReadLanes, SharedRead, SharedReads};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, MutexGuard, watch};
 use tokio::time::Instant;
 
 use super::error::CloudError;
@@ -14,24 +14,42 @@ const KEYS_KEPT: usize = 256;
 
 type Outcome<T> = Result<Arc<T>, CloudError>;
 
+/// Lets reads take turns, in one lane for changes and one for resyncs, so that a change never waits for a resync.
+#[derive(Debug, Default)]
+pub struct ReadLanes {
+    change: Mutex<()>,
+    routine: Mutex<()>,
+}
+
+impl ReadLanes {
+    /// Waits for the turn of the pass which is running.
+    pub async fn enter(&self) -> MutexGuard<'_, ()> {
+        match Urgency::current() {
+            Urgency::Change => self.change.lock().await,
+            Urgency::Routine => self.routine.lock().await,
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Read<T> {
+    began: Instant,
+    ended: Instant,
+    outcome: Outcome<T>,
+}
+
 /// The latest result of a read, such as a list, and when it began.
 ///
 /// One read serves every caller that was waiting when it began, so calls do not grow with Services.
 #[derive(Debug)]
 pub struct SharedRead<T> {
-    latest: watch::Sender<Option<(Instant, Outcome<T>)>>,
-    reading: Mutex<()>,
-    /// A resync's read has a lane of its own, so that a change never waits for it.
-    reading_routinely: Mutex<()>,
+    latest: watch::Sender<Option<Read<T>>>,
+    lanes: ReadLanes,
 }
 
 impl<T> Default for SharedRead<T> {
     fn default() -> Self {
-        Self {
-            latest: watch::Sender::new(None),
-            reading: Mutex::default(),
-            reading_routinely: Mutex::default(),
-        }
+        Self { latest: watch::Sender::new(None), lanes: ReadLanes::default() }
     }
 }
 
@@ -46,37 +64,37 @@ impl<T> SharedRead<T> {
         if let Some(outcome) = self.fresh(as_of, asked) {
             return outcome;
         }
-        let _reading = match Urgency::current() {
-            Urgency::Change => self.reading.lock().await,
-            Urgency::Routine => {
-                let lane = self.reading_routinely.lock().await;
-                if let Some(outcome) = self.fresh(as_of, asked) {
-                    return outcome;
-                }
-                // A change's read that is under way may serve this caller too.
-                drop(self.reading.lock().await);
-                lane
-            }
-        };
+        let _turn = self.lanes.enter().await;
+        if Urgency::current() == Urgency::Routine && self.fresh(as_of, asked).is_none() {
+            // A change's read that is under way may serve this caller too.
+            drop(self.lanes.change.lock().await);
+        }
         if let Some(outcome) = self.fresh(as_of, asked) {
             return outcome;
         }
         let began = Instant::now();
         let outcome = read.await.map(Arc::new);
         self.latest.send_modify(|latest| {
-            let is_outdated = matches!(latest, Some((newer, Ok(_))) if *newer > began);
+            let is_outdated =
+                latest.as_ref().is_some_and(|it| it.outcome.is_ok() && it.began > began);
             if !is_outdated {
-                *latest = Some((began, outcome.clone()));
+                *latest = Some(Read { began, ended: Instant::now(), outcome: outcome.clone() });
             }
         });
         outcome
     }
 
-    /// A failure is shared only with those who were waiting for it, never kept for later callers.
+    /// A failure is shared with those who were waiting for it. A resync also accepts it for as long
+    /// again as it took, or its passes would wait for a hanging cloud a few at a time.
     fn fresh(&self, as_of: Instant, asked: Instant) -> Option<Outcome<T>> {
         let latest = self.latest.borrow();
-        let (began, outcome) = latest.as_ref()?;
-        (*began >= if outcome.is_ok() { as_of } else { asked }).then(|| outcome.clone())
+        let Read { began, ended, outcome } = latest.as_ref()?;
+        let is_fresh = match (outcome, Urgency::current()) {
+            (Ok(_), _) => *began >= as_of,
+            (Err(_), Urgency::Routine) => *began >= as_of && asked <= *ended + (*ended - *began),
+            (Err(_), Urgency::Change) => *began >= asked,
+        };
+        is_fresh.then(|| outcome.clone())
     }
 }
 
@@ -116,6 +134,7 @@ mod tests {
     use tokio::time::sleep;
 
     use super::*;
+    use crate::cloud::ErrorKind;
 
     #[tokio::test(start_paused = true)]
     async fn latecomers_share_the_next_read_and_never_get_an_older_one() {
@@ -147,5 +166,28 @@ mod tests {
         let (_, took) = tokio::join!(Urgency::Routine.scope(shared.get(began, read(10))), change);
         assert_eq!(took, Duration::from_secs(2));
         assert_eq!(*shared.get(began, read(5)).await.unwrap(), 1);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_resync_waits_for_a_hanging_cloud_once_and_a_change_asks_again() {
+        let (shared, began) = (SharedRead::default(), Instant::now());
+        let hang = || async {
+            sleep(Duration::from_secs(90)).await;
+            Err(CloudError::new(ErrorKind::Unavailable, "no answer"))
+        };
+        for _ in 0..100 {
+            Urgency::Routine.scope(shared.get(began, hang())).await.unwrap_err();
+        }
+        assert_eq!(began.elapsed(), Duration::from_secs(90));
+        assert_eq!(*shared.get(Instant::now(), async { Ok(1) }).await.unwrap(), 1);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_quick_failure_does_not_fail_the_rest_of_a_resync() {
+        let (shared, began) = (SharedRead::default(), Instant::now());
+        let refuse = async { Err(CloudError::new(ErrorKind::Unavailable, "refused")) };
+        Urgency::Routine.scope(shared.get(began, refuse)).await.unwrap_err();
+        sleep(Duration::from_millis(1)).await;
+        assert_eq!(*Urgency::Routine.scope(shared.get(began, async { Ok(1) })).await.unwrap(), 1);
     }
 }

@@ -6,6 +6,9 @@ use k8s_openapi::api::core::v1 as api;
 const EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 
+/// Where kube-proxy answers `GET /healthz` on every Node.
+pub const KUBE_PROXY_PORT: u16 = 10256;
+
 /// A Node that may be a backend. Readiness and cordoning play no part: health checks judge those.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
@@ -26,11 +29,6 @@ pub struct NodeLabels(Box<str>);
 impl NodeLabels {
     pub fn get(&self, key: &str) -> Option<&str> {
         self.0.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
-    }
-
-    pub(crate) fn to_map(&self) -> BTreeMap<String, String> {
-        let pairs = self.0.lines().filter_map(|line| line.split_once('='));
-        pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
     }
 }
 
@@ -89,7 +87,6 @@ mod tests {
             ["tier", "tier-x", "tier2"].map(|key| labels.get(key)),
             [None, Some("edge"), Some("")]
         );
-        assert_eq!(labels.to_map().len(), 3);
     }
 
     #[test]

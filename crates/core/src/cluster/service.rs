@@ -117,7 +117,7 @@ impl fmt::Display for Port {
 }
 
 impl Service {
-    pub fn from_api(service: api::Service, profile: &Profile) -> Self {
+    pub(crate) fn from_api(service: api::Service, profile: &Profile) -> Self {
         let (meta, status) = (service.metadata, service.status.unwrap_or_default());
         let managers = meta.managed_fields.unwrap_or_default();
         let is_read = |key: &str| {

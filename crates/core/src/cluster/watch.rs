@@ -113,9 +113,9 @@ impl Watches {
     pub async fn fill(&self, client: Client) -> Result<(), String> {
         let mut failure = self.last_failure.subscribe();
         tokio::select! {
-        () = self.filled() => return Ok(()),
-        () = self.run(client) => {}
-        _ = failure.changed() => {}
+            () = self.filled() => return Ok(()),
+            () = self.run(client) => {}
+            _ = failure.changed() => {}
         }
         Err(failure.borrow().clone())
     }

@@ -107,8 +107,6 @@ impl<P: Provider> Controller<P> {
             return;
         }
         controller.metrics.leading();
-        // The first passes count as a resync.
-        controller.resyncs.send_replace(Instant::now());
         let mut resync = interval_at(Instant::now() + settings.resync, settings.resync);
         resync.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut workers = JoinSet::new();

@@ -97,8 +97,9 @@ impl<P: Provider> Worker<P> {
     pub(super) async fn run(mut self, started: Instant) {
         let at_rest = self.memory.reason() == Some(Reason::UpToDate) && !self.service.deleting;
         let mut next_occasion = if at_rest {
+            // The first pass counts as a resync, but accepts no read from before this task.
             self.resyncs.mark_changed();
-            self.wait(Next::Resync).await
+            self.wait(Next::Resync).await.map(|it| Occasion { as_of: it.as_of.max(started), ..it })
         } else {
             Some(Occasion { as_of: started, ..Occasion::change() })
         };

@@ -15,7 +15,7 @@ pub(crate) const READY: &str = "trimtab.dev/Ready";
 pub(crate) const BACKENDS_HEALTHY: &str = "trimtab.dev/BackendsHealthy";
 pub(crate) const WARNINGS: &str = "trimtab.dev/Warnings";
 /// The API's limit, which the server does not enforce on Services.
-pub(crate) const LONGEST_MESSAGE: usize = 32_768;
+pub const LONGEST_MESSAGE: usize = 32_768;
 
 /// What the `Ready` condition says.
 #[derive(Clone, Debug, PartialEq, Eq)]

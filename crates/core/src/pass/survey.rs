@@ -162,7 +162,7 @@ impl<P: Provider> Surveyor<'_, P> {
             Backends::Unknown => return None,
             Backends::AllNodes => staying.cloned().collect(),
             Backends::Selected(selector) => {
-                staying.filter(|node| selector.matches(&node.labels.to_map())).cloned().collect()
+                staying.filter(|node| selector.matches(&node.labels)).cloned().collect()
             }
         };
         match (nodes.is_empty(), backends) {

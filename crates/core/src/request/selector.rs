@@ -1,11 +1,13 @@
 //! Label selectors in the text form that kubectl takes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use kube::core::{Expression, Selector, SelectorExt};
+use kube::core::Expression;
+
+use crate::NodeLabels;
 
 #[derive(Clone, Debug)]
-pub(crate) struct NodeSelector(Selector);
+pub(crate) struct NodeSelector(Vec<Expression>);
 
 impl NodeSelector {
     pub(crate) fn parse(text: &str) -> Option<Self> {
@@ -17,8 +19,17 @@ impl NodeSelector {
         terms.map(expression).collect::<Option<_>>().map(Self)
     }
 
-    pub(crate) fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
-        self.0.matches(labels)
+    pub(crate) fn matches(&self, labels: &NodeLabels) -> bool {
+        let is_among =
+            |key, values: &BTreeSet<String>| labels.get(key).is_some_and(|it| values.contains(it));
+        self.0.iter().all(|expression| match expression {
+            Expression::In(key, values) => is_among(key, values),
+            Expression::NotIn(key, values) => !is_among(key, values),
+            Expression::Equal(key, value) => labels.get(key) == Some(value),
+            Expression::NotEqual(key, value) => labels.get(key) != Some(value),
+            Expression::Exists(key) => labels.get(key).is_some(),
+            Expression::DoesNotExist(key) => labels.get(key).is_none(),
+        })
     }
 }
 
@@ -61,17 +72,29 @@ fn word(text: &str, punctuation: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use super::*;
 
     #[test]
     fn every_form_of_kubectl_is_understood() {
         let labels =
             BTreeMap::from([("tier".into(), "edge".into()), ("a.b/zone".into(), "b".into())]);
+        let labels = NodeLabels::from(labels);
         let matches = |text| NodeSelector::parse(text).map(|selector| selector.matches(&labels));
-        for text in ["tier", "!gpu", "tier = edge", "tier==edge, a.b/zone in (a, b)", "gpu!=yes"] {
+        for text in [
+            "tier",
+            "!gpu",
+            "tier = edge",
+            "tier==edge, a.b/zone in (a, b)",
+            "gpu!=yes",
+            "gpu notin (a)",
+        ] {
             assert_eq!(matches(text), Some(true), "{text}");
         }
-        for text in ["!tier", "tier=core", "tier,a.b/zone notin (b)"] {
+        for text in
+            ["!tier", "tier=core", "tier!=edge", "gpu", "gpu in (a)", "tier,a.b/zone notin (b)"]
+        {
             assert_eq!(matches(text), Some(false), "{text}");
         }
         for text in ["tier: edge", "tier in (a", "=edge", "tier,", "tier on (a)"] {

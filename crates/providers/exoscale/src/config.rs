@@ -5,16 +5,13 @@ use serde::de::value::{Error, StrDeserializer};
 use trimtab_core::annotation::{Annotation, Reader, common};
 use trimtab_core::request::{Request, TrafficPolicy};
 use trimtab_core::text::quoted;
-use trimtab_core::{Port, Protocol, Reference};
+use trimtab_core::{KUBE_PROXY_PORT, Port, Protocol, Reference};
 use uuid::Uuid;
 use uuid::fmt::Hyphenated;
 
 use crate::annotations::*;
 use crate::api::model::{CheckMode, HealthCheck, Strategy};
 use crate::marks;
-
-/// Where kube-proxy answers `GET /healthz` on every Node.
-const KUBE_PROXY_PORT: u16 = 10256;
 
 pub struct Config {
     /// `None` if the annotation is absent.

@@ -1,4 +1,4 @@
-//! Latency and faults, for tests that use the mock as a library.
+//! Latency and faults, set by a test that links the mock, or asked of the `--fault-hook`.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

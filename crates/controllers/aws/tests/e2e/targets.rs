@@ -33,14 +33,7 @@ fn ready(host: u8) -> Value {
 }
 
 fn set_pods(scene: &Scene, pods: &[Value]) {
-    let slice = json!({
-        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
-        "metadata": {"name": "web", "labels": {"kubernetes.io/service-name": "web"}},
-        "ports": [{"name": "tcp-18080", "port": 8080}], "endpoints": pods,
-    });
-    let path =
-        format!("/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices/web", scene.namespace);
-    scene.cluster.kube.apply(&path, &slice).unwrap();
+    scene.apply_slice("web", json!([{"name": "tcp-18080", "port": 8080}]), json!(pods));
 }
 
 fn set_failing(scene: &Scene, ids: &[&str]) {

@@ -32,15 +32,8 @@ pub fn path(url: &Value) -> String {
 }
 
 pub fn apply_slice(scene: &Scene, service: &str, endpoints: Value) {
-    let slice = json!({
-        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
-        "metadata": {"name": service, "labels": {"kubernetes.io/service-name": service}},
-        "ports": [{"name": "http", "port": 80}, {"name": "grpc", "port": 9000}],
-        "endpoints": endpoints,
-    });
-    let namespace = &scene.namespace;
-    let path = format!("/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices/{service}");
-    scene.cluster.kube.apply(&path, &slice).unwrap();
+    let ports = json!([{"name": "http", "port": 80}, {"name": "grpc", "port": 9000}]);
+    scene.apply_slice(service, ports, endpoints);
 }
 
 fn is_ip(value: &Value, ip: IpAddr) -> bool {

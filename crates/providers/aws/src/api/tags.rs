@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::Mutex;
 use tokio::time::Instant;
-use trimtab_core::cloud::{CloudError, optional};
+use trimtab_core::cloud::{CloudError, ReadLanes, optional};
 
 use super::{Api, send};
 use crate::marks::Tags;
@@ -18,6 +18,20 @@ pub(super) struct TagReader {
     waiting: Mutex<BTreeSet<String>>,
     /// When each read began, and `None` for what was not found.
     known: Mutex<HashMap<String, (Instant, Option<Tags>)>>,
+    lanes: ReadLanes,
+}
+
+impl TagReader {
+    /// The other lane may have read the same resources later.
+    async fn learn(&self, began: Instant, found: Vec<(String, Option<Tags>)>) {
+        let mut known = self.known.lock().await;
+        known.retain(|_, (read, _)| read.elapsed() < FORGET_AFTER);
+        for (arn, tags) in found {
+            if known.get(&arn).is_none_or(|(read, _)| *read <= began) {
+                known.insert(arn, (began, tags));
+            }
+        }
+    }
 }
 
 impl Api {
@@ -30,43 +44,49 @@ impl Api {
         let (asked, arns) =
             (Instant::now(), BTreeSet::from_iter(arns.into_iter().map(str::to_owned)));
         self.tags.waiting.lock().await.extend(arns.iter().cloned());
-        let mut known = self.tags.known.lock().await;
+        let _turn = self.tags.lanes.enter().await;
+        let known = self.tags.known.lock().await;
         // Absence is never kept for later: a new resource may just not be visible yet.
         let is_fresh = |(read, tags): &(Instant, Option<Tags>)| {
             *read >= if tags.is_some() { as_of } else { asked }
         };
         let mut missing: Vec<_> =
             arns.iter().filter(|arn| !known.get(*arn).is_some_and(is_fresh)).cloned().collect();
+        // Taken now, since the other lane may forget them meanwhile.
+        let mut answer: BTreeMap<_, _> =
+            arns.iter().filter_map(|arn| Some((arn.clone(), known.get(arn)?.1.clone()))).collect();
         let mut waiting = self.tags.waiting.lock().await;
         waiting.retain(|arn| !arns.contains(arn));
         let room = missing.len().next_multiple_of(ARNS_PER_CALL) - missing.len();
         let riders = waiting.extract_if(.., |arn| !known.get(arn).is_some_and(is_fresh));
         missing.extend(riders.take(room));
-        drop(waiting);
+        drop((waiting, known));
 
         let mut batches = Vec::from_iter(missing.chunks(ARNS_PER_CALL));
         while let Some(batch) = batches.pop() {
             let (began, request) =
                 (Instant::now(), self.elb.describe_tags().set_resource_arns(Some(batch.to_vec())));
-            let found = optional(send!(self, "DescribeTags", request).await)?;
-            known.retain(|_, (read, _)| read.elapsed() < FORGET_AFTER);
-            match (found, batch) {
+            let found: Vec<_> = match (optional(send!(self, "DescribeTags", request).await)?, batch)
+            {
                 (Some(found), _) => {
-                    known.extend(found.tag_descriptions.into_iter().flatten().filter_map(|it| {
+                    let described = found.tag_descriptions.into_iter().flatten().filter_map(|it| {
                         let tags = it.tags.into_iter().flatten();
                         let tags =
                             tags.filter_map(|tag| Some((tag.key?, tag.value.unwrap_or_default())));
-                        Some((it.resource_arn?, (began, Some(Tags(tags.collect())))))
-                    }))
+                        Some((it.resource_arn?, Some(Tags(tags.collect()))))
+                    });
+                    described.collect()
                 }
-                (None, [gone]) => drop(known.insert(gone.clone(), (began, None))),
+                (None, [gone]) => vec![(gone.clone(), None)],
                 // One that has gone fails the whole call.
-                (None, _) => batches.extend(batch.chunks(batch.len().div_ceil(2))),
-            }
+                (None, _) => {
+                    batches.extend(batch.chunks(batch.len().div_ceil(2)));
+                    continue;
+                }
+            };
+            answer.extend(found.iter().filter(|(arn, _)| arns.contains(arn)).cloned());
+            self.tags.learn(began, found).await;
         }
-        Ok(arns
-            .into_iter()
-            .filter_map(|arn| known.get(&arn)?.1.clone().map(|tags| (arn, tags)))
-            .collect())
+        Ok(answer.into_iter().filter_map(|(arn, tags)| Some((arn, tags?))).collect())
     }
 }

@@ -1,5 +1,6 @@
 //! The health check: its annotations, over the default that suits the port.
 
+use trimtab_core::KUBE_PROXY_PORT;
 use trimtab_core::annotation::Reader;
 use trimtab_core::request::TrafficPolicy;
 use trimtab_core::text::{listed, quoted};
@@ -7,7 +8,6 @@ use trimtab_core::text::{listed, quoted};
 use crate::annotations::*;
 use crate::resource::{Check, TargetType, Transport};
 
-const KUBE_PROXY_PORT: u16 = 10256;
 const TRAFFIC_PORT: &str = "traffic-port";
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,12 +1,11 @@
 use serde_json::{Value, json};
 use trimtab_core::request::Scheme;
-use trimtab_core::{Change, Field, Key};
+use trimtab_core::{Change, Field, KUBE_PROXY_PORT, Key};
 
 use crate::api::json::{number, text};
 use crate::names::Path;
 
 const REQUEST_PATH: &str = "/healthz";
-const KUBE_PROXY_PORT: u16 = 10256;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Check {
