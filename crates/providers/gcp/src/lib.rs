@@ -157,7 +157,7 @@ impl Provider for Gcp {
         existing: &[Found<Item>],
         nodes: &[Arc<Node>],
     ) -> Vec<Item> {
-        desire::backends::follow(&self.site, subject, existing, &self.usable(nodes).0)
+        desire::backends::follow(&self.site, subject, existing, &self.usable(nodes, existing).0)
     }
 
     async fn create(&self, wanted: &Item, mark: &Mark) -> Result<Item, CloudError> {

@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use trimtab_core::cloud::{CloudError, SharedReads};
 use trimtab_core::request::{IpFamily, Scheme};
-use trimtab_core::{Candidate, Node, Problem, Problems, Reason, Reference, Wish};
+use trimtab_core::{Candidate, Found, Key, Node, Problem, Problems, Reason, Reference, Wish};
 
 use crate::api::Call;
 use crate::api::json::{items, path, text};
@@ -69,7 +69,7 @@ impl Gcp {
             tokio::join!(self.subnet(wish), self.addresses(wish, &inventory), self.tags(wish));
         let ((subnet, tags), addresses) = Problems::both(Problems::both(subnet, tags), addresses)?;
         let firewalls_are_out_of_reach = self.lessons.firewalls_are_out_of_reach();
-        let (nodes, refused) = self.usable(wish.nodes);
+        let (nodes, refused) = self.usable(wish.nodes, wish.existing);
         Ok(Resolved {
             nodes,
             refused,
@@ -83,10 +83,22 @@ impl Gcp {
     }
 
     /// Sets aside, by name, the Nodes whose instance could not be attached a moment ago.
-    pub(crate) fn usable(&self, nodes: &[Arc<Node>]) -> (Vec<Arc<Node>>, BTreeSet<String>) {
+    /// One that is attached stays, whatever another Service's write has met.
+    pub(crate) fn usable(
+        &self,
+        nodes: &[Arc<Node>],
+        existing: &[Found<Item>],
+    ) -> (Vec<Arc<Node>>, BTreeSet<String>) {
+        let is_attached = |key: Key, name: &str| {
+            let item = existing.iter().map(|found| &found.resource).find(|item| item.key == key);
+            item.and_then(|item| item.spec.members())
+                .is_some_and(|members| members.0.contains(name))
+        };
         let is_refused = |node: &Arc<Node>| {
-            subset::instance(&self.site, node)
-                .is_some_and(|(_, name)| self.lessons.is_refused(name))
+            subset::instance(&self.site, node).is_some_and(|(group, name)| {
+                self.lessons.is_refused(group.members_key(), name)
+                    && !is_attached(group.members_key(), name)
+            })
         };
         let (refused, usable): (Vec<_>, Vec<_>) = nodes.iter().cloned().partition(is_refused);
         (usable, refused.iter().map(|node| node.name.clone()).collect())

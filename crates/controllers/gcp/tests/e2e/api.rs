@@ -1,5 +1,7 @@
 //! The API as it is, and setting up against it.
 
+use std::time::Duration;
+
 use trimtab_simulator_gcp::{Fault, REFRESH_TOKEN, Weather};
 use trimtab_testkit::{Case, Cloud, Outcome, assert_mentions, cases, eventually_eq, json, service};
 
@@ -11,6 +13,7 @@ pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
         passing_refusals_are_waited_out,
         an_expired_operation_is_settled_by_reading,
         a_policy_is_not_taken_for_a_fingerprint,
+        a_fingerprint_that_lags_is_waited_for,
         a_name_that_another_holds_is_a_conflict,
         on_compute_engine_it_needs_no_flags,
         bad_configuration_gives_one_line_without_the_secret,
@@ -54,6 +57,21 @@ fn passing_refusals_are_waited_out(scene: &mut Scene) {
     assert!(
         never_failed(scene) && scene.controller().metric("trimtab_cloud_throttled_total") >= 1.0
     );
+}
+
+fn a_fingerprint_that_lags_is_waited_for(scene: &mut Scene) {
+    scene.start(&["--resync=1h"]);
+    scene.provision(service("web"));
+    let api = &scene.cloud.api;
+    (0..3).for_each(|_| {
+        api.inject("backendServices.patch", Fault::Refuse(412, "Invalid fingerprint."))
+    });
+    scene.set_ports("web", &["UDP/18080"]);
+    scene.await_ports("web", &["UDP/18080"]);
+    let calls = scene.cloud.api.calls();
+    let patches = Vec::from_iter(calls.iter().filter(|it| it.operation == "backendServices.patch"));
+    let span = patches[3].arrived.duration_since(patches[0].arrived).unwrap();
+    assert!(span > Duration::from_secs(1) && never_failed(scene), "{span:?}");
 }
 
 fn an_expired_operation_is_settled_by_reading(scene: &mut Scene) {

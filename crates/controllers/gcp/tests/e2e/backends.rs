@@ -1,6 +1,8 @@
 //! Endpoint groups and health checks.
 
-use trimtab_simulator_gcp::{PROJECT, in_region, link};
+use std::time::Duration;
+
+use trimtab_simulator_gcp::{Fault, PROJECT, in_region, link};
 use trimtab_testkit::{Case, Cloud, Value, assert_mentions, cases, eventually_eq, json, service};
 
 use crate::cloud::{Gcp, Scene, apply_slice, internal};
@@ -16,7 +18,7 @@ pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
         failing_backends_name_the_likely_cause,
         anothers_rule_keeps_the_backend_service,
     ]
-    .chain(cases![Alone: a_node_whose_instance_is_gone_holds_nothing_up, a_large_cluster_gets_a_stable_subset, groups_follow_new_zones_and_subnets])
+    .chain(cases![Alone: a_node_whose_instance_is_gone_holds_nothing_up, a_repeated_attach_costs_no_service_its_node, a_large_cluster_gets_a_stable_subset, groups_follow_new_zones_and_subnets])
 }
 
 /// Gives `web` one pod on each of these Nodes.
@@ -177,4 +179,20 @@ fn a_node_whose_instance_is_gone_holds_nothing_up(scene: &mut Scene) {
     let web = scene.provision(internal("web"));
     assert_mentions(web.warnings(), &["node-10"]);
     assert_eq!(scene.cloud.backends(web.ip()), Some(vec![1, 2, 4]));
+}
+
+fn a_repeated_attach_costs_no_service_its_node(scene: &mut Scene) {
+    let ips = ["web", "other"].map(|name| scene.provision(internal(name)).ip());
+    scene.await_resync();
+    let attaches = scene.cloud.api.count(ATTACH);
+    scene.cloud.api.inject(ATTACH, Fault::StaleReads(Duration::from_secs(3)));
+    scene.cluster.add_node(4, &Gcp::provider_id(4));
+    eventually_eq(|| scene.cloud.api.count(ATTACH) > attaches + ips.len(), true);
+    scene.assert_at_rest();
+
+    let later = scene.provision(internal("later"));
+    for ip in [ips[0], ips[1], later.ip()] {
+        eventually_eq(|| scene.cloud.backends(ip), Some(vec![1, 2, 4]));
+    }
+    assert_eq!(scene.cloud.api.count(DETACH), 0);
 }

@@ -26,6 +26,8 @@ const LONGEST_OPERATION: Duration = Duration::from_secs(600);
 /// A wait may return unfinished at once, so they are spaced out.
 const BETWEEN_WAITS: Duration = Duration::from_millis(200);
 const ATTEMPTS: u32 = 5;
+/// It doubles, so that the attempts outlast a read that lags or another writer's burst.
+const AFTER_CONFLICT: Duration = Duration::from_millis(200);
 const ENDPOINTS_IN_A_CALL: usize = 500;
 
 /// One request. `operation` is the method's name in the API's description.
@@ -166,6 +168,7 @@ impl Api {
         loop {
             match write(self.read(Call::get(get, path)).await?).await {
                 Err(refusal) if refusal.cause == Cause::StaleFingerprint && attempt < ATTEMPTS => {
+                    sleep(AFTER_CONFLICT * 2u32.pow(attempt - 1)).await;
                     attempt += 1
                 }
                 outcome => return Ok(outcome?),

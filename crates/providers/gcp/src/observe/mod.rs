@@ -55,13 +55,10 @@ impl Gcp {
         };
         let instances = match self.api.endpoints(path, instance).await {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            instances => instances?,
+            instances => BTreeSet::from_iter(instances?),
         };
-        let item = Item::new(
-            place.members_key(),
-            path.clone(),
-            Spec::Members(Members(BTreeSet::from_iter(instances))),
-        );
+        self.lessons.acquit(&place.members_key(), &instances);
+        let item = Item::new(place.members_key(), path.clone(), Spec::Members(Members(instances)));
         Ok(Some(Found::new(
             Item { links: vec![Link::holds(key.clone())], ..item },
             group.ownership,

@@ -1,10 +1,11 @@
 //! What writes have taught, and reads cannot show.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use tokio::time::Instant;
+use trimtab_core::Key;
 
 use crate::names::Path;
 
@@ -17,8 +18,8 @@ pub(super) enum Lesson {
     JustMade(Path),
     /// A host project's firewall rule whose deletion has been handed to its admins.
     Undeletable(Path),
-    /// An instance that could not be attached, probably because it is gone.
-    Refused(String),
+    /// An instance that could not be attached to the endpoints of this key, probably because it is gone.
+    Refused(Key, String),
 }
 
 impl Lesson {
@@ -27,7 +28,7 @@ impl Lesson {
         match self {
             // Trying again would turn `Ready` false each time, so this waits for a restart.
             Self::FirewallsOutOfReach => Duration::from_hours(24 * 365),
-            Self::InUse(_) | Self::Undeletable(_) | Self::Refused(_) => Duration::from_mins(10),
+            Self::InUse(_) | Self::Undeletable(_) | Self::Refused(..) => Duration::from_mins(10),
             // Long enough for the passes that were waiting for the same shared resource.
             Self::JustMade(_) => Duration::from_secs(5),
         }
@@ -50,8 +51,14 @@ impl Lessons {
         self.knows(&Lesson::Undeletable(path.clone()))
     }
 
-    pub(crate) fn is_refused(&self, instance: &str) -> bool {
-        self.knows(&Lesson::Refused(instance.to_owned()))
+    pub(crate) fn is_refused(&self, endpoints: Key, instance: &str) -> bool {
+        self.knows(&Lesson::Refused(endpoints, instance.to_owned()))
+    }
+
+    /// The API also refuses an instance that is attached already, as it may be after a lost reply.
+    pub(crate) fn acquit(&self, endpoints: &Key, attached: &BTreeSet<String>) {
+        let is_disproved = |lesson: &Lesson| matches!(lesson, Lesson::Refused(key, name) if key == endpoints && attached.contains(name));
+        self.with(|all| all.retain(|lesson, _| !is_disproved(lesson)));
     }
 
     pub(super) fn knows(&self, lesson: &Lesson) -> bool {

@@ -14,7 +14,6 @@ use crate::api::{Call, Cause, Refusal};
 use crate::desire::firewalls::command;
 use crate::inventory::{Entry, labels_of};
 use crate::marks::{self, Marking};
-use crate::names::Path;
 use crate::resource::firewall::OTHER_SOURCES;
 use crate::resource::group::Members;
 use crate::resource::{Item, Spec};
@@ -62,7 +61,7 @@ impl Gcp {
         let mut body = match &wanted.spec {
             Spec::Members(members) => {
                 return self
-                    .set_members(&wanted.path, &Members::default(), members)
+                    .set_members(wanted, &Members::default(), members)
                     .await
                     .map(|()| wanted.clone());
             }
@@ -142,7 +141,7 @@ impl Gcp {
                 return self.insert(&Item { spec: old.spec.clone(), ..changed }, mark).await;
             }
             (Spec::Members(before), Spec::Members(after), _) => {
-                self.set_members(&old.path, before, after).await?
+                self.set_members(old, before, after).await?
             }
             (Spec::Group(_), ..) => {}
             (Spec::Address(_), ..) => {
@@ -271,7 +270,7 @@ impl Gcp {
     /// One bad instance fails its whole batch. It is then found out, and left out of the next plan.
     async fn set_members(
         &self,
-        group: &Path,
+        Item { path: group, key, .. }: &Item,
         Members(old): &Members,
         Members(new): &Members,
     ) -> Result<(), CloudError> {
@@ -290,7 +289,7 @@ impl Gcp {
                         .await
                         .is_err_and(|it| is_refusal(&it))
                     {
-                        self.lessons.learn(Lesson::Refused(instance.clone()));
+                        self.lessons.learn(Lesson::Refused(key.clone(), instance.clone()));
                     }
                 }
                 Err(CloudError::new(ErrorKind::Unavailable, refusal.to_string()))
