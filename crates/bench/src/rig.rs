@@ -125,8 +125,9 @@ impl<C: Cloud> Rig<C> {
 
     /// The versions of the Services and events, which change with every write of the controller's.
     pub fn versions(&self) -> Vec<Value> {
-        let all =
-            [SERVICES, "/api/v1/events"].into_iter().flat_map(|path| self.cluster.kube.list(path));
+        let events =
+            format!("/api/v1/events?fieldSelector=reportingComponent=trimtab.dev/{}", C::NAME);
+        let all = [SERVICES, &events].into_iter().flat_map(|path| self.cluster.kube.list(path));
         all.map(|mut object| object["metadata"]["resourceVersion"].take()).collect()
     }
 }

@@ -124,6 +124,7 @@ pub fn thousand<C: Cloud>(sheet: &mut Sheet) -> anyhow::Result<()> {
     );
 
     let (mut known, versions) = (rig.cloud.calls().len(), rig.versions());
+    ensure!(versions.len() > MANY, "the controller's events were not found");
     let controller = rig.start(&["--resync=30s"])?;
     for (round, occasion) in (1..).zip(["restart", "resync"]) {
         wait(|| passes(&controller) >= round * MANY)?;

@@ -91,11 +91,14 @@ impl Kube {
         self.call(Method::DELETE, path, "application/json", None);
     }
 
-    /// The reasons and notes of a Service's events, oldest first.
+    /// The reasons and notes of trimtab's events on a Service, oldest first. The API server adds its own at times.
     pub fn events(&self, namespace: &str, name: &str) -> Vec<String> {
         let mut events =
             self.list(&format!("/apis/events.k8s.io/v1/namespaces/{namespace}/events"));
-        events.retain(|event| event["regarding"]["name"] == name);
+        let is_ours = |event: &Value| {
+            event["reportingController"].as_str().is_some_and(|it| it.starts_with("trimtab.dev/"))
+        };
+        events.retain(|event| event["regarding"]["name"] == name && is_ours(event));
         events.sort_by_key(|event| event["eventTime"].to_string());
         let line = |event: &Value| {
             ["reason", "note"].map(|it| event[it].as_str().unwrap_or_default()).join(": ")

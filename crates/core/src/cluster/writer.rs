@@ -193,7 +193,9 @@ impl Writer {
             Ok(Err(kube::Error::Api(status))) if status.code == 403 => {
                 Err(KubeError::Forbidden(status.message))
             }
-            Ok(Err(kube::Error::Api(status))) => Err(KubeError::Failed(status.message)),
+            Ok(Err(kube::Error::Api(status))) => {
+                Err(KubeError::Failed(format!("{} {}", status.code, status.message)))
+            }
             Ok(Err(error)) => Err(KubeError::Failed(with_causes(&error))),
             Err(_) => Err(KubeError::Failed(format!("no answer within {DEADLINE:?}"))),
         }

@@ -118,7 +118,9 @@ impl Reference {
             Mishap::EditService if was_reached => &self.edited,
             _ => &self.plain,
         });
-        if mishap.only_hides_the_write() {
+        // Writes in the process die with it, although they were counted.
+        let has_lost_writes = C::WRITES_IN_PROCESS && mishap == Mishap::DieAfter;
+        if mishap.only_hides_the_write() && !has_lost_writes {
             assert_eq!(run.twinning_creates(), self.twinning_creates, "a create was repeated");
         }
         if run.service().is_some() {

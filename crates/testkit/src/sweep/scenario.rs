@@ -36,9 +36,6 @@ impl Scenario {
                 // The event is the last write of a pass.
                 eventually(|| {
                     let events = scene.events(SERVICE);
-                    if events.len() > 1 {
-                        eprintln!("TEMP {events:?}");
-                    }
                     events
                         .iter()
                         .any(|it| it.starts_with("UpToDate"))
