@@ -10,19 +10,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use serde_json::{Value, json};
-use trimtab_cli::manifest::{parse, read};
+use trimtab_cli::manifest::read;
 use trimtab_core::text::listed;
 use trimtab_testkit::echo::{Backend, ask_tcp, ask_udp};
 use trimtab_testkit::{RUNTIME, Service};
 
 use self::manifest::Manifest;
 use self::stage::{NODES, Stage};
-use crate::Cloud;
+use crate::{Cloud, cargo};
 
 const PATIENCE: Duration = Duration::from_secs(60);
-const EXAMPLE: &str = include_str!("../../../deploy/examples/echo.yaml");
-const AWS_EXAMPLE: &str = include_str!("../../../deploy/examples/aws-public.yaml");
-const GCP_EXAMPLE: &str = include_str!("../../../deploy/examples/gcp-internal.yaml");
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -38,13 +35,8 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
-    let example = match options.cloud {
-        Cloud::Aws => AWS_EXAMPLE,
-        Cloud::Gcp => GCP_EXAMPLE,
-        Cloud::Mock | Cloud::Exoscale => EXAMPLE,
-    };
-    let manifests =
-        manifest::load_balancers(options.file.as_deref().map_or_else(|| parse(example), read)?)?;
+    let file = options.file.clone().unwrap_or_else(|| example(options.cloud));
+    let manifests = manifest::load_balancers(read(&file)?)?;
     let stage = Stage::set(options.cloud, &manifests)?;
     let mut backends = Vec::new();
     for manifest in &manifests {
@@ -70,6 +62,14 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     }
     println!("In the cloud: {}", stage.inventory()?);
     Ok(())
+}
+
+fn example(cloud: Cloud) -> PathBuf {
+    cargo::root().join("deploy/examples").join(match cloud {
+        Cloud::Aws => "aws-public.yaml",
+        Cloud::Gcp => "gcp-internal.yaml",
+        Cloud::Mock | Cloud::Exoscale => "echo.yaml",
+    })
 }
 
 fn edits(options: &Options, service: &Service) -> Vec<(String, Value)> {
