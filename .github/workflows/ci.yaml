@@ -35,6 +35,18 @@ jobs:
           init-shell: none
       - run: .ci/run
 
+  # Only a package's trial build notices a file that is included from outside its crate.
+  package:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - name: Install Rust
+        run: rustup toolchain install 1.95 --profile minimal
+      - run: cargo +1.95 package --workspace --locked
+
   deny:
     runs-on: ubuntu-24.04
     timeout-minutes: 15

@@ -41,7 +41,7 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<Manifest>> {
 }
 
 /// YAML or JSON, with any number of documents and lists. Other kinds are passed over.
-pub fn parse(text: &str) -> anyhow::Result<Vec<Manifest>> {
+fn parse(text: &str) -> anyhow::Result<Vec<Manifest>> {
     let (mut waiting, mut services) = (documents(text.trim_start_matches('\u{feff}'))?, Vec::new());
     waiting.reverse();
     while let Some(mut object) = waiting.pop() {
