@@ -53,7 +53,7 @@ impl<C: Companion> Pass<'_, C> {
             }
         };
         problems.extend(draft.problems);
-        let (plan, waiting) = terms.plan(draft.existing, draft.wanted, &problems);
+        let (plan, waiting) = terms.plan(draft.existing, draft.wanted, &mut problems);
         let (mut existing, mut changes) = (plan.existing.clone(), Vec::new());
         if !is_paused {
             let has_work = !plan.is_empty()

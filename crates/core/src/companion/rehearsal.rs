@@ -69,7 +69,7 @@ impl Rehearsal {
         match companion.survey(&terms.visit(object, runner, self.as_of)).await {
             Ok(draft) => {
                 problems.extend(draft.problems);
-                steps = terms.plan(draft.existing, draft.wanted, &problems).0.outline();
+                steps = terms.plan(draft.existing, draft.wanted, &mut problems).0.outline();
             }
             Err(blind) => problems.extend(blind),
         }

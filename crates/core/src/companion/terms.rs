@@ -12,7 +12,7 @@ use crate::plan::retention::Policy;
 use crate::plan::{Plan, Unlisted};
 use crate::problem::{Problem, Problems};
 use crate::request::DeletionPolicy;
-use crate::request::parse::Pause;
+use crate::request::parse::{Pause, misspelt_pause};
 use crate::resource::Resource;
 use crate::text::quoted;
 
@@ -21,6 +21,8 @@ pub(super) struct Terms {
     pub(super) pause: Pause,
     /// Faults in the annotations that hold for every kind.
     pub(super) problems: Problems,
+    /// Holds back a deletion, if that would change the cloud.
+    hold: Option<Problem>,
     policy: Policy,
     nodes: Vec<Arc<Node>>,
 }
@@ -30,7 +32,9 @@ impl Terms {
         let is_leaving = object.is_deleting() || !companion.is_asked_by(object);
         let (pause, policy, problems) = controls(object, runner);
         let problems = if is_leaving { Problems::default() } else { problems };
-        Self { is_leaving, pause, problems, policy, nodes: runner.watches.nodes.borrow().clone() }
+        let hold = misspelt_pause(object.annotation(common::PAUSED.key)).filter(|_| is_leaving);
+        let nodes = runner.watches.nodes.borrow().clone();
+        Self { is_leaving, pause, problems, hold, policy, nodes }
     }
 
     pub(super) fn visit<'a>(
@@ -58,7 +62,7 @@ impl Terms {
         &self,
         existing: Vec<Found<R>>,
         mut wanted: Vec<Wanted<R>>,
-        problems: &Problems,
+        problems: &mut Problems,
     ) -> (Plan<R>, String) {
         self.policy.apply(&existing, &mut wanted);
         let mut plan = Plan::new(
@@ -70,6 +74,10 @@ impl Terms {
         let headlines = plan.headlines();
         if !self.problems.is_empty() || self.pause == Pause::Config {
             plan.freeze();
+        }
+        if let Some(hold) = self.hold.clone().filter(|_| !plan.is_empty()) {
+            problems.push(hold);
+            plan = Plan::new(plan.existing, Vec::new(), Unlisted::Keep);
         }
         (plan, headlines)
     }

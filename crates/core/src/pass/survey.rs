@@ -63,7 +63,7 @@ impl<P: Provider> Surveyor<'_, P> {
                 }
                 (Some((request, config)), reader.finish())
             }
-            // Nothing that the Service says may stand in the way of its deletion.
+            // A fault in the request must not stand in the way of a deletion.
             Goal::TearDown => (None, Default::default()),
         };
         let mut findings = Findings {
@@ -151,7 +151,15 @@ impl<P: Provider> Surveyor<'_, P> {
                 mark_before_deleting(&existing, &mut wanted);
             }
         }
-        Plan::new(existing, wanted, Unlisted::Delete)
+        let plan = Plan::new(existing, wanted, Unlisted::Delete);
+        let pause = self.subject.service.annotation(&common::PAUSED).map(|it| &*it.value);
+        match parse::misspelt_pause(pause) {
+            Some(problem) if self.goal == Goal::TearDown && !plan.is_routine() => {
+                findings.problems.push(problem);
+                Plan::new(plan.existing, Vec::new(), Unlisted::Keep)
+            }
+            _ => plan,
+        }
     }
 
     /// `None`: keep the current backends.

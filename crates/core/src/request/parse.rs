@@ -6,6 +6,7 @@ use super::selector::NodeSelector;
 use super::{DeletionPolicy, IpFamily, Request, TrafficPolicy, exposure};
 use crate::annotation::{Annotation, Reader, common, pairs};
 use crate::cluster::service::{Port, Service};
+use crate::problem::Problem;
 use crate::provider::Profile;
 use crate::reference::Reference;
 use crate::text::{listed, quoted};
@@ -32,6 +33,15 @@ pub(crate) struct Controls {
     pub(crate) pause: Pause,
     pub(crate) deletion_policy: Option<DeletionPolicy>,
     pub(crate) backends: Backends,
+}
+
+/// The one fault that holds back a deletion: the pause may have been meant to prevent it.
+pub(crate) fn misspelt_pause(given: Option<&str>) -> Option<Problem> {
+    let (key, syntax) = (common::PAUSED.key, common::PAUSED.syntax);
+    let value = quoted(given.filter(|value| syntax.normalise(value).is_none())?);
+    Some(Problem::invalid(format!(
+        "deletion waits, since {key}: {value} is not {syntax}: remove it to go on"
+    )))
 }
 
 pub(crate) fn controls(profile: &Profile, reader: &mut Reader) -> Controls {

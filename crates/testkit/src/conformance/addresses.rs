@@ -13,6 +13,7 @@ pub(super) fn cases<C: Cloud>() -> impl Iterator<Item = Case<C>> {
         retain_is_marked_while_the_configuration_is_frozen,
         of_two_retained_addresses_the_internal_one_returns,
         paused_changes_nothing_and_holds_deletion,
+        a_misspelt_pause_holds_deletion,
         the_paused_flag_creates_nothing,
         a_pool_swap_keeps_the_address,
         another_cluster_id_is_a_conflict,
@@ -72,6 +73,22 @@ fn paused_changes_nothing_and_holds_deletion<C: Cloud>(scene: &mut Scene<C>) {
     assert_eq!(scene.cloud.writes(), writes);
 
     scene.annotate("web", PAUSED, None);
+    scene.remove("web");
+    scene.assert_nothing_left();
+}
+
+fn a_misspelt_pause_holds_deletion<C: Cloud>(scene: &mut Scene<C>) {
+    let ip = scene.provision(service("web")).ip();
+    let writes = scene.cloud.writes();
+    scene.annotate("web", PAUSED, "ture");
+    scene.delete("web");
+    let web = scene.await_that("web", |web| web.message().contains("deletion waits"));
+    assert_eq!((web.condition("Ready", "reason"), web.ips()), ("InvalidConfiguration", vec![ip]));
+    assert_mentions(web.message(), &[PAUSED, r#""ture""#, "true, config, false"]);
+    scene.assert_at_rest();
+    assert_eq!(scene.cloud.writes(), writes);
+
+    scene.annotate("web", PAUSED, "false");
     scene.remove("web");
     scene.assert_nothing_left();
 }

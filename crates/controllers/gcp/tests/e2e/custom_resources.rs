@@ -263,6 +263,8 @@ fn adoption_retention_and_pause_hold(scene: &mut Scene) {
         await_reason(scene, BACKEND, "rival", "Conflict").message(),
         &["backendservice.web"],
     );
+    // It owns nothing, so a misspelt pause has nothing to hold.
+    annotate(scene, BACKEND, "rival", json!({"trimtab.dev/paused": "ture"}));
     remove(scene, BACKEND, "rival");
     annotate(scene, BACKEND, "web", json!({"trimtab.dev/deletion-policy": null}));
     remove(scene, BACKEND, "web");
@@ -271,6 +273,15 @@ fn adoption_retention_and_pause_hold(scene: &mut Scene) {
     apply(scene, BACKEND, "web", spec);
     await_reason(scene, BACKEND, "web", "UpToDate");
     annotate(scene, BACKEND, "web", json!({"trimtab.dev/deletion-policy": "Delete"}));
+    annotate(scene, BACKEND, "web", json!({"trimtab.dev/paused": "ture"}));
+    scene.cluster.kube.delete(&path(scene, BACKEND, "web"));
+    // A deletion raises the generation, so this verdict is on the deleted object.
+    assert_mentions(
+        await_reason(scene, BACKEND, "web", "InvalidConfiguration").message(),
+        &["deletion waits", r#""ture""#],
+    );
+    assert_eq!(timeout(scene), 10);
+    annotate(scene, BACKEND, "web", json!({"trimtab.dev/paused": null}));
     remove(scene, BACKEND, "web");
     scene.assert_nothing_left();
 }

@@ -19,6 +19,7 @@ pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
         zones_regions_and_drift_are_followed,
         removing_the_annotation_detaches_unless_told_not_to,
         nothing_blocks_a_deletion,
+        a_misspelt_pause_holds_a_detachment,
         autonegs_services_are_taken_over_under_its_role,
         many_services_cost_few_writes,
         a_lost_reply_and_a_crash_leak_nothing,
@@ -140,6 +141,18 @@ fn removing_the_annotation_detaches_unless_told_not_to(scene: &mut Scene) {
         await_groups(scene, &path, left);
         scene.remove("web");
     }
+}
+
+fn a_misspelt_pause_holds_a_detachment(scene: &mut Scene) {
+    set_up(scene, &[]);
+    let path = attach(scene, "web", at_rate("hand-be"));
+    scene.annotate("web", "trimtab.dev/paused", "ture");
+    scene.delete("web");
+    scene.await_that("web", |web| web.condition(ATTACHED, "message").contains("deletion waits"));
+    assert_eq!(backends(scene, &path).len(), 2);
+    scene.annotate("web", "trimtab.dev/paused", None);
+    scene.remove("web");
+    assert_eq!(backends(scene, &path).len(), 0);
 }
 
 fn nothing_blocks_a_deletion(scene: &mut Scene) {

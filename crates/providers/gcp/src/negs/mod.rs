@@ -127,7 +127,7 @@ impl Companion for Negs {
             first: Annotations::new(),
             notes: Notes::default(),
         };
-        // Nothing that the annotations say may stand in the way of a deletion.
+        // A fault in the request must not stand in the way of a deletion.
         if !visit.is_leaving {
             let request = Request::parse(service, self.options(), &self.gcp.project);
             let exposure = Exposure::of(
