@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::env::consts::{ARCH, OS};
 use std::fs;
-use std::io::Write;
+use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -35,7 +35,7 @@ pub fn build(cloud: Cloud) -> anyhow::Result<()> {
     let archive = directory.join(&package).with_extension("tar");
     fs::create_dir_all(directory)?;
     fs::write(&archive, tar(&layout(&package, &tar(&root(&binary)?)?)?)?)?;
-    println!("{}", archive.display());
+    writeln!(stdout(), "{}", archive.display())?;
     Ok(())
 }
 

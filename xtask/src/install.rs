@@ -2,6 +2,7 @@
 
 use std::env::consts::{ARCH, OS};
 use std::fs::{self, File};
+use std::io::{Write, stderr};
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -86,7 +87,7 @@ fn install(tool: &str, fill: impl FnOnce(&Path) -> anyhow::Result<()>) -> anyhow
     if prefix.exists() {
         return Ok(());
     }
-    eprintln!("Installing {}", prefix.display());
+    writeln!(stderr(), "Installing {}", prefix.display())?;
     // Made aside and then renamed, so that an interrupted attempt never passes for an installation.
     let draft = prefix.with_added_extension("partial");
     if draft.exists() {

@@ -8,6 +8,7 @@ mod image;
 mod install;
 mod spec;
 
+use std::io::{Write, stderr};
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
@@ -110,7 +111,8 @@ fn main() -> ExitCode {
         Task::Image { cloud } => image::build(cloud),
     };
     if let Err(error) = &result {
-        eprintln!("error: {error:#}");
+        // With stderr closed, the exit code is all that is left to say.
+        writeln!(stderr(), "error: {error:#}").ok();
     }
     ExitCode::from(u8::from(result.is_err()))
 }

@@ -4,6 +4,7 @@ mod manifest;
 mod stage;
 
 use std::collections::BTreeSet;
+use std::io::{Write, stdout};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -40,27 +41,27 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     let stage = Stage::set(options.cloud, &manifests)?;
     let mut backends = Vec::new();
     for manifest in &manifests {
-        println!("\n== Apply {manifest}");
+        writeln!(stdout(), "\n== Apply {manifest}")?;
         manifest.apply(&stage.cluster.kube)?;
         backends.extend(show(&stage, manifest, None)?);
     }
     if options.keep {
-        stage.print_access();
+        stage.print_access()?;
         return Ok(RUNTIME.block_on(tokio::signal::ctrl_c())?);
     }
     drop(backends);
     for manifest in &manifests {
         for (what, patch) in edits(options, &get(&stage, manifest)?) {
-            println!("\n== Edit {manifest}: {what}");
+            writeln!(stdout(), "\n== Edit {manifest}: {what}")?;
             let before = stage.events(manifest).len();
             stage.cluster.kube.merge(&manifest.path(), &patch);
             show(&stage, manifest, Some(before))?;
         }
-        println!("\n== Delete {manifest}");
+        writeln!(stdout(), "\n== Delete {manifest}")?;
         stage.cluster.kube.delete(&manifest.path());
         wait(|| get(&stage, manifest).err()).context("the Service was not cleaned up")?;
     }
-    println!("In the cloud: {}", stage.inventory()?);
+    writeln!(stdout(), "In the cloud: {}", stage.inventory()?)?;
     Ok(())
 }
 
@@ -117,19 +118,19 @@ fn show(
     let event =
         event.with_context(|| format!("the controller said nothing. Its log:\n{}", stage.log()))?;
     let service = get(stage, manifest)?;
-    println!("Event: {event}");
-    println!("Address: {}", listed(service.addresses()));
+    writeln!(stdout(), "Event: {event}")?;
+    writeln!(stdout(), "Address: {}", listed(service.addresses()))?;
     let width =
         service.conditions().filter_map(|it| it["type"].as_str()).map(str::len).max().unwrap_or(0);
     for condition in service.conditions() {
         let [kind, status, reason, message] = ["type", "status", "reason", "message"]
             .map(|it| condition[it].as_str().unwrap_or_default());
-        println!("  {kind:<width$} {status:<7} {reason}: {message}");
+        writeln!(stdout(), "  {kind:<width$} {status:<7} {reason}: {message}")?;
     }
     if service.condition("Ready", "status") != "True" {
         bail!("{manifest} is not ready: {}", service.message());
     }
-    println!("In the cloud: {}", stage.inventory()?);
+    writeln!(stdout(), "In the cloud: {}", stage.inventory()?)?;
     if stage.cloud == Cloud::Mock {
         send_traffic(&service)?;
     }
@@ -168,7 +169,7 @@ fn send_traffic(service: &Service) -> anyhow::Result<()> {
         let ask = if protocol == "UDP" { ask_udp } else { ask_tcp };
         let reply = wait(|| ask(address, "hello").ok())
             .with_context(|| format!("{protocol} {address} does not answer"))?;
-        println!("{protocol} {address} answers {reply:?}");
+        writeln!(stdout(), "{protocol} {address} answers {reply:?}")?;
     }
     Ok(())
 }

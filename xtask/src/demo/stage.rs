@@ -1,5 +1,6 @@
 //! The demo's cluster, cloud and controller.
 
+use std::io::{self, Write, stdout};
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
@@ -92,7 +93,7 @@ impl Stage {
         install::kubernetes()?;
         let package = format!("trimtab-{}", name_of(cloud));
         let binary = cargo::executable(&["--bin", &package], &package, &package)?;
-        println!("== Start etcd, kube-apiserver and {package}");
+        writeln!(stdout(), "== Start etcd, kube-apiserver and {package}")?;
         let (cluster, directory) = (Cluster::start()?, TempDir::new()?);
         let (world, mut environment) = World::start(cloud, &cluster, &directory)?;
 
@@ -177,18 +178,23 @@ impl Stage {
         Ok(if resources.is_empty() { "nothing".to_owned() } else { resources.join(", ") })
     }
 
-    pub fn print_access(&self) {
-        println!("\n== Running until Ctrl-C. In another shell:");
+    pub fn print_access(&self) -> io::Result<()> {
+        writeln!(stdout(), "\n== Running until Ctrl-C. In another shell:")?;
         for (name, value) in &self.environment {
-            println!("export {name}='{}'", value.replace('\'', r"'\''"));
+            writeln!(stdout(), "export {name}='{}'", value.replace('\'', r"'\''"))?;
         }
         let kubectl = tools::find("kubectl").unwrap_or_else(|| "kubectl".into());
-        println!("{} describe services --all-namespaces", kubectl.display());
-        println!(
+        writeln!(stdout(), "{} describe services --all-namespaces", kubectl.display())?;
+        writeln!(
+            stdout(),
             "# The controller is {}, process {}.",
             self.binary.display(),
             self.controller.id()
-        );
-        println!("# Its log is {}.", self.directory.path().join("controller.log").display());
+        )?;
+        writeln!(
+            stdout(),
+            "# Its log is {}.",
+            self.directory.path().join("controller.log").display()
+        )
     }
 }

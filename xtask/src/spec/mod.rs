@@ -9,7 +9,7 @@ mod schema;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::io::BufReader;
+use std::io::{BufReader, Write, stdout};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -57,16 +57,17 @@ pub fn check(cloud: Simulated, file: &Path, traffic: Option<PathBuf>) -> anyhow:
         }
     }
     for (mismatch, count) in &mismatches {
-        println!("{count} × {mismatch}");
+        writeln!(stdout(), "{count} × {mismatch}")?;
     }
     let operations: BTreeSet<_> = exchanges.iter().map(|exchange| &exchange.operation).collect();
-    println!(
+    writeln!(
+        stdout(),
         "{} exchanges of {} operations in {}: {} mismatches",
         exchanges.len(),
         operations.len(),
         traffic.display(),
         mismatches.len()
-    );
+    )?;
     ensure!(mismatches.is_empty(), "the traffic does not match the description");
     Ok(())
 }
