@@ -32,7 +32,7 @@ impl Terms {
         let is_leaving = object.is_deleting() || !companion.is_asked_by(object);
         let (pause, policy, problems) = controls(object, runner);
         let problems = if is_leaving { Problems::default() } else { problems };
-        let hold = misspelt_pause(object.annotation(common::PAUSED.key)).filter(|_| is_leaving);
+        let hold = misspelt_pause(object.annotation(common::PAUSED.key).filter(|_| is_leaving));
         let nodes = runner.watches.nodes.borrow().clone();
         Self { is_leaving, pause, problems, hold, policy, nodes }
     }
@@ -77,7 +77,7 @@ impl Terms {
         }
         if let Some(hold) = self.hold.clone().filter(|_| !plan.is_empty()) {
             problems.push(hold);
-            plan = Plan::new(plan.existing, Vec::new(), Unlisted::Keep);
+            plan = Plan::idle(plan.existing);
         }
         (plan, headlines)
     }
@@ -95,12 +95,8 @@ fn controls(object: &Object, runner: &Runner) -> (Pause, Policy, Problems) {
         }));
         Some(word.unwrap_or_default())
     };
-    let pause = match word(&common::PAUSED).as_deref() {
-        _ if runner.settings.paused => Pause::Everything,
-        Some("true") => Pause::Everything,
-        Some("config") => Pause::Config,
-        _ => Pause::No,
-    };
+    let asked = Pause::of(word(&common::PAUSED).as_deref());
+    let pause = if runner.settings.paused { Pause::Everything } else { asked };
     // A misspelt policy must not cost the resource.
     let explicit =
         word(&common::DELETION_POLICY).map(|word| word.parse().unwrap_or(DeletionPolicy::Retain));

@@ -137,26 +137,34 @@ impl<P: Provider> Surveyor<'_, P> {
             return Plan::new(existing, kept, Unlisted::Keep);
         };
         policy.apply(&existing, &mut wanted);
-        if self.goal == Goal::TearDown {
-            let is_kept = |found: &Found<P::Resource>| is_listed(&wanted, found);
-            let protections =
-                existing.iter().filter(|found| found.may_be_deleted() && !is_kept(found));
-            findings
-                .problems
-                .extend(protections.filter_map(|it| it.protection.clone()).map(Problem::missing));
-            if !findings.problems.is_empty() {
-                return Plan::new(existing, Vec::new(), Unlisted::Keep);
-            }
-            if !self.is_preview {
-                mark_before_deleting(&existing, &mut wanted);
-            }
+        match self.goal {
+            Goal::Serve => Plan::new(existing, wanted, Unlisted::Delete),
+            Goal::TearDown => self.tear_down(existing, wanted, &mut findings.problems),
+        }
+    }
+
+    /// Deletes all but `wanted`, unless a protection or a misspelt pause holds that back.
+    fn tear_down(
+        &self,
+        existing: Vec<Found<P::Resource>>,
+        mut wanted: Vec<Wanted<P::Resource>>,
+        problems: &mut Problems,
+    ) -> Plan<P::Resource> {
+        let doomed =
+            existing.iter().filter(|found| found.may_be_deleted() && !is_listed(&wanted, found));
+        problems.extend(doomed.filter_map(|it| it.protection.clone()).map(Problem::missing));
+        if !problems.is_empty() {
+            return Plan::idle(existing);
+        }
+        if !self.is_preview {
+            mark_before_deleting(&existing, &mut wanted);
         }
         let plan = Plan::new(existing, wanted, Unlisted::Delete);
         let pause = self.subject.service.annotation(&common::PAUSED).map(|it| &*it.value);
         match parse::misspelt_pause(pause) {
-            Some(problem) if self.goal == Goal::TearDown && !plan.is_routine() => {
-                findings.problems.push(problem);
-                Plan::new(plan.existing, Vec::new(), Unlisted::Keep)
+            Some(problem) if !plan.is_routine() => {
+                problems.push(problem);
+                Plan::idle(plan.existing)
             }
             _ => plan,
         }

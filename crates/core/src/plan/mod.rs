@@ -91,6 +91,11 @@ impl<R: Resource> Plan<R> {
         Self { existing, standing, steps, unlisted }
     }
 
+    /// Leaves everything as it is.
+    pub(crate) fn idle(existing: Vec<Found<R>>) -> Self {
+        Self::new(existing, Vec::new(), Unlisted::Keep)
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.steps.is_empty()
     }

@@ -19,6 +19,17 @@ pub(crate) enum Pause {
     Everything,
 }
 
+impl Pause {
+    /// From the annotation's normalised value.
+    pub(crate) fn of(word: Option<&str>) -> Self {
+        match word {
+            Some("true") => Self::Everything,
+            Some("config") => Self::Config,
+            _ => Self::No,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) enum Backends {
     AllNodes,
@@ -45,11 +56,7 @@ pub(crate) fn misspelt_pause(given: Option<&str>) -> Option<Problem> {
 }
 
 pub(crate) fn controls(profile: &Profile, reader: &mut Reader) -> Controls {
-    let pause = match reader.get::<String>(&common::PAUSED).as_deref() {
-        Some("true") => Pause::Everything,
-        Some("config") => Pause::Config,
-        _ => Pause::No,
-    };
+    let pause = Pause::of(reader.get::<String>(&common::PAUSED).as_deref());
     // A misspelt policy must not cost the address.
     let deletion_policy = reader
         .given(&common::DELETION_POLICY)
