@@ -26,9 +26,14 @@ pub fn command() -> Command {
 }
 
 pub fn run(command: &mut Command) -> anyhow::Result<()> {
-    let status =
-        command.status().with_context(|| format!("cannot start {:?}", command.get_program()))?;
-    ensure!(status.success(), "{} failed", Path::new(command.get_program()).display());
+    let status = command
+        .status()
+        .with_context(|| format!("cannot start {:?}", command.get_program()))?;
+    ensure!(
+        status.success(),
+        "{} failed",
+        Path::new(command.get_program()).display()
+    );
     Ok(())
 }
 
@@ -39,15 +44,25 @@ pub fn run(command: &mut Command) -> anyhow::Result<()> {
 pub fn executable(selection: &[&str], package: &str, target: &str) -> anyhow::Result<PathBuf> {
     let mut build = command();
     build
-        .args(["build", "--workspace", "--message-format=json-render-diagnostics"])
+        .args([
+            "build",
+            "--workspace",
+            "--message-format=json-render-diagnostics",
+        ])
         .args(selection);
-    let output = build.stderr(Stdio::inherit()).output().context("cannot start cargo")?;
+    let output = build
+        .stderr(Stdio::inherit())
+        .output()
+        .context("cannot start cargo")?;
     ensure!(output.status.success(), "the build failed");
-    let messages =
-        serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().flatten();
+    let messages = serde_json::Deserializer::from_slice(&output.stdout)
+        .into_iter::<Value>()
+        .flatten();
     let mut ours = messages.filter(|message| {
         message["target"]["name"] == target
-            && message["package_id"].as_str().is_some_and(|id| id.contains(package))
+            && message["package_id"]
+                .as_str()
+                .is_some_and(|id| id.contains(package))
     });
     ours.find_map(|message| message["executable"].as_str().map(PathBuf::from))
         .context("the build made no executable")

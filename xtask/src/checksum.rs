@@ -9,5 +9,9 @@ pub fn sha512(bytes: &[u8]) -> String {
 }
 
 fn hex_digest(algorithm: &'static Algorithm, bytes: &[u8]) -> String {
-    digest(algorithm, bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    digest(algorithm, bytes)
+        .as_ref()
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }

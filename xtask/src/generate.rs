@@ -24,7 +24,11 @@ const END: &str = "<!-- end of generated table -->";
 /// Each page, its annotations, and the prefix that its table leaves out.
 const PAGES: &[(&str, &[&Annotation], &str)] = &[
     ("annotations.md", common::ALL, ""),
-    ("aws.md", Aws::PROFILE.annotations, "service.beta.kubernetes.io/aws-load-balancer-"),
+    (
+        "aws.md",
+        Aws::PROFILE.annotations,
+        "service.beta.kubernetes.io/aws-load-balancer-",
+    ),
     ("gcp.md", Gcp::PROFILE.annotations, ""),
     (
         "exoscale.md",
@@ -40,7 +44,9 @@ const GENERATORS: [Files; 3] = [pages, definitions, manifests];
 
 pub fn write() -> anyhow::Result<()> {
     for generate in GENERATORS {
-        generate()?.into_iter().try_for_each(|(path, text)| fs::write(path, text))?;
+        generate()?
+            .into_iter()
+            .try_for_each(|(path, text)| fs::write(path, text))?;
     }
     Ok(())
 }
@@ -52,7 +58,10 @@ fn pages() -> anyhow::Result<Vec<(PathBuf, String)>> {
         let parts = text.split_once(BEGIN).zip(text.split_once(END));
         let ((before, _), (_, after)) =
             parts.with_context(|| format!("{name} lacks the table's markers"))?;
-        let rows: String = annotations.iter().map(|annotation| row(annotation, prefix)).collect();
+        let rows: String = annotations
+            .iter()
+            .map(|annotation| row(annotation, prefix))
+            .collect();
         let head = "| Annotation | Values | Default | Meaning |\n|---|---|---|---|\n";
         Ok((path, [before, BEGIN, head, &rows, END, after].concat()))
     };
@@ -71,7 +80,10 @@ fn definitions() -> anyhow::Result<Vec<(PathBuf, String)>> {
             serde_saphyr::to_string(&definition)?,
         );
         files.extend(["crds", "chart/files/crds"].map(|place| {
-            (cargo::root().join(format!("deploy/{place}/{name}.yaml")), format!("{HEADER}{text}"))
+            (
+                cargo::root().join(format!("deploy/{place}/{name}.yaml")),
+                format!("{HEADER}{text}"),
+            )
         }));
     }
     Ok(files)
@@ -81,8 +93,10 @@ fn definitions() -> anyhow::Result<Vec<(PathBuf, String)>> {
 fn manifests() -> anyhow::Result<Vec<(PathBuf, String)>> {
     install::helm()?;
     let render = |cloud: Cloud| {
-        let (cloud, mut helm) =
-            (name_of(cloud), Command::new(tools::find("helm").context("helm is missing")?));
+        let (cloud, mut helm) = (
+            name_of(cloud),
+            Command::new(tools::find("helm").context("helm is missing")?),
+        );
         helm.current_dir(cargo::root()).args([
             "template",
             "trimtab",
@@ -109,12 +123,27 @@ fn manifests() -> anyhow::Result<Vec<(PathBuf, String)>> {
             format!("{HEADER}{namespace}{lines}"),
         ))
     };
-    Cloud::value_variants().iter().copied().map(render).collect()
+    Cloud::value_variants()
+        .iter()
+        .copied()
+        .map(render)
+        .collect()
 }
 
-fn row(Annotation { key, syntax, default, support, help }: &Annotation, prefix: &str) -> String {
+fn row(
+    Annotation {
+        key,
+        syntax,
+        default,
+        support,
+        help,
+    }: &Annotation,
+    prefix: &str,
+) -> String {
     let key = key.strip_prefix(prefix).unwrap_or(key);
-    let default = default.map(|default| format!("`{default}`")).unwrap_or_default();
+    let default = default
+        .map(|default| format!("`{default}`"))
+        .unwrap_or_default();
     match support {
         Support::Foreign => format!("| `{key}` | | | Passed over: {help}. |\n"),
         Support::Honoured | Support::Output | Support::OutputUnless(_) => {

@@ -16,8 +16,10 @@ use tar::{Builder, EntryType, Header};
 use crate::checksum::sha256;
 use crate::{Cloud, cargo, name_of};
 
-const CERTIFICATES: [&str; 2] =
-    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
+const CERTIFICATES: [&str; 2] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+];
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Contents by path, without the leading slash.
@@ -30,8 +32,11 @@ pub fn build(cloud: Cloud) -> anyhow::Result<()> {
     );
     let package = format!("trimtab-{}", name_of(cloud));
     let binary = cargo::executable(&["--release", "--bin", &package], &package, &package)?;
-    let directory =
-        binary.ancestors().nth(2).context("the binary is in no target directory")?.join("images");
+    let directory = binary
+        .ancestors()
+        .nth(2)
+        .context("the binary is in no target directory")?
+        .join("images");
     let archive = directory.join(&package).with_extension("tar");
     fs::create_dir_all(directory)?;
     fs::write(&archive, tar(&layout(&package, &tar(&root(&binary)?)?)?)?)?;
@@ -49,10 +54,18 @@ fn root(binary: &Path) -> anyhow::Result<Files> {
         ("LICENSE".into(), fs::read(cargo::root().join("LICENSE"))?),
         (CERTIFICATES[0][1..].into(), bundle),
     ]);
-    let linked = Command::new("ldd").arg(binary).output().context("cannot run ldd")?;
-    ensure!(linked.status.success(), "ldd cannot read {}", binary.display());
-    for library in
-        String::from_utf8(linked.stdout)?.split_whitespace().filter(|word| word.starts_with('/'))
+    let linked = Command::new("ldd")
+        .arg(binary)
+        .output()
+        .context("cannot run ldd")?;
+    ensure!(
+        linked.status.success(),
+        "ldd cannot read {}",
+        binary.display()
+    );
+    for library in String::from_utf8(linked.stdout)?
+        .split_whitespace()
+        .filter(|word| word.starts_with('/'))
     {
         files.insert(library[1..].into(), fs::read(library)?);
     }
@@ -81,8 +94,14 @@ fn layout(package: &str, layer: &[u8]) -> anyhow::Result<Files> {
     });
     let mut entry = store("manifest.v1+json", bytes(manifest));
     entry["annotations"] = json!({"org.opencontainers.image.ref.name": VERSION, "io.containerd.image.name": format!("docker.io/library/{package}:{VERSION}")});
-    files.insert("index.json".into(), bytes(json!({"schemaVersion": 2, "manifests": [entry]})));
-    files.insert("oci-layout".into(), bytes(json!({"imageLayoutVersion": "1.0.0"})));
+    files.insert(
+        "index.json".into(),
+        bytes(json!({"schemaVersion": 2, "manifests": [entry]})),
+    );
+    files.insert(
+        "oci-layout".into(),
+        bytes(json!({"imageLayoutVersion": "1.0.0"})),
+    );
     Ok(files)
 }
 
@@ -93,10 +112,14 @@ fn tar(files: &Files) -> anyhow::Result<Vec<u8>> {
         .flat_map(|path| path.ancestors().skip(1))
         .filter(|it| it.file_name().is_some())
         .collect();
-    let directories = directories.into_iter().map(|path| (path, EntryType::Directory, &[][..]));
+    let directories = directories
+        .into_iter()
+        .map(|path| (path, EntryType::Directory, &[][..]));
     let mut archive = Builder::new(Vec::new());
     for (path, kind, content) in directories.chain(
-        files.iter().map(|(path, content)| (path.as_path(), EntryType::Regular, &content[..])),
+        files
+            .iter()
+            .map(|(path, content)| (path.as_path(), EntryType::Regular, &content[..])),
     ) {
         let mut header = Header::new_ustar();
         header.set_entry_type(kind);

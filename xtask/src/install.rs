@@ -14,7 +14,11 @@ use crate::cargo;
 use crate::checksum::sha512;
 
 const NEEDED: [&str; 2] = ["etcd", "kube-apiserver"];
-const CONDA_PACKAGES: [&str; 3] = ["kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd"];
+const CONDA_PACKAGES: [&str; 3] = [
+    "kubernetes-server=1.34.3",
+    "kubernetes-client=1.34.3",
+    "etcd",
+];
 const ENVTEST: &str = "https://github.com/kubernetes-sigs/controller-tools/releases/download/envtest-v1.34.1/envtest-v1.34.1";
 
 /// This platform's name in the envtest release, and its archive's SHA-512 from the release's index.
@@ -52,7 +56,11 @@ pub fn kubernetes() -> anyhow::Result<()> {
         conda(prefix, &CONDA_PACKAGES).unwrap_or_else(|| {
             let (platform, hash) = platform()
                 .context("envtest has no build for this platform: set KUBEBUILDER_ASSETS")?;
-            download(&format!("{ENVTEST}-{platform}.tar.gz"), hash, &prefix.join("bin"))
+            download(
+                &format!("{ENVTEST}-{platform}.tar.gz"),
+                hash,
+                &prefix.join("bin"),
+            )
         })
     })
 }
@@ -72,7 +80,14 @@ pub fn moto() -> anyhow::Result<()> {
         cargo::run(Command::new("python3").args(["-m", "venv"]).arg(prefix))
             .context("moto needs Python 3 with its venv module")?;
         let package = tools::MOTO.replace('-', "[server]==");
-        let pip = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", &package];
+        let pip = [
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--disable-pip-version-check",
+            &package,
+        ];
         cargo::run(Command::new(prefix.join("bin/python")).args(pip))
     })
 }
@@ -99,21 +114,42 @@ fn install(tool: &str, fill: impl FnOnce(&Path) -> anyhow::Result<()>) -> anyhow
 
 /// `None` if no conda client is installed.
 fn conda(prefix: &Path, packages: &[&str]) -> Option<anyhow::Result<()>> {
-    let client = ["micromamba", "mamba", "conda"].into_iter().find_map(tools::find)?;
-    let flags =
-        ["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge", "--prefix"];
-    Some(cargo::run(Command::new(client).args(flags).arg(prefix).args(packages)))
+    let client = ["micromamba", "mamba", "conda"]
+        .into_iter()
+        .find_map(tools::find)?;
+    let flags = [
+        "create",
+        "--yes",
+        "--quiet",
+        "--override-channels",
+        "--channel=conda-forge",
+        "--prefix",
+    ];
+    Some(cargo::run(
+        Command::new(client).args(flags).arg(prefix).args(packages),
+    ))
 }
 
 fn download(url: &str, hash: &str, directory: &Path) -> anyhow::Result<()> {
     let fetch = async {
-        let client = reqwest::Client::builder().read_timeout(Duration::from_secs(60)).build()?;
-        client.get(url).send().await?.error_for_status()?.bytes().await
+        let client = reqwest::Client::builder()
+            .read_timeout(Duration::from_secs(60))
+            .build()?;
+        client
+            .get(url)
+            .send()
+            .await?
+            .error_for_status()?
+            .bytes()
+            .await
     };
     let archive = RUNTIME
         .block_on(fetch)
         .context("cannot download envtest (install micromamba, or set KUBEBUILDER_ASSETS)")?;
-    ensure!(sha512(&archive) == hash, "{url} does not have the expected checksum");
+    ensure!(
+        sha512(&archive) == hash,
+        "{url} does not have the expected checksum"
+    );
     fs::create_dir_all(directory)?;
     for entry in tar::Archive::new(flate2::read::GzDecoder::new(&archive[..])).entries()? {
         let mut entry = entry?;
@@ -137,9 +173,13 @@ mod tests {
         let mut header = tar::Header::new_gnu();
         header.set_size(script.len() as u64);
         header.set_mode(0o755);
-        let mut archive =
-            tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), Default::default()));
-        archive.append_data(&mut header, "controller-tools/envtest/etcd", &script[..]).unwrap();
+        let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(
+            Vec::new(),
+            Default::default(),
+        ));
+        archive
+            .append_data(&mut header, "controller-tools/envtest/etcd", &script[..])
+            .unwrap();
         archive.into_inner().unwrap().finish().unwrap()
     }
 
@@ -148,8 +188,16 @@ mod tests {
         let url = format!("http://{}/envtest.tar.gz", listener.local_addr().unwrap());
         std::thread::spawn(move || {
             let (mut stream, _) = listener.accept().unwrap();
-            BufReader::new(&stream).lines().map(Result::unwrap).find(String::is_empty);
-            write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", body.len()).unwrap();
+            BufReader::new(&stream)
+                .lines()
+                .map(Result::unwrap)
+                .find(String::is_empty);
+            write!(
+                stream,
+                "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n",
+                body.len()
+            )
+            .unwrap();
             stream.write_all(&body).unwrap();
         });
         url
@@ -158,9 +206,17 @@ mod tests {
     #[test]
     fn a_release_is_unpacked_ready_to_run() {
         let directory = tempfile::tempdir().unwrap();
-        download(&serve_once(release()), &sha512(&release()), directory.path()).unwrap();
+        download(
+            &serve_once(release()),
+            &sha512(&release()),
+            directory.path(),
+        )
+        .unwrap();
         assert_eq!(
-            Command::new(directory.path().join("etcd")).output().unwrap().stdout,
+            Command::new(directory.path().join("etcd"))
+                .output()
+                .unwrap()
+                .stdout,
             b"made-up etcd\n"
         );
     }

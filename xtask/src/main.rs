@@ -71,14 +71,23 @@ enum Simulated {
 
 /// The name of a value on the command line.
 fn name_of(value: impl ValueEnum) -> String {
-    value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+    value
+        .to_possible_value()
+        .map(|value| value.get_name().to_owned())
+        .unwrap_or_default()
 }
 
 fn soak(only: Option<Cloud>) -> anyhow::Result<()> {
     install::all()?;
-    for cloud in Cloud::value_variants().iter().filter(|it| only.is_none_or(|only| only == **it)) {
-        let suite =
-            cargo::executable(&["--test", "e2e"], &format!("trimtab-{}", name_of(*cloud)), "e2e")?;
+    for cloud in Cloud::value_variants()
+        .iter()
+        .filter(|it| only.is_none_or(|only| only == **it))
+    {
+        let suite = cargo::executable(
+            &["--test", "e2e"],
+            &format!("trimtab-{}", name_of(*cloud)),
+            "e2e",
+        )?;
         cargo::run(Command::new(suite).arg("sweep::").env("SWEEP", "all"))?;
     }
     Ok(())
@@ -87,10 +96,19 @@ fn soak(only: Option<Cloud>) -> anyhow::Result<()> {
 fn bench(filter: Option<String>) -> anyhow::Result<()> {
     install::kubernetes()?;
     // It finds the controllers beside itself.
-    let selection =
-        ["--release", "--bin=trimtab-bench", "--bin=trimtab-exoscale", "--bin=trimtab-gcp"];
+    let selection = [
+        "--release",
+        "--bin=trimtab-bench",
+        "--bin=trimtab-exoscale",
+        "--bin=trimtab-gcp",
+    ];
     cargo::run(
-        Command::new(cargo::executable(&selection, "trimtab-bench", "trimtab-bench")?).args(filter),
+        Command::new(cargo::executable(
+            &selection,
+            "trimtab-bench",
+            "trimtab-bench",
+        )?)
+        .args(filter),
     )
 }
 
@@ -104,7 +122,11 @@ fn main() -> ExitCode {
                     .args(arguments),
             )
         }),
-        Task::CheckSpec { cloud, file, traffic } => spec::check(cloud, &file, traffic),
+        Task::CheckSpec {
+            cloud,
+            file,
+            traffic,
+        } => spec::check(cloud, &file, traffic),
         Task::Generate => generate::write(),
         Task::Soak { cloud } => soak(cloud),
         Task::Bench { filter } => bench(filter),

@@ -45,11 +45,16 @@ impl Cloud for Account {
 impl Cloud for Project {
     /// An endpoint group, then the backend service, then the forwarding rule.
     const CHAIN: u32 = 3;
-    const BACKEND_READS: &[&str] =
-        &["networkEndpointGroups.listNetworkEndpoints", "backendServices.getHealth"];
+    const BACKEND_READS: &[&str] = &[
+        "networkEndpointGroups.listNetworkEndpoints",
+        "backendServices.getHealth",
+    ];
 
     fn start(instances: u16, directory: &Path) -> io::Result<(Simulator<Self>, Environment)> {
-        let (simulator, subnet) = (gcp::start()?, gcp::link(&gcp::in_region("subnetworks/nodes")));
+        let (simulator, subnet) = (
+            gcp::start()?,
+            gcp::link(&gcp::in_region("subnetworks/nodes")),
+        );
         simulator.with(|project| {
             // The API's own page size.
             (project.operation_time, project.page_size) = (OPERATION_TIME, 500);

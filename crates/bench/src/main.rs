@@ -1,8 +1,8 @@
 //! `cargo xtask bench`: release binaries on a real API server and the simulators.
 
 mod clouds;
+mod env;
 mod objects;
-mod rig;
 mod works;
 
 use std::process::ExitCode;
@@ -45,8 +45,14 @@ impl Sheet {
 }
 
 fn main() -> anyhow::Result<ExitCode> {
-    let (filter, mut sheet) = (std::env::args().nth(1).unwrap_or_default(), Sheet::default());
-    let chosen: Vec<_> = WORKS.iter().filter(|(name, _)| name.contains(&filter)).collect();
+    let (filter, mut sheet) = (
+        std::env::args().nth(1).unwrap_or_default(),
+        Sheet::default(),
+    );
+    let chosen: Vec<_> = WORKS
+        .iter()
+        .filter(|(name, _)| name.contains(&filter))
+        .collect();
     anyhow::ensure!(
         !chosen.is_empty(),
         "{filter:?} is in none of {}",

@@ -8,10 +8,17 @@ use serde_json::{Value, json};
 pub fn node(number: u16, provider_id: &str) -> Value {
     let name = format!("node-{number}");
     let mut labels: Value = (0..14)
-        .map(|it| (format!("node.example.com/property-{it}"), format!("value-of-property-{it}")))
+        .map(|it| {
+            (
+                format!("node.example.com/property-{it}"),
+                format!("value-of-property-{it}"),
+            )
+        })
         .collect();
-    (labels["kubernetes.io/hostname"], labels["cloud.google.com/gke-nodepool"]) =
-        (json!(name), json!("workers"));
+    (
+        labels["kubernetes.io/hostname"],
+        labels["cloud.google.com/gke-nodepool"],
+    ) = (json!(name), json!("workers"));
     let image = |it: u32| {
         let repository = format!("registry.example.com/platform/application-{it}");
         json!({"names": [format!("{repository}@sha256:{it:064}"), format!("{repository}:v1.{it}.0")], "sizeBytes": 100_000_000 + it})

@@ -11,17 +11,20 @@ use k8s_openapi::api::authorization::v1::{
 use kube::Api;
 use kube::api::PostParams;
 use serde_json::json;
-use trimtab_core::cloud::Gate;
+use trimtab_core::cloud::RateLimiter;
 use trimtab_core::engine::Console;
 use trimtab_core::text::{listed, with_causes};
-use trimtab_core::{Fence, Metrics, Permission, Profile, Provider, Reason, Rival};
+use trimtab_core::{CompetingController, Fence, Metrics, Permission, Profile, Provider, Reason};
 
 use crate::flags::Common;
 use crate::screen::{self, BOLD, GREEN, PLAIN, Page, RED, YELLOW};
 use crate::session::{Site, answer};
 
-const LEASES: Permission =
-    Permission::new("coordination.k8s.io", "leases", &["get", "create", "update"]);
+const LEASES: Permission = Permission::new(
+    "coordination.k8s.io",
+    "leases",
+    &["get", "create", "update"],
+);
 
 enum Finding {
     Fine(String),
@@ -44,7 +47,14 @@ pub(crate) async fn check<P: Provider<Options: Args>>(common: Common<P::Options>
             Finding::Doubtful(text) => (YELLOW, "[warn]", text),
             Finding::Failed(text) => (RED, "[FAIL]", text),
         };
-        page.line("", &[(colour, &word), (BOLD, &format!("{topic}:")), (PLAIN, &text)]);
+        page.line(
+            "",
+            &[
+                (colour, &word),
+                (BOLD, &format!("{topic}:")),
+                (PLAIN, &text),
+            ],
+        );
     }
     ExitCode::from(u8::from(page.print().is_err() || has_failed))
 }
@@ -53,15 +63,22 @@ pub(crate) async fn check<P: Provider<Options: Args>>(common: Common<P::Options>
 async fn findings<P: Provider<Options: Args>>(
     Common { flags, cloud }: Common<P::Options>,
 ) -> Vec<(&'static str, Finding)> {
-    let gate = Gate::new(flags.concurrency, Fence::open(), Metrics::default());
-    let (site, provider) = tokio::join!(Site::open(&flags, P::PROFILE), P::connect(cloud, gate));
+    let limiter = RateLimiter::new(flags.concurrency, Fence::open(), Metrics::default());
+    let (site, provider) = tokio::join!(Site::open(&flags, P::PROFILE), P::connect(cloud, limiter));
     let mut all = Vec::new();
-    let site = site.map_err(|error| all.push(("Kubernetes", Err(error).into()))).ok();
-    let provider = provider.map_err(|error| all.push(("Cloud", Err(error).into()))).ok();
+    let site = site
+        .map_err(|error| all.push(("Kubernetes", Err(error).into())))
+        .ok();
+    let provider = provider
+        .map_err(|error| all.push(("Cloud", Err(error).into())))
+        .ok();
     let Some(site) = site else { return all };
     all.push((
         "Kubernetes",
-        Finding::Fine(format!("it answers, and the cluster ID is {}", site.settings.cluster)),
+        Finding::Fine(format!(
+            "it answers, and the cluster ID is {}",
+            site.settings.cluster
+        )),
     ));
 
     let mut needed = permissions(P::PROFILE, site.serves_gateways);
@@ -71,12 +88,17 @@ async fn findings<P: Provider<Options: Args>>(
         let kinds = trimtab_gateway::find_kinds(&site.client).await;
         all.push((
             "Gateway API",
-            kinds.map(|()| Finding::Fine("its CRDs are installed".to_owned())).into(),
+            kinds
+                .map(|()| Finding::Fine("its CRDs are installed".to_owned()))
+                .into(),
         ));
     }
     let Some(provider) = provider else { return all };
     all.extend(
-        rivals(&site, &provider.rivals()).await.into_iter().map(|it| ("Other controllers", it)),
+        rivals(&site, &provider.rivals())
+            .await
+            .into_iter()
+            .map(|it| ("Other controllers", it)),
     );
     match site.console(provider).await {
         Err(error) => all.push(("Kubernetes", Err(error).into())),
@@ -104,7 +126,11 @@ fn permissions(profile: &Profile, serves_gateways: bool) -> Vec<Permission> {
         LEASES,
     ];
     if profile.capabilities.needs_endpoints {
-        all.push(Permission::new("discovery.k8s.io", "endpointslices", &["list", "watch"]));
+        all.push(Permission::new(
+            "discovery.k8s.io",
+            "endpointslices",
+            &["list", "watch"],
+        ));
     }
     if profile.pod_targets.is_some() {
         all.extend([
@@ -118,15 +144,21 @@ fn permissions(profile: &Profile, serves_gateways: bool) -> Vec<Permission> {
             .iter()
             .map(|it| Permission::new(it.group, it.plural, &["list", "patch"])),
     );
-    all.extend(trimtab_gateway::PERMISSIONS.iter().filter(|_| serves_gateways));
+    all.extend(
+        trimtab_gateway::PERMISSIONS
+            .iter()
+            .filter(|_| serves_gateways),
+    );
     all
 }
 
 async fn rbac(site: &Site, needed: &[Permission]) -> anyhow::Result<Finding> {
     let reviews = Api::<SelfSubjectAccessReview>::all(site.client.clone());
     let review = async |(permission, verb): (&Permission, &'static str)| {
-        let (resource, subresource) =
-            permission.resource.split_once('/').unwrap_or((permission.resource, ""));
+        let (resource, subresource) = permission
+            .resource
+            .split_once('/')
+            .unwrap_or((permission.resource, ""));
         let attributes = ResourceAttributes {
             namespace: (*permission == LEASES).then(|| site.client.default_namespace().to_owned()),
             group: Some(permission.group.to_owned()),
@@ -141,7 +173,10 @@ async fn rbac(site: &Site, needed: &[Permission]) -> anyhow::Result<Finding> {
         };
         let reviewed = answer(reviews.create(
             &PostParams::default(),
-            &SelfSubjectAccessReview { spec, ..Default::default() },
+            &SelfSubjectAccessReview {
+                spec,
+                ..Default::default()
+            },
         ))
         .await?;
         anyhow::Ok(
@@ -155,8 +190,11 @@ async fn rbac(site: &Site, needed: &[Permission]) -> anyhow::Result<Finding> {
     for (resource, verb) in try_join_all(asked.map(review)).await?.into_iter().flatten() {
         lacking.entry(resource).or_default().push(verb);
     }
-    let lacking =
-        listed(lacking.iter().map(|(resource, verbs)| format!("{resource} ({})", listed(verbs))));
+    let lacking = listed(
+        lacking
+            .iter()
+            .map(|(resource, verbs)| format!("{resource} ({})", listed(verbs))),
+    );
     Ok(match lacking.is_empty() {
         true => Finding::Fine("this account may do all that `run` does".to_owned()),
         false => Finding::Failed(format!(
@@ -165,11 +203,21 @@ async fn rbac(site: &Site, needed: &[Permission]) -> anyhow::Result<Finding> {
     })
 }
 
-async fn rivals(site: &Site, rivals: &[Rival]) -> Vec<Finding> {
+async fn rivals(site: &Site, rivals: &[CompetingController]) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for Rival { name, lease, classes, fix } in rivals {
-        let is_certain = classes
-            .is_none_or(|theirs| site.classes.named.iter().any(|ours| theirs.contains(&&**ours)));
+    for CompetingController {
+        name,
+        lease,
+        classes,
+        fix,
+    } in rivals
+    {
+        let is_certain = classes.is_none_or(|theirs| {
+            site.classes
+                .named
+                .iter()
+                .any(|ours| theirs.contains(&&**ours))
+        });
         if !is_certain && !site.classes.default {
             continue;
         }
@@ -181,8 +229,11 @@ async fn rivals(site: &Site, rivals: &[Rival]) -> Vec<Finding> {
             Err(error) => Some(Finding::Doubtful(format!("cannot tell whether {name} runs: {error}"))),
         });
     }
-    findings
-        .extend(findings.is_empty().then(|| Finding::Fine("none is seen to compete".to_owned())));
+    findings.extend(
+        findings
+            .is_empty()
+            .then(|| Finding::Fine("none is seen to compete".to_owned())),
+    );
     findings
 }
 
@@ -193,19 +244,34 @@ async fn configuration<P: Provider>(console: &Console<P>) -> anyhow::Result<Find
         "spec": {"type": "LoadBalancer", "ports": [{"port": 80, "nodePort": 30080}]},
     });
     let preview = console.try_out(serde_json::from_value(service)?).await;
-    let all: Vec<_> =
-        preview.problems.iter().map(|it| it.message.clone()).chain(preview.warnings).collect();
+    let all: Vec<_> = preview
+        .problems
+        .iter()
+        .map(|it| it.message.clone())
+        .chain(preview.warnings)
+        .collect();
     let text = format!("for a Service without annotations, {}", all.join("; "));
-    Ok(match preview.problems.iter().any(|it| it.reason == Reason::CloudError) {
-        true => Finding::Failed(text),
-        false if all.is_empty() => Finding::Fine("a Service needs no annotation".to_owned()),
-        false => Finding::Doubtful(text),
-    })
+    Ok(
+        match preview
+            .problems
+            .iter()
+            .any(|it| it.reason == Reason::CloudError)
+        {
+            true => Finding::Failed(text),
+            false if all.is_empty() => Finding::Fine("a Service needs no annotation".to_owned()),
+            false => Finding::Doubtful(text),
+        },
+    )
 }
 
 async fn services<P: Provider>(console: &Console<P>) -> Finding {
     let previews = console.plan(None).await;
-    let troubled = listed(previews.iter().filter(|it| !it.problems.is_empty()).map(|it| &it.name));
+    let troubled = listed(
+        previews
+            .iter()
+            .filter(|it| !it.problems.is_empty())
+            .map(|it| &it.name),
+    );
     match troubled.is_empty() {
         true => Finding::Fine(format!("{} served, none with a problem", previews.len())),
         false => Finding::Doubtful(format!("`plan` says what is wrong with {troubled}")),

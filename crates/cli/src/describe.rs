@@ -6,7 +6,7 @@ use anyhow::Context;
 use clap::Args;
 use trimtab_core::engine::{Branch, Description};
 use trimtab_core::text::listed;
-use trimtab_core::{Backend, Provider, Reason, ServiceName};
+use trimtab_core::{Backend, ObjectName, Provider, Reason};
 
 use crate::flags::{Common, Format, Output};
 use crate::screen::{self, BOLD, DIM, GREEN, PLAIN, Page, RED, YELLOW};
@@ -14,12 +14,15 @@ use crate::session::Session;
 
 pub(crate) async fn describe<P: Provider<Options: Args>>(
     common: Common<P::Options>,
-    name: ServiceName,
+    name: ObjectName,
     Output { output }: Output,
 ) -> anyhow::Result<ExitCode> {
     let description = screen::progress("Reading the cluster and the cloud", async {
         let (console, _) = Session::<P>::console(common).await?;
-        console.describe(&name).await.with_context(|| format!("cannot describe {name}"))
+        console
+            .describe(&name)
+            .await
+            .with_context(|| format!("cannot describe {name}"))
     })
     .await?;
     match output {
@@ -31,16 +34,29 @@ pub(crate) async fn describe<P: Provider<Options: Args>>(
 
 fn page(it: &Description) -> Page {
     let mut page = Page::default();
-    page.line("", &[(BOLD, &"Service"), (BOLD, &it.name), (PLAIN, &listed(&it.addresses))]);
+    page.line(
+        "",
+        &[
+            (BOLD, &"Service"),
+            (BOLD, &it.name),
+            (PLAIN, &listed(&it.addresses)),
+        ],
+    );
     match it.reason.as_ref().zip(it.message.as_ref()) {
         Some((reason, message)) => {
-            let colour = if reason == Reason::UpToDate.as_str() { GREEN } else { YELLOW };
+            let colour = if reason == Reason::UpToDate.as_str() {
+                GREEN
+            } else {
+                YELLOW
+            };
             page.line("", &[(colour, &format!("{reason}:")), (PLAIN, message)]);
         }
         None => page.line("", &[(YELLOW, &"No controller has said anything yet.")]),
     }
     page.gap();
-    it.resources.iter().for_each(|root| draw(root, ("", ""), &mut page));
+    it.resources
+        .iter()
+        .for_each(|root| draw(root, ("", ""), &mut page));
     if it.resources.is_empty() {
         page.line("", &[(PLAIN, &"Nothing exists in the cloud.")]);
     }
@@ -59,10 +75,21 @@ fn page(it: &Description) -> Page {
 
 /// `first` starts the branch's own line, and `rest` those below it.
 fn draw(branch: &Branch, (first, rest): (&str, &str), page: &mut Page) {
-    let Branch { resource, label, ownership, address, backends, children } = branch;
+    let Branch {
+        resource,
+        label,
+        ownership,
+        address,
+        backends,
+        children,
+    } = branch;
     page.line(
         first,
-        &[(PLAIN, resource), (BOLD, &listed(address)), (DIM, &format!("· {label} · {ownership}"))],
+        &[
+            (PLAIN, resource),
+            (BOLD, &listed(address)),
+            (DIM, &format!("· {label} · {ownership}")),
+        ],
     );
     let limbs = |position: usize| match position + 1 == backends.len() + children.len() {
         true => (format!("{rest}└─ "), format!("{rest}   ")),

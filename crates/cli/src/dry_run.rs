@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Service;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::{Map, Value, json};
-use trimtab_core::ServiceName;
+use trimtab_core::ObjectName;
 
 use crate::manifest::Manifest;
 use crate::session::answer;
@@ -16,11 +16,17 @@ use crate::session::answer;
 const CALLS_AT_ONCE: usize = 8;
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// An exported manifest has these, and applying it changes none of them.
-const SERVERS_OWN: [&str; 6] =
-    ["resourceVersion", "uid", "creationTimestamp", "generation", "managedFields", "finalizers"];
+const SERVERS_OWN: [&str; 6] = [
+    "resourceVersion",
+    "uid",
+    "creationTimestamp",
+    "generation",
+    "managedFields",
+    "finalizers",
+];
 
 pub(crate) struct Applied {
-    pub(crate) name: ServiceName,
+    pub(crate) name: ObjectName,
     pub(crate) service: Service,
     /// Where the real thing may come out otherwise than the reader expects.
     pub(crate) caveats: Vec<String>,
@@ -33,23 +39,32 @@ pub(crate) async fn apply_all(
     let (mut named, mut seen) = (Vec::new(), BTreeSet::new());
     for manifest in manifests {
         let name = manifest.name(client.default_namespace())?;
-        ensure!(seen.insert(name.clone()), "the file holds {name} twice: remove one of them");
+        ensure!(
+            seen.insert(name.clone()),
+            "the file holds {name} twice: remove one of them"
+        );
         named.push((name, manifest.0));
     }
-    let apply = async |(name, object): (ServiceName, Value)| {
+    let apply = async |(name, object): (ObjectName, Value)| {
         apply(client, &name, object).await.map_err(|error| {
             // For an unknown field, the server first quotes the whole object.
             let why = format!("{error:#}");
             anyhow!(
                 "Kubernetes would not apply {name}: {}",
-                why.rsplit("strict decoding error: ").next().unwrap_or_default()
+                why.rsplit("strict decoding error: ")
+                    .next()
+                    .unwrap_or_default()
             )
         })
     };
-    stream::iter(named).map(apply).buffered(CALLS_AT_ONCE).try_collect().await
+    stream::iter(named)
+        .map(apply)
+        .buffered(CALLS_AT_ONCE)
+        .try_collect()
+        .await
 }
 
-async fn apply(client: &Client, name: &ServiceName, mut object: Value) -> anyhow::Result<Applied> {
+async fn apply(client: &Client, name: &ObjectName, mut object: Value) -> anyhow::Result<Applied> {
     object["status"].take();
     for field in SERVERS_OWN {
         object["metadata"][field].take();
@@ -60,7 +75,11 @@ async fn apply(client: &Client, name: &ServiceName, mut object: Value) -> anyhow
     let service = match &live {
         None => create(client, name, object).await?,
         Some(live) => {
-            let last = live.metadata.annotations.as_ref().and_then(|all| all.get(LAST_APPLIED));
+            let last = live
+                .metadata
+                .annotations
+                .as_ref()
+                .and_then(|all| all.get(LAST_APPLIED));
             let (manager, patch) = match (
                 last.and_then(|it| serde_json::from_str(it).ok()),
                 applier(live),
@@ -82,11 +101,15 @@ async fn apply(client: &Client, name: &ServiceName, mut object: Value) -> anyhow
     if live.is_none() || !node_ports(&service).is_subset(&old_ports) {
         caveats.push("Kubernetes allocates UIDs and node ports only on a real apply, so new ones are stand-ins".to_owned());
     }
-    Ok(Applied { name: name.clone(), service, caveats })
+    Ok(Applied {
+        name: name.clone(),
+        service,
+        caveats,
+    })
 }
 
 /// A namespace that does not exist yet takes no dry run, so another place stands in for it.
-async fn create(client: &Client, name: &ServiceName, object: Value) -> anyhow::Result<Service> {
+async fn create(client: &Client, name: &ObjectName, object: Value) -> anyhow::Result<Service> {
     let create_as = async |namespace: &str, name: &str| {
         let mut object = object.clone();
         (object["metadata"]["namespace"], object["metadata"]["name"]) =
@@ -99,8 +122,11 @@ async fn create(client: &Client, name: &ServiceName, object: Value) -> anyhow::R
     let created = answer(async {
         match create_as(&name.namespace, &name.name).await {
             Err(kube::Error::Api(status)) if status.code == 404 => {
-                create_as(client.default_namespace(), &format!("plan-{}", uuid::Uuid::new_v4()))
-                    .await
+                create_as(
+                    client.default_namespace(),
+                    &format!("plan-{}", uuid::Uuid::new_v4()),
+                )
+                .await
             }
             created => created,
         }
@@ -131,14 +157,22 @@ fn applier(live: &Service) -> Option<&str> {
         .flatten()
         .filter(|it| it.operation.as_deref() == Some("Apply"));
     entries
-        .find(|it| it.fields_v1.as_ref().is_some_and(|all| all.0["f:spec"]["f:ports"].is_object()))?
+        .find(|it| {
+            it.fields_v1
+                .as_ref()
+                .is_some_and(|all| all.0["f:spec"]["f:ports"].is_object())
+        })?
         .manager
         .as_deref()
 }
 
 fn node_ports(service: &Service) -> BTreeSet<i32> {
     let ports = service.spec.iter().flat_map(|spec| {
-        spec.ports.iter().flatten().map(|it| it.node_port).chain([spec.health_check_node_port])
+        spec.ports
+            .iter()
+            .flatten()
+            .map(|it| it.node_port)
+            .chain([spec.health_check_node_port])
     });
     ports.flatten().collect()
 }
@@ -158,7 +192,12 @@ fn without_nulls(value: Value) -> Value {
 /// Sets what the file says, and removes what only the last apply said. Ports merge by their number.
 fn merge_patch(last: &Value, new: Value, live: &Value) -> Value {
     let mut patch = with_removals(last, new);
-    let ports = |service: &Value| service["spec"]["ports"].as_array().cloned().unwrap_or_default();
+    let ports = |service: &Value| {
+        service["spec"]["ports"]
+            .as_array()
+            .cloned()
+            .unwrap_or_default()
+    };
     let (last, mut kept, mut merged) = (ports(last), ports(live), Vec::new());
     let protocol = |port: &Value| port["protocol"].as_str().unwrap_or("TCP").to_owned();
     let twin = |among: &[Value], port: &Value| {
@@ -170,7 +209,12 @@ fn merge_patch(last: &Value, new: Value, live: &Value) -> Value {
             .and_then(|it| kept.remove(it).as_object().cloned())
             .unwrap_or_default();
         let before = twin(&last, &port).map_or(&Value::Null, |it| &last[it]);
-        fields.extend(with_removals(before, port).as_object().cloned().unwrap_or_default());
+        fields.extend(
+            with_removals(before, port)
+                .as_object()
+                .cloned()
+                .unwrap_or_default(),
+        );
         merged.push(without_nulls(fields.into()));
     }
     merged.extend(kept.into_iter().filter(|port| twin(&last, port).is_none()));
@@ -182,10 +226,13 @@ fn merge_patch(last: &Value, new: Value, live: &Value) -> Value {
 
 /// Within a map that has gone, only the keys of the last apply go: others may have added theirs.
 fn with_removals(last: &Value, new: Value) -> Value {
-    let (Some(last), Value::Null | Value::Object(_)) = (last.as_object(), &new) else { return new };
+    let (Some(last), Value::Null | Value::Object(_)) = (last.as_object(), &new) else {
+        return new;
+    };
     let mut fields = new.as_object().cloned().unwrap_or_else(Map::new);
-    for (key, old) in
-        last.iter().filter(|(key, _)| !SERVERS_OWN.contains(&key.as_str()) && *key != "namespace")
+    for (key, old) in last
+        .iter()
+        .filter(|(key, _)| !SERVERS_OWN.contains(&key.as_str()) && *key != "namespace")
     {
         let new = fields.remove(key).unwrap_or_default();
         fields.insert(key.clone(), with_removals(old, new));
@@ -200,7 +247,10 @@ mod tests {
     #[test]
     fn only_what_the_last_apply_set_is_removed() {
         let service = |annotations: Value, ports: Value| json!({"metadata": {"annotations": annotations}, "spec": {"ports": ports}});
-        let last = service(json!({"mine": "1"}), json!([{"port": 80, "name": "a"}, {"port": 81}]));
+        let last = service(
+            json!({"mine": "1"}),
+            json!([{"port": 80, "name": "a"}, {"port": 81}]),
+        );
         let live = service(
             json!({"mine": "1", "theirs": "2"}),
             json!([{"port": 80, "name": "a", "nodePort": 30080}, {"port": 81}, {"port": 82}]),

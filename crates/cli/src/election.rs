@@ -41,15 +41,21 @@ impl Election {
     /// The Leases are in the client's default namespace, which in a pod is the pod's.
     pub(crate) fn new(client: Client, names: &BTreeSet<String>, fence: Fence) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "trimtab".to_owned());
-        let (leases, identity) =
-            (Api::default_namespaced(client), format!("{host}_{}", uuid::Uuid::new_v4()));
+        let (leases, identity) = (
+            Api::default_namespaced(client),
+            format!("{host}_{}", uuid::Uuid::new_v4()),
+        );
         let seat = |name: &String| Seat {
             leases: leases.clone(),
             name: name.clone(),
             identity: identity.clone(),
             seen: None,
         };
-        Self { seats: names.iter().map(seat).collect(), leading_until: Instant::now(), fence }
+        Self {
+            seats: names.iter().map(seat).collect(),
+            leading_until: Instant::now(),
+            fence,
+        }
     }
 
     pub(crate) async fn win(&mut self) {
@@ -70,7 +76,10 @@ impl Election {
                 sleep(RETRY).await;
                 self.attempt().await
             };
-            if matches!(timeout_at(deadline, renewal).await, Ok(Some(false)) | Err(_)) {
+            if matches!(
+                timeout_at(deadline, renewal).await,
+                Ok(Some(false)) | Err(_)
+            ) {
                 self.fence.open_until(Instant::now());
                 return;
             }
@@ -115,7 +124,9 @@ impl Election {
         for seat in &mut self.seats {
             // Later Leases are read even so, in order that their terms run out together.
             let record = seat.leases.get_opt(&seat.name).await?;
-            holds_all &= !record.as_ref().is_some_and(|lease| seat.is_held_by_another(lease));
+            holds_all &= !record
+                .as_ref()
+                .is_some_and(|lease| seat.is_held_by_another(lease));
             if holds_all {
                 seat.take(record).await?;
             }
@@ -126,18 +137,35 @@ impl Election {
 
 impl Seat {
     async fn vacate(&self) -> kube::Result<()> {
-        let Some(mut lease) = self.leases.get_opt(&self.name).await? else { return Ok(()) };
+        let Some(mut lease) = self.leases.get_opt(&self.name).await? else {
+            return Ok(());
+        };
         let spec = lease.spec.get_or_insert_default();
-        if spec.holder_identity.take_if(|holder| *holder == self.identity).is_some() {
-            self.leases.replace(&self.name, &PostParams::default(), &lease).await?;
+        if spec
+            .holder_identity
+            .take_if(|holder| *holder == self.identity)
+            .is_some()
+        {
+            self.leases
+                .replace(&self.name, &PostParams::default(), &lease)
+                .await?;
         }
         Ok(())
     }
 
     async fn take(&self, existing: Option<Lease>) -> kube::Result<()> {
-        let metadata = ObjectMeta { name: Some(self.name.clone()), ..Default::default() };
-        let mut lease = existing.unwrap_or(Lease { metadata, spec: None });
-        let (spec, now) = (lease.spec.get_or_insert_default(), MicroTime(Timestamp::now()));
+        let metadata = ObjectMeta {
+            name: Some(self.name.clone()),
+            ..Default::default()
+        };
+        let mut lease = existing.unwrap_or(Lease {
+            metadata,
+            spec: None,
+        });
+        let (spec, now) = (
+            lease.spec.get_or_insert_default(),
+            MicroTime(Timestamp::now()),
+        );
         if spec.holder_identity.replace(self.identity.clone()).as_ref() != Some(&self.identity) {
             spec.acquire_time = Some(now.clone());
             spec.lease_transitions =
@@ -147,7 +175,11 @@ impl Seat {
         spec.lease_duration_seconds = Some(LEASE_SECONDS);
         // The version that was read makes the write conditional.
         match lease.metadata.resource_version {
-            Some(_) => self.leases.replace(&self.name, &PostParams::default(), &lease).await?,
+            Some(_) => {
+                self.leases
+                    .replace(&self.name, &PostParams::default(), &lease)
+                    .await?
+            }
             None => self.leases.create(&PostParams::default(), &lease).await?,
         };
         Ok(())
@@ -156,7 +188,9 @@ impl Seat {
     fn is_held_by_another(&mut self, lease: &Lease) -> bool {
         let version = &lease.metadata.resource_version;
         self.seen.take_if(|(seen, _)| seen != version);
-        let (_, since) = self.seen.get_or_insert_with(|| (version.clone(), Instant::now()));
+        let (_, since) = self
+            .seen
+            .get_or_insert_with(|| (version.clone(), Instant::now()));
         holder(lease)
             .is_some_and(|(holder, term)| holder != self.identity && since.elapsed() < term)
     }
@@ -164,8 +198,14 @@ impl Seat {
 
 fn holder(lease: &Lease) -> Option<(&str, Duration)> {
     let spec = lease.spec.as_ref()?;
-    let seconds = spec.lease_duration_seconds.unwrap_or(LEASE_SECONDS).unsigned_abs();
-    let holder = spec.holder_identity.as_deref().filter(|holder| !holder.is_empty())?;
+    let seconds = spec
+        .lease_duration_seconds
+        .unwrap_or(LEASE_SECONDS)
+        .unsigned_abs();
+    let holder = spec
+        .holder_identity
+        .as_deref()
+        .filter(|holder| !holder.is_empty())?;
     Some((holder, Duration::from_secs(seconds.into())))
 }
 

@@ -10,7 +10,7 @@ use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, Args, Command, FromArgMatches, Subcommand, ValueEnum};
 use trimtab_core::engine::BorrowRule;
 use trimtab_core::request::DeletionPolicy;
-use trimtab_core::{ClusterId, Provider, ServiceName};
+use trimtab_core::{ClusterId, ObjectName, Provider};
 
 #[derive(Subcommand)]
 pub(crate) enum Verb<O: Args> {
@@ -34,7 +34,7 @@ pub(crate) enum Verb<O: Args> {
     /// Show the cloud resources behind a Service, and the health of its backends
     Describe {
         #[arg(value_name = "NAMESPACE/NAME", value_parser = service_name)]
-        service: ServiceName,
+        service: ObjectName,
         #[command(flatten)]
         output: Output,
         #[command(flatten)]
@@ -106,7 +106,12 @@ pub(crate) struct CommonFlags {
     #[arg(long, value_name = "COUNT", default_value = "32", value_parser = count)]
     pub(crate) concurrency: NonZeroU16,
     /// The form of log lines; RUST_LOG filters them
-    #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    #[arg(
+        long,
+        value_name = "FORMAT",
+        default_value = "text",
+        ignore_case = true
+    )]
     pub(crate) log_format: Format,
 }
 
@@ -130,7 +135,7 @@ pub(crate) struct RunFlags {
 #[group(required = true, multiple = false)]
 pub(crate) struct ReleaseFlags {
     #[arg(value_name = "NAMESPACE/NAME", value_parser = service_name)]
-    pub(crate) service: Option<ServiceName>,
+    pub(crate) service: Option<ObjectName>,
     /// Every Service of the served classes
     #[arg(long)]
     pub(crate) all: bool,
@@ -149,7 +154,13 @@ pub(crate) struct OrphansFlags {
 #[derive(Clone, Copy, Args)]
 pub(crate) struct Output {
     /// The form of the output
-    #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    #[arg(
+        short,
+        long,
+        value_name = "FORMAT",
+        default_value = "text",
+        ignore_case = true
+    )]
     pub(crate) output: Format,
 }
 
@@ -162,7 +173,9 @@ pub(crate) enum Format {
 pub(crate) fn command<P: Provider<Options: Args>>() -> Command {
     let cloud = P::PROFILE.name;
     Verb::<P::Options>::augment_subcommands(Command::new(format!("trimtab-{cloud}")))
-        .about(format!("Turns Kubernetes Services into {cloud} load balancers"))
+        .about(format!(
+            "Turns Kubernetes Services into {cloud} load balancers"
+        ))
         .version(env!("CARGO_PKG_VERSION"))
         .subcommand_required(true)
         .mut_subcommands(|verb| verb.mut_args(with_conventions))
@@ -170,7 +183,10 @@ pub(crate) fn command<P: Provider<Options: Args>>() -> Command {
 
 /// `None` once help or the version has been printed.
 pub(crate) fn parse<P: Provider<Options: Args>>() -> anyhow::Result<Option<Verb<P::Options>>> {
-    match command::<P>().try_get_matches().and_then(|matches| Verb::from_arg_matches(&matches)) {
+    match command::<P>()
+        .try_get_matches()
+        .and_then(|matches| Verb::from_arg_matches(&matches))
+    {
         Ok(verb) => Ok(Some(verb)),
         Err(error) if error.use_stderr() => Err(anyhow!(in_one_line(&error))),
         Err(help) => {
@@ -184,7 +200,9 @@ pub(crate) fn parse<P: Provider<Options: Args>>() -> anyhow::Result<Option<Verb<
 /// Every flag with a value is also `TRIMTAB_<FLAG>`, and a boolean reads `--flag` or `--flag=false`.
 fn with_conventions(arg: Arg) -> Arg {
     let is_switch = matches!(arg.get_action(), ArgAction::SetTrue);
-    let Some(long) = arg.get_long().filter(|_| !is_switch) else { return arg };
+    let Some(long) = arg.get_long().filter(|_| !is_switch) else {
+        return arg;
+    };
     let variable = format!("TRIMTAB_{}", long.to_uppercase().replace('-', "_"));
     let arg = arg.env(variable).hide_env_values(true);
     if arg.get_value_parser().type_id() != std::any::TypeId::of::<bool>() {
@@ -200,7 +218,10 @@ fn with_conventions(arg: Arg) -> Arg {
 fn in_one_line(error: &clap::Error) -> String {
     let text = error.to_string();
     let is_boilerplate = |part: &&str| part.starts_with("Usage:") || part.starts_with("For more");
-    let parts = text.trim_start_matches("error: ").split("\n\n").map(str::trim);
+    let parts = text
+        .trim_start_matches("error: ")
+        .split("\n\n")
+        .map(str::trim);
     let parts: Vec<_> = parts.filter(|part| !is_boilerplate(part)).collect();
     format!("{}; see --help", parts.join("; "))
 }
@@ -215,31 +236,42 @@ fn class(text: &str) -> Result<String, &'static str> {
 }
 
 fn count(text: &str) -> Result<NonZeroU16, &'static str> {
-    text.trim().parse().map_err(|_| "use a whole number from 1 to 65535")
+    text.trim()
+        .parse()
+        .map_err(|_| "use a whole number from 1 to 65535")
 }
 
 fn socket(text: &str) -> Result<SocketAddr, &'static str> {
     let text = text.trim();
-    let address = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.to_owned() };
+    let address = if text.starts_with(':') {
+        format!("0.0.0.0{text}")
+    } else {
+        text.to_owned()
+    };
     let mut found = address.to_socket_addrs().into_iter().flatten();
-    found.next().ok_or("use a host and a port, such as 0.0.0.0:8080")
+    found
+        .next()
+        .ok_or("use a host and a port, such as 0.0.0.0:8080")
 }
 
 fn period(text: &str) -> Result<Duration, &'static str> {
     let allowed = Duration::from_secs(1)..=Duration::from_hours(24 * 365);
     let period = humantime::parse_duration(&text.trim().to_lowercase()).ok();
-    period.filter(|it| allowed.contains(it)).ok_or("use a duration from 1s to a year, such as 5m")
+    period
+        .filter(|it| allowed.contains(it))
+        .ok_or("use a duration from 1s to a year, such as 5m")
 }
 
-pub(crate) fn service_name(text: &str) -> Result<ServiceName, &'static str> {
+pub(crate) fn service_name(text: &str) -> Result<ObjectName, &'static str> {
     let is_label = |part: &str| {
         let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
         !part.is_empty() && part.chars().all(allowed)
     };
     match text.trim().split_once('/') {
-        Some((namespace, name)) if is_label(namespace) && is_label(name) => {
-            Ok(ServiceName { namespace: namespace.to_owned(), name: name.to_owned() })
-        }
+        Some((namespace, name)) if is_label(namespace) && is_label(name) => Ok(ObjectName {
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+        }),
         _ => Err("use NAMESPACE/NAME in lower case, such as default/web"),
     }
 }

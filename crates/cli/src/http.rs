@@ -16,11 +16,17 @@ pub(crate) fn routes(watches: Arc<Watches>, metrics: Metrics) -> Router {
         if watches.is_filled() {
             (StatusCode::OK, "ok\n")
         } else {
-            (StatusCode::SERVICE_UNAVAILABLE, "still listing Services and Nodes\n")
+            (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "still listing Services and Nodes\n",
+            )
         }
     };
-    Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(readiness)).route(
-        "/metrics",
-        get(async move || ([(header::CONTENT_TYPE, OPEN_METRICS)], metrics.render())),
-    )
+    Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readiness))
+        .route(
+            "/metrics",
+            get(async move || ([(header::CONTENT_TYPE, OPEN_METRICS)], metrics.render())),
+        )
 }

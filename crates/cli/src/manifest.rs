@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::Value;
-use trimtab_core::ServiceName;
+use trimtab_core::ObjectName;
 use trimtab_core::text::{one_line, quoted};
 
 use crate::flags::service_name;
@@ -46,26 +46,39 @@ fn parse(text: &str) -> anyhow::Result<Vec<Manifest>> {
     waiting.reverse();
     while let Some(mut object) = waiting.pop() {
         let kind = object["kind"].as_str().unwrap_or_default().to_owned();
-        if let Some(items) =
-            object.get_mut("items").and_then(Value::as_array_mut).filter(|_| kind.ends_with("List"))
+        if let Some(items) = object
+            .get_mut("items")
+            .and_then(Value::as_array_mut)
+            .filter(|_| kind.ends_with("List"))
         {
             // The API leaves the kind out of the items of a typed list.
-            for item in items.iter_mut().filter(|item| kind == "ServiceList" && item.is_object()) {
+            for item in items
+                .iter_mut()
+                .filter(|item| kind == "ServiceList" && item.is_object())
+            {
                 (item["apiVersion"], item["kind"]) = ("v1".into(), "Service".into());
             }
             waiting.extend(items.drain(..).rev());
         } else if kind.trim().eq_ignore_ascii_case("Service")
-            && !object["apiVersion"].as_str().is_some_and(|it| it.contains('/'))
+            && !object["apiVersion"]
+                .as_str()
+                .is_some_and(|it| it.contains('/'))
         {
             services.push(Manifest::new(object)?);
         }
     }
-    ensure!(!services.is_empty(), "it holds no object with `kind: Service`");
+    ensure!(
+        !services.is_empty(),
+        "it holds no object with `kind: Service`"
+    );
     Ok(services)
 }
 
 fn documents(text: &str) -> anyhow::Result<Vec<Value>> {
-    if let Ok(json) = serde_json::Deserializer::from_str(text).into_iter().collect() {
+    if let Ok(json) = serde_json::Deserializer::from_str(text)
+        .into_iter()
+        .collect()
+    {
         return Ok(json);
     }
     let budget = serde_saphyr::budget! { max_nodes: MOST_NODES, max_events: 2 * MOST_NODES, max_documents: MOST_NODES };
@@ -91,7 +104,10 @@ impl Manifest {
             );
         }
         for field in ["annotations", "labels"] {
-            let mut pairs = manifest.0["metadata"][field].as_object().into_iter().flatten();
+            let mut pairs = manifest.0["metadata"][field]
+                .as_object()
+                .into_iter()
+                .flatten();
             if let Some((key, value)) =
                 pairs.find(|(_, value)| !value.is_string() && !value.is_null())
             {
@@ -105,8 +121,12 @@ impl Manifest {
         Ok(manifest)
     }
 
-    pub fn name(&self, default_namespace: &str) -> anyhow::Result<ServiceName> {
-        let part = |field: &str| self.0["metadata"][field].as_str().filter(|it| !it.is_empty());
+    pub fn name(&self, default_namespace: &str) -> anyhow::Result<ObjectName> {
+        let part = |field: &str| {
+            self.0["metadata"][field]
+                .as_str()
+                .filter(|it| !it.is_empty())
+        };
         let name = format!(
             "{}/{}",
             part("namespace").unwrap_or(default_namespace),
@@ -129,7 +149,11 @@ mod tests {
     const WEB: &str = "apiVersion: v1\nkind: Service\nmetadata:\n  name: web\n";
 
     fn names(text: &str) -> Vec<String> {
-        parse(text).unwrap().iter().map(|it| it.name("here").unwrap().to_string()).collect()
+        parse(text)
+            .unwrap()
+            .iter()
+            .map(|it| it.name("here").unwrap().to_string())
+            .collect()
     }
 
     #[test]
@@ -150,8 +174,12 @@ mod tests {
 
     #[test]
     fn faults_name_their_fix() {
-        let level =
-            |n: u8| format!("a{n}: &a{n} [{}]\n", vec![format!("*a{}", n - 1); 9].join(", "));
+        let level = |n: u8| {
+            format!(
+                "a{n}: &a{n} [{}]\n",
+                vec![format!("*a{}", n - 1); 9].join(", ")
+            )
+        };
         let bomb = format!("a0: &a0 [x]\n{}", (1..12).map(level).collect::<String>());
         for (text, part) in [
             (

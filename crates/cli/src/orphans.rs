@@ -20,7 +20,10 @@ pub(crate) async fn orphans<P: Provider<Options: Args>>(
 ) -> anyhow::Result<ExitCode> {
     let (console, mut orphans) = screen::progress("Reading the cluster and the cloud", async {
         let (console, _) = Session::<P>::console(common).await?;
-        let orphans = console.orphans().await.context("cannot tell what is orphaned")?;
+        let orphans = console
+            .orphans()
+            .await
+            .context("cannot tell what is orphaned")?;
         anyhow::Ok((console, orphans))
     })
     .await?;
@@ -36,19 +39,24 @@ pub(crate) async fn orphans<P: Provider<Options: Args>>(
         "nothing is deleted: answer yes, or pass --yes"
     );
     let mut failures = Vec::new();
-    for orphan in
-        orphans.iter_mut().filter(|it| deletes && it.resources.iter().any(Leftover::is_deletable))
+    for orphan in orphans
+        .iter_mut()
+        .filter(|it| deletes && it.resources.iter().any(Leftover::is_deletable))
     {
-        if let Err(error) =
-            screen::progress(&format!("Deleting what {} left", orphan.name), console.delete(orphan))
-                .await
+        if let Err(error) = screen::progress(
+            &format!("Deleting what {} left", orphan.name),
+            console.delete(orphan),
+        )
+        .await
         {
             failures.push(format!("{}: {error}", orphan.name));
         }
     }
     match output {
         Format::Text if deletes => {
-            let deleted = leftovers(&orphans).filter(|it| it.fate == Fate::Deleted).count();
+            let deleted = leftovers(&orphans)
+                .filter(|it| it.fate == Fate::Deleted)
+                .count();
             screen::print(&format!("Deleted: {deleted}.\n"))?;
         }
         Format::Text => {}
@@ -64,23 +72,44 @@ fn leftovers(orphans: &[Orphan]) -> impl Iterator<Item = &Leftover> {
 
 fn is_confirmed() -> bool {
     let mut answer = String::new();
-    let asked =
-        writeln!(std::io::stderr(), "Delete them? Their addresses cannot be got back. [yes/no]");
-    asked.and_then(|()| std::io::stdin().read_line(&mut answer)).is_ok()
+    let asked = writeln!(
+        std::io::stderr(),
+        "Delete them? Their addresses cannot be got back. [yes/no]"
+    );
+    asked
+        .and_then(|()| std::io::stdin().read_line(&mut answer))
+        .is_ok()
         && ["y", "yes"].contains(&&*answer.trim().to_lowercase())
 }
 
 fn page(orphans: &[Orphan]) -> Page {
     let mut page = Page::default();
-    for Orphan { name, resources, problems } in orphans {
+    for Orphan {
+        name,
+        resources,
+        problems,
+    } in orphans
+    {
         page.line("", &[(BOLD, &"Service"), (BOLD, name), (PLAIN, &"is gone")]);
-        for Leftover { resource, label, fate } in resources {
+        for Leftover {
+            resource,
+            label,
+            fate,
+        } in resources
+        {
             let (colour, word) = match fate {
                 Fate::Orphaned | Fate::Deleted => (RED, "orphaned"),
                 Fate::Shared => (YELLOW, "shared, goes with its last user"),
                 Fate::Retained => (GREEN, "retained"),
             };
-            page.line("  ", &[(PLAIN, resource), (DIM, &format!("· {label} ·")), (colour, &word)]);
+            page.line(
+                "  ",
+                &[
+                    (PLAIN, resource),
+                    (DIM, &format!("· {label} ·")),
+                    (colour, &word),
+                ],
+            );
         }
         page.findings("  ", &[], problems);
         page.gap();
@@ -90,7 +119,11 @@ fn page(orphans: &[Orphan]) -> Page {
         "",
         &[(
             BOLD,
-            &format!("Orphaned: {}. Retained: {}.", count(Fate::Orphaned), count(Fate::Retained)),
+            &format!(
+                "Orphaned: {}. Retained: {}.",
+                count(Fate::Orphaned),
+                count(Fate::Retained)
+            ),
         )],
     );
     page

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use clap::Args;
 use serde::Serialize;
 use trimtab_core::engine::{FieldChange, Preview, Step, Verb};
-use trimtab_core::{Provider, ServiceName};
+use trimtab_core::{ObjectName, Provider};
 
 use crate::flags::{Common, Format, Output};
 use crate::screen::{self, BOLD, DIM, GREEN, PLAIN, Page, RED, YELLOW};
@@ -20,7 +20,7 @@ const CHANGES: u8 = 2;
 struct Report {
     objects: Vec<Preview>,
     /// The file's Services that this controller would leave alone.
-    skipped: Vec<ServiceName>,
+    skipped: Vec<ObjectName>,
 }
 
 pub(crate) async fn plan<P: Provider<Options: Args>>(
@@ -33,18 +33,33 @@ pub(crate) async fn plan<P: Provider<Options: Args>>(
         let (console, site) = Session::<P>::console(common).await?;
         if site.serves_gateways {
             let mut note = Page::default();
-            note.line("", &[(YELLOW, &"A Gateway is planned only as far as its Service exists.")]);
+            note.line(
+                "",
+                &[(
+                    YELLOW,
+                    &"A Gateway is planned only as far as its Service exists.",
+                )],
+            );
             note.print_aside();
         }
         let Some(manifests) = manifests else {
-            return anyhow::Ok(Report { objects: console.plan(None).await, skipped: Vec::new() });
+            return anyhow::Ok(Report {
+                objects: console.plan(None).await,
+                skipped: Vec::new(),
+            });
         };
         let applied = dry_run::apply_all(&site.client, manifests).await?;
         let services: Vec<_> = applied.iter().map(|it| it.service.clone()).collect();
-        let mut report =
-            Report { objects: console.plan(Some(&services)).await, skipped: Vec::new() };
+        let mut report = Report {
+            objects: console.plan(Some(&services)).await,
+            skipped: Vec::new(),
+        };
         for it in applied {
-            match report.objects.iter_mut().find(|preview| preview.name == it.name) {
+            match report
+                .objects
+                .iter_mut()
+                .find(|preview| preview.name == it.name)
+            {
                 Some(preview) => preview.warnings.extend(it.caveats),
                 None => report.skipped.push(it.name),
             }
@@ -66,16 +81,31 @@ pub(crate) async fn plan<P: Provider<Options: Args>>(
 impl Report {
     /// Those that `run` would carry out now.
     fn steps(&self) -> impl Iterator<Item = &Step> {
-        self.objects.iter().filter(|it| !it.paused).flat_map(|it| &it.steps)
+        self.objects
+            .iter()
+            .filter(|it| !it.paused)
+            .flat_map(|it| &it.steps)
     }
 
     fn page(&self) -> Page {
         let mut page = Page::default();
-        for Preview { kind, name, steps, paused, problems, warnings } in &self.objects {
+        for Preview {
+            kind,
+            name,
+            steps,
+            paused,
+            problems,
+            warnings,
+        } in &self.objects
+        {
             if steps.is_empty() && problems.is_empty() && warnings.is_empty() {
                 continue;
             }
-            let pause = if *paused { "(paused: these steps wait)" } else { "" };
+            let pause = if *paused {
+                "(paused: these steps wait)"
+            } else {
+                ""
+            };
             page.line("", &[(BOLD, kind), (BOLD, name), (YELLOW, &pause)]);
             steps.iter().for_each(|step| show(step, &mut page));
             page.findings("  ", problems, warnings);
@@ -84,7 +114,10 @@ impl Report {
         for name in &self.skipped {
             page.line(
                 "",
-                &[(DIM, &format!("Skipped {name}: it is no load balancer of a served class."))],
+                &[(
+                    DIM,
+                    &format!("Skipped {name}: it is no load balancer of a served class."),
+                )],
             );
         }
         page.line("", &[(BOLD, &self.summary())]);
@@ -103,9 +136,18 @@ impl Report {
             ),
         };
         let notes = [
-            (count(&|step| step.interrupts_traffic), "Steps that interrupt traffic"),
-            (count(&|step| step.changes_address), "Steps that change the address"),
-            (self.objects.iter().map(|it| it.problems.len()).sum(), "Problems"),
+            (
+                count(&|step| step.interrupts_traffic),
+                "Steps that interrupt traffic",
+            ),
+            (
+                count(&|step| step.changes_address),
+                "Steps that change the address",
+            ),
+            (
+                self.objects.iter().map(|it| it.problems.len()).sum(),
+                "Problems",
+            ),
         ];
         let notes = notes
             .iter()
@@ -123,22 +165,46 @@ fn show(step: &Step, page: &mut Page) {
         Verb::Delete => (RED, "- delete"),
     };
     let mark = |holds, text| if holds { text } else { "" };
-    let existing = step.existing.as_ref().map(|label| format!("· {label}")).unwrap_or_default();
+    let existing = step
+        .existing
+        .as_ref()
+        .map(|label| format!("· {label}"))
+        .unwrap_or_default();
     page.line(
         "  ",
         &[
             (colour, &verb),
             (PLAIN, &step.resource),
             (DIM, &existing),
-            (RED.bold(), &mark(step.interrupts_traffic, "[interrupts traffic]")),
-            (RED.bold(), &mark(step.changes_address, "[changes the address]")),
+            (
+                RED.bold(),
+                &mark(step.interrupts_traffic, "[interrupts traffic]"),
+            ),
+            (
+                RED.bold(),
+                &mark(step.changes_address, "[changes the address]"),
+            ),
         ],
     );
-    for FieldChange { field, old, new, forces_replacement } in &step.fields {
-        let old = old.as_ref().map(|old| format!("{old:?} →")).unwrap_or_default();
-        let new = new.as_ref().map_or("(known after apply)".to_owned(), |new| format!("{new:?}"));
+    for FieldChange {
+        field,
+        old,
+        new,
+        forces_replacement,
+    } in &step.fields
+    {
+        let old = old
+            .as_ref()
+            .map(|old| format!("{old:?} →"))
+            .unwrap_or_default();
+        let new = new
+            .as_ref()
+            .map_or("(known after apply)".to_owned(), |new| format!("{new:?}"));
         let forces = mark(*forces_replacement, "(forces replacement)");
-        page.line("      ", &[(PLAIN, &format!("{field}: {old} {new}")), (RED, &forces)]);
+        page.line(
+            "      ",
+            &[(PLAIN, &format!("{field}: {old} {new}")), (RED, &forces)],
+        );
     }
     if step.action == Verb::Replace && step.fields.iter().all(|it| !it.forces_replacement) {
         page.line("      ", &[(RED, &"(forced by a change to what it uses)")]);

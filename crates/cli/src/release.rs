@@ -28,11 +28,20 @@ pub(crate) async fn release<P: Provider<Options: Args>>(
             );
         }
     }
-    for name in flags.service.map_or_else(|| console.served(), |name| vec![name]) {
+    for name in flags
+        .service
+        .map_or_else(|| console.served(), |name| vec![name])
+    {
         match console.release(&name).await {
-            Ok(Released { unmarked, unprotected }) => {
-                let unmarked =
-                    if unmarked.is_empty() { "nothing".to_owned() } else { listed(unmarked) };
+            Ok(Released {
+                unmarked,
+                unprotected,
+            }) => {
+                let unmarked = if unmarked.is_empty() {
+                    "nothing".to_owned()
+                } else {
+                    listed(unmarked)
+                };
                 // A closed pipe must not leave the rest half released.
                 let _ = writeln!(std::io::stdout(), "released {name}: unmarked {unmarked}");
                 for resource in unprotected {
@@ -49,8 +58,10 @@ pub(crate) async fn release<P: Provider<Options: Args>>(
 /// A running controller would take everything straight back.
 async fn refuse_beside_a_leader(site: &Site) -> anyhow::Result<()> {
     for lease in &site.lease_names {
-        if let Some(leader) =
-            site.holder_of(lease).await.context("cannot tell whether the controller is running")?
+        if let Some(leader) = site
+            .holder_of(lease)
+            .await
+            .context("cannot tell whether the controller is running")?
         {
             bail!("the controller is running as {leader}: stop it first");
         }

@@ -26,7 +26,10 @@ pub(crate) async fn run<P: Provider<Options: Args>>(
     flags: RunFlags,
 ) -> anyhow::Result<ExitCode> {
     let stop = stop_on_signal()?;
-    let Some(session) = stop.run_until_cancelled(Session::<P>::open(common)).await.transpose()?
+    let Some(session) = stop
+        .run_until_cancelled(Session::<P>::open(common))
+        .await
+        .transpose()?
     else {
         return Ok(ExitCode::SUCCESS);
     };
@@ -36,7 +39,10 @@ pub(crate) async fn run<P: Provider<Options: Args>>(
     let (address, cluster) = (listener.local_addr()?, &session.site.settings.cluster);
     tracing::info!(%address, %cluster, version = env!("CARGO_PKG_VERSION"), "serving probes and metrics");
 
-    let (watches, client) = (Arc::clone(&session.site.watches), session.site.client.clone());
+    let (watches, client) = (
+        Arc::clone(&session.site.watches),
+        session.site.client.clone(),
+    );
     let routes = http::routes(Arc::clone(&watches), session.metrics.clone());
     tokio::select! {
         ended = axum::serve(listener, routes) => ended.context("the HTTP server failed")?,
@@ -104,7 +110,12 @@ async fn control<P: Provider>(
     flags: &RunFlags,
     stop: CancellationToken,
 ) -> anyhow::Result<Ending> {
-    let Session { provider, site, fence, metrics } = session;
+    let Session {
+        provider,
+        site,
+        fence,
+        metrics,
+    } = session;
     provider.start().await?;
     tracing::info!("leading");
     let gateways = trimtab_gateway::Settings {
@@ -117,7 +128,11 @@ async fn control<P: Provider>(
             stop.run_until_cancelled(gateways).await;
         }
     };
-    let settings = Settings { paused: flags.paused, resync: flags.resync, ..site.settings };
+    let settings = Settings {
+        paused: flags.paused,
+        resync: flags.resync,
+        ..site.settings
+    };
     let controller = Controller::new(
         provider,
         settings,

@@ -23,12 +23,14 @@ pub(crate) struct Page(String);
 impl Page {
     /// The parts are joined by spaces. They may come from users, and cannot steer the terminal.
     pub(crate) fn line(&mut self, indent: &str, parts: &[(Style, &dyn Display)]) {
-        let texts =
-            parts.iter().map(|(style, text)| (style, one_line(&text.to_string(), usize::MAX)));
+        let texts = parts
+            .iter()
+            .map(|(style, text)| (style, one_line(&text.to_string(), usize::MAX)));
         let styled = texts
             .filter(|(_, text)| !text.is_empty())
             .map(|(style, text)| format!("{style}{text}{style:#}"));
-        self.0.extend([indent, &styled.collect::<Vec<_>>().join(" "), "\n"]);
+        self.0
+            .extend([indent, &styled.collect::<Vec<_>>().join(" "), "\n"]);
     }
 
     pub(crate) fn gap(&mut self) {
@@ -37,7 +39,10 @@ impl Page {
 
     pub(crate) fn findings(&mut self, indent: &str, problems: &[Problem], warnings: &[String]) {
         for Problem { reason, message } in problems {
-            self.line(indent, &[(RED, &format!("{}:", reason.as_str())), (PLAIN, message)]);
+            self.line(
+                indent,
+                &[(RED, &format!("{}:", reason.as_str())), (PLAIN, message)],
+            );
         }
         for warning in warnings {
             self.line(indent, &[(YELLOW, &"Warning:"), (PLAIN, warning)]);

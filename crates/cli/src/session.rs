@@ -13,7 +13,7 @@ use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Api, Client, Config};
 use tokio::time::timeout;
-use trimtab_core::cloud::Gate;
+use trimtab_core::cloud::RateLimiter;
 use trimtab_core::engine::{Borrowing, Classes, Console, Settings, Watches};
 use trimtab_core::text::quoted;
 use trimtab_core::{Digest, Fence, Metrics, Profile, Provider};
@@ -45,8 +45,13 @@ impl<P: Provider<Options: Args>> Session<P> {
     pub(crate) async fn open(Common { flags, cloud }: Common<P::Options>) -> anyhow::Result<Self> {
         let site = Site::open(&flags, P::PROFILE).await?;
         let (fence, metrics) = (Fence::open(), Metrics::default());
-        let gate = Gate::new(flags.concurrency, fence.clone(), metrics.clone());
-        Ok(Self { provider: P::connect(cloud, gate).await?, site, fence, metrics })
+        let limiter = RateLimiter::new(flags.concurrency, fence.clone(), metrics.clone());
+        Ok(Self {
+            provider: P::connect(cloud, limiter).await?,
+            site,
+            fence,
+            metrics,
+        })
     }
 
     pub(crate) async fn console(common: Common<P::Options>) -> anyhow::Result<(Console<P>, Site)> {
@@ -84,14 +89,21 @@ impl Site {
         named.extend(named.is_empty().then(|| own_class.clone()));
         let stem = format!("trimtab-{}", profile.name);
         let lease_name = |class: &String| {
-            if *class == own_class { stem.clone() } else { format!("{stem}-{}", Digest::of(class)) }
+            if *class == own_class {
+                stem.clone()
+            } else {
+                format!("{stem}-{}", Digest::of(class))
+            }
         };
         let lease_names = named
             .iter()
             .map(lease_name)
             .chain(flags.default_class.then(|| format!("{stem}-default")))
             .collect();
-        let classes = Classes { named, default: flags.default_class };
+        let classes = Classes {
+            named,
+            default: flags.default_class,
+        };
         let watches = Arc::new(Watches::new(profile, classes.clone()));
         Ok(Self {
             client,
@@ -105,7 +117,10 @@ impl Site {
 
     /// Lists the cluster once, for a verb other than `run`.
     pub(crate) async fn console<P: Provider>(&self, provider: P) -> anyhow::Result<Console<P>> {
-        self.watches.fill(self.client.clone()).await.map_err(anyhow::Error::msg)?;
+        self.watches
+            .fill(self.client.clone())
+            .await
+            .map_err(anyhow::Error::msg)?;
         Ok(Console::new(
             provider,
             self.settings.clone(),
@@ -128,16 +143,24 @@ async fn client(kubeconfig: Option<&Path>) -> anyhow::Result<Client> {
     config.default_retry = false;
     let server = config.cluster_url.clone();
     let client = Client::try_from(config).context("the kubeconfig's credentials are unusable")?;
-    let (services, one) = (Api::<Service>::all(client.clone()), ListParams::default().limit(1));
-    answer(services.list_metadata(&one)).await.with_context(|| {
-        format!("cannot list Services at {server} (check --kubeconfig and RBAC)")
-    })?;
+    let (services, one) = (
+        Api::<Service>::all(client.clone()),
+        ListParams::default().limit(1),
+    );
+    answer(services.list_metadata(&one))
+        .await
+        .with_context(|| {
+            format!("cannot list Services at {server} (check --kubeconfig and RBAC)")
+        })?;
     Ok(client)
 }
 
 async fn config(kubeconfig: Option<&Path>) -> anyhow::Result<Config> {
     let (file, name) = match kubeconfig {
-        Some(path) => (Kubeconfig::read_from(path), format!("--kubeconfig {}", path.display())),
+        Some(path) => (
+            Kubeconfig::read_from(path),
+            format!("--kubeconfig {}", path.display()),
+        ),
         None => match Kubeconfig::read() {
             Err(KubeconfigError::FindPath | KubeconfigError::ReadConfig(..)) => {
                 let advice =
@@ -159,12 +182,17 @@ async fn config(kubeconfig: Option<&Path>) -> anyhow::Result<Config> {
 /// `None` only if it may not be read. A passing failure must not turn take-over off.
 async fn system_uid(client: &Client) -> anyhow::Result<Option<String>> {
     let read = async {
-        match Api::<Namespace>::all(client.clone()).get("kube-system").await {
+        match Api::<Namespace>::all(client.clone())
+            .get("kube-system")
+            .await
+        {
             Err(kube::Error::Api(status)) if status.code == 403 => Ok(None),
             namespace => namespace.map(|namespace| namespace.metadata.uid),
         }
     };
-    answer(read).await.context("cannot read the namespace kube-system")
+    answer(read)
+        .await
+        .context("cannot read the namespace kube-system")
 }
 
 /// Bounds a call, and words its error for people.

@@ -11,19 +11,19 @@ use tokio_util::sync::CancellationToken;
 
 use crate::cloud::{CloudError, ErrorKind};
 use crate::identity::Owner;
-use crate::ownership::{Found, Mark, Ownership, Retention, Wanted};
+use crate::ownership::{Desired, Mark, Observed, Ownership, Retention};
 use crate::plan::{Action, Plan, StepIndex, Unlisted, with_links};
 use crate::problem::{Problem, Problems};
 use crate::provider::Provider;
 use crate::resource::{Key, Resource};
 
-/// One lock for each [`Resource::lane`] in use.
+/// One lock for each [`Resource::lock_key`] in use.
 #[derive(Debug, Default)]
-pub(crate) struct Lanes(Mutex<BTreeMap<String, Weak<Mutex<()>>>>);
+pub(crate) struct KeyedLocks(Mutex<BTreeMap<String, Weak<Mutex<()>>>>);
 
-impl Lanes {
+impl KeyedLocks {
     async fn enter(&self, resource: &impl Resource) -> Option<OwnedMutexGuard<()>> {
-        let name = resource.lane()?;
+        let name = resource.lock_key()?;
         let mut lanes = self.0.lock().await;
         lanes.retain(|_, lane| lane.strong_count() > 0);
         let lane = lanes.get(&name).and_then(Weak::upgrade).unwrap_or_default();
@@ -40,14 +40,14 @@ pub trait Operations: Send + Sync {
 
     async fn create(
         &self,
-        wanted: &Self::Resource,
+        desired: &Self::Resource,
         mark: &Mark,
     ) -> Result<Self::Resource, CloudError>;
 
     async fn update(
         &self,
         existing: &Self::Resource,
-        wanted: &Self::Resource,
+        desired: &Self::Resource,
         mark: Option<&Mark>,
     ) -> Result<Self::Resource, CloudError>;
 
@@ -61,17 +61,17 @@ pub(crate) struct OperationsOf<'a, P>(pub(crate) &'a P);
 impl<P: Provider> Operations for OperationsOf<'_, P> {
     type Resource = P::Resource;
 
-    async fn create(&self, wanted: &P::Resource, mark: &Mark) -> Result<P::Resource, CloudError> {
-        self.0.create(wanted, mark).await
+    async fn create(&self, desired: &P::Resource, mark: &Mark) -> Result<P::Resource, CloudError> {
+        self.0.create(desired, mark).await
     }
 
     async fn update(
         &self,
         existing: &P::Resource,
-        wanted: &P::Resource,
+        desired: &P::Resource,
         mark: Option<&Mark>,
     ) -> Result<P::Resource, CloudError> {
-        self.0.update(existing, wanted, mark).await
+        self.0.update(existing, desired, mark).await
     }
 
     async fn delete(&self, existing: &P::Resource) -> Result<(), CloudError> {
@@ -82,24 +82,27 @@ impl<P: Provider> Operations for OperationsOf<'_, P> {
 pub(crate) struct Applier<'a, P> {
     pub(crate) operations: &'a P,
     pub(crate) owner: &'a Owner,
-    pub(crate) lanes: &'a Lanes,
+    pub(crate) lanes: &'a KeyedLocks,
     /// Once cancelled, only steps that end an interruption still start.
     pub(crate) stop: &'a CancellationToken,
 }
 
 pub(crate) struct Applied<R> {
     /// What exists now.
-    pub(crate) existing: Vec<Found<R>>,
+    pub(crate) existing: Vec<Observed<R>>,
     pub(crate) done: BTreeSet<StepIndex>,
     pub(crate) failures: Vec<(StepIndex, CloudError)>,
     /// What was deleted to make way for a step that then did not succeed, with what it needs.
-    pub(crate) displaced: Vec<Wanted<R>>,
+    pub(crate) displaced: Vec<Desired<R>>,
 }
 
 impl<R: Resource> Applied<R> {
     /// The steps that were carried out, in words.
     pub(crate) fn changes(&self, plan: &Plan<R>) -> Vec<String> {
-        plan.changes().filter(|step| self.done.contains(step)).map(|step| plan.line(step)).collect()
+        plan.changes()
+            .filter(|step| self.done.contains(step))
+            .map(|step| plan.line(step))
+            .collect()
     }
 
     pub(crate) fn problems(&self, plan: &Plan<R>) -> Problems {
@@ -115,7 +118,7 @@ impl<R: Resource> Applied<R> {
 /// What exists while steps finish.
 struct Ledger<R> {
     /// The plan's existing resources keep their indexes; new ones follow.
-    resources: Vec<Option<Found<R>>>,
+    resources: Vec<Option<Observed<R>>>,
     standing: BTreeMap<Key, R>,
 }
 
@@ -124,7 +127,7 @@ impl<P: Operations> Applier<'_, P> {
     pub(crate) async fn apply(
         &self,
         plan: &Plan<P::Resource>,
-        progress: watch::Sender<Vec<Found<P::Resource>>>,
+        progress: watch::Sender<Vec<Observed<P::Resource>>>,
     ) -> Applied<P::Resource> {
         let mut ledger = Ledger::new(plan);
         let mut waiting: Vec<StepIndex> = (0..plan.steps.len()).collect();
@@ -141,7 +144,7 @@ impl<P: Operations> Applier<'_, P> {
             }
             match running.next().await {
                 Some((step, Ok(resource))) => {
-                    tracing::info!(service = %self.owner.service, "{}", plan.line(step));
+                    tracing::info!(service = %self.owner.object, "{}", plan.line(step));
                     ledger.record(&plan.steps[step].action, resource);
                     progress.send_replace(ledger.existing());
                     done.insert(step);
@@ -166,7 +169,12 @@ impl<P: Operations> Applier<'_, P> {
                 found.ownership.is_own() || ledger.standing.contains_key(&found.resource.key())
             });
         }
-        Applied { existing, displaced: displaced(plan, &done), done, failures }
+        Applied {
+            existing,
+            displaced: displaced(plan, &done),
+            done,
+            failures,
+        }
     }
 
     async fn run(
@@ -180,16 +188,22 @@ impl<P: Operations> Applier<'_, P> {
             retention: ownership.retention(),
         };
         match &plan.steps[step].action {
-            Action::Create { wanted, .. } => {
+            Action::Create { desired, .. } => {
                 let _turn = self.lanes.enter(&resource).await;
-                self.operations.create(&resource, &mark(wanted.ownership)).await
+                self.operations
+                    .create(&resource, &mark(desired.ownership))
+                    .await
             }
-            Action::Update { existing, wanted, .. } => {
+            Action::Update {
+                existing, desired, ..
+            } => {
                 let existing = &plan.existing[*existing].resource;
                 let mark =
-                    (wanted.ownership != Ownership::Adoptable).then(|| mark(wanted.ownership));
+                    (desired.ownership != Ownership::Adoptable).then(|| mark(desired.ownership));
                 let _turn = self.lanes.enter(existing).await;
-                self.operations.update(existing, &resource, mark.as_ref()).await
+                self.operations
+                    .update(existing, &resource, mark.as_ref())
+                    .await
             }
             Action::Delete { .. } => {
                 let _turn = self.lanes.enter(&resource).await;
@@ -201,12 +215,20 @@ impl<P: Operations> Applier<'_, P> {
 
 impl<R: Resource> Ledger<R> {
     fn new(plan: &Plan<R>) -> Self {
-        let is_new = |found: &&Found<R>| {
-            plan.existing.iter().all(|other| other.resource.key() != found.resource.key())
+        let is_new = |found: &&Observed<R>| {
+            plan.existing
+                .iter()
+                .all(|other| other.resource.key() != found.resource.key())
         };
         let newly_borrowed = plan.standing.values().filter(is_new);
         Self {
-            resources: plan.existing.iter().chain(newly_borrowed).cloned().map(Some).collect(),
+            resources: plan
+                .existing
+                .iter()
+                .chain(newly_borrowed)
+                .cloned()
+                .map(Some)
+                .collect(),
             standing: plan
                 .standing
                 .iter()
@@ -219,10 +241,13 @@ impl<R: Resource> Ledger<R> {
     fn bound(&self, plan: &Plan<R>, step: StepIndex) -> R {
         match &plan.steps[step].action {
             Action::Delete { existing, .. } => plan.existing[*existing].resource.clone(),
-            Action::Create { wanted, .. } | Action::Update { wanted, .. } => {
-                let mut resource = wanted.resource.clone();
+            Action::Create { desired, .. } | Action::Update { desired, .. } => {
+                let mut resource = desired.resource.clone();
                 let links = resource.links();
-                for target in links.iter().filter_map(|link| self.standing.get(&link.target)) {
+                for target in links
+                    .iter()
+                    .filter_map(|link| self.standing.get(&link.target))
+                {
                     resource.bind(target);
                 }
                 resource
@@ -231,22 +256,24 @@ impl<R: Resource> Ledger<R> {
     }
 
     fn record(&mut self, action: &Action<R>, resource: R) {
-        let (index, wanted) = match action {
+        let (index, desired) = match action {
             Action::Delete { existing, .. } => {
                 self.resources[*existing] = None;
                 return;
             }
-            Action::Update { existing, wanted, .. } => (*existing, wanted),
-            Action::Create { wanted, .. } => {
+            Action::Update {
+                existing, desired, ..
+            } => (*existing, desired),
+            Action::Create { desired, .. } => {
                 self.resources.push(None);
-                (self.resources.len() - 1, wanted)
+                (self.resources.len() - 1, desired)
             }
         };
         self.standing.insert(resource.key(), resource.clone());
-        self.resources[index] = Some(Found::new(resource, wanted.ownership));
+        self.resources[index] = Some(Observed::new(resource, desired.ownership));
     }
 
-    fn existing(&self) -> Vec<Found<R>> {
+    fn existing(&self) -> Vec<Observed<R>> {
         self.resources.iter().flatten().cloned().collect()
     }
 }
@@ -255,13 +282,15 @@ impl<R: Resource> Ledger<R> {
 fn gaps<'a, R>(
     plan: &'a Plan<R>,
     done: &BTreeSet<StepIndex>,
-) -> impl Iterator<Item = (&'a Found<R>, &'a BTreeSet<StepIndex>)> {
-    done.iter().filter_map(|step| match &plan.steps[*step].action {
-        Action::Delete { existing, makes_way_for } => {
-            Some((&plan.existing[*existing], makes_way_for))
-        }
-        Action::Create { .. } | Action::Update { .. } => None,
-    })
+) -> impl Iterator<Item = (&'a Observed<R>, &'a BTreeSet<StepIndex>)> {
+    done.iter()
+        .filter_map(|step| match &plan.steps[*step].action {
+            Action::Delete {
+                existing,
+                makes_way_for,
+            } => Some((&plan.existing[*existing], makes_way_for)),
+            Action::Create { .. } | Action::Update { .. } => None,
+        })
 }
 
 /// Whether an interruption that has begun cannot end without this step.
@@ -272,19 +301,19 @@ fn is_awaited<R>(plan: &Plan<R>, done: &BTreeSet<StepIndex>, step: StepIndex) ->
     })
 }
 
-fn displaced<R: Resource>(plan: &Plan<R>, done: &BTreeSet<StepIndex>) -> Vec<Wanted<R>> {
+fn displaced<R: Resource>(plan: &Plan<R>, done: &BTreeSet<StepIndex>) -> Vec<Desired<R>> {
     let open_gaps = gaps(plan, done).filter(|(_, awaited)| !awaited.is_subset(done));
     let lost = with_links(open_gaps.map(|(found, _)| found).collect(), &plan.existing);
     if !lost.iter().any(|found| found.resource.traffic().listens()) {
         // No traffic was cut, so there is nothing to put back: the step is simply tried again.
         return Vec::new();
     }
-    let as_it_was = |found: &Found<R>| {
-        let mut wanted = Wanted::from(found);
-        if wanted.ownership == Ownership::Adoptable {
-            wanted.ownership = Ownership::Owned(Retention::None);
+    let as_it_was = |found: &Observed<R>| {
+        let mut desired = Desired::from(found);
+        if desired.ownership == Ownership::Adoptable {
+            desired.ownership = Ownership::Owned(Retention::None);
         }
-        wanted
+        desired
     };
     lost.into_iter().map(as_it_was).collect()
 }

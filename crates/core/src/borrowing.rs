@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use wildmatch::WildMatch;
 
-use crate::ownership::{Ownership, Wanted};
+use crate::ownership::{Desired, Ownership};
 use crate::problem::{Problem, Problems};
 use crate::resource::Resource;
 use crate::text::quoted;
@@ -21,10 +21,13 @@ impl FromStr for BorrowRule {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let glob = |part: &str| {
-            Some(part.trim()).filter(|it| !it.is_empty()).map(WildMatch::new_case_insensitive)
+            Some(part.trim())
+                .filter(|it| !it.is_empty())
+                .map(WildMatch::new_case_insensitive)
         };
-        let rule =
-            text.split_once('=').and_then(|(namespace, name)| glob(namespace).zip(glob(name)));
+        let rule = text
+            .split_once('=')
+            .and_then(|(namespace, name)| glob(namespace).zip(glob(name)));
         let (namespace, name) = rule.ok_or("use NAMESPACE=NAME, such as team-*=edge-*")?;
         Ok(Self { namespace, name })
     }
@@ -40,17 +43,27 @@ impl Borrowing {
         let allows = |rule: &BorrowRule| {
             rule.namespace.matches(namespace) && names.iter().any(|name| rule.name.matches(name))
         };
-        let name =
-            quoted(names.first().filter(|_| !self.0.is_empty() && !self.0.iter().any(allows))?);
+        let name = quoted(
+            names
+                .first()
+                .filter(|_| !self.0.is_empty() && !self.0.iter().any(allows))?,
+        );
         Some(Problem::invalid(format!(
             "the namespace {namespace} may not use {name}: name another, or have it added to trimtab's --allow-borrow"
         )))
     }
 
     /// What a borrowed resource itself stands on, such as its address, comes with it.
-    pub(crate) fn refusals<R: Resource>(&self, namespace: &str, wanted: &[Wanted<R>]) -> Problems {
+    pub(crate) fn refusals<R: Resource>(
+        &self,
+        namespace: &str,
+        desired: &[Desired<R>],
+    ) -> Problems {
         let borrowed = || {
-            wanted.iter().filter(|it| it.ownership == Ownership::Borrowed).map(|it| &it.resource)
+            desired
+                .iter()
+                .filter(|it| it.ownership == Ownership::Borrowed)
+                .map(|it| &it.resource)
         };
         let is_part = |part: &R| {
             borrowed()
@@ -71,10 +84,15 @@ mod tests {
 
     #[test]
     fn one_rule_must_match_both_the_namespace_and_a_name() {
-        let rules =
-            Borrowing(["team-? = Edge-*", "ops=*"].map(|rule| rule.parse().unwrap()).into());
+        let rules = Borrowing(
+            ["team-? = Edge-*", "ops=*"]
+                .map(|rule| rule.parse().unwrap())
+                .into(),
+        );
         let allows = |namespace, names: [&str; 2]| {
-            rules.refusal(namespace, &names.map(str::to_owned)).is_none()
+            rules
+                .refusal(namespace, &names.map(str::to_owned))
+                .is_none()
         };
         assert!(
             allows("team-a", ["edge-1", "id"])
@@ -82,6 +100,10 @@ mod tests {
                 && allows("ops", ["x", "y"])
         );
         assert!(!allows("team-ab", ["edge-1", "id"]) && !allows("team-a", ["my-edge-1", "id"]));
-        assert!(["edge", "=edge", "ops= "].iter().all(|rule| rule.parse::<BorrowRule>().is_err()));
+        assert!(
+            ["edge", "=edge", "ops= "]
+                .iter()
+                .all(|rule| rule.parse::<BorrowRule>().is_err())
+        );
     }
 }

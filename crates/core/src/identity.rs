@@ -45,12 +45,12 @@ impl fmt::Display for ClusterId {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct ServiceName {
+pub struct ObjectName {
     pub namespace: String,
     pub name: String,
 }
 
-impl fmt::Display for ServiceName {
+impl fmt::Display for ObjectName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace, self.name)
     }
@@ -61,13 +61,13 @@ impl fmt::Display for ServiceName {
 pub struct Owner {
     pub cluster: ClusterId,
     #[serde(flatten)]
-    pub service: ServiceName,
+    pub object: ObjectName,
 }
 
 impl Owner {
     /// Stands for the owner where a mark has little room.
     pub fn digest(&self) -> Digest {
-        Digest::of(&format!("{}/{}", self.cluster, self.service))
+        Digest::of(&format!("{}/{}", self.cluster, self.object))
     }
 }
 
@@ -78,11 +78,19 @@ pub struct Digest(u64);
 impl Digest {
     pub fn of(text: &str) -> Self {
         let hash = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, text.as_bytes());
-        Self(hash.as_ref().iter().take(8).fold(0, |sum, byte| sum << 8 | u64::from(*byte)))
+        Self(
+            hash.as_ref()
+                .iter()
+                .take(8)
+                .fold(0, |sum, byte| sum << 8 | u64::from(*byte)),
+        )
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        u64::from_str_radix(text, 16).ok().map(Self).filter(|digest| digest.to_string() == text)
+        u64::from_str_radix(text, 16)
+            .ok()
+            .map(Self)
+            .filter(|digest| digest.to_string() == text)
     }
 }
 
@@ -105,7 +113,10 @@ mod tests {
 
     #[test]
     fn cluster_ids_fit_cloud_labels() {
-        assert_eq!(" prod-1\n".parse::<ClusterId>().unwrap().to_string(), "prod-1");
+        assert_eq!(
+            " prod-1\n".parse::<ClusterId>().unwrap().to_string(),
+            "prod-1"
+        );
         for bad in ["", "Prod", "a.b", &"a".repeat(64)] {
             assert!(bad.parse::<ClusterId>().is_err(), "{bad}");
         }

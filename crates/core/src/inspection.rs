@@ -25,13 +25,17 @@ impl Permission {
         resource: &'static str,
         verbs: &'static [&'static str],
     ) -> Self {
-        Self { group, resource, verbs }
+        Self {
+            group,
+            resource,
+            verbs,
+        }
     }
 }
 
 /// Another controller, known by the Lease that it holds while it runs.
 #[derive(Clone, Copy, Debug)]
-pub struct Rival {
+pub struct CompetingController {
     pub name: &'static str,
     pub lease: &'static str,
     /// What it serves beside Services without a class. `None` if classes do not keep it away.

@@ -38,14 +38,14 @@ pub use cluster::endpoints::{Endpoints, PodTarget};
 pub use cluster::node::{KUBE_PROXY_PORT, Node, NodeLabels};
 pub use cluster::service::{Annotated, Author, Port, Protocol, Service};
 pub use fence::Fence;
-pub use identity::{ClusterId, Digest, InvalidClusterId, Owner, ServiceName};
-pub use inspection::{Backend, Permission, Rival};
+pub use identity::{ClusterId, Digest, InvalidClusterId, ObjectName, Owner};
+pub use inspection::{Backend, CompetingController, Permission};
 pub use metrics::Metrics;
-pub use ownership::{Found, Mark, Ownership, Proof, Retention, Wanted};
+pub use ownership::{Desired, Mark, Observed, Ownership, Proof, Retention};
 pub use problem::{Problem, Problems, Reason};
 pub use provider::{
-    Capabilities, Desired, Health, IpMode, PodTargets, Profile, Provider, SetupError, Subject,
-    VendorObjects, Wish, still_borrowed,
+    Capabilities, DesireInput, DesiredState, Health, IpMode, PodTargets, Profile, Provider,
+    ServiceContext, SetupError, VendorObjects, still_borrowed,
 };
 pub use reference::{Candidate, Reference};
 pub use resource::{Address, Change, Field, Key, Link, Resource, Role, Traffic};

@@ -60,8 +60,16 @@ impl Metrics {
     pub fn render(&self) -> String {
         let all = self.clone();
         let mut registry = Registry::with_prefix("trimtab");
-        registry.register("passes", "Passes, by the reason they ended with", all.passes);
-        registry.register("pass_duration_seconds", "Length of a pass", all.pass_duration);
+        registry.register(
+            "passes",
+            "Passes, by the reason they ended with",
+            all.passes,
+        );
+        registry.register(
+            "pass_duration_seconds",
+            "Length of a pass",
+            all.pass_duration,
+        );
         registry.register(
             "time_to_ready_seconds",
             "Time from seeing work for a Service until it is ready",
@@ -73,9 +81,21 @@ impl Metrics {
             "Served Services with a port on which no backend passes its check",
             all.unhealthy,
         );
-        registry.register("cloud_calls", "Cloud calls, by operation and outcome", all.cloud_calls);
-        registry.register("cloud_throttled", "Calls refused for their rate", all.throttled);
-        registry.register("leader", "1 while this process is the one that writes", all.leader);
+        registry.register(
+            "cloud_calls",
+            "Cloud calls, by operation and outcome",
+            all.cloud_calls,
+        );
+        registry.register(
+            "cloud_throttled",
+            "Calls refused for their rate",
+            all.throttled,
+        );
+        registry.register(
+            "leader",
+            "1 while this process is the one that writes",
+            all.leader,
+        );
         let mut text = String::new();
         // Writing to a String cannot fail.
         let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
@@ -97,7 +117,11 @@ impl Metrics {
 
     pub(crate) fn service_moved(&self, from: Option<Standing>, to: Option<Standing>) {
         for (standing, step) in [(from, -1), (to, 1)] {
-            if let Some(Standing { reason, is_unhealthy }) = standing {
+            if let Some(Standing {
+                reason,
+                is_unhealthy,
+            }) = standing
+            {
                 self.services.get_or_create(&by(reason)).inc_by(step);
                 self.unhealthy.inc_by(step * i64::from(is_unhealthy));
             }
@@ -105,7 +129,9 @@ impl Metrics {
     }
 
     pub(crate) fn cloud_call(&self, operation: &'static str, outcome: &'static str) {
-        self.cloud_calls.get_or_create(&[("operation", operation), ("outcome", outcome)]).inc();
+        self.cloud_calls
+            .get_or_create(&[("operation", operation), ("outcome", outcome)])
+            .inc();
     }
 
     pub(crate) fn throttled(&self) {

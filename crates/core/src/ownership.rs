@@ -62,7 +62,7 @@ pub struct Proof<'a> {
 
 /// A resource that exists.
 #[derive(Clone, Debug)]
-pub struct Found<R> {
+pub struct Observed<R> {
     pub resource: R,
     pub ownership: Ownership,
     /// The Service names it in an annotation, so it must outlive the Service.
@@ -75,7 +75,7 @@ pub struct Found<R> {
     pub protection: Option<String>,
 }
 
-impl<R> Found<R> {
+impl<R> Observed<R> {
     pub fn new(resource: R, ownership: Ownership) -> Self {
         Self {
             resource,
@@ -88,37 +88,51 @@ impl<R> Found<R> {
     }
 
     pub(crate) fn may_be_deleted(&self) -> bool {
-        let protected =
-            matches!(self.ownership, Ownership::Borrowed | Ownership::Owned(Retention::Pinned));
+        let protected = matches!(
+            self.ownership,
+            Ownership::Borrowed | Ownership::Owned(Retention::Pinned)
+        );
         !protected && !self.used_by_others && !self.named
     }
 }
 
 /// A resource that should exist.
 #[derive(Clone, Debug)]
-pub struct Wanted<R> {
+pub struct Desired<R> {
     pub(crate) resource: R,
     pub(crate) ownership: Ownership,
 }
 
-impl<R> Wanted<R> {
+impl<R> Desired<R> {
     /// The core decides its retention.
     pub fn owned(resource: R) -> Self {
-        Self { resource, ownership: Ownership::Owned(Retention::None) }
+        Self {
+            resource,
+            ownership: Ownership::Owned(Retention::None),
+        }
     }
 
     pub fn shared(resource: R) -> Self {
-        Self { resource, ownership: Ownership::Shared }
+        Self {
+            resource,
+            ownership: Ownership::Shared,
+        }
     }
 
     /// `resource` is as it was read, with its outputs.
     pub fn borrowed(resource: R) -> Self {
-        Self { resource, ownership: Ownership::Borrowed }
+        Self {
+            resource,
+            ownership: Ownership::Borrowed,
+        }
     }
 }
 
-impl<R: Clone> From<&Found<R>> for Wanted<R> {
-    fn from(found: &Found<R>) -> Self {
-        Self { resource: found.resource.clone(), ownership: found.ownership }
+impl<R: Clone> From<&Observed<R>> for Desired<R> {
+    fn from(found: &Observed<R>) -> Self {
+        Self {
+            resource: found.resource.clone(),
+            ownership: found.ownership,
+        }
     }
 }

@@ -60,21 +60,33 @@ pub struct Problem {
 impl Problem {
     /// Only an edit of the Service helps.
     pub fn invalid(message: impl Into<String>) -> Self {
-        Self { reason: Reason::InvalidConfiguration, message: message.into() }
+        Self {
+            reason: Reason::InvalidConfiguration,
+            message: message.into(),
+        }
     }
 
     /// Something that the Service needs is not there yet.
     pub fn missing(message: impl Into<String>) -> Self {
-        Self { reason: Reason::DependencyNotReady, message: message.into() }
+        Self {
+            reason: Reason::DependencyNotReady,
+            message: message.into(),
+        }
     }
 
     /// Someone else holds what the Service needs.
     pub fn conflict(message: impl Into<String>) -> Self {
-        Self { reason: Reason::Conflict, message: message.into() }
+        Self {
+            reason: Reason::Conflict,
+            message: message.into(),
+        }
     }
 
     pub fn cloud(message: impl Into<String>) -> Self {
-        Self { reason: Reason::CloudError, message: message.into() }
+        Self {
+            reason: Reason::CloudError,
+            message: message.into(),
+        }
     }
 }
 
@@ -101,7 +113,11 @@ impl Problems {
 
     /// `Ok(value)` if nothing is wrong.
     pub fn or<T>(self, value: T) -> Result<T, Self> {
-        if self.is_empty() { Ok(value) } else { Err(self) }
+        if self.is_empty() {
+            Ok(value)
+        } else {
+            Err(self)
+        }
     }
 
     /// Both values, or the problems of both.
@@ -154,7 +170,11 @@ impl From<CloudError> for Problems {
 
 impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let messages: Vec<_> = self.0.iter().map(|problem| problem.message.as_str()).collect();
+        let messages: Vec<_> = self
+            .0
+            .iter()
+            .map(|problem| problem.message.as_str())
+            .collect();
         f.write_str(&messages.join("; "))
     }
 }

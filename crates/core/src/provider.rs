@@ -7,15 +7,15 @@ use async_trait::async_trait;
 use tokio::time::Instant;
 
 use crate::annotation::{Annotation, Reader};
-use crate::cloud::{CloudError, ErrorKind, Gate};
+use crate::cloud::{CloudError, ErrorKind, RateLimiter};
 use crate::cluster::endpoints::{Endpoints, PodTarget};
 use crate::cluster::node::Node;
 use crate::cluster::service::{Protocol, Service};
 use crate::cluster::watch::Watches;
 use crate::companion::Runner;
-use crate::identity::{ClusterId, Digest, Owner, ServiceName};
-use crate::inspection::{Backend, Permission, Rival};
-use crate::ownership::{Found, Mark, Proof, Wanted};
+use crate::identity::{ClusterId, Digest, ObjectName, Owner};
+use crate::inspection::{Backend, CompetingController, Permission};
+use crate::ownership::{Desired, Mark, Observed, Proof};
 use crate::problem::{Problem, Problems};
 use crate::request::{IpFamily, Request, Scheme};
 use crate::resource::{Resource, Role};
@@ -23,7 +23,7 @@ use crate::resource::{Resource, Role};
 /// A cloud. It describes resources and does single operations on them.
 ///
 /// It never orders steps, retries a pass, or talks to Kubernetes: the core does all that. Every
-/// call to the cloud goes through the [`Gate`].
+/// call to the cloud goes through the [`RateLimiter`].
 #[async_trait]
 pub trait Provider: Sized + Send + Sync + 'static {
     const PROFILE: &'static Profile;
@@ -37,7 +37,7 @@ pub trait Provider: Sized + Send + Sync + 'static {
     type Resource: Resource;
 
     /// Loads credentials and configuration. Writes nothing.
-    async fn connect(options: Self::Options, gate: Gate) -> Result<Self, SetupError>;
+    async fn connect(options: Self::Options, gate: RateLimiter) -> Result<Self, SetupError>;
 
     /// Called once, when this process becomes the one that writes.
     async fn start(&self) -> Result<(), SetupError> {
@@ -49,7 +49,12 @@ pub trait Provider: Sized + Send + Sync + 'static {
 
     /// For a Service that asks for no scheme and has no load balancer yet.
     fn default_scheme(&self) -> Scheme {
-        Self::PROFILE.capabilities.schemes.first().copied().unwrap_or(Scheme::Internal)
+        Self::PROFILE
+            .capabilities
+            .schemes
+            .first()
+            .copied()
+            .unwrap_or(Scheme::Internal)
     }
 
     /// Reads the provider's annotations and checks the cloud's limits.
@@ -65,23 +70,23 @@ pub trait Provider: Sized + Send + Sync + 'static {
     /// failed read is an error, never an empty list.
     async fn observe(
         &self,
-        subject: &Subject<'_>,
-    ) -> Result<Vec<Found<Self::Resource>>, CloudError>;
+        context: &ServiceContext<'_>,
+    ) -> Result<Vec<Observed<Self::Resource>>, CloudError>;
 
     /// Looks up every reference, so that nothing is written for a Service that cannot work.
-    async fn resolve(&self, wish: &Wish<'_, Self>) -> Result<Self::Resolved, Problems>;
+    async fn resolve(&self, input: &DesireInput<'_, Self>) -> Result<Self::Resolved, Problems>;
 
     /// The resources that should exist. Pure.
     fn desire(
-        wish: &Wish<'_, Self>,
+        input: &DesireInput<'_, Self>,
         resolved: Self::Resolved,
-    ) -> Result<Desired<Self::Resource>, Problems>;
+    ) -> Result<DesiredState<Self::Resource>, Problems>;
 
     /// While the configuration is frozen: the resources that hold backends, as `nodes` need them.
     fn follow_nodes(
         &self,
-        _subject: &Subject<'_>,
-        _existing: &[Found<Self::Resource>],
+        _subject: &ServiceContext<'_>,
+        _existing: &[Observed<Self::Resource>],
         _nodes: &[Arc<Node>],
     ) -> Vec<Self::Resource> {
         Vec::new()
@@ -92,7 +97,7 @@ pub trait Provider: Sized + Send + Sync + 'static {
     /// A shared resource that another pass has just made counts as created.
     async fn create(
         &self,
-        wanted: &Self::Resource,
+        desired: &Self::Resource,
         mark: &Mark,
     ) -> Result<Self::Resource, CloudError>;
 
@@ -100,7 +105,7 @@ pub trait Provider: Sized + Send + Sync + 'static {
     async fn update(
         &self,
         existing: &Self::Resource,
-        wanted: &Self::Resource,
+        desired: &Self::Resource,
         mark: Option<&Mark>,
     ) -> Result<Self::Resource, CloudError>;
 
@@ -121,7 +126,10 @@ pub trait Provider: Sized + Send + Sync + 'static {
 
     /// For `orphans`: the owners in all of the cloud's marks, repeats allowed.
     async fn owners(&self, _cluster: &ClusterId) -> Result<Vec<Owner>, CloudError> {
-        Err(CloudError::new(ErrorKind::Rejected, "this provider cannot search for its marks"))
+        Err(CloudError::new(
+            ErrorKind::Rejected,
+            "this provider cannot search for its marks",
+        ))
     }
 
     /// For `check`: what its companions need in Kubernetes.
@@ -130,13 +138,13 @@ pub trait Provider: Sized + Send + Sync + 'static {
     }
 
     /// For `check`: the controllers that do the same work.
-    fn rivals(&self) -> Vec<Rival> {
+    fn rivals(&self) -> Vec<CompetingController> {
         Vec::new()
     }
 
     /// Whether a pod's readiness gate may open. `None` for a gate that is not this Service's.
     fn passes_gate(
-        _service: &ServiceName,
+        _service: &ObjectName,
         _resources: &[&Self::Resource],
         _pod: &PodTarget,
         _gate: &str,
@@ -227,7 +235,7 @@ pub enum IpMode {
 pub struct SetupError(pub String);
 
 /// The Service that a pass is about.
-pub struct Subject<'a> {
+pub struct ServiceContext<'a> {
     pub service: &'a Service,
     pub owner: &'a Owner,
     /// A read of the cloud that began at this time or later is fresh enough.
@@ -243,32 +251,40 @@ pub struct Subject<'a> {
     pub(crate) watches: &'a Watches,
 }
 
-impl Subject<'_> {
+impl ServiceContext<'_> {
     /// The rule of take-over: the vendor's name for this very Service, or its ID annotation
     /// together with the address in its status. A copied manifest has neither.
     pub fn is_proven_by(&self, proof: Proof<'_>) -> bool {
         proof.derived_name
-            || proof.annotated_address.is_some_and(|address| self.service.shows(address))
+            || proof
+                .annotated_address
+                .is_some_and(|address| self.service.shows(address))
     }
 
     /// The served Service that a short mark stands for.
-    pub fn neighbour(&self, digest: Digest) -> Option<ServiceName> {
+    pub fn neighbour(&self, digest: Digest) -> Option<ObjectName> {
         let owner = |service: Arc<Service>| Owner {
             cluster: self.owner.cluster.clone(),
-            service: service.name.clone(),
+            object: service.name.clone(),
         };
         let mut owners = self.watches.served().into_iter().map(owner);
-        owners.find(|owner| owner.digest() == digest).map(|owner| owner.service)
+        owners
+            .find(|owner| owner.digest() == digest)
+            .map(|owner| owner.object)
     }
 
-    /// Whether a resource is [named](Found::named), given a test of one Service's annotations.
+    /// Whether a resource is [named](Observed::named), given a test of one Service's annotations.
     ///
     /// Other Services are asked only at teardown, where one may be waiting for a port to be free.
     pub fn is_named(&self, by_itself: bool, names_it: impl Fn(&Service) -> bool) -> bool {
         let is_other = |other: &Service| other.name != self.service.name && !other.deleting;
         by_itself
             || (self.is_leaving
-                && self.watches.served().iter().any(|it| is_other(it) && names_it(it)))
+                && self
+                    .watches
+                    .served()
+                    .iter()
+                    .any(|it| is_other(it) && names_it(it)))
     }
 
     /// Checks the owner of a resource that this Service's outputs point at.
@@ -276,21 +292,21 @@ impl Subject<'_> {
     /// The same name under another cluster ID means a restored cluster or a wrong flag. Going on
     /// would build a second load balancer with another address.
     pub fn check_cluster(&self, resource: &str, marked_for: &Owner) -> Result<(), Problem> {
-        if marked_for.service != self.owner.service || marked_for.cluster == self.owner.cluster {
+        if marked_for.object != self.owner.object || marked_for.cluster == self.owner.cluster {
             return Ok(());
         }
         Err(Problem::conflict(format!(
             "{resource} belongs to {} of another cluster: if this cluster replaces that one, start \
              trimtab with --cluster-id {}; otherwise create the Service anew, without the \
              annotations that controllers wrote",
-            marked_for.service, marked_for.cluster
+            marked_for.object, marked_for.cluster
         )))
     }
 }
 
 /// A valid request, and what exists for it.
-pub struct Wish<'a, P: Provider> {
-    pub subject: &'a Subject<'a>,
+pub struct DesireInput<'a, P: Provider> {
+    pub context: &'a ServiceContext<'a>,
     pub request: &'a Request,
     pub config: &'a P::Config,
     /// The scheme asked for, else the one in use, else the cloud's default.
@@ -300,7 +316,7 @@ pub struct Wish<'a, P: Provider> {
     /// Before any selector, for what all Services share.
     pub all_nodes: &'a [Arc<Node>],
     /// Of several with one key, the one to keep comes first.
-    pub existing: &'a [Found<P::Resource>],
+    pub existing: &'a [Observed<P::Resource>],
 }
 
 /// The warning for a borrowed resource whose annotation is gone. It stays, or the address would change.
@@ -308,8 +324,8 @@ pub fn still_borrowed(resource: &str, key: &str) -> String {
     format!("the Service stays on {resource}, although nothing names it: set {key} again")
 }
 
-pub struct Desired<R> {
-    pub resources: Vec<Wanted<R>>,
+pub struct DesiredState<R> {
+    pub resources: Vec<Desired<R>>,
     /// Shown in the `Warnings` condition.
     pub warnings: Vec<String>,
     /// What keeps the Service from being ready, although the rest is carried out.
@@ -318,7 +334,7 @@ pub struct Desired<R> {
     pub look_again: Option<Duration>,
 }
 
-impl<R> Default for Desired<R> {
+impl<R> Default for DesiredState<R> {
     fn default() -> Self {
         Self {
             resources: Vec::new(),

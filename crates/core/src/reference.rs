@@ -41,14 +41,19 @@ impl Reference {
                 _ => return Err(self.ambiguous(kind, &matches)),
             }
         }
-        let near = by_likeness(&self.target, candidates.iter().map(|candidate| candidate.name()));
+        let near = by_likeness(
+            &self.target,
+            candidates.iter().map(|candidate| candidate.name()),
+        );
         let hint = if near.is_empty() {
             "create it, or correct the value".to_owned()
         } else {
             let names = listed(near.into_iter().take(NAMES_SUGGESTED).map(quoted));
             format!("create it, or correct the value (nearest names: {names})")
         };
-        Err(Problem::missing(format!("{self} matches no {kind}: {hint}")))
+        Err(Problem::missing(format!(
+            "{self} matches no {kind}: {hint}"
+        )))
     }
 
     fn ambiguous<C: Candidate>(&self, kind: &str, matches: &[&C]) -> Problem {
@@ -87,8 +92,17 @@ mod tests {
     }
 
     fn resolve(target: &str) -> Result<&'static str, Problem> {
-        let all = [("a1", "web"), ("a2", "Web"), ("a3", "twin"), ("a4", "twin"), ("a5", "edge")];
-        let reference = Reference { source: "key", target: target.into() };
+        let all = [
+            ("a1", "web"),
+            ("a2", "Web"),
+            ("a3", "twin"),
+            ("a4", "twin"),
+            ("a5", "edge"),
+        ];
+        let reference = Reference {
+            source: "key",
+            target: target.into(),
+        };
         reference.resolve("pool", &all).map(|found| found.0)
     }
 
@@ -110,6 +124,9 @@ mod tests {
     fn no_match_lists_near_names() {
         let problem = resolve("egde").unwrap_err();
         assert_eq!(problem.reason, Reason::DependencyNotReady);
-        assert!(problem.message.contains(r#"nearest names: "edge""#), "{problem:?}");
+        assert!(
+            problem.message.contains(r#"nearest names: "edge""#),
+            "{problem:?}"
+        );
     }
 }

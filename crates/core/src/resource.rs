@@ -37,12 +37,18 @@ pub struct Link {
 impl Link {
     /// The target cannot be deleted while this resource exists.
     pub fn holds(target: Key) -> Self {
-        Self { target, holds: true }
+        Self {
+            target,
+            holds: true,
+        }
     }
 
     /// This resource needs the target's outputs, but does not stand in the way of its deletion.
     pub fn after(target: Key) -> Self {
-        Self { target, holds: false }
+        Self {
+            target,
+            holds: false,
+        }
     }
 }
 
@@ -68,12 +74,20 @@ pub struct Field {
 
 impl Field {
     pub fn new(name: &'static str, value: impl ToString, change: Change) -> Self {
-        Self { name, value: Some(value.to_string()), change }
+        Self {
+            name,
+            value: Some(value.to_string()),
+            change,
+        }
     }
 
     /// A field that holds another resource's output, which is `None` until that one exists.
     pub fn output(name: &'static str, value: Option<impl ToString>, change: Change) -> Self {
-        Self { name, value: value.map(|value| value.to_string()), change }
+        Self {
+            name,
+            value: value.map(|value| value.to_string()),
+            change,
+        }
     }
 }
 
@@ -153,7 +167,7 @@ pub trait Resource: Clone + fmt::Debug + Send + Sync + 'static {
     }
 
     /// Writes to resources of one lane, usually the parent's ID, take turns across all Services.
-    fn lane(&self) -> Option<String> {
+    fn lock_key(&self) -> Option<String> {
         None
     }
 

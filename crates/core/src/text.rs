@@ -10,7 +10,13 @@ pub fn quoted(value: &str) -> String {
 /// Makes one printable line of at most `bytes` bytes.
 pub fn one_line(text: &str, bytes: usize) -> String {
     let words = text.split(|c: char| c.is_whitespace() || c.is_control());
-    shortened(&words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" "), bytes)
+    shortened(
+        &words
+            .filter(|word| !word.is_empty())
+            .collect::<Vec<_>>()
+            .join(" "),
+        bytes,
+    )
 }
 
 pub(crate) fn shortened(text: &str, bytes: usize) -> String {
@@ -23,7 +29,11 @@ pub(crate) fn shortened(text: &str, bytes: usize) -> String {
 
 /// Joins items with commas.
 pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// An error and its causes on one line, without the repeats that wrapped errors often carry.
@@ -55,8 +65,14 @@ pub(crate) fn by_likeness<'a>(
     options.sort_by_cached_key(|option| {
         let lower = option.to_lowercase();
         // A key that lacks only its first part is nearer than any count of edits says.
-        let lacks_head = lower.strip_suffix(&typed).is_some_and(|head| head.ends_with(['.', '/']));
-        (!lacks_head, strsim::damerau_levenshtein(&typed, &lower), *option)
+        let lacks_head = lower
+            .strip_suffix(&typed)
+            .is_some_and(|head| head.ends_with(['.', '/']));
+        (
+            !lacks_head,
+            strsim::damerau_levenshtein(&typed, &lower),
+            *option,
+        )
     });
     options.dedup();
     options

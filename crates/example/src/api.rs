@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
-use trimtab_core::cloud::{Access, CloudError, ErrorKind, Gate};
+use trimtab_core::cloud::{Access, CloudError, ErrorKind, RateLimiter};
 use trimtab_core::{Mark, Protocol};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -35,7 +35,7 @@ pub struct Forwarding {
 
 pub struct Api {
     pub directory: PathBuf,
-    pub gate: Gate,
+    pub limiter: RateLimiter,
 }
 
 impl Api {
@@ -57,7 +57,10 @@ impl Api {
 
     /// Gives a new record its ID, and a new address its IP.
     pub async fn put(&self, mut record: Record) -> Result<Record, CloudError> {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+        let now = SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .as_nanos();
         if record.id.is_empty() {
             record.id = format!("id-{now}");
         }
@@ -68,13 +71,17 @@ impl Api {
         let write = || {
             fs::write(&draft, serde_json::to_vec(&record)?).and_then(|()| fs::rename(&draft, &file))
         };
-        self.call("put", Access::Write, write).await.map(|()| record.clone())
+        self.call("put", Access::Write, write)
+            .await
+            .map(|()| record.clone())
     }
 
     pub async fn delete(&self, record: &Record) -> Result<(), CloudError> {
-        self.call("delete", Access::Write, || match fs::remove_file(self.file(record)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            outcome => outcome,
+        self.call("delete", Access::Write, || {
+            match fs::remove_file(self.file(record)) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+                outcome => outcome,
+            }
         })
         .await
     }
@@ -83,7 +90,7 @@ impl Api {
         self.directory.join(&record.id).with_extension("json")
     }
 
-    /// Every call passes the gate, and every failure gets a kind, which decides what the core does next.
+    /// Every call passes the limiter, and every failure gets a kind, which decides what the core does next.
     async fn call<T>(
         &self,
         operation: &'static str,
@@ -92,6 +99,10 @@ impl Api {
     ) -> Result<T, CloudError> {
         let failed =
             |error| CloudError::new(ErrorKind::Unavailable, format!("{operation}: {error}"));
-        self.gate.call(operation, access, || std::future::ready(work().map_err(failed))).await
+        self.limiter
+            .call(operation, access, || {
+                std::future::ready(work().map_err(failed))
+            })
+            .await
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use trimtab_core::annotation::Reader;
-use trimtab_core::cloud::{CloudError, Gate};
+use trimtab_core::cloud::{CloudError, RateLimiter};
 use trimtab_core::request::{IpFamily, Request, Scheme, TrafficPolicy};
 use trimtab_core::*;
 
@@ -23,7 +23,10 @@ pub struct Options {
 pub struct Example(Api);
 
 fn backends(nodes: &[Arc<Node>]) -> Vec<std::net::IpAddr> {
-    nodes.iter().filter_map(|node| node.addresses.first().copied()).collect()
+    nodes
+        .iter()
+        .filter_map(|node| node.addresses.first().copied())
+        .collect()
 }
 
 #[async_trait]
@@ -60,59 +63,88 @@ impl Provider for Example {
     type Resolved = ();
     type Resource = Record;
 
-    async fn connect(Options { directory }: Options, gate: Gate) -> Result<Self, SetupError> {
-        Ok(Self(Api { directory, gate }))
+    async fn connect(
+        Options { directory }: Options,
+        limiter: RateLimiter,
+    ) -> Result<Self, SetupError> {
+        Ok(Self(Api { directory, limiter }))
     }
 
     fn parse(_: &mut Request, _: &mut Reader<'_>) {}
 
-    async fn observe(&self, subject: &Subject<'_>) -> Result<Vec<Found<Record>>, CloudError> {
+    async fn observe(
+        &self,
+        context: &ServiceContext<'_>,
+    ) -> Result<Vec<Observed<Record>>, CloudError> {
         let ours = |record: Record| {
-            let mark = record.mark.clone().filter(|mark| mark.owner == *subject.owner)?;
-            Some(Found::new(record, Ownership::Owned(mark.retention)))
+            let mark = record
+                .mark
+                .clone()
+                .filter(|mark| mark.owner == *context.owner)?;
+            Some(Observed::new(record, Ownership::Owned(mark.retention)))
         };
         Ok(self.0.list().await?.into_iter().filter_map(ours).collect())
     }
 
     /// An address in the status that is marked under another cluster ID must not be given up for a new one.
-    async fn resolve(&self, wish: &Wish<'_, Self>) -> Result<(), Problems> {
+    async fn resolve(&self, input: &DesireInput<'_, Self>) -> Result<(), Problems> {
         let is_shown = |record: &&Record| {
-            record.ip.is_some_and(|ip| wish.subject.service.shows(&Address::Ip(ip)))
+            record
+                .ip
+                .is_some_and(|ip| input.context.service.shows(&Address::Ip(ip)))
         };
-        for mark in self.0.list().await?.iter().filter(is_shown).filter_map(|it| it.mark.as_ref()) {
-            wish.subject.check_cluster("the address", &mark.owner)?;
+        for mark in self
+            .0
+            .list()
+            .await?
+            .iter()
+            .filter(is_shown)
+            .filter_map(|it| it.mark.as_ref())
+        {
+            input.context.check_cluster("the address", &mark.owner)?;
         }
         Ok(())
     }
 
-    fn desire(wish: &Wish<'_, Self>, (): ()) -> Result<Desired<Record>, Problems> {
+    fn desire(input: &DesireInput<'_, Self>, (): ()) -> Result<DesiredState<Record>, Problems> {
         let forwarder = |port: &Port| {
             let node_port = port.node_port.unwrap_or_default();
-            let check_port = match wish.request.traffic_policy {
+            let check_port = match input.request.traffic_policy {
                 TrafficPolicy::Cluster => node_port,
-                TrafficPolicy::Local { health_check_node_port } => health_check_node_port,
+                TrafficPolicy::Local {
+                    health_check_node_port,
+                } => health_check_node_port,
             };
             let forwarding = Forwarding {
                 protocol: port.protocol,
                 port: port.number,
                 node_port,
                 check_port,
-                backends: backends(wish.nodes),
+                backends: backends(input.nodes),
             };
-            Record { forwarding: Some(forwarding), ..Record::default() }
+            Record {
+                forwarding: Some(forwarding),
+                ..Record::default()
+            }
         };
-        let address = Record { labels: wish.request.labels.clone(), ..Record::default() };
-        let all = wish.request.ports.iter().map(forwarder).chain([address]);
-        Ok(Desired { resources: all.map(Wanted::owned).collect(), ..Desired::default() })
+        let address = Record {
+            labels: input.request.labels.clone(),
+            ..Record::default()
+        };
+        let all = input.request.ports.iter().map(forwarder).chain([address]);
+        Ok(DesiredState {
+            resources: all.map(Desired::owned).collect(),
+            ..DesiredState::default()
+        })
     }
 
     fn follow_nodes(
         &self,
-        _: &Subject<'_>,
-        existing: &[Found<Record>],
+        _: &ServiceContext<'_>,
+        existing: &[Observed<Record>],
         nodes: &[Arc<Node>],
     ) -> Vec<Record> {
-        let follow = |found: &Found<Record>| {
+        let follow = |found: &Observed<Record>| {
             let mut record = found.resource.clone();
             record.forwarding.as_mut()?.backends = backends(nodes);
             Some(record)
@@ -120,18 +152,32 @@ impl Provider for Example {
         existing.iter().filter_map(follow).collect()
     }
 
-    async fn create(&self, wanted: &Record, mark: &Mark) -> Result<Record, CloudError> {
-        self.0.put(Record { mark: Some(mark.clone()), ..wanted.clone() }).await
+    async fn create(&self, desired: &Record, mark: &Mark) -> Result<Record, CloudError> {
+        self.0
+            .put(Record {
+                mark: Some(mark.clone()),
+                ..desired.clone()
+            })
+            .await
     }
 
     async fn update(
         &self,
         existing: &Record,
-        wanted: &Record,
+        desired: &Record,
         mark: Option<&Mark>,
     ) -> Result<Record, CloudError> {
-        let Record { labels, forwarding, .. } = wanted.clone();
-        self.0.put(Record { mark: mark.cloned(), labels, forwarding, ..existing.clone() }).await
+        let Record {
+            labels, forwarding, ..
+        } = desired.clone();
+        self.0
+            .put(Record {
+                mark: mark.cloned(),
+                labels,
+                forwarding,
+                ..existing.clone()
+            })
+            .await
     }
 
     async fn delete(&self, existing: &Record) -> Result<(), CloudError> {
@@ -152,6 +198,12 @@ impl Provider for Example {
     }
 
     async fn owners(&self, _: &ClusterId) -> Result<Vec<Owner>, CloudError> {
-        Ok(self.0.list().await?.into_iter().filter_map(|record| Some(record.mark?.owner)).collect())
+        Ok(self
+            .0
+            .list()
+            .await?
+            .into_iter()
+            .filter_map(|record| Some(record.mark?.owner))
+            .collect())
     }
 }

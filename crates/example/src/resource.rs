@@ -18,7 +18,11 @@ impl Resource for Record {
     }
 
     fn role(&self) -> Role {
-        if self.forwarding.is_some() { FORWARDERS } else { ADDRESS }
+        if self.forwarding.is_some() {
+            FORWARDERS
+        } else {
+            ADDRESS
+        }
     }
 
     fn label(&self) -> String {
@@ -27,7 +31,10 @@ impl Resource for Record {
 
     fn fields(&self) -> Vec<Field> {
         let Some(it) = &self.forwarding else {
-            let labels = self.labels.iter().map(|(key, value)| format!("{key}={value}"));
+            let labels = self
+                .labels
+                .iter()
+                .map(|(key, value)| format!("{key}={value}"));
             return vec![Field::new("labels", listed(labels), Change::InPlace)];
         };
         vec![
@@ -41,13 +48,20 @@ impl Resource for Record {
     fn traffic(&self) -> Traffic {
         let address = self.ip.map(Address::Ip);
         match self.forwarding {
-            None => Traffic::Reserves { address, scheme: Scheme::External },
+            None => Traffic::Reserves {
+                address,
+                scheme: Scheme::External,
+            },
             Some(_) => Traffic::Listens(Vec::from_iter(address)),
         }
     }
 
     fn links(&self) -> Vec<Link> {
-        Vec::from_iter(self.forwarding.as_ref().map(|_| Link::holds(Record::default().key())))
+        Vec::from_iter(
+            self.forwarding
+                .as_ref()
+                .map(|_| Link::holds(Record::default().key())),
+        )
     }
 
     fn bind(&mut self, address: &Self) {

@@ -6,13 +6,18 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, 
 use kube::api::{ApiResource, GroupVersionKind};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use trimtab_core::ServiceName;
+use trimtab_core::ObjectName;
 use trimtab_core::companion::Kind;
 
 pub(crate) const GROUP: &str = "gateway.networking.k8s.io";
 
 const fn v1(group: &'static str, kind: &'static str, plural: &'static str) -> Kind {
-    Kind { group, version: "v1", kind, plural }
+    Kind {
+        group,
+        version: "v1",
+        kind,
+        plural,
+    }
 }
 
 pub(crate) const CLASS: Kind = v1(GROUP, "GatewayClass", "gatewayclasses");
@@ -22,8 +27,10 @@ pub(crate) const UDP_ROUTE: Kind = v1(GROUP, "UDPRoute", "udproutes");
 pub(crate) const GRANT: Kind = v1(GROUP, "ReferenceGrant", "referencegrants");
 pub(crate) const NAMESPACE: Kind = v1("", "Namespace", "namespaces");
 pub(crate) const SLICE: Kind = v1("discovery.k8s.io", "EndpointSlice", "endpointslices");
-pub(crate) const PARAMETERS: Kind =
-    Kind { version: "v1alpha1", ..v1("trimtab.dev", "GatewayParameters", "gatewayparameters") };
+pub(crate) const PARAMETERS: Kind = Kind {
+    version: "v1alpha1",
+    ..v1("trimtab.dev", "GatewayParameters", "gatewayparameters")
+};
 
 pub(crate) fn resource(kind: Kind) -> ApiResource {
     ApiResource::from_gvk_with_plural(
@@ -36,8 +43,8 @@ pub(crate) fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
-pub(crate) fn name_of(metadata: &ObjectMeta) -> ServiceName {
-    ServiceName {
+pub(crate) fn name_of(metadata: &ObjectMeta) -> ObjectName {
+    ObjectName {
         namespace: metadata.namespace.clone().unwrap_or_default(),
         name: metadata.name.clone().unwrap_or_default(),
     }
@@ -59,7 +66,7 @@ pub(crate) fn owning_gateway(metadata: &ObjectMeta) -> Option<&OwnerReference> {
 
 pub(crate) struct Object<S> {
     pub(crate) kind: Kind,
-    pub(crate) name: ServiceName,
+    pub(crate) name: ObjectName,
     pub(crate) metadata: ObjectMeta,
     pub(crate) spec: S,
     pub(crate) status: Value,
@@ -176,9 +183,13 @@ impl Reference {
             && self.kind.as_ref().is_none_or(|it| it == kind.kind)
     }
 
-    pub(crate) fn target(&self, own_namespace: &str) -> ServiceName {
-        ServiceName {
-            namespace: self.namespace.as_deref().unwrap_or(own_namespace).to_owned(),
+    pub(crate) fn target(&self, own_namespace: &str) -> ObjectName {
+        ObjectName {
+            namespace: self
+                .namespace
+                .as_deref()
+                .unwrap_or(own_namespace)
+                .to_owned(),
             name: self.name.clone().unwrap_or_default(),
         }
     }

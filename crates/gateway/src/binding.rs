@@ -1,7 +1,7 @@
 //! Which listeners are valid, which routes attach to them, and where their traffic goes.
 
 use kube::core::{Selector, SelectorExt};
-use trimtab_core::ServiceName;
+use trimtab_core::ObjectName;
 use trimtab_core::companion::Kind;
 use trimtab_core::text::quoted;
 
@@ -18,7 +18,7 @@ pub(crate) struct Port<'a> {
 }
 
 pub(crate) struct Backend {
-    pub(crate) service: ServiceName,
+    pub(crate) service: ObjectName,
     pub(crate) port_name: String,
 }
 
@@ -47,12 +47,14 @@ impl Listener {
         let (allowed, namespace) = (&self.allowed_routes.namespaces, &route.name.namespace);
         let is_selected = || {
             let selector = Selector::try_from(allowed.selector.clone()?).ok()?;
-            let found = snapshot
-                .namespaces
-                .get(&ServiceName { namespace: String::new(), name: namespace.clone() })?;
+            let found = snapshot.namespaces.get(&ObjectName {
+                namespace: String::new(),
+                name: namespace.clone(),
+            })?;
             Some(selector.matches(&found.metadata.labels.clone().unwrap_or_default()))
         };
-        self.supported_kind().is_some_and(|kind| kind.kind == route.kind.kind)
+        self.supported_kind()
+            .is_some_and(|kind| kind.kind == route.kind.kind)
             && match allowed.from {
                 Origin::Same => *namespace == gateway.name.namespace,
                 Origin::All => true,
@@ -81,8 +83,11 @@ pub(crate) fn ports<'a>(gateway: &'a Gateway, snapshot: &'a Snapshot) -> Vec<Por
     let port = |listener: &'a Listener| {
         let rival = listeners.iter().find(|other| listener.clashes_with(other));
         let attaches = |route: &&Route| {
-            let parents =
-                route.spec.parent_refs.iter().filter(|parent| is_parent(parent, route, gateway));
+            let parents = route
+                .spec
+                .parent_refs
+                .iter()
+                .filter(|parent| is_parent(parent, route, gateway));
             parents
                 .filter_map(|parent| attach(parent, route, gateway, snapshot).ok())
                 .flatten()
@@ -93,7 +98,10 @@ pub(crate) fn ports<'a>(gateway: &'a Gateway, snapshot: &'a Snapshot) -> Vec<Por
             conflict: rival.map(|it| {
                 Refusal::new(
                     "ProtocolConflict",
-                    format!("the listener {} has this port too: use another", quoted(&it.name)),
+                    format!(
+                        "the listener {} has this port too: use another",
+                        quoted(&it.name)
+                    ),
                 )
             }),
             routes: snapshot.routes.iter().filter(attaches).collect(),
@@ -116,7 +124,10 @@ pub(crate) fn attach<'a>(
     snapshot: &Snapshot,
 ) -> Result<Vec<&'a Listener>, Refusal> {
     let is_meant = |it: &&Listener| {
-        parent.section_name.as_ref().is_none_or(|name| *name == it.name)
+        parent
+            .section_name
+            .as_ref()
+            .is_none_or(|name| *name == it.name)
             && parent.port.is_none_or(|port| port == it.port)
     };
     let mut listeners: Vec<_> = gateway.spec.listeners.iter().filter(is_meant).collect();
@@ -144,13 +155,19 @@ pub(crate) fn attach<'a>(
 }
 
 fn weighted(route: &Route) -> impl Iterator<Item = &Reference> {
-    route.spec.rules.iter().flat_map(|rule| &rule.backend_refs).filter(|it| it.weight != Some(0))
+    route
+        .spec
+        .rules
+        .iter()
+        .flat_map(|rule| &rule.backend_refs)
+        .filter(|it| it.weight != Some(0))
 }
 
 /// Where a route sends traffic, if anywhere. The error is that of its first reference that does not resolve.
 pub(crate) fn backend(route: &Route, snapshot: &Snapshot) -> Result<Option<Backend>, Refusal> {
-    let all: Vec<_> =
-        weighted(route).map(|it| resolve(it, route, snapshot)).collect::<Result<_, _>>()?;
+    let all: Vec<_> = weighted(route)
+        .map(|it| resolve(it, route, snapshot))
+        .collect::<Result<_, _>>()?;
     Ok(all.into_iter().next())
 }
 
@@ -159,7 +176,10 @@ fn resolve(reference: &Reference, route: &Route, snapshot: &Snapshot) -> Result<
     if !reference.is_to(Kind::SERVICE) {
         return Err(Refusal::new(
             "InvalidKind",
-            format!("{} is no Service, and only those can be backends", quoted(&service.name)),
+            format!(
+                "{} is no Service, and only those can be backends",
+                quoted(&service.name)
+            ),
         ));
     }
     let shown = quoted(&service.to_string());
@@ -171,27 +191,40 @@ fn resolve(reference: &Reference, route: &Route, snapshot: &Snapshot) -> Result<
     }
     let missing =
         |why: String| Refusal::new("BackendNotFound", format!("the Service {shown} {why}"));
-    let found =
-        snapshot.services.get(&service).ok_or_else(|| missing("does not exist".to_owned()))?;
-    let (spec, protocol) = (&found.data["spec"], route.kind.kind.trim_end_matches("Route"));
+    let found = snapshot
+        .services
+        .get(&service)
+        .ok_or_else(|| missing("does not exist".to_owned()))?;
+    let (spec, protocol) = (
+        &found.data["spec"],
+        route.kind.kind.trim_end_matches("Route"),
+    );
     if spec["type"] == "ExternalName" {
-        return Err(missing("is an ExternalName, which has no endpoints".to_owned()));
+        return Err(missing(
+            "is an ExternalName, which has no endpoints".to_owned(),
+        ));
     }
     let number = reference.port.unwrap_or_default();
-    let port =
-        items(&spec["ports"]).iter().find(|it| it["port"] == number && it["protocol"] == protocol);
+    let port = items(&spec["ports"])
+        .iter()
+        .find(|it| it["port"] == number && it["protocol"] == protocol);
     let port = port.ok_or_else(|| missing(format!("has no port {protocol}/{number}")))?;
-    Ok(Backend { port_name: port["name"].as_str().unwrap_or_default().to_owned(), service })
+    Ok(Backend {
+        port_name: port["name"].as_str().unwrap_or_default().to_owned(),
+        service,
+    })
 }
 
-fn is_granted(route: &Route, service: &ServiceName, snapshot: &Snapshot) -> bool {
+fn is_granted(route: &Route, service: &ObjectName, snapshot: &Snapshot) -> bool {
     let is_route = |it: &Reference| {
         it.is_to(route.kind) && it.namespace.as_ref() == Some(&route.name.namespace)
     };
     let is_service = |it: &Reference| {
         it.is_to(Kind::SERVICE) && it.name.as_ref().is_none_or(|name| *name == service.name)
     };
-    let mut grants =
-        snapshot.grants.iter().filter(|grant| grant.name.namespace == service.namespace);
+    let mut grants = snapshot
+        .grants
+        .iter()
+        .filter(|grant| grant.name.namespace == service.namespace);
     grants.any(|grant| grant.spec.from.iter().any(is_route) && grant.spec.to.iter().any(is_service))
 }

@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::Notify;
 use tokio::time::timeout;
-use trimtab_core::ServiceName;
+use trimtab_core::ObjectName;
 use trimtab_core::companion::Kind;
 use trimtab_core::text::{listed, with_causes};
 
@@ -52,25 +52,37 @@ pub async fn find_kinds(client: &Client) -> Result<(), KindError> {
             Err(elapsed) => return Err(KindError::Unreadable(kind.plural, elapsed.to_string())),
         }
     }
-    if missing.is_empty() { Ok(()) } else { Err(KindError::Missing(listed(missing))) }
+    if missing.is_empty() {
+        Ok(())
+    } else {
+        Err(KindError::Missing(listed(missing)))
+    }
 }
 
 /// The objects of one kind.
-pub(crate) struct Shelf {
+pub(crate) struct KindStore {
     kind: Kind,
     store: Store<DynamicObject>,
     is_filled: Arc<AtomicBool>,
 }
 
-impl Shelf {
+impl KindStore {
     fn watch<'a>(kind: Kind, client: &Client, changes: &'a Notify) -> (Self, BoxFuture<'a, ()>) {
-        let (writer, is_filled) =
-            (store::Writer::new(resource(kind)), Arc::<AtomicBool>::default());
-        let shelf = Self { kind, store: writer.as_reader(), is_filled: Arc::clone(&is_filled) };
+        let (writer, is_filled) = (
+            store::Writer::new(resource(kind)),
+            Arc::<AtomicBool>::default(),
+        );
+        let shelf = Self {
+            kind,
+            store: writer.as_reader(),
+            is_filled: Arc::clone(&is_filled),
+        };
         let api = Api::<DynamicObject>::all_with(client.clone(), &resource(kind));
         let events = watcher(api, watcher::Config::default().page_size(100)).default_backoff();
-        let watch = events.modify(move |object| trim(kind, object)).reflect(writer).for_each(
-            move |event| {
+        let watch = events
+            .modify(move |object| trim(kind, object))
+            .reflect(writer)
+            .for_each(move |event| {
                 match event {
                     Ok(Event::InitDone) => is_filled.store(true, Ordering::Relaxed),
                     // Only Gateways that have parameters need that CRD.
@@ -86,18 +98,21 @@ impl Shelf {
                 }
                 changes.notify_one();
                 std::future::ready(())
-            },
-        );
+            });
         (shelf, watch.boxed())
     }
 
     /// An empty namespace stands for none.
     pub(crate) fn get(
         &self,
-        ServiceName { namespace, name }: &ServiceName,
+        ObjectName { namespace, name }: &ObjectName,
     ) -> Option<Arc<DynamicObject>> {
         let reference = ObjectRef::new_with(name, resource(self.kind));
-        self.store.get(&if namespace.is_empty() { reference } else { reference.within(namespace) })
+        self.store.get(&if namespace.is_empty() {
+            reference
+        } else {
+            reference.within(namespace)
+        })
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<DynamicObject>> {
@@ -129,7 +144,7 @@ fn trim(kind: Kind, object: &mut DynamicObject) {
     }
 }
 
-pub(crate) struct Cache([Shelf; 9]);
+pub(crate) struct Cache([KindStore; 9]);
 
 /// What one round works from.
 pub(crate) struct Snapshot<'a> {
@@ -138,11 +153,11 @@ pub(crate) struct Snapshot<'a> {
     /// Oldest first.
     pub(crate) routes: Vec<Route>,
     pub(crate) grants: Vec<Grant>,
-    pub(crate) parameters: &'a Shelf,
-    pub(crate) namespaces: &'a Shelf,
-    pub(crate) services: &'a Shelf,
+    pub(crate) parameters: &'a KindStore,
+    pub(crate) namespaces: &'a KindStore,
+    pub(crate) services: &'a KindStore,
     /// By their Service.
-    pub(crate) slices: BTreeMap<ServiceName, Vec<Arc<DynamicObject>>>,
+    pub(crate) slices: BTreeMap<ObjectName, Vec<Arc<DynamicObject>>>,
 }
 
 impl Cache {
@@ -161,7 +176,7 @@ impl Cache {
             SLICE,
         ]
         .map(|kind| {
-            let (shelf, watch) = Shelf::watch(kind, client, changes);
+            let (shelf, watch) = KindStore::watch(kind, client, changes);
             watches.push(watch);
             shelf
         });
@@ -170,7 +185,11 @@ impl Cache {
 
     /// `None` until every first list has ended: an unfilled cache must not pass for an empty cluster.
     pub(crate) fn snapshot(&self) -> Option<Snapshot<'_>> {
-        if !self.0.iter().all(|shelf| shelf.is_filled.load(Ordering::Relaxed)) {
+        if !self
+            .0
+            .iter()
+            .all(|shelf| shelf.is_filled.load(Ordering::Relaxed))
+        {
             return None;
         }
         let [
@@ -184,14 +203,25 @@ impl Cache {
             services,
             all_slices,
         ] = &self.0;
-        let mut routes: Vec<Route> =
-            tcp_routes.parsed().into_iter().chain(udp_routes.parsed()).collect();
+        let mut routes: Vec<Route> = tcp_routes
+            .parsed()
+            .into_iter()
+            .chain(udp_routes.parsed())
+            .collect();
         routes
             .sort_by_cached_key(|it| (it.metadata.creation_timestamp.clone(), it.name.to_string()));
         let mut slices = BTreeMap::<_, Vec<_>>::new();
         for slice in all_slices.all() {
-            let name = label(&slice.metadata, SERVICE_LABEL).unwrap_or_default().to_owned();
-            slices.entry(ServiceName { name, ..name_of(&slice.metadata) }).or_default().push(slice);
+            let name = label(&slice.metadata, SERVICE_LABEL)
+                .unwrap_or_default()
+                .to_owned();
+            slices
+                .entry(ObjectName {
+                    name,
+                    ..name_of(&slice.metadata)
+                })
+                .or_default()
+                .push(slice);
         }
         Some(Snapshot {
             classes: classes.parsed(),

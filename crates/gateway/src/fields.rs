@@ -7,28 +7,32 @@ use trimtab_core::engine::GATEWAY_MANAGER;
 use crate::api::items;
 
 /// All that is wanted is there, and nothing that we once applied is no longer wanted.
-pub(crate) fn is_applied(wanted: &Value, live: &DynamicObject) -> bool {
+pub(crate) fn is_applied(desired: &Value, live: &DynamicObject) -> bool {
     let mut entries = live.metadata.managed_fields.iter().flatten();
     let ours = entries.find(|it| {
         it.manager.as_deref() == Some(GATEWAY_MANAGER) && it.operation.as_deref() == Some("Apply")
     });
-    let Some(owned) = ours.and_then(|it| it.fields_v1.as_ref()) else { return false };
+    let Some(owned) = ours.and_then(|it| it.fields_v1.as_ref()) else {
+        return false;
+    };
     let mut live = json!(live);
     // The items of a list come without their kind.
-    (live["apiVersion"], live["kind"]) = (wanted["apiVersion"].clone(), wanted["kind"].clone());
-    holds(wanted, &live, &owned.0) && is_still_wanted(&owned.0, wanted)
+    (live["apiVersion"], live["kind"]) = (desired["apiVersion"].clone(), desired["kind"].clone());
+    holds(desired, &live, &owned.0) && is_still_wanted(&owned.0, desired)
 }
 
-fn holds(wanted: &Value, live: &Value, owned: &Value) -> bool {
+fn holds(desired: &Value, live: &Value, owned: &Value) -> bool {
     // A list that is owned item by item may hold others' items, and defaults in ours.
     let is_keyed = owned.as_object().is_some_and(|parts| !parts.is_empty());
-    match wanted {
-        Value::Object(fields) => {
-            fields.iter().all(|(key, it)| holds(it, &live[key], &owned[format!("f:{key}")]))
-        }
-        Value::Array(all) if is_keyed => {
-            all.iter().all(|it| items(live).iter().any(|other| holds(it, other, &Value::Null)))
-        }
+    match desired {
+        Value::Object(fields) => fields
+            .iter()
+            .all(|(key, it)| holds(it, &live[key], &owned[format!("f:{key}")])),
+        Value::Array(all) if is_keyed => all.iter().all(|it| {
+            items(live)
+                .iter()
+                .any(|other| holds(it, other, &Value::Null))
+        }),
         Value::Array(all) => all == items(live),
         // The server leaves out a field that has its zero value.
         plain if live.is_null() => {
@@ -39,15 +43,21 @@ fn holds(wanted: &Value, live: &Value, owned: &Value) -> bool {
 }
 
 /// `owned` is in the form of `managedFields`: `f:` starts a field, `k:` an item's key and `v:` an item.
-fn is_still_wanted(owned: &Value, wanted: &Value) -> bool {
-    owned.as_object().into_iter().flatten().all(|(part, inner)| {
-        let found = match part.split_once(':') {
-            Some(("f", field)) => wanted.get(field),
-            Some((_, item)) => serde_json::from_str(item)
-                .ok()
-                .and_then(|key| items(wanted).iter().find(|it| holds(&key, it, &Value::Null))),
-            None => Some(wanted),
-        };
-        found.is_some_and(|wanted| is_still_wanted(inner, wanted))
-    })
+fn is_still_wanted(owned: &Value, desired: &Value) -> bool {
+    owned
+        .as_object()
+        .into_iter()
+        .flatten()
+        .all(|(part, inner)| {
+            let found = match part.split_once(':') {
+                Some(("f", field)) => desired.get(field),
+                Some((_, item)) => serde_json::from_str(item).ok().and_then(|key| {
+                    items(desired)
+                        .iter()
+                        .find(|it| holds(&key, it, &Value::Null))
+                }),
+                None => Some(desired),
+            };
+            found.is_some_and(|desired| is_still_wanted(inner, desired))
+        })
 }

@@ -91,10 +91,16 @@ pub async fn run(settings: Settings, client: Client, fence: Fence) {
         loop {
             let _ = timeout(rest, changes.notified()).await;
             sleep(DEBOUNCE).await;
-            let Some(snapshot) = cache.snapshot() else { continue };
-            rest = match (Round { settings: &settings, snapshot: &snapshot, writer: &writer })
-                .run()
-                .await
+            let Some(snapshot) = cache.snapshot() else {
+                continue;
+            };
+            rest = match (Round {
+                settings: &settings,
+                snapshot: &snapshot,
+                writer: &writer,
+            })
+            .run()
+            .await
             {
                 Ok(()) => LONGEST_REST,
                 Err(_) if rest == LONGEST_REST => FIRST_RETRY,

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use trimtab_core::ServiceName;
+use trimtab_core::ObjectName;
 use trimtab_core::text::{one_line, quoted};
 
 use crate::api::{PARAMETERS, Reference, items};
@@ -14,7 +14,7 @@ const LONGEST_TEXT: usize = 64 << 10;
 const LARGEST_SERVICE: usize = 512 << 10;
 
 pub(crate) struct Parameters {
-    name: ServiceName,
+    name: ObjectName,
     patches: Vec<Value>,
 }
 
@@ -63,7 +63,10 @@ impl Parameters {
             ))
         };
         let found = snapshot.parameters.get(&name).ok_or_else(missing)?;
-        Ok(Self { patches: items(&found.data["spec"]["service"]["patches"]).to_vec(), name })
+        Ok(Self {
+            patches: items(&found.data["spec"]["service"]["patches"]).to_vec(),
+            name,
+        })
     }
 
     /// `check` judges the Service after each patch, so that the one at fault can be named.
@@ -81,15 +84,18 @@ impl Parameters {
     }
 
     fn each(&self, mut action: impl FnMut(&Value) -> Result<(), String>) -> Result<(), Refusal> {
-        self.patches.iter().enumerate().try_for_each(|(index, patch)| {
-            action(patch).map_err(|why| {
-                invalid(format!(
-                    "spec.service.patches[{index}] of the GatewayParameters {}: {}",
-                    self.name,
-                    one_line(&why, 600)
-                ))
+        self.patches
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, patch)| {
+                action(patch).map_err(|why| {
+                    invalid(format!(
+                        "spec.service.patches[{index}] of the GatewayParameters {}: {}",
+                        self.name,
+                        one_line(&why, 600)
+                    ))
+                })
             })
-        })
     }
 }
 
@@ -148,7 +154,9 @@ fn merge_strategically(service: &mut Value, mut patch: Value) {
         for change in items(changes) {
             let is_meant = |port: &Value| {
                 port["port"] == change["port"]
-                    && change.get("protocol").is_none_or(|it| *it == port["protocol"])
+                    && change
+                        .get("protocol")
+                        .is_none_or(|it| *it == port["protocol"])
             };
             if change["$patch"] == "delete" {
                 ports.retain(|port| !is_meant(port));
@@ -169,8 +177,13 @@ fn merge_strategically(service: &mut Value, mut patch: Value) {
 
 /// Carries out `$patch: replace` and `$patch: delete` on maps, and takes them out of the patch.
 fn replace_marked(target: &mut Value, patch: &mut Value) {
-    let Some(fields) = patch.as_object_mut() else { return };
-    if fields.get("$patch").is_some_and(|it| it == "replace" || it == "delete") {
+    let Some(fields) = patch.as_object_mut() else {
+        return;
+    };
+    if fields
+        .get("$patch")
+        .is_some_and(|it| it == "replace" || it == "delete")
+    {
         *target = json!({});
         if fields.remove("$patch").is_some_and(|it| it == "delete") {
             fields.clear();
@@ -227,8 +240,11 @@ mod tests {
         let steps: Value = (0..64)
             .map(|n| json!({"op": "copy", "from": "/spec", "path": format!("/spec/{n}")}))
             .collect();
-        let error =
-            apply(&json!({"type": "JSON", "patch": steps}), &mut json!({"spec": {}})).unwrap_err();
+        let error = apply(
+            &json!({"type": "JSON", "patch": steps}),
+            &mut json!({"spec": {}}),
+        )
+        .unwrap_err();
         assert!(error.contains("larger than"), "{error}");
     }
 }

@@ -4,7 +4,7 @@ use futures::{StreamExt, stream};
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde_json::Value;
-use trimtab_core::ServiceName;
+use trimtab_core::ObjectName;
 use trimtab_core::companion::Kind;
 
 use crate::api::{Class, Gateway, SLICE, items, label, name_of, owning_gateway};
@@ -37,26 +37,48 @@ async fn all(
 
 impl Round<'_> {
     pub(crate) async fn run(&self) -> Result<(), Failure> {
-        let Self { snapshot, writer, settings } = self;
+        let Self {
+            snapshot,
+            writer,
+            settings,
+        } = self;
         let gateways = snapshot
             .gateways
             .iter()
             .filter(|it| self.class_of(it).is_some_and(|class| self.serves(class)));
-        let gateways: Vec<_> = gateways.map(|it| (it, binding::ports(it, snapshot))).collect();
+        let gateways: Vec<_> = gateways
+            .map(|it| (it, binding::ports(it, snapshot)))
+            .collect();
         let (classes, controller) = (
             snapshot.classes.iter().filter(|class| self.serves(class)),
             settings.controller_name(),
         );
         let outcomes = [
-            all(gateways.iter().map(|(gateway, ports)| self.serve(gateway, ports))).await,
+            all(gateways
+                .iter()
+                .map(|(gateway, ports)| self.serve(gateway, ports)))
+            .await,
             all(classes.map(|class| writer.set_status(class, status::of_class(class, snapshot))))
                 .await,
             all(snapshot.routes.iter().map(|route| {
-                writer.set_status(route, status::of_route(route, &gateways, &controller, snapshot))
+                writer.set_status(
+                    route,
+                    status::of_route(route, &gateways, &controller, snapshot),
+                )
             }))
             .await,
-            all(snapshot.services.all().iter().map(|it| self.sweep(Kind::SERVICE, it))).await,
-            all(snapshot.slices.values().flatten().map(|it| self.sweep(SLICE, it))).await,
+            all(snapshot
+                .services
+                .all()
+                .iter()
+                .map(|it| self.sweep(Kind::SERVICE, it)))
+            .await,
+            all(snapshot
+                .slices
+                .values()
+                .flatten()
+                .map(|it| self.sweep(SLICE, it)))
+            .await,
         ];
         outcomes.into_iter().collect()
     }
@@ -73,16 +95,31 @@ impl Round<'_> {
     }
 
     async fn serve(&self, gateway: &Gateway, ports: &[Port<'_>]) -> Result<(), Failure> {
-        let Self { snapshot, writer, settings } = self;
-        let Some(class) =
-            self.class_of(gateway).filter(|_| gateway.metadata.deletion_timestamp.is_none())
+        let Self {
+            snapshot,
+            writer,
+            settings,
+        } = self;
+        let Some(class) = self
+            .class_of(gateway)
+            .filter(|_| gateway.metadata.deletion_timestamp.is_none())
         else {
             return Ok(());
         };
         let name = service::name(&gateway.name);
         let found = snapshot.services.get(&name);
-        let live = found.as_deref().filter(|it| service::is_gateways(it, gateway, settings));
-        let provision = match (Order { settings, class, gateway, ports, live }).desire(snapshot) {
+        let live = found
+            .as_deref()
+            .filter(|it| service::is_gateways(it, gateway, settings));
+        let provision = match (Order {
+            settings,
+            class,
+            gateway,
+            ports,
+            live,
+        })
+        .desire(snapshot)
+        {
             Err(refusal) => Provision::Invalid(refusal),
             Ok(_) if found.is_some() && live.is_none() => Provision::Hindered(Refusal::new(
                 "Conflict",
@@ -90,7 +127,7 @@ impl Round<'_> {
                     "the Service {name} is not this Gateway's: delete it, or rename the Gateway"
                 ),
             )),
-            Ok(wanted) => match writer.apply(Kind::SERVICE, &name, wanted, live).await {
+            Ok(desired) => match writer.apply(Kind::SERVICE, &name, desired, live).await {
                 Ok(()) => Provision::Applied,
                 Err(Failure::Refused(why)) => Provision::Invalid(Refusal::new(
                     "InvalidParameters",
@@ -113,7 +150,10 @@ impl Round<'_> {
             return Err(Failure::Passing);
         }
         writer
-            .set_status(gateway, status::of_gateway(gateway, ports, &provision, live))
+            .set_status(
+                gateway,
+                status::of_gateway(gateway, ports, &provision, live),
+            )
             .await
             .and(mirrored)
     }
@@ -125,8 +165,15 @@ impl Round<'_> {
         ports: &[Port<'_>],
         live: &DynamicObject,
     ) -> Result<(), Failure> {
-        let (Self { snapshot, writer, settings }, service) = (self, &name_of(&live.metadata));
-        let wanted = slices::desire(gateway, ports, settings, snapshot);
+        let (
+            Self {
+                snapshot,
+                writer,
+                settings,
+            },
+            service,
+        ) = (self, &name_of(&live.metadata));
+        let desired = slices::desire(gateway, ports, settings, snapshot);
         let existing = || {
             snapshot
                 .slices
@@ -136,24 +183,34 @@ impl Round<'_> {
                 .filter(|it| service::is_gateways(it, gateway, settings))
         };
         let apply = async |(name, slice): (&String, &Value)| {
-            let live = existing().find(|it| it.name_any() == *name).map(AsRef::as_ref);
+            let live = existing()
+                .find(|it| it.name_any() == *name)
+                .map(AsRef::as_ref);
             writer
                 .apply(
                     SLICE,
-                    &ServiceName { name: name.clone(), ..service.clone() },
+                    &ObjectName {
+                        name: name.clone(),
+                        ..service.clone()
+                    },
                     slice.clone(),
                     live,
                 )
                 .await
         };
-        let applied = all(wanted.iter().map(apply)).await;
+        let applied = all(desired.iter().map(apply)).await;
         // A port that the Service keeps after an edit that was refused keeps its endpoints too.
         let is_left_as_it_was = |port: &Value| {
-            items(&live.data["spec"]["ports"]).iter().any(|it| it["name"] == *port)
-                && ports.iter().all(|it| !it.is_valid() || *port != it.listener.port_name())
+            items(&live.data["spec"]["ports"])
+                .iter()
+                .any(|it| it["name"] == *port)
+                && ports
+                    .iter()
+                    .all(|it| !it.is_valid() || *port != it.listener.port_name())
         };
         let stale = existing().filter(|it| {
-            !wanted.contains_key(&it.name_any()) && !is_left_as_it_was(&it.data["ports"][0]["name"])
+            !desired.contains_key(&it.name_any())
+                && !is_left_as_it_was(&it.data["ports"][0]["name"])
         });
         applied.and(all(stale.map(|it| writer.delete(SLICE, it))).await)
     }
@@ -171,9 +228,20 @@ impl Round<'_> {
             .iter()
             .find(|it| it.metadata.uid.as_ref() == Some(&owner.uid))
         {
-            Some(gateway) => self.class_of(gateway).is_some_and(|class| !self.serves(class)),
-            None => !self.writer.has_gateway(&name_of(&object.metadata), &owner.uid).await?,
+            Some(gateway) => self
+                .class_of(gateway)
+                .is_some_and(|class| !self.serves(class)),
+            None => {
+                !self
+                    .writer
+                    .has_gateway(&name_of(&object.metadata), &owner.uid)
+                    .await?
+            }
         };
-        if is_unwanted { self.writer.delete(kind, object).await } else { Ok(()) }
+        if is_unwanted {
+            self.writer.delete(kind, object).await
+        } else {
+            Ok(())
+        }
     }
 }

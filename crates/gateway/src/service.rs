@@ -4,7 +4,7 @@ use kube::api::DynamicObject;
 use serde_json::{Value, json};
 use trimtab_core::annotation::common;
 use trimtab_core::text::quoted;
-use trimtab_core::{Digest, ServiceName};
+use trimtab_core::{Digest, ObjectName};
 
 use crate::Settings;
 use crate::api::{Class, GROUP, Gateway, Listener, items, label, owning_gateway};
@@ -35,7 +35,7 @@ const FIXED: [&str; 11] = [
 ];
 
 /// The cloud's marks hold this name: never change how it is made.
-pub(crate) fn name(gateway: &ServiceName) -> ServiceName {
+pub(crate) fn name(gateway: &ObjectName) -> ObjectName {
     let name = &gateway.name;
     let fits = name.len() + SUFFIX.len() <= LONGEST_NAME
         && !name.contains('.')
@@ -43,9 +43,16 @@ pub(crate) fn name(gateway: &ServiceName) -> ServiceName {
     let stem = if fits {
         name.clone()
     } else {
-        format!("gw-{:.43}-{:.8}", name.replace('.', "-"), Digest::of(name).to_string())
+        format!(
+            "gw-{:.43}-{:.8}",
+            name.replace('.', "-"),
+            Digest::of(name).to_string()
+        )
     };
-    ServiceName { name: stem + SUFFIX, ..gateway.clone() }
+    ObjectName {
+        name: stem + SUFFIX,
+        ..gateway.clone()
+    }
 }
 
 pub(crate) fn is_gateways(object: &DynamicObject, gateway: &Gateway, settings: &Settings) -> bool {
@@ -77,8 +84,12 @@ pub(crate) struct Order<'a> {
 
 impl Order<'_> {
     pub(crate) fn desire(&self, snapshot: &Snapshot) -> Result<Value, Refusal> {
-        let (Self { gateway, settings, .. }, infrastructure) =
-            (self, &self.gateway.spec.infrastructure);
+        let (
+            Self {
+                gateway, settings, ..
+            },
+            infrastructure,
+        ) = (self, &self.gateway.spec.infrastructure);
         let ports = self.service_ports();
         if ports.is_empty() {
             return Err(Refusal::new(
@@ -96,8 +107,10 @@ impl Order<'_> {
             "apiVersion": "v1", "kind": "Service", "metadata": own,
             "spec": {"type": "LoadBalancer", "loadBalancerClass": class, "ports": ports},
         });
-        (base["metadata"]["labels"], base["metadata"]["annotations"]) =
-            (json!(infrastructure.labels), json!(infrastructure.annotations));
+        (base["metadata"]["labels"], base["metadata"]["annotations"]) = (
+            json!(infrastructure.labels),
+            json!(infrastructure.annotations),
+        );
         if let Some(address) = self.address()? {
             base["metadata"]["annotations"][common::ADDRESS.key] = json!(address);
         }
@@ -113,7 +126,9 @@ impl Order<'_> {
             }
         }
         json_patch::merge(&mut service["metadata"], &own);
-        if let Some(ports) = service["spec"]["ports"].as_array_mut().filter(|_| self.live.is_some())
+        if let Some(ports) = service["spec"]["ports"]
+            .as_array_mut()
+            .filter(|_| self.live.is_some())
         {
             // An update would give each of a new pair its own node port, so UDP follows in the next round.
             let unallocated: Vec<_> = ports
@@ -124,7 +139,10 @@ impl Order<'_> {
             ports.retain(|it| {
                 !(it["protocol"] == "UDP"
                     && unallocated.contains(&it["port"])
-                    && self.live_ports().iter().all(|old| old["port"] != it["port"]))
+                    && self
+                        .live_ports()
+                        .iter()
+                        .all(|old| old["port"] != it["port"]))
             });
         }
         Ok(service)
@@ -136,8 +154,12 @@ impl Order<'_> {
 
     /// Node ports are the server's, except that TCP and UDP on one port must come to share theirs.
     fn service_ports(&self) -> Vec<Value> {
-        let listeners =
-            || self.ports.iter().filter(|port| port.is_valid()).map(|port| port.listener);
+        let listeners = || {
+            self.ports
+                .iter()
+                .filter(|port| port.is_valid())
+                .map(|port| port.listener)
+        };
 
         let port = |listener: &Listener| {
             let mut port = json!({"name": listener.port_name(), "protocol": listener.protocol, "port": listener.port});
@@ -145,7 +167,10 @@ impl Order<'_> {
                 .live_ports()
                 .iter()
                 .filter(|it| it["port"] == listener.port && it["nodePort"].is_number());
-            if listeners().filter(|other| other.port == listener.port).count() > 1
+            if listeners()
+                .filter(|other| other.port == listener.port)
+                .count()
+                > 1
                 && let Some(old) = allocated.min_by_key(|it| it["protocol"] != listener.protocol)
             {
                 port["nodePort"] = old["nodePort"].clone();
@@ -159,7 +184,10 @@ impl Order<'_> {
         match &self.gateway.spec.addresses[..] {
             [] => Ok(None),
             [only]
-                if matches!(only.r#type.as_deref(), None | Some("IPAddress" | "NamedAddress")) =>
+                if matches!(
+                    only.r#type.as_deref(),
+                    None | Some("IPAddress" | "NamedAddress")
+                ) =>
             {
                 Ok(only.value.as_deref())
             }
@@ -172,18 +200,26 @@ impl Order<'_> {
 }
 
 fn check(base: &Value, patched: &Value) -> Result<(), String> {
-    if let Some(field) = FIXED.iter().find(|field| base.pointer(field) != patched.pointer(field)) {
+    if let Some(field) = FIXED
+        .iter()
+        .find(|field| base.pointer(field) != patched.pointer(field))
+    {
         return Err(format!(
             "it would change {}, which is trimtab's to set: take that out",
             field[1..].replace('/', ".")
         ));
     }
     let is_kept = |port: &&Value| {
-        items(&patched["spec"]["ports"])
-            .iter()
-            .any(|it| ["name", "port", "protocol"].iter().all(|field| it[field] == port[field]))
+        items(&patched["spec"]["ports"]).iter().any(|it| {
+            ["name", "port", "protocol"]
+                .iter()
+                .all(|field| it[field] == port[field])
+        })
     };
-    if let Some(lost) = items(&base["spec"]["ports"]).iter().find(|port| !is_kept(port)) {
+    if let Some(lost) = items(&base["spec"]["ports"])
+        .iter()
+        .find(|port| !is_kept(port))
+    {
         return Err(format!(
             "it would remove or rename the port {}: change the listener instead",
             lost["name"]
@@ -213,7 +249,11 @@ mod tests {
     #[test]
     fn every_gateway_name_gives_a_service_name_of_its_own() {
         let of = |gateway: &str| {
-            name(&ServiceName { namespace: "shop".to_owned(), name: gateway.to_owned() }).name
+            name(&ObjectName {
+                namespace: "shop".to_owned(),
+                name: gateway.to_owned(),
+            })
+            .name
         };
         assert_eq!(of("edge"), "edge-trimtab");
         assert_eq!(

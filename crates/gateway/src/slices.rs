@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use trimtab_core::{Digest, ServiceName};
+use trimtab_core::{Digest, ObjectName};
 
 use crate::api::{Gateway, items};
 use crate::binding::{self, Port};
@@ -22,11 +22,15 @@ pub(crate) fn desire(
     settings: &Settings,
     snapshot: &Snapshot,
 ) -> BTreeMap<String, Value> {
-    let (ServiceName { name: service, .. }, mut all) =
+    let (ObjectName { name: service, .. }, mut all) =
         (service::name(&gateway.name), BTreeMap::new());
-    for Port { listener, routes, .. } in ports.iter().filter(|port| port.is_valid()) {
-        let Some(backend) =
-            routes.first().and_then(|route| binding::backend(route, snapshot).ok()?)
+    for Port {
+        listener, routes, ..
+    } in ports.iter().filter(|port| port.is_valid())
+    {
+        let Some(backend) = routes
+            .first()
+            .and_then(|route| binding::backend(route, snapshot).ok()?)
         else {
             continue;
         };
@@ -36,13 +40,19 @@ pub(crate) fn desire(
             .get(&backend.service)
             .into_iter()
             .flatten()
-            .filter(|it| it.labels().get(MANAGER_LABEL).is_none_or(|it| it != MANAGER));
+            .filter(|it| {
+                it.labels()
+                    .get(MANAGER_LABEL)
+                    .is_none_or(|it| it != MANAGER)
+            });
         for source in sources.filter(|it| it.data["addressType"] != "FQDN") {
             let is_meant = |port: &&Value| {
                 port["name"].as_str().unwrap_or_default() == backend.port_name
                     && port["port"].is_number()
             };
-            let Some(port) = items(&source.data["ports"]).iter().find(is_meant) else { continue };
+            let Some(port) = items(&source.data["ports"]).iter().find(is_meant) else {
+                continue;
+            };
             let origin = format!(
                 "{}/{}/{}",
                 backend.service.namespace,
@@ -74,5 +84,8 @@ pub(crate) fn desire(
 /// Hints are made for the backend's own Service, and stay behind.
 fn endpoint(source: &Value) -> Value {
     let fields = ["addresses", "conditions", "nodeName", "zone", "targetRef"];
-    fields.into_iter().filter_map(|field| Some((field, source.get(field)?.clone()))).collect()
+    fields
+        .into_iter()
+        .filter_map(|field| Some((field, source.get(field)?.clone())))
+        .collect()
 }

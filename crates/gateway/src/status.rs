@@ -22,7 +22,10 @@ pub(crate) struct Refusal {
 
 impl Refusal {
     pub(crate) fn new(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into() }
+        Self {
+            reason,
+            message: message.into(),
+        }
     }
 }
 
@@ -57,7 +60,13 @@ impl Statement {
 /// `old` with these statements. Others' conditions, and the times of those that stay, are kept.
 fn conditions<S>(old: &Value, statements: &[Statement], object: &Object<S>) -> Value {
     let mut all = items(old).to_vec();
-    for Statement { kind, status, reason, message } in statements {
+    for Statement {
+        kind,
+        status,
+        reason,
+        message,
+    } in statements
+    {
         let position = all.iter().position(|it| it["type"] == *kind);
         let since = position
             .map(|it| &all[it])
@@ -77,11 +86,11 @@ fn conditions<S>(old: &Value, statements: &[Statement], object: &Object<S>) -> V
 }
 
 pub(crate) fn of_class(class: &Class, snapshot: &Snapshot) -> Value {
-    let refusal = class
-        .spec
-        .parameters_ref
-        .as_ref()
-        .and_then(|it| Parameters::find(it, "", snapshot).and_then(|it| it.check_form()).err());
+    let refusal = class.spec.parameters_ref.as_ref().and_then(|it| {
+        Parameters::find(it, "", snapshot)
+            .and_then(|it| it.check_form())
+            .err()
+    });
     let accepted = Statement::of(
         "Accepted",
         refusal.as_ref(),
@@ -141,7 +150,9 @@ pub(crate) fn of_gateway(
 
 /// In the words of the Service's own condition.
 fn programmed(status: &Value) -> Statement {
-    let Some(ready) = items(&status["conditions"]).iter().find(|it| it["type"] == SERVICE_READY)
+    let Some(ready) = items(&status["conditions"])
+        .iter()
+        .find(|it| it["type"] == SERVICE_READY)
     else {
         return Statement::new(
             "Programmed",
@@ -155,7 +166,11 @@ fn programmed(status: &Value) -> Statement {
     Statement::new(
         "Programmed",
         status,
-        if status == "True" { "Programmed" } else { reason },
+        if status == "True" {
+            "Programmed"
+        } else {
+            reason
+        },
         message,
     )
 }
@@ -165,11 +180,17 @@ fn of_listener(port: &Port, gateway: &Gateway, of_gateway: &Statement) -> Value 
     let unsupported = || {
         Refusal::new(
             "UnsupportedProtocol",
-            format!("{} is not carried: use TCP or UDP", quoted(&listener.protocol)),
+            format!(
+                "{} is not carried: use TCP or UDP",
+                quoted(&listener.protocol)
+            ),
         )
     };
-    let refusal =
-        listener.route_kind().is_none().then(unsupported).or_else(|| port.conflict.clone());
+    let refusal = listener
+        .route_kind()
+        .is_none()
+        .then(unsupported)
+        .or_else(|| port.conflict.clone());
     let has_strange_kind = listener
         .allowed_routes
         .kinds
@@ -194,18 +215,27 @@ fn of_listener(port: &Port, gateway: &Gateway, of_gateway: &Statement) -> Value 
                 "no other listener has its port",
             ),
         },
-        Statement::of("ResolvedRefs", strange_kind.as_ref(), "its kinds of route are known"),
+        Statement::of(
+            "ResolvedRefs",
+            strange_kind.as_ref(),
+            "its kinds of route are known",
+        ),
         match refusal {
             Some(refusal) => Statement::new("Programmed", "False", "Invalid", &refusal.message),
             None if of_gateway.status == "True" => {
                 Statement::of("Programmed", None, "the load balancer forwards it")
             }
-            None => {
-                Statement::new("Programmed", "False", "Pending", "the Gateway's condition says why")
-            }
+            None => Statement::new(
+                "Programmed",
+                "False",
+                "Pending",
+                "the Gateway's condition says why",
+            ),
         },
     ];
-    let old = items(&gateway.status["listeners"]).iter().find(|it| it["name"] == listener.name);
+    let old = items(&gateway.status["listeners"])
+        .iter()
+        .find(|it| it["name"] == listener.name);
     json!({
         "name": listener.name,
         "attachedRoutes": port.routes.len(),
@@ -228,17 +258,26 @@ pub(crate) fn of_route(
     );
     let mut ours = Vec::new();
     for parent in &route.spec.parent_refs {
-        let Some((gateway, ports)) =
-            gateways.iter().find(|(gateway, _)| binding::is_parent(parent, route, gateway))
+        let Some((gateway, ports)) = gateways
+            .iter()
+            .find(|(gateway, _)| binding::is_parent(parent, route, gateway))
         else {
             continue;
         };
         let attached = binding::attach(parent, route, gateway, snapshot);
-        let mut its_ports = ports
-            .iter()
-            .filter(|port| attached.iter().flatten().any(|it| it.name == port.listener.name));
+        let mut its_ports = ports.iter().filter(|port| {
+            attached
+                .iter()
+                .flatten()
+                .any(|it| it.name == port.listener.name)
+        });
         let note = match its_ports.find_map(|port| {
-            Some((port, port.routes.first().filter(|first| first.name != route.name)?))
+            Some((
+                port,
+                port.routes
+                    .first()
+                    .filter(|first| first.name != route.name)?,
+            ))
         }) {
             Some((port, older)) => format!(
                 "the older route {} gets the traffic of the listener {}",
@@ -249,7 +288,10 @@ pub(crate) fn of_route(
         };
         ours.push((
             parent,
-            [Statement::of("Accepted", attached.as_ref().err(), &note), resolved.clone()],
+            [
+                Statement::of("Accepted", attached.as_ref().err(), &note),
+                resolved.clone(),
+            ],
         ));
     }
 

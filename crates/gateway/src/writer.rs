@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout};
 use trimtab_core::companion::Kind;
 use trimtab_core::engine::GATEWAY_MANAGER;
 use trimtab_core::text::{one_line, with_causes};
-use trimtab_core::{Fence, ServiceName};
+use trimtab_core::{Fence, ObjectName};
 
 use crate::LONGEST_REST;
 use crate::api::{GATEWAY, Object, name_of, resource};
@@ -33,7 +33,7 @@ pub(crate) enum Failure {
 
 /// An apply that need not be sent again while neither side changes.
 struct Attempt {
-    wanted: Value,
+    desired: Value,
     version: Option<String>,
     refusal: Option<Failure>,
     /// When this was first wanted.
@@ -43,41 +43,48 @@ struct Attempt {
 pub(crate) struct Writer {
     client: Client,
     fence: Fence,
-    attempts: Mutex<BTreeMap<(&'static str, ServiceName), Attempt>>,
+    attempts: Mutex<BTreeMap<(&'static str, ObjectName), Attempt>>,
 }
 
 impl Writer {
     pub(crate) fn new(client: Client, fence: Fence) -> Self {
-        Self { client, fence, attempts: Mutex::default() }
+        Self {
+            client,
+            fence,
+            attempts: Mutex::default(),
+        }
     }
 
     /// Succeeds only on the very object that `live` is a copy of, or, without one, by creating it.
     pub(crate) async fn apply(
         &self,
         kind: Kind,
-        name: &ServiceName,
-        wanted: Value,
+        name: &ObjectName,
+        desired: Value,
         live: Option<&DynamicObject>,
     ) -> Result<(), Failure> {
-        if live.is_some_and(|live| is_applied(&wanted, live)) {
+        if live.is_some_and(|live| is_applied(&desired, live)) {
             return Ok(());
         }
-        let (key, mut version) =
-            ((kind.kind, name.clone()), live.and_then(ResourceExt::resource_version));
+        let (key, mut version) = (
+            (kind.kind, name.clone()),
+            live.and_then(ResourceExt::resource_version),
+        );
         let mut attempts = self.attempts.lock().await;
         attempts.retain(|_, it| it.at.elapsed() < LONGEST_REST);
-        if let Some(last) =
-            attempts.get(&key).filter(|it| it.wanted == wanted && it.version == version)
+        if let Some(last) = attempts
+            .get(&key)
+            .filter(|it| it.desired == desired && it.version == version)
         {
             return last.refusal.clone().map_or(Ok(()), Err);
         }
         let at = attempts
             .get(&key)
-            .filter(|it| it.wanted == wanted)
+            .filter(|it| it.desired == desired)
             .map_or_else(Instant::now, |it| it.at);
         drop(attempts);
 
-        let mut body = wanted.clone();
+        let mut body = desired.clone();
         match live {
             Some(live) => body["metadata"]["uid"] = json!(live.uid()),
             // No object has this version, so one that the cache has not seen yet is left alone.
@@ -85,7 +92,11 @@ impl Writer {
         }
         let params = PatchParams::apply(GATEWAY_MANAGER).force();
         let refusal = match self
-            .write(name, self.api(kind, name).patch(&name.name, &params, &Patch::Apply(body)))
+            .write(
+                name,
+                self.api(kind, name)
+                    .patch(&name.name, &params, &Patch::Apply(body)),
+            )
             .await
         {
             Ok(applied) => {
@@ -96,14 +107,19 @@ impl Writer {
             Err(Failure::Passing) => return Err(Failure::Passing),
             Err(refusal) => Some(refusal),
         };
-        self.attempts
-            .lock()
-            .await
-            .insert(key, Attempt { wanted, version, refusal: refusal.clone(), at });
+        self.attempts.lock().await.insert(
+            key,
+            Attempt {
+                desired,
+                version,
+                refusal: refusal.clone(),
+                at,
+            },
+        );
         refusal.map_or(Ok(()), Err)
     }
 
-    pub(crate) async fn has_just_changed(&self, kind: Kind, name: &ServiceName) -> bool {
+    pub(crate) async fn has_just_changed(&self, kind: Kind, name: &ObjectName) -> bool {
         self.attempts
             .lock()
             .await
@@ -116,11 +132,19 @@ impl Writer {
         if object.metadata.deletion_timestamp.is_some() {
             return Ok(());
         }
-        let preconditions =
-            Some(Preconditions { uid: object.uid(), resource_version: object.resource_version() });
-        let (name, params) =
-            (name_of(&object.metadata), DeleteParams { preconditions, ..Default::default() });
-        self.write(&name, self.api(kind, &name).delete(&name.name, &params)).await?;
+        let preconditions = Some(Preconditions {
+            uid: object.uid(),
+            resource_version: object.resource_version(),
+        });
+        let (name, params) = (
+            name_of(&object.metadata),
+            DeleteParams {
+                preconditions,
+                ..Default::default()
+            },
+        );
+        self.write(&name, self.api(kind, &name).delete(&name.name, &params))
+            .await?;
         tracing::info!(object = %name, "deleted a Gateway's {}", kind.kind);
         Ok(())
     }
@@ -141,23 +165,31 @@ impl Writer {
         let patch = Patch::Merge(
             json!({"metadata": {"resourceVersion": object.metadata.resource_version}, "status": status}),
         );
-        let params =
-            PatchParams { field_manager: Some(GATEWAY_MANAGER.to_owned()), ..Default::default() };
+        let params = PatchParams {
+            field_manager: Some(GATEWAY_MANAGER.to_owned()),
+            ..Default::default()
+        };
         self.write(
             &object.name,
-            self.api(object.kind, &object.name).patch_status(&object.name.name, &params, &patch),
+            self.api(object.kind, &object.name)
+                .patch_status(&object.name.name, &params, &patch),
         )
         .await
         .map(drop)
     }
 
     /// Reads past the cache.
-    pub(crate) async fn has_gateway(&self, name: &ServiceName, uid: &str) -> Result<bool, Failure> {
-        let all = call(name, self.api(GATEWAY, name).list_metadata(&ListParams::default())).await?;
+    pub(crate) async fn has_gateway(&self, name: &ObjectName, uid: &str) -> Result<bool, Failure> {
+        let all = call(
+            name,
+            self.api(GATEWAY, name)
+                .list_metadata(&ListParams::default()),
+        )
+        .await?;
         Ok(all.iter().any(|it| it.metadata.uid.as_deref() == Some(uid)))
     }
 
-    fn api(&self, kind: Kind, name: &ServiceName) -> Api<DynamicObject> {
+    fn api(&self, kind: Kind, name: &ObjectName) -> Api<DynamicObject> {
         match name.namespace.as_str() {
             "" => Api::all_with(self.client.clone(), &resource(kind)),
             namespace => Api::namespaced_with(self.client.clone(), namespace, &resource(kind)),
@@ -166,7 +198,7 @@ impl Writer {
 
     async fn write<T>(
         &self,
-        name: &ServiceName,
+        name: &ObjectName,
         request: impl Future<Output = kube::Result<T>>,
     ) -> Result<T, Failure> {
         self.fence.pass().await;
@@ -175,7 +207,7 @@ impl Writer {
 }
 
 async fn call<T>(
-    name: &ServiceName,
+    name: &ObjectName,
     request: impl Future<Output = kube::Result<T>>,
 ) -> Result<T, Failure> {
     let (code, why) = match timeout(DEADLINE, Box::pin(request)).await {

@@ -38,7 +38,10 @@ impl Cluster {
         .expect(0);
         let tokens = format!("/api/v1/namespaces/{NAMESPACE}/serviceaccounts/trimtab/token");
         let request = json!({"spec": {"expirationSeconds": 86_400}});
-        self.kube.create(&tokens, &request)["status"]["token"].as_str().unwrap().to_owned()
+        self.kube.create(&tokens, &request)["status"]["token"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     }
 
     /// Gives the ServiceAccount the rights that it has in its own namespace in another one too.
@@ -47,7 +50,10 @@ impl Cluster {
             let collection = |namespace| {
                 format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{namespace}/{kind}")
             };
-            let mut object = self.kube.get(&format!("{}/trimtab", collection(NAMESPACE))).unwrap();
+            let mut object = self
+                .kube
+                .get(&format!("{}/trimtab", collection(NAMESPACE)))
+                .unwrap();
             object["metadata"] = json!({"name": "trimtab"});
             self.kube.create(&collection(namespace), &object);
         }

@@ -2,7 +2,7 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::process::Command;
 
-use crate::{Cluster, Scene, Value};
+use crate::{Cluster, TestContext, Value};
 
 /// What a Service asks for, as far as that decides its conditions.
 #[derive(Clone, Copy, Debug, Default)]
@@ -28,7 +28,7 @@ pub trait Cloud: Sized + 'static {
     const FILTERS_SOURCES: bool;
 
     /// Creates the Service `web` with the port `TCP/18080`, as the vendor's controller leaves it.
-    const SERVE_AS_VENDOR: Option<fn(&Scene<Self>)> = None;
+    const SERVE_AS_VENDOR: Option<fn(&TestContext<Self>)> = None;
 
     /// `subnet` is the test's own among the cluster's loopback addresses.
     fn start(cluster: &Cluster, subnet: u8, directory: &Path) -> Self;

@@ -35,18 +35,25 @@ impl Cluster {
         fs::write(file("tls.key"), serving.signing_key.serialize_pem())?;
         fs::write(file("accounts.key"), accounts.serialize_pem())?;
         fs::write(file("accounts.pub"), accounts.public_key_pem())?;
-        fs::write(file("tokens.csv"), format!("{token},admin,admin,system:masters\n"))?;
+        fs::write(
+            file("tokens.csv"),
+            format!("{token},admin,admin,system:masters\n"),
+        )?;
 
         let etcd_url = format!("http://127.0.0.1:{client_port}");
         let mut etcd = program("etcd", directory.path())?;
-        etcd.args(["--data-dir=etcd", "--unsafe-no-fsync", "--log-level=warn"]).args([
-            format!("--listen-client-urls={etcd_url}"),
-            format!("--advertise-client-urls={etcd_url}"),
-            format!("--listen-peer-urls=http://127.0.0.1:{peer_port}"),
-        ]);
+        etcd.args(["--data-dir=etcd", "--unsafe-no-fsync", "--log-level=warn"])
+            .args([
+                format!("--listen-client-urls={etcd_url}"),
+                format!("--advertise-client-urls={etcd_url}"),
+                format!("--listen-peer-urls=http://127.0.0.1:{peer_port}"),
+            ]);
         let mut server = program("kube-apiserver", directory.path())?;
         server
-            .args([format!("--etcd-servers={etcd_url}"), format!("--secure-port={api_port}")])
+            .args([
+                format!("--etcd-servers={etcd_url}"),
+                format!("--secure-port={api_port}"),
+            ])
             .args([
                 "--bind-address=127.0.0.1",
                 "--advertise-address=127.0.0.1",
@@ -69,10 +76,18 @@ impl Cluster {
 
         let url = format!("https://127.0.0.1:{api_port}");
         let access = json!({"server": url, "certificate-authority": file("tls.crt")});
-        fs::write(file("kubeconfig"), kubeconfig(access, &token, "default").to_string())?;
+        fs::write(
+            file("kubeconfig"),
+            kubeconfig(access, &token, "default").to_string(),
+        )?;
         let kube = Kube::new(url, token, &serving.cert.pem())?;
         await_readiness(&kube, &mut processes)?;
-        Ok(Self { kube, network, _processes: processes, directory })
+        Ok(Self {
+            kube,
+            network,
+            _processes: processes,
+            directory,
+        })
     }
 
     pub fn kubeconfig(&self) -> PathBuf {
@@ -121,19 +136,32 @@ fn program(name: &str, directory: &Path) -> anyhow::Result<Command> {
 /// Below the ephemeral range, where no outgoing connection can take one before its server starts.
 pub(crate) fn free_ports() -> anyhow::Result<[u16; 3]> {
     let is_free = |port: &u16| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok();
-    let free: Vec<_> = (fastrand::u16(20_000..29_000)..30_000).filter(is_free).take(3).collect();
+    let free: Vec<_> = (fastrand::u16(20_000..29_000)..30_000)
+        .filter(is_free)
+        .take(3)
+        .collect();
     free.try_into().ok().context("no free ports")
 }
 
 fn await_readiness(kube: &Kube, processes: &mut [Process]) -> anyhow::Result<()> {
     let began = Instant::now();
-    let answers =
-        |path| matches!(kube.send(Method::GET, path, "application/json", None), Ok((200, _)));
-    while !["/readyz", "/api/v1/namespaces/kube-system", "/api/v1/namespaces/default"]
-        .into_iter()
-        .all(answers)
+    let answers = |path| {
+        matches!(
+            kube.send(Method::GET, path, "application/json", None),
+            Ok((200, _))
+        )
+    };
+    while ![
+        "/readyz",
+        "/api/v1/namespaces/kube-system",
+        "/api/v1/namespaces/default",
+    ]
+    .into_iter()
+    .all(answers)
     {
-        let has_ended = processes.iter_mut().any(|process| process.status().is_some());
+        let has_ended = processes
+            .iter_mut()
+            .any(|process| process.status().is_some());
         if has_ended || began.elapsed() > START_PATIENCE {
             bail!(
                 "the API server did not start:\n{}",

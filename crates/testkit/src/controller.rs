@@ -14,21 +14,39 @@ impl Controller {
     /// The process must log JSON.
     pub fn await_start(mut process: Process) -> Self {
         let address = eventually(|| {
-            assert!(process.status().is_none(), "the controller has ended:\n{}", process.log());
+            assert!(
+                process.status().is_none(),
+                "the controller has ended:\n{}",
+                process.log()
+            );
             let log = process.log();
-            let mut lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-            lines.find_map(|line| line["address"].as_str().map(str::to_owned)).ok_or(log.clone())
+            let mut lines = log
+                .lines()
+                .filter_map(|line| serde_json::from_str::<Value>(line).ok());
+            lines
+                .find_map(|line| line["address"].as_str().map(str::to_owned))
+                .ok_or(log.clone())
         });
-        Self { process, url: format!("http://{address}") }
+        Self {
+            process,
+            url: format!("http://{address}"),
+        }
     }
 
     pub fn get(&self, path: &str) -> (u16, String) {
         static CLIENT: std::sync::LazyLock<reqwest::Client> = std::sync::LazyLock::new(|| {
-            reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
+            reqwest::Client::builder()
+                .no_proxy()
+                .tls_certs_only([])
+                .build()
+                .unwrap()
         });
         RUNTIME.block_on(async {
-            let response =
-                CLIENT.get(format!("{}{path}", self.url)).send().await.expect("an answer");
+            let response = CLIENT
+                .get(format!("{}{path}", self.url))
+                .send()
+                .await
+                .expect("an answer");
             (response.status().as_u16(), response.text().await.unwrap())
         })
     }
@@ -37,12 +55,18 @@ impl Controller {
     pub fn metric(&self, prefix: &str) -> f64 {
         let (_, text) = self.get("/metrics");
         let series = text.lines().filter(|line| line.starts_with(prefix));
-        series.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
+        series
+            .filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok())
+            .sum()
     }
 
     #[track_caller]
     pub fn await_exit(&mut self) -> ExitStatus {
-        eventually(|| self.process.status().ok_or("the controller still runs".to_owned()))
+        eventually(|| {
+            self.process
+                .status()
+                .ok_or("the controller still runs".to_owned())
+        })
     }
 }
 
@@ -78,9 +102,14 @@ impl Outcome {
         let mut process =
             Process::feed(command, file.reopen().unwrap().into(), log.path()).unwrap();
         let status = eventually(|| {
-            process.status().ok_or_else(|| format!("it still runs:\n{}", process.log()))
+            process
+                .status()
+                .ok_or_else(|| format!("it still runs:\n{}", process.log()))
         });
-        Self { code: status.code(), text: process.log() }
+        Self {
+            code: status.code(),
+            text: process.log(),
+        }
     }
 
     /// The output, if it ended with this code.
@@ -93,7 +122,11 @@ impl Outcome {
     /// Fails unless it ended with code 1 and one line that holds all of `parts`.
     #[track_caller]
     pub fn assert_refused(&self, parts: &[&str]) {
-        assert_eq!((self.code, self.text.lines().count()), (Some(1), 1), "{self:?}");
+        assert_eq!(
+            (self.code, self.text.lines().count()),
+            (Some(1), 1),
+            "{self:?}"
+        );
         crate::assert_mentions(&self.text, parts);
     }
 }

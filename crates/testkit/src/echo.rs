@@ -34,7 +34,11 @@ impl Backend {
 
     /// Answers HTTP as kube-proxy does on the health-check node port.
     pub fn health(address: SocketAddr, has_pod: bool) -> io::Result<Self> {
-        let status = if has_pod { "200 OK" } else { "503 Service Unavailable" };
+        let status = if has_pod {
+            "200 OK"
+        } else {
+            "503 Service Unavailable"
+        };
         Self::answer_tcp(address, move |_| {
             format!("HTTP/1.1 {status}\r\nContent-Length: 0\r\n\r\n").into()
         })
@@ -68,12 +72,19 @@ pub fn ask_tcp(address: SocketAddr, message: &str) -> io::Result<String> {
     stream.write_all(message.as_bytes())?;
     let mut reply = String::new();
     stream.read_to_string(&mut reply)?;
-    if reply.is_empty() { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(reply) }
+    if reply.is_empty() {
+        Err(io::ErrorKind::UnexpectedEof.into())
+    } else {
+        Ok(reply)
+    }
 }
 
 pub fn ask_udp(address: SocketAddr, message: &str) -> io::Result<String> {
-    let own: IpAddr =
-        if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() };
+    let own: IpAddr = if address.is_ipv4() {
+        Ipv4Addr::LOCALHOST.into()
+    } else {
+        Ipv6Addr::LOCALHOST.into()
+    };
     let socket = UdpSocket::bind((own, 0))?;
     socket.set_read_timeout(Some(PATIENCE))?;
     socket.connect(address)?;

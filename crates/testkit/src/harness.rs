@@ -6,14 +6,14 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use libtest_mimic::{Arguments, Trial};
 use serde_json::json;
 
-use crate::scene::Stage;
-use crate::{Cloud, Scene};
+use crate::context::TestCluster;
+use crate::{Cloud, TestContext};
 
 /// Cases mostly wait, so more run at once than there are cores.
 const CASES_AT_ONCE: usize = 6;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Seating {
+pub enum Isolation {
     /// Beside other cases, each with its own namespace, class and cloud.
     Shared,
     /// For a case that changes Nodes or serves Services without a class.
@@ -22,48 +22,57 @@ pub enum Seating {
 
 pub struct Case<C: Cloud> {
     pub name: &'static str,
-    pub seating: Seating,
-    pub run: fn(&mut Scene<C>),
+    pub isolation: Isolation,
+    pub run: fn(&mut TestContext<C>),
 }
 
 /// Lists functions as cases: `cases![Shared: first, second]`.
 #[macro_export]
 macro_rules! cases {
-    ($seating:ident: $($case:ident),+ $(,)?) => {
+    ($isolation:ident: $($case:ident),+ $(,)?) => {
         [$($crate::Case {
             name: concat!(module_path!(), "::", stringify!($case)),
-            seating: $crate::Seating::$seating,
+            isolation: $crate::Isolation::$isolation,
             run: $case,
         }),+].into_iter()
     };
 }
 
 #[derive(Default)]
-struct Venue {
-    shared: OnceLock<Arc<Stage>>,
-    private: Mutex<Option<Arc<Stage>>>,
+struct TestClusters {
+    shared: OnceLock<Arc<TestCluster>>,
+    private: Mutex<Option<Arc<TestCluster>>>,
 }
 
 /// The `main` of a test binary.
 pub fn run<C: Cloud>(cases: impl Iterator<Item = Case<C>>) -> ExitCode {
-    let venue = Arc::new(Venue::default());
+    let clusters = Arc::new(TestClusters::default());
     let trial = |case: Case<C>| {
-        let venue = Arc::clone(&venue);
-        Trial::test(case.name.split_once("::").map_or(case.name, |(_, name)| name), move || {
-            venue.seat(&case);
-            Ok(())
-        })
+        let clusters = Arc::clone(&clusters);
+        Trial::test(
+            case.name
+                .split_once("::")
+                .map_or(case.name, |(_, name)| name),
+            move || {
+                clusters.seat(&case);
+                Ok(())
+            },
+        )
     };
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(CASES_AT_ONCE);
-    libtest_mimic::run(&arguments, spread(cases.collect()).into_iter().map(trial).collect())
-        .exit_code()
+    libtest_mimic::run(
+        &arguments,
+        spread(cases.collect()).into_iter().map(trial).collect(),
+    )
+    .exit_code()
 }
 
 /// Spaces out the cases that run alone, so that they do not all hold a thread to wait for each other.
 fn spread<C: Cloud>(cases: Vec<Case<C>>) -> Vec<Case<C>> {
-    let (alone, mut all): (Vec<_>, Vec<_>) =
-        cases.into_iter().partition(|case| case.seating == Seating::Alone);
+    let (alone, mut all): (Vec<_>, Vec<_>) = cases
+        .into_iter()
+        .partition(|case| case.isolation == Isolation::Alone);
     let gap = all.len() / alone.len().max(1) + 1;
     for (index, case) in alone.into_iter().enumerate() {
         all.insert((index * gap).min(all.len()), case);
@@ -71,36 +80,45 @@ fn spread<C: Cloud>(cases: Vec<Case<C>>) -> Vec<Case<C>> {
     all
 }
 
-impl Venue {
+impl TestClusters {
     fn seat<C: Cloud>(&self, case: &Case<C>) {
-        let start = || Arc::new(Stage::set(C::CHART_VALUES));
-        match case.seating {
-            Seating::Shared => {
-                (case.run)(&mut Scene::new(Arc::clone(
+        let start = || Arc::new(TestCluster::set(C::CHART_VALUES));
+        match case.isolation {
+            Isolation::Shared => {
+                (case.run)(&mut TestContext::new(Arc::clone(
                     self.shared.get_or_init(|| reset::<C>(start())),
                 )));
             }
-            Seating::Alone => {
+            Isolation::Alone => {
                 let mut private = self.private.lock().unwrap_or_else(PoisonError::into_inner);
-                let stage = reset::<C>(Arc::clone(private.get_or_insert_with(start)));
-                (case.run)(&mut Scene::new(stage));
+                let test_cluster = reset::<C>(Arc::clone(private.get_or_insert_with(start)));
+                (case.run)(&mut TestContext::new(test_cluster));
             }
         }
     }
 }
 
 /// Leaves two Nodes, and no Service of an earlier case.
-fn reset<C: Cloud>(stage: Arc<Stage>) -> Arc<Stage> {
-    let cluster = &stage.cluster;
-    for service in cluster.kube.list("/api/v1/services?fieldSelector=metadata.namespace!=default") {
+fn reset<C: Cloud>(test_cluster: Arc<TestCluster>) -> Arc<TestCluster> {
+    let cluster = &test_cluster.cluster;
+    for service in cluster
+        .kube
+        .list("/api/v1/services?fieldSelector=metadata.namespace!=default")
+    {
         let name = |field: &str| service["metadata"][field].as_str().unwrap().to_owned();
-        let path = format!("/api/v1/namespaces/{}/services/{}", name("namespace"), name("name"));
-        cluster.kube.merge(&path, &json!({"metadata": {"finalizers": null}}));
+        let path = format!(
+            "/api/v1/namespaces/{}/services/{}",
+            name("namespace"),
+            name("name")
+        );
+        cluster
+            .kube
+            .merge(&path, &json!({"metadata": {"finalizers": null}}));
         cluster.kube.delete(&path);
     }
     cluster.kube.delete("/api/v1/nodes");
     for number in [1, 2] {
         cluster.add_node(number, &C::provider_id(number));
     }
-    stage
+    test_cluster
 }

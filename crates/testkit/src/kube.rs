@@ -17,7 +17,10 @@ impl Kube {
     pub(crate) fn new(url: String, token: String, certificate: &str) -> anyhow::Result<Self> {
         let trusted = [Certificate::from_pem(certificate.as_bytes())?];
         Ok(Self {
-            http: Client::builder().no_proxy().tls_certs_only(trusted).build()?,
+            http: Client::builder()
+                .no_proxy()
+                .tls_certs_only(trusted)
+                .build()?,
             url,
             token,
             manager: "user",
@@ -26,7 +29,10 @@ impl Kube {
 
     /// The same client under another field manager.
     pub fn acting_as(&self, manager: &'static str) -> Self {
-        Self { manager, ..self.clone() }
+        Self {
+            manager,
+            ..self.clone()
+        }
     }
 
     pub fn send(
@@ -38,20 +44,29 @@ impl Kube {
     ) -> anyhow::Result<(u16, Value)> {
         let separator = if path.contains('?') { '&' } else { '?' };
         let url = format!("{}{path}{separator}fieldManager={}", self.url, self.manager);
-        let request =
-            self.http.request(method, url).bearer_auth(&self.token).header(CONTENT_TYPE, kind);
+        let request = self
+            .http
+            .request(method, url)
+            .bearer_auth(&self.token)
+            .header(CONTENT_TYPE, kind);
         let request = request.body(body.map(Value::to_string).unwrap_or_default());
         RUNTIME.block_on(async {
             let response = request.send().await?;
             let status = response.status().as_u16();
-            Ok((status, serde_json::from_slice(&response.bytes().await?).unwrap_or_default()))
+            Ok((
+                status,
+                serde_json::from_slice(&response.bytes().await?).unwrap_or_default(),
+            ))
         })
     }
 
     /// `None` for a 404.
     #[track_caller]
     fn call(&self, method: Method, path: &str, kind: &str, body: Option<&Value>) -> Option<Value> {
-        match self.send(method.clone(), path, kind, body).expect("an answer from the API server") {
+        match self
+            .send(method.clone(), path, kind, body)
+            .expect("an answer from the API server")
+        {
             (200..300, answer) => Some(answer),
             (404, _) => None,
             (status, answer) => panic!("{method} {path}: {status} {}", answer["message"]),
@@ -65,7 +80,9 @@ impl Kube {
 
     #[track_caller]
     pub fn list(&self, path: &str) -> Vec<Value> {
-        self.get(path).and_then(|list| list["items"].as_array().cloned()).unwrap_or_default()
+        self.get(path)
+            .and_then(|list| list["items"].as_array().cloned())
+            .unwrap_or_default()
     }
 
     #[track_caller]
@@ -77,13 +94,23 @@ impl Kube {
     /// A JSON merge patch: lists are replaced whole, and `null` removes.
     #[track_caller]
     pub fn merge(&self, path: &str, patch: &Value) -> Option<Value> {
-        self.call(Method::PATCH, path, "application/merge-patch+json", Some(patch))
+        self.call(
+            Method::PATCH,
+            path,
+            "application/merge-patch+json",
+            Some(patch),
+        )
     }
 
     /// A strategic merge patch: conditions and finalizers are merged.
     #[track_caller]
     pub fn merge_lists(&self, path: &str, patch: &Value) -> Option<Value> {
-        self.call(Method::PATCH, path, "application/strategic-merge-patch+json", Some(patch))
+        self.call(
+            Method::PATCH,
+            path,
+            "application/strategic-merge-patch+json",
+            Some(patch),
+        )
     }
 
     #[track_caller]
@@ -93,15 +120,20 @@ impl Kube {
 
     /// The reasons and notes of trimtab's events on a Service, oldest first. The API server adds its own at times.
     pub fn events(&self, namespace: &str, name: &str) -> Vec<String> {
-        let mut events =
-            self.list(&format!("/apis/events.k8s.io/v1/namespaces/{namespace}/events"));
+        let mut events = self.list(&format!(
+            "/apis/events.k8s.io/v1/namespaces/{namespace}/events"
+        ));
         let is_ours = |event: &Value| {
-            event["reportingController"].as_str().is_some_and(|it| it.starts_with("trimtab.dev/"))
+            event["reportingController"]
+                .as_str()
+                .is_some_and(|it| it.starts_with("trimtab.dev/"))
         };
         events.retain(|event| event["regarding"]["name"] == name && is_ours(event));
         events.sort_by_key(|event| event["eventTime"].to_string());
         let line = |event: &Value| {
-            ["reason", "note"].map(|it| event[it].as_str().unwrap_or_default()).join(": ")
+            ["reason", "note"]
+                .map(|it| event[it].as_str().unwrap_or_default())
+                .join(": ")
         };
         events.iter().map(line).collect()
     }
@@ -109,9 +141,17 @@ impl Kube {
     /// Creates or updates, as `kubectl apply --server-side` does. A refusal is returned as its message.
     pub fn apply(&self, path: &str, object: &Value) -> anyhow::Result<Value> {
         let kind = "application/apply-patch+yaml";
-        let (status, answer) =
-            self.send(Method::PATCH, &format!("{path}?force=true"), kind, Some(object))?;
-        anyhow::ensure!(status < 300, "{}", answer["message"].as_str().unwrap_or("refused"));
+        let (status, answer) = self.send(
+            Method::PATCH,
+            &format!("{path}?force=true"),
+            kind,
+            Some(object),
+        )?;
+        anyhow::ensure!(
+            status < 300,
+            "{}",
+            answer["message"].as_str().unwrap_or("refused")
+        );
         Ok(answer)
     }
 }

@@ -24,13 +24,29 @@ impl Moto {
             .context("moto is missing: `cargo xtask test` installs it")?;
         let ([port, ..], log) = (free_ports()?, NamedTempFile::new()?);
         let mut command = Command::new(python);
-        command.args(["-m", "moto.server", "-H", "127.0.0.1", "-p", &port.to_string()]);
-        command.env_clear().env("MOTO_EC2_LOAD_DEFAULT_AMIS", "false");
+        command.args([
+            "-m",
+            "moto.server",
+            "-H",
+            "127.0.0.1",
+            "-p",
+            &port.to_string(),
+        ]);
+        command
+            .env_clear()
+            .env("MOTO_EC2_LOAD_DEFAULT_AMIS", "false");
         let mut process = Process::spawn(&mut command, log.path())?;
         while TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_err() {
-            ensure!(process.status().is_none(), "moto did not start:\n{}", process.log());
+            ensure!(
+                process.status().is_none(),
+                "moto did not start:\n{}",
+                process.log()
+            );
             std::thread::sleep(Duration::from_millis(100));
         }
-        Ok(Self { url: format!("http://127.0.0.1:{port}"), _process: process })
+        Ok(Self {
+            url: format!("http://127.0.0.1:{port}"),
+            _process: process,
+        })
     }
 }

@@ -23,15 +23,24 @@ impl Process {
     pub(crate) fn feed(command: &mut Command, input: Stdio, log: &Path) -> anyhow::Result<Self> {
         let file = File::create(log)?;
         command.stdin(input).stdout(file.try_clone()?).stderr(file);
-        let child =
-            command.spawn().with_context(|| format!("cannot start {:?}", command.get_program()))?;
+        let child = command
+            .spawn()
+            .with_context(|| format!("cannot start {:?}", command.get_program()))?;
         let watchdog = Command::new("/bin/sh")
-            .args(["-c", r#"trap '' INT TERM; read -r _ || kill -9 "$0""#, &child.id().to_string()])
+            .args([
+                "-c",
+                r#"trap '' INT TERM; read -r _ || kill -9 "$0""#,
+                &child.id().to_string(),
+            ])
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
-        Ok(Self { child, watchdog, log: log.to_owned() })
+        Ok(Self {
+            child,
+            watchdog,
+            log: log.to_owned(),
+        })
     }
 
     pub fn id(&self) -> u32 {
@@ -58,7 +67,11 @@ impl Drop for Process {
     fn drop(&mut self) {
         // Errors mean that it has ended already.
         let _ = self.child.kill();
-        let _ = self.watchdog.stdin.take().map(|mut input| input.write_all(b"\n"));
+        let _ = self
+            .watchdog
+            .stdin
+            .take()
+            .map(|mut input| input.write_all(b"\n"));
         let _ = (self.child.wait(), self.watchdog.wait());
     }
 }

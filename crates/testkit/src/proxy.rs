@@ -39,7 +39,9 @@ impl Proxy {
             refused: Mutex::default(),
             tap: Mutex::default(),
         });
-        let listener = RUNTIME.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).unwrap();
+        let listener = RUNTIME
+            .block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))
+            .unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let shared = Arc::clone(&state);
         let routes = Router::new().fallback(move |method, uri, headers, body| {
@@ -47,7 +49,11 @@ impl Proxy {
             let relayed = tokio::spawn(relay(Arc::clone(&shared), method, uri, headers, body));
             async { relayed.await.map_err(|_| StatusCode::BAD_GATEWAY) }
         });
-        Self { url, state, server: RUNTIME.spawn(axum::serve(listener, routes).into_future()) }
+        Self {
+            url,
+            state,
+            server: RUNTIME.spawn(axum::serve(listener, routes).into_future()),
+        }
     }
 
     /// All but dry runs, questions about rights, and those to Leases.
@@ -76,7 +82,9 @@ impl Drop for Proxy {
 
 /// Tells the writes that matter from reports of progress, whose number depends on timing.
 fn operation(method: &Method, path: &str, body: &str) -> String {
-    let topic = ["finalizers", "UpToDate"].into_iter().find(|word| body.contains(word));
+    let topic = ["finalizers", "UpToDate"]
+        .into_iter()
+        .find(|word| body.contains(word));
     let topic = topic.map(|word| format!(" ({word})")).unwrap_or_default();
     format!("{method} {}{topic}", path.rsplit('/').next().unwrap())
 }
@@ -89,7 +97,12 @@ async fn relay(
     body: Bytes,
 ) -> Response {
     let path = uri.path().to_owned();
-    if state.refused.lock().unwrap().is_some_and(|part| path.contains(part)) {
+    if state
+        .refused
+        .lock()
+        .unwrap()
+        .is_some_and(|part| path.contains(part))
+    {
         return StatusCode::SERVICE_UNAVAILABLE.into_response();
     }
     let is_harmless = ["/leases", "/selfsubjectaccessreviews", "dryRun=All"]
@@ -98,10 +111,19 @@ async fn relay(
     let mut fault = None;
     if method != Method::GET && !is_harmless {
         let body = String::from_utf8_lossy(&body);
-        state.writes.lock().unwrap().push(format!("{method} {path} {body}"));
-        let (tap, operation) =
-            (state.tap.lock().unwrap().clone(), operation(&method, &path, &body));
-        fault = spawn_blocking(move || tap?(&operation)).await.ok().flatten();
+        state
+            .writes
+            .lock()
+            .unwrap()
+            .push(format!("{method} {path} {body}"));
+        let (tap, operation) = (
+            state.tap.lock().unwrap().clone(),
+            operation(&method, &path, &body),
+        );
+        fault = spawn_blocking(move || tap?(&operation))
+            .await
+            .ok()
+            .flatten();
     }
     match fault {
         Some(Fault::Refuse(..) | Fault::FailOperation(_)) => {
@@ -117,19 +139,29 @@ async fn relay(
         }
         Some(Fault::LoseReply) | None => {}
     }
-    let headers =
-        headers.iter().filter(|(name, _)| [ACCEPT, AUTHORIZATION, CONTENT_TYPE].contains(name));
-    let request = state.kube.http.request(method, format!("{}{uri}", state.kube.url));
-    let request =
-        request.headers(headers.map(|(name, value)| (name.clone(), value.clone())).collect());
+    let headers = headers
+        .iter()
+        .filter(|(name, _)| [ACCEPT, AUTHORIZATION, CONTENT_TYPE].contains(name));
+    let request = state
+        .kube
+        .http
+        .request(method, format!("{}{uri}", state.kube.url));
+    let request = request.headers(
+        headers
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect(),
+    );
     let Ok(response) = request.body(body).send().await else {
         return StatusCode::BAD_GATEWAY.into_response();
     };
     if matches!(fault, Some(Fault::LoseReply | Fault::Vanish(_))) {
         return StatusCode::GATEWAY_TIMEOUT.into_response();
     }
-    let (status, is_watch) =
-        (response.status(), uri.query().is_some_and(|query| query.contains("watch=true")));
+    let (status, is_watch) = (
+        response.status(),
+        uri.query()
+            .is_some_and(|query| query.contains("watch=true")),
+    );
     let chunks = futures::stream::unfold(response, move |mut response| {
         let (mut frozen, path) = (state.frozen.subscribe(), path.clone());
         async move {

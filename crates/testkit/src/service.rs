@@ -77,7 +77,9 @@ impl Service {
 
     /// With a [`stand_in`] for each hostname.
     pub fn ips(&self) -> Vec<IpAddr> {
-        self.addresses().map(|it| it.parse().unwrap_or_else(|_| stand_in(it))).collect()
+        self.addresses()
+            .map(|it| it.parse().unwrap_or_else(|_| stand_in(it)))
+            .collect()
     }
 
     pub fn addresses(&self) -> impl Iterator<Item = &str> {
@@ -107,9 +109,11 @@ impl Service {
 
     /// Sorted, and without the prefix `trimtab.dev/`.
     pub fn condition_types(&self) -> Vec<String> {
-        let types = self
-            .conditions()
-            .map(|it| text(&it["type"]).trim_start_matches("trimtab.dev/").to_owned());
+        let types = self.conditions().map(|it| {
+            text(&it["type"])
+                .trim_start_matches("trimtab.dev/")
+                .to_owned()
+        });
         let mut types: Vec<_> = types.collect();
         types.sort();
         types
@@ -118,7 +122,9 @@ impl Service {
     /// A field of a condition, or nothing. The prefix `trimtab.dev/` may be left out.
     pub fn condition(&self, kind: &str, field: &str) -> &str {
         let is_it = |it: &&Value| text(&it["type"]).trim_start_matches("trimtab.dev/") == kind;
-        self.conditions().find(is_it).map_or("", |condition| text(&condition[field]))
+        self.conditions()
+            .find(is_it)
+            .map_or("", |condition| text(&condition[field]))
     }
 
     pub fn message(&self) -> &str {

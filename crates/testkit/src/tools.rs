@@ -12,13 +12,27 @@ pub const MOTO: &str = "moto-5.2.7";
 pub fn find(program: &str) -> Option<PathBuf> {
     let assets = env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from);
     let path = env::var_os("PATH").unwrap_or_default();
-    let cached = [KUBERNETES, HELM].into_iter().filter_map(cache).map(|it| it.join("bin"));
-    let directories = assets.into_iter().chain(env::split_paths(&path)).chain(cached);
-    directories.map(|directory| directory.join(program)).find(|candidate| candidate.is_file())
+    let cached = [KUBERNETES, HELM]
+        .into_iter()
+        .filter_map(cache)
+        .map(|it| it.join("bin"));
+    let directories = assets
+        .into_iter()
+        .chain(env::split_paths(&path))
+        .chain(cached);
+    directories
+        .map(|directory| directory.join(program))
+        .find(|candidate| candidate.is_file())
 }
 
 /// The directory whose `bin` holds an installed tool.
 pub fn cache(tool: &str) -> Option<PathBuf> {
-    let base = env::var_os("XDG_CACHE_HOME").filter(|it| !it.is_empty()).map(PathBuf::from);
-    Some(base.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("trimtab").join(tool))
+    let base = env::var_os("XDG_CACHE_HOME")
+        .filter(|it| !it.is_empty())
+        .map(PathBuf::from);
+    Some(
+        base.or_else(|| Some(env::home_dir()?.join(".cache")))?
+            .join("trimtab")
+            .join(tool),
+    )
 }

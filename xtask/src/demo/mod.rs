@@ -36,7 +36,10 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
-    let file = options.file.clone().unwrap_or_else(|| example(options.cloud));
+    let file = options
+        .file
+        .clone()
+        .unwrap_or_else(|| example(options.cloud));
     let manifests = manifest::load_balancers(read(&file)?)?;
     let stage = Stage::set(options.cloud, &manifests)?;
     let mut backends = Vec::new();
@@ -77,19 +80,37 @@ fn edits(options: &Options, service: &Service) -> Vec<(String, Value)> {
     if options.cloud == Cloud::Gcp && options.file.is_none() {
         let udp = json!({"spec": {"ports": [{"port": 7007, "protocol": "UDP"}]}});
         let external = json!({"metadata": {"annotations": {"networking.gke.io/load-balancer-type": "External"}}});
-        return vec![("TCP → UDP".to_owned(), udp), ("internal → external".to_owned(), external)];
+        return vec![
+            ("TCP → UDP".to_owned(), udp),
+            ("internal → external".to_owned(), external),
+        ];
     }
-    let mut ports = service.0["spec"]["ports"].as_array().cloned().unwrap_or_default();
+    let mut ports = service.0["spec"]["ports"]
+        .as_array()
+        .cloned()
+        .unwrap_or_default();
     let number = (8443..).find(|number| ports.iter().all(|port| port["port"] != *number));
     ports.push(json!({"port": number}));
-    for (index, port) in ports.iter_mut().enumerate().filter(|(_, port)| port["name"].is_null()) {
+    for (index, port) in ports
+        .iter_mut()
+        .enumerate()
+        .filter(|(_, port)| port["name"].is_null())
+    {
         port["name"] = json!(format!("port-{index}"));
     }
-    vec![(format!("add TCP/{}", number.unwrap_or_default()), json!({"spec": {"ports": ports}}))]
+    vec![(
+        format!("add TCP/{}", number.unwrap_or_default()),
+        json!({"spec": {"ports": ports}}),
+    )]
 }
 
 fn get(stage: &Stage, manifest: &Manifest) -> anyhow::Result<Service> {
-    stage.cluster.kube.get(&manifest.path()).map(Service).context("the Service is gone")
+    stage
+        .cluster
+        .kube
+        .get(&manifest.path())
+        .map(Service)
+        .context("the Service is gone")
 }
 
 fn wait<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
@@ -114,14 +135,23 @@ fn show(
     } else {
         Vec::new()
     };
-    let event = wait(|| stage.events(manifest).get(events_before.unwrap_or(0)).cloned());
+    let event = wait(|| {
+        stage
+            .events(manifest)
+            .get(events_before.unwrap_or(0))
+            .cloned()
+    });
     let event =
         event.with_context(|| format!("the controller said nothing. Its log:\n{}", stage.log()))?;
     let service = get(stage, manifest)?;
     writeln!(stdout(), "Event: {event}")?;
     writeln!(stdout(), "Address: {}", listed(service.addresses()))?;
-    let width =
-        service.conditions().filter_map(|it| it["type"].as_str()).map(str::len).max().unwrap_or(0);
+    let width = service
+        .conditions()
+        .filter_map(|it| it["type"].as_str())
+        .map(str::len)
+        .max()
+        .unwrap_or(0);
     for condition in service.conditions() {
         let [kind, status, reason, message] = ["type", "status", "reason", "message"]
             .map(|it| condition[it].as_str().unwrap_or_default());
@@ -147,8 +177,9 @@ fn number(value: &Value) -> Option<u16> {
 
 /// An echo server on every node port of every Node.
 fn backends(stage: &Stage, service: &Service) -> anyhow::Result<Vec<Backend>> {
-    let node_ports: BTreeSet<_> =
-        ports(service).filter_map(|port| number(&port["nodePort"])).collect();
+    let node_ports: BTreeSet<_> = ports(service)
+        .filter_map(|port| number(&port["nodePort"]))
+        .collect();
     let mut backends = Vec::new();
     for node in NODES {
         let at = |port| SocketAddr::from((stage.cluster.node_address(node), port));

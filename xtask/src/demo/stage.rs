@@ -30,8 +30,13 @@ pub struct Stage {
 }
 
 enum World {
-    Mock { state_file: PathBuf },
-    Aws { simulator: aws::Simulator, _moto: Moto },
+    Mock {
+        state_file: PathBuf,
+    },
+    Aws {
+        simulator: aws::Simulator,
+        _moto: Moto,
+    },
     Exoscale(exoscale::Simulator),
     Gcp(gcp::Simulator),
 }
@@ -44,15 +49,23 @@ impl World {
         directory: &TempDir,
     ) -> anyhow::Result<(Self, Vec<(String, String)>)> {
         let add_nodes = |id: &dyn Fn(u8) -> String| {
-            NODES.into_iter().for_each(|it| cluster.add_node(it, &id(it)))
+            NODES
+                .into_iter()
+                .for_each(|it| cluster.add_node(it, &id(it)))
         };
         Ok(match cloud {
             Cloud::Mock => {
                 add_nodes(&|node| format!("mock://{node}"));
                 let state_file = directory.path().join("state.json");
                 let environment = vec![
-                    ("TRIMTAB_STATE_FILE".to_owned(), state_file.display().to_string()),
-                    ("TRIMTAB_ADDRESS_POOL".to_owned(), format!("{}/24", cluster.address(10, 0))),
+                    (
+                        "TRIMTAB_STATE_FILE".to_owned(),
+                        state_file.display().to_string(),
+                    ),
+                    (
+                        "TRIMTAB_ADDRESS_POOL".to_owned(),
+                        format!("{}/24", cluster.address(10, 0)),
+                    ),
                 ];
                 (Self::Mock { state_file }, environment)
             }
@@ -64,7 +77,13 @@ impl World {
                 simulator.with(|account| account.operation_time = OPERATION_TIME);
                 let mut environment = aws::environment(&simulator);
                 environment.push(("TRIMTAB_DEFAULT_SCHEME".to_owned(), "external".to_owned()));
-                (Self::Aws { simulator, _moto: moto }, environment)
+                (
+                    Self::Aws {
+                        simulator,
+                        _moto: moto,
+                    },
+                    environment,
+                )
             }
             Cloud::Exoscale => {
                 add_nodes(&|node| format!("exoscale://{}", exoscale::instance_id(node.into())));
@@ -115,7 +134,15 @@ impl Stage {
             .env_clear()
             .envs(environment.clone());
         let controller = Process::spawn(&mut command, &directory.path().join("controller.log"))?;
-        Ok(Self { cloud, controller, environment, binary, world, cluster, directory })
+        Ok(Self {
+            cloud,
+            controller,
+            environment,
+            binary,
+            world,
+            cluster,
+            directory,
+        })
     }
 
     pub fn log(&self) -> String {
@@ -123,7 +150,9 @@ impl Stage {
     }
 
     pub fn events(&self, manifest: &Manifest) -> Vec<String> {
-        self.cluster.kube.events(&manifest.namespace, &manifest.name)
+        self.cluster
+            .kube
+            .events(&manifest.namespace, &manifest.name)
     }
 
     /// What exists, as the cloud itself tells it.
@@ -151,7 +180,11 @@ impl Stage {
                     };
                 lines(balancers, "NLB", ["Scheme", "LoadBalancerName"])
                     .chain(lines(listeners, "listener", ["Protocol", "Port"]))
-                    .chain(lines(groups, "target group", ["TargetType", "TargetGroupName"]))
+                    .chain(lines(
+                        groups,
+                        "target group",
+                        ["TargetType", "TargetGroupName"],
+                    ))
                     .collect()
             }
             World::Gcp(simulator) => {
@@ -175,7 +208,11 @@ impl Stage {
                 simulator.with(|account| account.nlbs.iter().map(describe).collect())
             }
         };
-        Ok(if resources.is_empty() { "nothing".to_owned() } else { resources.join(", ") })
+        Ok(if resources.is_empty() {
+            "nothing".to_owned()
+        } else {
+            resources.join(", ")
+        })
     }
 
     pub fn print_access(&self) -> io::Result<()> {
@@ -184,7 +221,11 @@ impl Stage {
             writeln!(stdout(), "export {name}='{}'", value.replace('\'', r"'\''"))?;
         }
         let kubectl = tools::find("kubectl").unwrap_or_else(|| "kubectl".into());
-        writeln!(stdout(), "{} describe services --all-namespaces", kubectl.display())?;
+        writeln!(
+            stdout(),
+            "{} describe services --all-namespaces",
+            kubectl.display()
+        )?;
         writeln!(
             stdout(),
             "# The controller is {}, process {}.",

@@ -23,7 +23,10 @@ impl<'a> Model<'a> {
     }
 
     pub fn describes(&self, exchange: &Exchange) -> bool {
-        exchange.form.iter().any(|(name, value)| name == "Version" && value == self.version)
+        exchange
+            .form
+            .iter()
+            .any(|(name, value)| name == "Version" && value == self.version)
     }
 
     pub fn faults(&self, exchange: &Exchange) -> Vec<String> {
@@ -31,8 +34,10 @@ impl<'a> Model<'a> {
             return vec!["it is not described".to_owned()];
         };
         let (input, mut faults) = (self.shape(&operation["input"]), Vec::new());
-        for (name, value) in
-            exchange.form.iter().filter(|(it, _)| it != "Action" && it != "Version")
+        for (name, value) in exchange
+            .form
+            .iter()
+            .filter(|(it, _)| it != "Action" && it != "Version")
         {
             match self.parameter(input, name) {
                 None => faults.push(format!("parameter {name} is not described")),
@@ -40,19 +45,29 @@ impl<'a> Model<'a> {
                 Some(_) => faults.push(format!("parameter {name}: {value:?} is not allowed")),
             }
         }
-        for required in input["required"].as_array().into_iter().flatten().filter_map(Value::as_str)
+        for required in input["required"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str)
         {
             let name = self.parameter_name(required, &input["members"][required]);
-            if !exchange.form.iter().any(|(given, _)| given.split('.').next() == Some(&name)) {
+            if !exchange
+                .form
+                .iter()
+                .any(|(given, _)| given.split('.').next() == Some(&name))
+            {
                 faults.push(format!("parameter {name} is missing"));
             }
         }
         // The SDK reads the other replies, and is generated from the same model.
         if self.is_ec2 && exchange.status == 200 && operation.get("output").is_some() {
             match roxmltree::Document::parse(exchange.reply.as_str().unwrap_or_default()) {
-                Ok(reply) => {
-                    self.check(reply.root_element(), self.shape(&operation["output"]), &mut faults)
-                }
+                Ok(reply) => self.check(
+                    reply.root_element(),
+                    self.shape(&operation["output"]),
+                    &mut faults,
+                ),
                 Err(error) => faults.push(format!("reply: {error}")),
             }
         }
@@ -64,7 +79,9 @@ impl<'a> Model<'a> {
     }
 
     fn parameter_name(&self, name: &str, member: &Value) -> String {
-        let renamed = member["queryName"].as_str().or(member["locationName"].as_str());
+        let renamed = member["queryName"]
+            .as_str()
+            .or(member["locationName"].as_str());
         let mut name = renamed.filter(|_| self.is_ec2).unwrap_or(name).to_owned();
         name.get_mut(..1).map(str::make_ascii_uppercase);
         name
@@ -72,13 +89,21 @@ impl<'a> Model<'a> {
 
     /// The shape of a parameter such as `Filter.1.Value.2`.
     fn parameter(&self, input: &'a Value, name: &str) -> Option<&'a Value> {
-        let mut parts = name.split('.').filter(|part| self.is_ec2 || *part != "member");
+        let mut parts = name
+            .split('.')
+            .filter(|part| self.is_ec2 || *part != "member");
         parts.try_fold(input, |shape, part| match shape["members"].as_object() {
             Some(members) => {
-                let found = members.iter().find(|(name, it)| self.parameter_name(name, it) == part);
+                let found = members
+                    .iter()
+                    .find(|(name, it)| self.parameter_name(name, it) == part);
                 found.map(|(_, member)| self.shape(member))
             }
-            None => part.parse::<u16>().ok().and(shape.get("member")).map(|it| self.shape(it)),
+            None => part
+                .parse::<u16>()
+                .ok()
+                .and(shape.get("member"))
+                .map(|it| self.shape(it)),
         })
     }
 
@@ -143,8 +168,9 @@ mod tests {
                 "operation": "Feed", "is_write": true, "method": "POST", "path": "/", "query": [],
                 "form": [[name, value]], "request": null, "status": 200, "reply": format!("<r><{element}/></r>"),
             });
-            let faults =
-                Model::new(&document).unwrap().faults(&serde_json::from_value(exchange).unwrap());
+            let faults = Model::new(&document)
+                .unwrap()
+                .faults(&serde_json::from_value(exchange).unwrap());
             assert_eq!(faults.len(), count, "{faults:?}");
         }
     }

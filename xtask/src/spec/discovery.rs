@@ -6,7 +6,10 @@ use serde_json::{Map, Value, json};
 use super::schema::{Api, Endpoint};
 
 pub fn read(document: &Value) -> anyhow::Result<Api> {
-    let (resources, base) = (document["resources"].as_object(), document["basePath"].as_str());
+    let (resources, base) = (
+        document["resources"].as_object(),
+        document["basePath"].as_str(),
+    );
     let (resources, base) = resources
         .zip(base)
         .context("the file is no discovery document: it lacks resources or basePath")?;
@@ -15,9 +18,16 @@ pub fn read(document: &Value) -> anyhow::Result<Api> {
         let text = |field: &str| method[field].as_str().unwrap_or_default().to_owned();
         let parameters = entries(&document["parameters"]).chain(entries(&method["parameters"]));
         // `{+name}` stands for several segments, which the flat path spells out.
-        let path = if text("path").contains("{+") { text("flatPath") } else { text("path") };
+        let path = if text("path").contains("{+") {
+            text("flatPath")
+        } else {
+            text("path")
+        };
         let segments = path.split('/').filter_map(|part| {
-            Some((part.strip_prefix('{')?.strip_suffix('}')?.to_owned(), json!({})))
+            Some((
+                part.strip_prefix('{')?.strip_suffix('}')?.to_owned(),
+                json!({}),
+            ))
         });
         endpoints.push(Endpoint {
             name: text("id"),
@@ -42,7 +52,10 @@ pub fn read(document: &Value) -> anyhow::Result<Api> {
 
 fn methods(resource: &Value) -> Vec<&Value> {
     let nested = entries(&resource["resources"]).flat_map(|(_, resource)| methods(resource));
-    entries(&resource["methods"]).map(|(_, method)| method).chain(nested).collect()
+    entries(&resource["methods"])
+        .map(|(_, method)| method)
+        .chain(nested)
+        .collect()
 }
 
 fn entries(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
@@ -66,7 +79,10 @@ fn schema(described: &Value) -> Value {
         };
         Some((keyword.clone(), value))
     };
-    entries(described).filter_map(convert).collect::<Map<_, _>>().into()
+    entries(described)
+        .filter_map(convert)
+        .collect::<Map<_, _>>()
+        .into()
 }
 
 #[cfg(test)]
@@ -85,11 +101,16 @@ mod tests {
             "schemas": {"Pet": {"id": "Pet", "type": "object", "properties": {"kind": {"type": "string", "enum": ["CAT"]}}}},
         }));
         let api = api.unwrap();
-        for (request, count) in
-            [(json!({"kind": null}), 0), (json!({"knid": null}), 1), (json!({"kind": "DOG"}), 1)]
-        {
-            let (operation, method, path) =
-                ("patch".to_owned(), "PATCH".to_owned(), "/v1/pets".to_owned());
+        for (request, count) in [
+            (json!({"kind": null}), 0),
+            (json!({"knid": null}), 1),
+            (json!({"kind": "DOG"}), 1),
+        ] {
+            let (operation, method, path) = (
+                "patch".to_owned(),
+                "PATCH".to_owned(),
+                "/v1/pets".to_owned(),
+            );
             let exchange = Exchange {
                 arrived: std::time::SystemTime::now(),
                 operation,

@@ -36,15 +36,21 @@ pub fn check(cloud: Simulated, file: &Path, traffic: Option<PathBuf>) -> anyhow:
     let traffic = traffic.map_or_else(|| record(&name_of(cloud)), Ok)?;
     let lines = fs::read_to_string(&traffic)
         .with_context(|| format!("cannot read {}", traffic.display()))?;
-    let mut exchanges: Vec<Exchange> =
-        lines.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
+    let mut exchanges: Vec<Exchange> = lines
+        .lines()
+        .map(serde_json::from_str)
+        .collect::<Result<_, _>>()?;
     // A suite may call several APIs, each with a description of its own.
     let is_security = description["name"] == "networksecurity";
     exchanges.retain(|exchange| match &api {
         Description::Query(model) => model.describes(exchange),
         Description::Rest(_) => exchange.operation.starts_with("networksecurity.") == is_security,
     });
-    ensure!(!exchanges.is_empty(), "{} holds no traffic", traffic.display());
+    ensure!(
+        !exchanges.is_empty(),
+        "{} holds no traffic",
+        traffic.display()
+    );
 
     let faults = match &api {
         Description::Query(model) => exchanges.iter().map(|it| model.faults(it)).collect(),
@@ -53,13 +59,18 @@ pub fn check(cloud: Simulated, file: &Path, traffic: Option<PathBuf>) -> anyhow:
     let mut mismatches = BTreeMap::<String, usize>::new();
     for (exchange, faults) in exchanges.iter().zip(faults) {
         for fault in faults {
-            *mismatches.entry(format!("{}: {fault}", exchange.operation)).or_default() += 1;
+            *mismatches
+                .entry(format!("{}: {fault}", exchange.operation))
+                .or_default() += 1;
         }
     }
     for (mismatch, count) in &mismatches {
         writeln!(stdout(), "{count} × {mismatch}")?;
     }
-    let operations: BTreeSet<_> = exchanges.iter().map(|exchange| &exchange.operation).collect();
+    let operations: BTreeSet<_> = exchanges
+        .iter()
+        .map(|exchange| &exchange.operation)
+        .collect();
     writeln!(
         stdout(),
         "{} exchanges of {} operations in {}: {} mismatches",
@@ -68,7 +79,10 @@ pub fn check(cloud: Simulated, file: &Path, traffic: Option<PathBuf>) -> anyhow:
         traffic.display(),
         mismatches.len()
     )?;
-    ensure!(mismatches.is_empty(), "the traffic does not match the description");
+    ensure!(
+        mismatches.is_empty(),
+        "the traffic does not match the description"
+    );
     Ok(())
 }
 
@@ -89,7 +103,11 @@ fn record(cloud: &str) -> anyhow::Result<PathBuf> {
     let file = directory.join(format!("{cloud}.jsonl"));
     fs::create_dir_all(&directory)?;
     fs::write(&file, "")?;
-    cargo::run(Command::new(suite).arg("--quiet").env(TRAFFIC_VARIABLE, &directory))?;
+    cargo::run(
+        Command::new(suite)
+            .arg("--quiet")
+            .env(TRAFFIC_VARIABLE, &directory),
+    )?;
     Ok(file)
 }
 
@@ -106,7 +124,10 @@ fn faults(api: &schema::Api, exchanges: &[Exchange]) -> anyhow::Result<Vec<Vec<S
             }
             // Not a call to this API: a token, instance metadata, or a test's wrong URL.
             None if exchange.operation == "unknown" && !api.is_under_base(exchange) => Vec::new(),
-            None => vec![format!("{} {} is not described", exchange.method, exchange.path)],
+            None => vec![format!(
+                "{} {} is not described",
+                exchange.method, exchange.path
+            )],
         };
         all.push(faults);
     }
@@ -144,12 +165,17 @@ mod tests {
             status: 200,
             reply,
         };
-        super::faults(&openapi::read(&description).unwrap(), &[exchange]).unwrap().concat()
+        super::faults(&openapi::read(&description).unwrap(), &[exchange])
+            .unwrap()
+            .concat()
     }
 
     #[test]
     fn every_kind_of_mismatch_is_found() {
-        let (path, good) = ("/v2/pet/00000000-0000-0000-0000-000000000001", json!({"age": 1}));
+        let (path, good) = (
+            "/v2/pet/00000000-0000-0000-0000-000000000001",
+            json!({"age": 1}),
+        );
         assert_eq!(faults(path, good.clone(), good.clone()), [""; 0]);
         for (path, request, reply, part) in [
             (path, json!({"age": 1, "aeg": 1}), good.clone(), "aeg"),

@@ -6,8 +6,10 @@ use serde_json::Value;
 use super::schema::{Api, Endpoint};
 
 pub fn read(description: &Value) -> anyhow::Result<Api> {
-    let (paths, server) =
-        (description["paths"].as_object(), description["servers"][0]["url"].as_str());
+    let (paths, server) = (
+        description["paths"].as_object(),
+        description["servers"][0]["url"].as_str(),
+    );
     let (paths, server) = paths
         .zip(server)
         .context("the file is no OpenAPI description: it lacks paths or servers")?;
@@ -30,5 +32,9 @@ pub fn read(description: &Value) -> anyhow::Result<Api> {
         }
     }
     let base = format!("/{}", server.splitn(4, '/').nth(3).unwrap_or_default());
-    Ok(Api { base, endpoints, schemas: description["components"]["schemas"].clone() })
+    Ok(Api {
+        base,
+        endpoints,
+        schemas: description["components"]["schemas"].clone(),
+    })
 }

@@ -41,9 +41,13 @@ impl Api {
 
     /// Of several that fit, the one with the fewest parameters.
     pub fn endpoint(&self, exchange: &Exchange) -> Option<&Endpoint> {
-        let fitting =
-            self.endpoints.iter().filter_map(|it| Some((self.arguments(it, exchange)?.len(), it)));
-        fitting.min_by_key(|(count, _)| *count).map(|(_, endpoint)| endpoint)
+        let fitting = self
+            .endpoints
+            .iter()
+            .filter_map(|it| Some((self.arguments(it, exchange)?.len(), it)));
+        fitting
+            .min_by_key(|(count, _)| *count)
+            .map(|(_, endpoint)| endpoint)
     }
 
     /// The values in the path, if the exchange fits the endpoint.
@@ -52,12 +56,16 @@ impl Api {
         endpoint: &'a Endpoint,
         exchange: &'a Exchange,
     ) -> Option<Vec<(&'a str, &'a str)>> {
-        let (_, path) =
-            exchange.path.split_once(&self.base).filter(|_| endpoint.method == exchange.method)?;
+        let (_, path) = exchange
+            .path
+            .split_once(&self.base)
+            .filter(|_| endpoint.method == exchange.method)?;
         let (mut given, mut arguments) = (path.split('/'), Vec::new());
         for expected in endpoint.path.split('/') {
             match (
-                expected.strip_prefix('{').and_then(|name| name.strip_suffix('}')),
+                expected
+                    .strip_prefix('{')
+                    .and_then(|name| name.strip_suffix('}')),
                 given.next()?,
             ) {
                 (Some(name), value) => arguments.push((name, value)),
@@ -77,8 +85,12 @@ impl Api {
             api: self,
             endpoint,
             parameters: parameters.collect::<anyhow::Result<_>>()?,
-            request: self
-                .validator(endpoint.request.as_ref().unwrap_or(&json!({"type": "null"})))?,
+            request: self.validator(
+                endpoint
+                    .request
+                    .as_ref()
+                    .unwrap_or(&json!({"type": "null"})),
+            )?,
             reply: self.validator(&endpoint.reply)?,
         })
     }
@@ -91,7 +103,9 @@ impl Api {
         let options = jsonschema::draft4::options()
             .should_validate_formats(true)
             .with_format("uuid", is_uuid);
-        options.build(&root).map_err(|error| anyhow!("the description has a bad schema: {error}"))
+        options
+            .build(&root)
+            .map_err(|error| anyhow!("the description has a bad schema: {error}"))
     }
 }
 
@@ -124,9 +138,16 @@ impl Checker<'_> {
         if exchange.status == 200 {
             faults.extend(check("reply", &self.reply, &exchange.reply));
         }
-        let query = exchange.query.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        for (name, text) in
-            self.api.arguments(self.endpoint, exchange).into_iter().flatten().chain(query)
+        let query = exchange
+            .query
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str()));
+        for (name, text) in self
+            .api
+            .arguments(self.endpoint, exchange)
+            .into_iter()
+            .flatten()
+            .chain(query)
         {
             let as_json = serde_json::from_str(text).unwrap_or(Value::Null);
             match self.parameters.get(name) {

@@ -19,8 +19,11 @@ pub const ADDRESS: Annotation = Annotation::new(
     Syntax::Reference,
     "An existing static address, also by its IP. It is never released.",
 );
-pub const POOL: Annotation =
-    Annotation::new("trimtab.dev/pool", Syntax::Reference, "The pool of backends.");
+pub const POOL: Annotation = Annotation::new(
+    "trimtab.dev/pool",
+    Syntax::Reference,
+    "The pool of backends.",
+);
 pub const NODE_SELECTOR: Annotation = Annotation::new(
     "trimtab.dev/node-selector",
     Syntax::Form("a label selector, such as `tier=edge,zone in (a,b)`"),

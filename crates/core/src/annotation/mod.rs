@@ -37,11 +37,20 @@ pub enum Support {
 
 impl Annotation {
     pub const fn new(key: &'static str, syntax: Syntax, help: &'static str) -> Self {
-        Self { key, syntax, default: None, support: Support::Honoured, help }
+        Self {
+            key,
+            syntax,
+            default: None,
+            support: Support::Honoured,
+            help,
+        }
     }
 
     pub const fn or(self, default: &'static str) -> Self {
-        Self { default: Some(default), ..self }
+        Self {
+            default: Some(default),
+            ..self
+        }
     }
 
     pub const fn support(self, support: Support) -> Self {

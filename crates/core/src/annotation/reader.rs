@@ -60,10 +60,18 @@ impl<'a> Reader<'a> {
         family: &Annotation,
         parser: impl Fn(&str) -> Option<T>,
     ) -> Vec<(&'a str, &'a str, T)> {
-        let given = self.service.annotations.iter().filter(|(_, it)| !it.value.is_empty());
+        let given = self
+            .service
+            .annotations
+            .iter()
+            .filter(|(_, it)| !it.value.is_empty());
         let parsed = given.filter_map(|(key, annotated)| {
             let member = family.member(key)?;
-            Some((&**key, member, self.parse_value(key, family.syntax, &annotated.value, &parser)?))
+            Some((
+                &**key,
+                member,
+                self.parse_value(key, family.syntax, &annotated.value, &parser)?,
+            ))
         });
         parsed.collect()
     }
@@ -77,18 +85,26 @@ impl<'a> Reader<'a> {
     ) -> Option<T> {
         if value.len() > LONGEST_VALUE {
             let value = quoted(value);
-            self.reject(format!("{key}: {value} is too long: use at most {LONGEST_VALUE} bytes"));
+            self.reject(format!(
+                "{key}: {value} is too long: use at most {LONGEST_VALUE} bytes"
+            ));
             return None;
         }
         let parsed = syntax.normalise(value).and_then(|text| parser(&text));
         if parsed.is_none() {
-            self.reject(format!("{key}: {} is not allowed: use {syntax}", quoted(value)));
+            self.reject(format!(
+                "{key}: {} is not allowed: use {syntax}",
+                quoted(value)
+            ));
         }
         parsed
     }
 
     pub fn reference(&mut self, annotation: &Annotation) -> Option<Reference> {
-        self.get(annotation).map(|target| Reference { source: annotation.key, target })
+        self.get(annotation).map(|target| Reference {
+            source: annotation.key,
+            target,
+        })
     }
 
     /// The text that a user gave, valid or not.
@@ -146,12 +162,16 @@ impl<'a> Reader<'a> {
                 None => {
                     unknown += 1;
                     let nearest = nearest(key, table().map(|annotation| annotation.key));
-                    self.warnings.push(format!("{key} is unknown: did you mean {nearest}?"));
+                    self.warnings
+                        .push(format!("{key} is unknown: did you mean {nearest}?"));
                 }
             }
         }
         if unknown > UNKNOWN_KEYS_NAMED {
-            self.warnings.push(format!("{} more keys are unknown", unknown - UNKNOWN_KEYS_NAMED));
+            self.warnings.push(format!(
+                "{} more keys are unknown",
+                unknown - UNKNOWN_KEYS_NAMED
+            ));
         }
     }
 
@@ -162,21 +182,29 @@ impl<'a> Reader<'a> {
 }
 
 fn bare_name(name: &str) -> String {
-    name.trim().to_ascii_lowercase().trim_start_matches("spec.").to_owned()
+    name.trim()
+        .to_ascii_lowercase()
+        .trim_start_matches("spec.")
+        .to_owned()
 }
 
 impl Profile {
     pub(crate) fn has_prefix_of(&self, key: &str) -> bool {
         let key = key.to_ascii_lowercase();
-        self.prefixes.iter().chain([&common::PREFIX]).any(|prefix| key.starts_with(prefix))
+        self.prefixes
+            .iter()
+            .chain([&common::PREFIX])
+            .any(|prefix| key.starts_with(prefix))
     }
 
     pub(crate) fn outputs(&self, service: &Service) -> impl Iterator<Item = &'static Annotation> {
-        common::ALL.iter().chain(self.annotations).copied().filter(|annotation| {
-            match annotation.support {
+        common::ALL
+            .iter()
+            .chain(self.annotations)
+            .copied()
+            .filter(|annotation| match annotation.support {
                 Support::OutputUnless(key) => !service.annotations.contains_key(key),
                 support => support == Support::Output,
-            }
-        })
+            })
     }
 }

@@ -42,9 +42,10 @@ impl Syntax {
             Self::Text { longest } => text(longest),
             Self::Reference => text(LONGEST_REFERENCE),
             Self::Form(_) => Some(value.to_owned()),
-            Self::Choice(words) => {
-                words.iter().find(|word| word.eq_ignore_ascii_case(value)).map(ToString::to_string)
-            }
+            Self::Choice(words) => words
+                .iter()
+                .find(|word| word.eq_ignore_ascii_case(value))
+                .map(ToString::to_string),
             Self::Integer { min, max } => within(value.parse().ok()?, min, max),
             Self::Seconds { min, max } => {
                 let duration: SignedDuration = value.to_ascii_lowercase().parse().ok()?;
@@ -72,8 +73,13 @@ impl fmt::Display for Syntax {
 /// Reads `key=value,…`. `None` if a pair lacks its key, or a key comes twice.
 pub fn pairs(list: &str) -> Option<BTreeMap<String, String>> {
     let mut pairs = BTreeMap::new();
-    for pair in list.split([',', '\n']).filter(|pair| !pair.trim().is_empty()) {
-        let (key, value) = pair.split_once('=').map(|(key, value)| (key.trim(), value.trim()))?;
+    for pair in list
+        .split([',', '\n'])
+        .filter(|pair| !pair.trim().is_empty())
+    {
+        let (key, value) = pair
+            .split_once('=')
+            .map(|(key, value)| (key.trim(), value.trim()))?;
         if key.is_empty() || pairs.insert(key.to_owned(), value.to_owned()).is_some() {
             return None;
         }
@@ -88,7 +94,12 @@ mod tests {
     #[test]
     fn durations_are_read_as_go_reads_them() {
         let seconds = |text| Syntax::Seconds { min: 5, max: 300 }.normalise(text);
-        for (text, expected) in [("10s", "10"), ("1m30s", "90"), ("7.5s", "7"), ("9000ms", "9")] {
+        for (text, expected) in [
+            ("10s", "10"),
+            ("1m30s", "90"),
+            ("7.5s", "7"),
+            ("9000ms", "9"),
+        ] {
             assert_eq!(seconds(text).as_deref(), Some(expected), "{text}");
         }
         for bad in ["10", "4.9s", "301s", "-10s", "1ä", "99999999999999999999h"] {

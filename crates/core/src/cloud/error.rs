@@ -14,11 +14,11 @@ pub struct CloudError {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
-    /// Refused for its rate. The gate slows down and sends it again.
+    /// Refused for its rate. The limiter slows down and sends it again.
     Throttled {
         retry_after: Option<Duration>,
     },
-    /// Refused because the resource is in the middle of something. The gate sends it again.
+    /// Refused because the resource is in the middle of something. The limiter sends it again.
     Busy,
     /// It had no effect, and may work later.
     Unavailable,
@@ -35,7 +35,10 @@ pub enum ErrorKind {
 impl CloudError {
     /// `message` must hold no secret, and nothing that differs each time, such as a request ID.
     pub fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
-        Self { kind, message: one_line(message.as_ref(), LONGEST_MESSAGE) }
+        Self {
+            kind,
+            message: one_line(message.as_ref(), LONGEST_MESSAGE),
+        }
     }
 
     pub fn kind(&self) -> ErrorKind {

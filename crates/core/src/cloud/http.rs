@@ -35,17 +35,29 @@ impl Reply {
     /// Sends the request. Only a failure to connect proves that it had no effect.
     pub async fn to(operation: &str, request: RequestBuilder) -> Result<Self, CloudError> {
         let failed = |error: reqwest::Error| {
-            let kind =
-                if error.is_connect() { ErrorKind::Unavailable } else { ErrorKind::Uncertain };
-            let host = error.url().and_then(|url| url.host_str()).unwrap_or("the API").to_owned();
+            let kind = if error.is_connect() {
+                ErrorKind::Unavailable
+            } else {
+                ErrorKind::Uncertain
+            };
+            let host = error
+                .url()
+                .and_then(|url| url.host_str())
+                .unwrap_or("the API")
+                .to_owned();
             CloudError::new(
                 kind,
-                format!("{operation}: no reply from {host}: {}", with_causes(&error.without_url())),
+                format!(
+                    "{operation}: no reply from {host}: {}",
+                    with_causes(&error.without_url())
+                ),
             )
         };
         let response = request.send().await.map_err(failed)?;
-        let retry_after =
-            response.headers().get(RETRY_AFTER).and_then(|value| delay(value.to_str().ok()?));
+        let retry_after = response
+            .headers()
+            .get(RETRY_AFTER)
+            .and_then(|value| delay(value.to_str().ok()?));
         Ok(Self {
             status: response.status().as_u16(),
             retry_after,
@@ -55,9 +67,18 @@ impl Reply {
 }
 
 fn delay(retry_after: &str) -> Option<Duration> {
-    let until_date =
-        || httpdate::parse_http_date(retry_after).ok()?.duration_since(SystemTime::now()).ok();
-    retry_after.trim().parse().ok().map(Duration::from_secs).or_else(until_date)
+    let until_date = || {
+        httpdate::parse_http_date(retry_after)
+            .ok()?
+            .duration_since(SystemTime::now())
+            .ok()
+    };
+    retry_after
+        .trim()
+        .parse()
+        .ok()
+        .map(Duration::from_secs)
+        .or_else(until_date)
 }
 
 #[cfg(test)]

@@ -1,13 +1,13 @@
 //! What every cloud client needs: typed errors, one limiter, and shared reads.
 
 mod error;
-mod gate;
 mod http;
+mod limiter;
 mod pace;
 mod shared_read;
 
 pub use error::{CloudError, ErrorKind, optional};
-pub(crate) use gate::Urgency;
-pub use gate::{Access, Gate};
 pub use http::{Reply, http_client};
-pub use shared_read::{ReadLanes, SharedRead, SharedReads};
+pub(crate) use limiter::Priority;
+pub use limiter::{Access, RateLimiter};
+pub use shared_read::{ReadQueues, SharedRead, SharedReads};

@@ -37,7 +37,8 @@ struct Limit {
 impl Pace {
     /// Takes the next turn, or says when to ask again.
     pub(super) fn take_turn(&mut self, now: Instant) -> Result<(), Instant> {
-        self.limit.take_if(|limit| now > limit.found_at + MEMORY && now >= limit.next_call);
+        self.limit
+            .take_if(|limit| now > limit.found_at + MEMORY && now >= limit.next_call);
         match &mut self.limit {
             Some(limit) if now < limit.next_call => Err(limit.next_call),
             Some(limit) => {
@@ -52,14 +53,21 @@ impl Pace {
         self.accepted.retain(|at| now - *at < WINDOW);
         self.accepted.push_back(now);
         if let Some(limit) = &mut self.limit {
-            limit.calls_per_second +=
-                if limit.calls_per_second < limit.lifted_at { PROBE } else { SPRINT };
+            limit.calls_per_second += if limit.calls_per_second < limit.lifted_at {
+                PROBE
+            } else {
+                SPRINT
+            };
         }
     }
 
     pub(super) fn throttled(&mut self, sent: Instant, now: Instant, retry_after: Option<Duration>) {
         let resume = now + retry_after.unwrap_or(WINDOW).min(LONGEST_PAUSE);
-        let recent = self.accepted.iter().filter(|at| now - **at < WINDOW).count() as f64;
+        let recent = self
+            .accepted
+            .iter()
+            .filter(|at| now - **at < WINDOW)
+            .count() as f64;
         let calls_per_second = match &mut self.limit {
             // Calls that were under way when the limit was found say nothing new about it.
             Some(limit) if sent <= limit.found_at => {
@@ -73,7 +81,12 @@ impl Pace {
         };
         let calls_per_second = calls_per_second.max(SLOWEST);
         let lifted_at = calls_per_second / BACK_OFF.powi(2);
-        self.limit = Some(Limit { calls_per_second, lifted_at, next_call: resume, found_at: now });
+        self.limit = Some(Limit {
+            calls_per_second,
+            lifted_at,
+            next_call: resume,
+            found_at: now,
+        });
     }
 }
 

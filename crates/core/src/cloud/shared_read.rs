@@ -7,7 +7,7 @@ use tokio::sync::{Mutex, MutexGuard, watch};
 use tokio::time::Instant;
 
 use super::error::CloudError;
-use super::gate::Urgency;
+use super::limiter::Priority;
 
 /// Keys come from users, so their number is bounded.
 const KEYS_KEPT: usize = 256;
@@ -16,17 +16,17 @@ type Outcome<T> = Result<Arc<T>, CloudError>;
 
 /// Lets reads take turns, in one lane for changes and one for resyncs, so that a change never waits for a resync.
 #[derive(Debug, Default)]
-pub struct ReadLanes {
+pub struct ReadQueues {
     change: Mutex<()>,
     routine: Mutex<()>,
 }
 
-impl ReadLanes {
+impl ReadQueues {
     /// Waits for the turn of the pass which is running.
     pub async fn enter(&self) -> MutexGuard<'_, ()> {
-        match Urgency::current() {
-            Urgency::Change => self.change.lock().await,
-            Urgency::Routine => self.routine.lock().await,
+        match Priority::current() {
+            Priority::Change => self.change.lock().await,
+            Priority::Routine => self.routine.lock().await,
         }
     }
 }
@@ -44,12 +44,15 @@ struct Read<T> {
 #[derive(Debug)]
 pub struct SharedRead<T> {
     latest: watch::Sender<Option<Read<T>>>,
-    lanes: ReadLanes,
+    lanes: ReadQueues,
 }
 
 impl<T> Default for SharedRead<T> {
     fn default() -> Self {
-        Self { latest: watch::Sender::new(None), lanes: ReadLanes::default() }
+        Self {
+            latest: watch::Sender::new(None),
+            lanes: ReadQueues::default(),
+        }
     }
 }
 
@@ -65,7 +68,7 @@ impl<T> SharedRead<T> {
             return outcome;
         }
         let _turn = self.lanes.enter().await;
-        if Urgency::current() == Urgency::Routine && self.fresh(as_of, asked).is_none() {
+        if Priority::current() == Priority::Routine && self.fresh(as_of, asked).is_none() {
             // A change's read that is under way may serve this caller too.
             drop(self.lanes.change.lock().await);
         }
@@ -75,10 +78,15 @@ impl<T> SharedRead<T> {
         let began = Instant::now();
         let outcome = read.await.map(Arc::new);
         self.latest.send_modify(|latest| {
-            let is_outdated =
-                latest.as_ref().is_some_and(|it| it.outcome.is_ok() && it.began > began);
+            let is_outdated = latest
+                .as_ref()
+                .is_some_and(|it| it.outcome.is_ok() && it.began > began);
             if !is_outdated {
-                *latest = Some(Read { began, ended: Instant::now(), outcome: outcome.clone() });
+                *latest = Some(Read {
+                    began,
+                    ended: Instant::now(),
+                    outcome: outcome.clone(),
+                });
             }
         });
         outcome
@@ -88,11 +96,15 @@ impl<T> SharedRead<T> {
     /// again as it took, or its passes would wait for a hanging cloud a few at a time.
     fn fresh(&self, as_of: Instant, asked: Instant) -> Option<Outcome<T>> {
         let latest = self.latest.borrow();
-        let Read { began, ended, outcome } = latest.as_ref()?;
-        let is_fresh = match (outcome, Urgency::current()) {
+        let Read {
+            began,
+            ended,
+            outcome,
+        } = latest.as_ref()?;
+        let is_fresh = match (outcome, Priority::current()) {
             (Ok(_), _) => *began >= as_of,
-            (Err(_), Urgency::Routine) => *began >= as_of && asked <= *ended + (*ended - *began),
-            (Err(_), Urgency::Change) => *began >= asked,
+            (Err(_), Priority::Routine) => *began >= as_of && asked <= *ended + (*ended - *began),
+            (Err(_), Priority::Change) => *began >= asked,
         };
         is_fresh.then(|| outcome.clone())
     }
@@ -163,7 +175,7 @@ mod tests {
             shared.get(Instant::now(), read(1)).await.unwrap();
             began.elapsed()
         };
-        let (_, took) = tokio::join!(Urgency::Routine.scope(shared.get(began, read(10))), change);
+        let (_, took) = tokio::join!(Priority::Routine.scope(shared.get(began, read(10))), change);
         assert_eq!(took, Duration::from_secs(2));
         assert_eq!(*shared.get(began, read(5)).await.unwrap(), 1);
     }
@@ -176,18 +188,33 @@ mod tests {
             Err(CloudError::new(ErrorKind::Unavailable, "no answer"))
         };
         for _ in 0..100 {
-            Urgency::Routine.scope(shared.get(began, hang())).await.unwrap_err();
+            Priority::Routine
+                .scope(shared.get(began, hang()))
+                .await
+                .unwrap_err();
         }
         assert_eq!(began.elapsed(), Duration::from_secs(90));
-        assert_eq!(*shared.get(Instant::now(), async { Ok(1) }).await.unwrap(), 1);
+        assert_eq!(
+            *shared.get(Instant::now(), async { Ok(1) }).await.unwrap(),
+            1
+        );
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_quick_failure_does_not_fail_the_rest_of_a_resync() {
         let (shared, began) = (SharedRead::default(), Instant::now());
         let refuse = async { Err(CloudError::new(ErrorKind::Unavailable, "refused")) };
-        Urgency::Routine.scope(shared.get(began, refuse)).await.unwrap_err();
+        Priority::Routine
+            .scope(shared.get(began, refuse))
+            .await
+            .unwrap_err();
         sleep(Duration::from_millis(1)).await;
-        assert_eq!(*Urgency::Routine.scope(shared.get(began, async { Ok(1) })).await.unwrap(), 1);
+        assert_eq!(
+            *Priority::Routine
+                .scope(shared.get(began, async { Ok(1) }))
+                .await
+                .unwrap(),
+            1
+        );
     }
 }

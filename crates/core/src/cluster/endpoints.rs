@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointPort, EndpointSlice};
 
 use super::gates::Gates;
-use crate::identity::ServiceName;
+use crate::identity::ObjectName;
 
 const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 
@@ -55,16 +55,26 @@ impl Slice {
                 is_ready: conditions.ready.unwrap_or(true),
                 is_terminating: conditions.terminating.unwrap_or(false),
                 awaited_gates: Vec::new(),
-                pod: endpoint.target_ref.as_ref().and_then(|pod| pod.name.clone()),
+                pod: endpoint
+                    .target_ref
+                    .as_ref()
+                    .and_then(|pod| pod.name.clone()),
             })
         };
-        let nodes: BTreeSet<_> = endpoints.iter().filter_map(|it| it.node_name.clone()).collect();
+        let nodes: BTreeSet<_> = endpoints
+            .iter()
+            .filter_map(|it| it.node_name.clone())
+            .collect();
         Self {
             name,
             is_ipv6: slice.address_type == "IPv6",
             nodes: Vec::from_iter(nodes),
             pods: endpoints.len(),
-            targets: endpoints.iter().filter(|_| keeps_targets).filter_map(target).collect(),
+            targets: endpoints
+                .iter()
+                .filter(|_| keeps_targets)
+                .filter_map(target)
+                .collect(),
         }
     }
 }
@@ -72,38 +82,59 @@ impl Slice {
 /// The slices of every Service in the cluster. Most have one, and a map for each would take a kilobyte.
 #[derive(Debug)]
 pub(crate) struct Slices {
-    all: BTreeMap<ServiceName, Vec<Slice>>,
+    all: BTreeMap<ObjectName, Vec<Slice>>,
     keeps_targets: bool,
 }
 
 impl Slices {
     pub(crate) fn new(keeps_targets: bool) -> Self {
-        Self { all: BTreeMap::new(), keeps_targets }
+        Self {
+            all: BTreeMap::new(),
+            keeps_targets,
+        }
     }
 
-    pub(crate) fn of(&self, service: &ServiceName, gates: &Gates) -> Endpoints {
+    pub(crate) fn of(&self, service: &ObjectName, gates: &Gates) -> Endpoints {
         let slices = || self.all.get(service).into_iter().flatten();
         // A dual-stack pod is listed once for each family.
-        let pods_of =
-            |is_ipv6| slices().filter(|it| it.is_ipv6 == is_ipv6).map(|it| it.pods).sum::<usize>();
+        let pods_of = |is_ipv6| {
+            slices()
+                .filter(|it| it.is_ipv6 == is_ipv6)
+                .map(|it| it.pods)
+                .sum::<usize>()
+        };
         let with_gates = |target: &PodTarget| {
-            let pod = target.pod.clone().map(|name| ServiceName { name, ..service.clone() });
+            let pod = target.pod.clone().map(|name| ObjectName {
+                name,
+                ..service.clone()
+            });
             let waiting = pod.and_then(|pod| gates.get(&pod));
             let awaited_gates = waiting.map(|pod| pod.gates.clone()).unwrap_or_default();
-            PodTarget { awaited_gates, ..target.clone() }
+            PodTarget {
+                awaited_gates,
+                ..target.clone()
+            }
         };
         Endpoints {
-            nodes: slices().flat_map(|slice| slice.nodes.iter().cloned()).collect(),
+            nodes: slices()
+                .flat_map(|slice| slice.nodes.iter().cloned())
+                .collect(),
             pods: pods_of(false).max(pods_of(true)),
-            targets: slices().flat_map(|slice| &slice.targets).map(with_gates).collect(),
+            targets: slices()
+                .flat_map(|slice| &slice.targets)
+                .map(with_gates)
+                .collect(),
         }
     }
 
     /// Stores or removes a slice. Returns its Service if that now has other Nodes or targets.
-    pub(crate) fn put(&mut self, mut slice: EndpointSlice, exists: bool) -> Option<ServiceName> {
+    pub(crate) fn put(&mut self, mut slice: EndpointSlice, exists: bool) -> Option<ObjectName> {
         let meta = std::mem::take(&mut slice.metadata);
         let name = meta.labels?.remove(SERVICE_LABEL)?;
-        let service = ServiceName { namespace: meta.namespace?, name };
+        let service = ObjectName {
+            namespace: meta.namespace?,
+            name,
+        };
         let places = |all: &Self| {
             let Endpoints { nodes, targets, .. } = all.of(&service, &Gates::new());
             (nodes, targets)

@@ -28,13 +28,17 @@ pub struct NodeLabels(Box<str>);
 
 impl NodeLabels {
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.0.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
+        self.0
+            .lines()
+            .find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
     }
 }
 
 impl From<BTreeMap<String, String>> for NodeLabels {
     fn from(labels: BTreeMap<String, String>) -> Self {
-        let parts = labels.iter().flat_map(|(key, value)| [key, "=", value, "\n"]);
+        let parts = labels
+            .iter()
+            .flat_map(|(key, value)| [key, "=", value, "\n"]);
         Self(Vec::from_iter(parts).concat().into())
     }
 }
@@ -44,20 +48,35 @@ impl Node {
     pub(crate) fn from_api(node: api::Node) -> Option<Self> {
         let labels = node.metadata.labels.unwrap_or_default();
         let is_go_false = |value: &str| ["0", "f", "F", "false", "False", "FALSE"].contains(&value);
-        let opted_out = labels.get(EXCLUSION_LABEL).is_some_and(|value| !is_go_false(value));
+        let opted_out = labels
+            .get(EXCLUSION_LABEL)
+            .is_some_and(|value| !is_go_false(value));
         if opted_out || node.metadata.deletion_timestamp.is_some() {
             return None;
         }
-        let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+        let (spec, status) = (
+            node.spec.unwrap_or_default(),
+            node.status.unwrap_or_default(),
+        );
         let mut addresses = status.addresses.unwrap_or_default();
         addresses.sort_by_key(|address| address.type_ != "InternalIP");
         Some(Self {
             name: node.metadata.name?,
             provider_id: spec.provider_id.filter(|id| !id.is_empty()),
-            system_uuid: status.node_info.map(|info| info.system_uuid).filter(|id| !id.is_empty()),
-            addresses: addresses.iter().filter_map(|entry| entry.address.parse().ok()).collect(),
+            system_uuid: status
+                .node_info
+                .map(|info| info.system_uuid)
+                .filter(|id| !id.is_empty()),
+            addresses: addresses
+                .iter()
+                .filter_map(|entry| entry.address.parse().ok())
+                .collect(),
             labels: NodeLabels::from(labels),
-            leaving: spec.taints.iter().flatten().any(|taint| taint.key == AUTOSCALER_TAINT),
+            leaving: spec
+                .taints
+                .iter()
+                .flatten()
+                .any(|taint| taint.key == AUTOSCALER_TAINT),
         })
     }
 }

@@ -21,7 +21,10 @@ pub(crate) fn status(service: &Service, report: &Report, ip_mode: IpMode) -> Opt
         status.insert("conditions".to_owned(), conditions.into());
     }
     if let Some(addresses) = &report.addresses {
-        let ingress: Vec<_> = addresses.iter().map(|address| ingress(address, ip_mode)).collect();
+        let ingress: Vec<_> = addresses
+            .iter()
+            .map(|address| ingress(address, ip_mode))
+            .collect();
         if ingress != service.ingress {
             status.insert("loadBalancer".to_owned(), json!({"ingress": ingress}));
         }
@@ -48,18 +51,31 @@ fn conditions(service: &Service, report: &Report) -> Vec<Value> {
             "lastTransitionTime": same_status.map_or_else(now, |old| json!(old.last_transition_time)),
         }))
     });
-    let stale = service.conditions.iter().filter(|old| !report.conditions.contains_key(&old.type_));
-    changed.chain(stale.map(|old| json!({"type": old.type_, "$patch": "delete"}))).collect()
+    let stale = service
+        .conditions
+        .iter()
+        .filter(|old| !report.conditions.contains_key(&old.type_));
+    changed
+        .chain(stale.map(|old| json!({"type": old.type_, "$patch": "delete"})))
+        .collect()
 }
 
 fn ingress(address: &Address, ip_mode: IpMode) -> LoadBalancerIngress {
     match address {
-        Address::Hostname(name) => {
-            LoadBalancerIngress { hostname: Some(name.clone()), ..Default::default() }
-        }
+        Address::Hostname(name) => LoadBalancerIngress {
+            hostname: Some(name.clone()),
+            ..Default::default()
+        },
         Address::Ip(ip) => LoadBalancerIngress {
             ip: Some(ip.to_string()),
-            ip_mode: Some(if ip_mode == IpMode::Vip { "VIP" } else { "Proxy" }.to_owned()),
+            ip_mode: Some(
+                if ip_mode == IpMode::Vip {
+                    "VIP"
+                } else {
+                    "Proxy"
+                }
+                .to_owned(),
+            ),
             ..Default::default()
         },
     }

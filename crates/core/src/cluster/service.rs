@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{FIELD_MANAGER, FINALIZER, GATEWAY_MANAGER};
 use crate::annotation::{Annotation, common};
-use crate::identity::{Digest, ServiceName};
+use crate::identity::{Digest, ObjectName};
 use crate::pass::report::{BACKENDS_HEALTHY, READY, WARNINGS};
 use crate::provider::Profile;
 use crate::request::IpFamily;
@@ -19,7 +19,7 @@ const DEFAULT_AFFINITY_SECONDS: i32 = 10_800;
 /// The parts of a Service that a pass reads or writes. A change to anything else starts no pass.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Service {
-    pub(crate) name: ServiceName,
+    pub(crate) name: ObjectName,
     pub(crate) uid: String,
     pub(crate) version: Version,
     pub(crate) deleting: bool,
@@ -123,14 +123,30 @@ impl Service {
         let is_read = |key: &str| {
             profile.has_prefix_of(key)
                 || is_internal_marker(key)
-                || common::ALL.iter().chain(profile.annotations).any(|known| known.key == key)
+                || common::ALL
+                    .iter()
+                    .chain(profile.annotations)
+                    .any(|known| known.key == key)
         };
-        let annotations = meta.annotations.into_iter().flatten().filter(|(key, _)| is_read(key));
+        let annotations = meta
+            .annotations
+            .into_iter()
+            .flatten()
+            .filter(|(key, _)| is_read(key));
         let annotations = annotations.map(|(key, value)| {
-            let value = value.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}').into();
+            let value = value
+                .trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}')
+                .into();
             let author = author(&key, &managers, profile.vendor_managers);
             let is_enforced = managers_of(&key, &managers).contains(&GATEWAY_MANAGER);
-            (key, Annotated { value, author, is_enforced })
+            (
+                key,
+                Annotated {
+                    value,
+                    author,
+                    is_enforced,
+                },
+            )
         });
         let is_known =
             |name: &String| name == FINALIZER || profile.vendor_finalizers.contains(&name.as_str());
@@ -139,18 +155,31 @@ impl Service {
                 || profile.roles.iter().any(|role| role.0 == condition.type_)
         };
         Self {
-            name: ServiceName {
+            name: ObjectName {
                 namespace: meta.namespace.unwrap_or_default(),
                 name: meta.name.unwrap_or_default(),
             },
             uid: meta.uid.unwrap_or_default(),
             version: Version(meta.resource_version.unwrap_or_default()),
             deleting: meta.deletion_timestamp.is_some(),
-            finalizers: meta.finalizers.into_iter().flatten().filter(is_known).collect(),
+            finalizers: meta
+                .finalizers
+                .into_iter()
+                .flatten()
+                .filter(is_known)
+                .collect(),
             annotations: annotations.collect(),
             spec: Spec::from_api(service.spec.unwrap_or_default()),
-            ingress: status.load_balancer.and_then(|status| status.ingress).unwrap_or_default(),
-            conditions: status.conditions.into_iter().flatten().filter(is_ours).collect(),
+            ingress: status
+                .load_balancer
+                .and_then(|status| status.ingress)
+                .unwrap_or_default(),
+            conditions: status
+                .conditions
+                .into_iter()
+                .flatten()
+                .filter(is_ours)
+                .collect(),
         }
     }
 
@@ -165,7 +194,9 @@ impl Service {
     /// Empty for a Service's only port, if that has no name.
     pub fn port_name(&self, port: &Port) -> &str {
         let mut named = self.spec.ports.iter().zip(&self.spec.port_names);
-        named.find(|(other, _)| *other == port).map_or("", |(_, name)| name)
+        named
+            .find(|(other, _)| *other == port)
+            .map_or("", |(_, name)| name)
     }
 
     pub fn class(&self) -> Option<&str> {
@@ -178,7 +209,9 @@ impl Service {
 
     /// The annotation whoever wrote it, unless it is empty.
     pub fn annotation(&self, annotation: &Annotation) -> Option<&Annotated> {
-        self.annotations.get(annotation.key).filter(|found| !found.value.is_empty())
+        self.annotations
+            .get(annotation.key)
+            .filter(|found| !found.value.is_empty())
     }
 
     /// Whether `status.loadBalancer` holds this address.
@@ -215,7 +248,9 @@ impl Service {
     }
 
     pub(crate) fn condition(&self, kind: &str) -> Option<&Condition> {
-        self.conditions.iter().find(|condition| condition.type_ == kind)
+        self.conditions
+            .iter()
+            .find(|condition| condition.type_ == kind)
     }
 
     /// Whether the user asks for the same in both, whatever controllers wrote in between.
@@ -226,11 +261,16 @@ impl Service {
 
     pub(crate) fn request_digest(&self) -> Digest {
         let annotations: Vec<_> = self.user_annotations().collect();
-        Digest::of(&format!("{:?}", (&self.uid, self.deleting, &self.spec, annotations)))
+        Digest::of(&format!(
+            "{:?}",
+            (&self.uid, self.deleting, &self.spec, annotations)
+        ))
     }
 
     fn user_annotations(&self) -> impl Iterator<Item = (&String, &Annotated)> {
-        self.annotations.iter().filter(|(_, annotated)| annotated.author == Author::User)
+        self.annotations
+            .iter()
+            .filter(|(_, annotated)| annotated.author == Author::User)
     }
 }
 
@@ -276,18 +316,31 @@ impl Spec {
             };
             let node_port = port.node_port.and_then(port_number);
             let name = port.name.unwrap_or_default();
-            Some((Port { protocol, number: port_number(port.port)?, node_port }, name))
+            Some((
+                Port {
+                    protocol,
+                    number: port_number(port.port)?,
+                    node_port,
+                },
+                name,
+            ))
         });
         let (ports, port_names) = ports.unzip();
-        let family = |name: String| if name == "IPv6" { IpFamily::IPv6 } else { IpFamily::IPv4 };
+        let family = |name: String| {
+            if name == "IPv6" {
+                IpFamily::IPv6
+            } else {
+                IpFamily::IPv4
+            }
+        };
         Self {
             is_load_balancer: spec.type_.as_deref() == Some("LoadBalancer"),
             class: spec.load_balancer_class,
             ports,
             port_names,
-            families: spec
-                .ip_families
-                .map_or(vec![IpFamily::IPv4], |names| names.into_iter().map(family).collect()),
+            families: spec.ip_families.map_or(vec![IpFamily::IPv4], |names| {
+                names.into_iter().map(family).collect()
+            }),
             requires_dual_stack: spec.ip_family_policy.as_deref() == Some("RequireDualStack"),
             local_traffic: spec.external_traffic_policy.as_deref() == Some("Local"),
             health_check_node_port: spec.health_check_node_port.and_then(port_number),

@@ -18,7 +18,7 @@ use super::endpoints::{Endpoints, PodTarget, Slices};
 use super::gates::{self, Gates, Waiting};
 use super::node::Node;
 use super::service::Service;
-use crate::identity::ServiceName;
+use crate::identity::ObjectName;
 use crate::pass::classes::Classes;
 use crate::provider::Profile;
 use crate::text::with_causes;
@@ -49,7 +49,7 @@ pub(crate) struct Subscription {
 pub struct Watches {
     profile: &'static Profile,
     pub(crate) classes: Classes,
-    services: Mutex<BTreeMap<ServiceName, Channels>>,
+    services: Mutex<BTreeMap<ObjectName, Channels>>,
     slices: Mutex<Slices>,
     gates: Mutex<Gates>,
     /// Woken when a Service is added to `services`.
@@ -120,19 +120,22 @@ impl Watches {
         Err(failure.borrow().clone())
     }
 
-    pub fn names(&self) -> Vec<ServiceName> {
+    pub fn names(&self) -> Vec<ObjectName> {
         self.services().keys().cloned().collect()
     }
 
     pub(crate) fn served(&self) -> Vec<Arc<Service>> {
-        self.services().values().filter_map(|channels| channels.service.borrow().clone()).collect()
+        self.services()
+            .values()
+            .filter_map(|channels| channels.service.borrow().clone())
+            .collect()
     }
 
-    pub(crate) fn endpoints(&self, service: &ServiceName) -> Endpoints {
+    pub(crate) fn endpoints(&self, service: &ObjectName) -> Endpoints {
         self.slices().of(service, &self.gates())
     }
 
-    pub(crate) fn waiting_pod(&self, name: &ServiceName) -> Option<Waiting> {
+    pub(crate) fn waiting_pod(&self, name: &ObjectName) -> Option<Waiting> {
         self.gates().get(name).cloned()
     }
 
@@ -140,7 +143,9 @@ impl Watches {
     pub(crate) fn claim(&self) -> Vec<Subscription> {
         let mut services = self.services();
         services.retain(|_, it| it.service.borrow().is_some() || !it.service.is_closed());
-        let unclaimed = services.values().filter(|channels| channels.service.is_closed());
+        let unclaimed = services
+            .values()
+            .filter(|channels| channels.service.is_closed());
         unclaimed
             .map(|it| Subscription {
                 service: it.service.subscribe(),
@@ -149,7 +154,7 @@ impl Watches {
             .collect()
     }
 
-    fn services(&self) -> MutexGuard<'_, BTreeMap<ServiceName, Channels>> {
+    fn services(&self) -> MutexGuard<'_, BTreeMap<ObjectName, Channels>> {
         self.services.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -188,7 +193,7 @@ impl Watches {
         }
     }
 
-    pub(crate) fn store(&self, name: ServiceName, service: ServiceSlot) {
+    pub(crate) fn store(&self, name: ObjectName, service: ServiceSlot) {
         let mut services = self.services();
         match services.get(&name).map(|channels| &channels.service) {
             Some(slot) if service.is_none() && slot.is_closed() => drop(services.remove(&name)),
@@ -265,7 +270,7 @@ impl Watches {
     }
 
     /// Its EndpointSlice does not change when its containers become ready behind a closed gate.
-    fn pod_waits(&self, pod: ServiceName, waiting: Waiting) {
+    fn pod_waits(&self, pod: ObjectName, waiting: Waiting) {
         if self.gates().insert(pod.clone(), waiting.clone()) == Some(waiting) {
             return;
         }
@@ -281,7 +286,7 @@ impl Watches {
             .for_each(|it| it.pods_moved.send_replace(()));
     }
 
-    fn pods_moved(&self, names: &[ServiceName]) {
+    fn pods_moved(&self, names: &[ObjectName]) {
         let follows_pods = |service: &Arc<Service>| match &self.profile.pod_targets {
             Some(targets) => (targets.are_wanted_by)(service),
             None => service.spec.local_traffic,
@@ -326,7 +331,11 @@ impl Watches {
 
     fn publish(&self, nodes: &BTreeMap<String, Arc<Node>>) {
         let is_quiet_change = |(old, new): (&Arc<Node>, &Arc<Node>)| {
-            old == new || Node { leaving: true, ..Node::clone(old) } == **new
+            old == new
+                || Node {
+                    leaving: true,
+                    ..Node::clone(old)
+                } == **new
         };
         self.nodes.send_if_modified(|published| {
             let old = std::mem::replace(published, nodes.values().cloned().collect());

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use super::service::Service;
 use super::{FIELD_MANAGER, patch};
 use crate::fence::Fence;
-use crate::identity::ServiceName;
+use crate::identity::ObjectName;
 use crate::problem::Reason;
 use crate::provider::Profile;
 use crate::text::{shortened, with_causes};
@@ -45,7 +45,10 @@ pub(crate) enum Part {
 }
 
 pub(crate) fn patch_params() -> PatchParams {
-    PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() }
+    PatchParams {
+        field_manager: Some(FIELD_MANAGER.into()),
+        ..Default::default()
+    }
 }
 
 pub(crate) struct Writer {
@@ -57,11 +60,16 @@ pub(crate) struct Writer {
 
 impl Writer {
     pub(crate) fn new(client: Client, profile: &'static Profile, fence: Fence) -> Self {
-        Self { client, profile, fence, slots: Semaphore::new(CALLS_IN_FLIGHT) }
+        Self {
+            client,
+            profile,
+            fence,
+            slots: Semaphore::new(CALLS_IN_FLIGHT),
+        }
     }
 
     /// Reads past the cache.
-    pub(crate) async fn get(&self, name: &ServiceName) -> Result<Service, KubeError> {
+    pub(crate) async fn get(&self, name: &ObjectName) -> Result<Service, KubeError> {
         let service = self.call(self.services(name).get(&name.name)).await?;
         Ok(Service::from_api(service, self.profile))
     }
@@ -89,7 +97,7 @@ impl Writer {
     /// A pod that has gone, or been replaced under its name, is passed over.
     pub(crate) async fn open_gate(
         &self,
-        pod: &ServiceName,
+        pod: &ObjectName,
         uid: &str,
         gate: &str,
     ) -> Result<(), KubeError> {
@@ -97,7 +105,10 @@ impl Writer {
         let patch =
             Patch::Strategic(json!({"metadata": {"uid": uid}, "status": {"conditions": [open]}}));
         let pods = Api::<api::Pod>::namespaced(self.client.clone(), &pod.namespace);
-        match self.write(pods.patch_status(&pod.name, &patch_params(), &patch)).await {
+        match self
+            .write(pods.patch_status(&pod.name, &patch_params(), &patch))
+            .await
+        {
             Ok(_) | Err(KubeError::Gone | KubeError::Stale) => Ok(()),
             Err(error) => Err(error),
         }
@@ -109,9 +120,19 @@ impl Writer {
             [&regarding.namespace, &regarding.name].map(|it| it.clone().unwrap_or_default());
         let controller = format!("trimtab.dev/{}", self.profile.name);
         let event = Event {
-            metadata: ObjectMeta { generate_name: Some(format!("{name}-")), ..Default::default() },
+            metadata: ObjectMeta {
+                generate_name: Some(format!("{name}-")),
+                ..Default::default()
+            },
             event_time: Some(MicroTime(jiff::Timestamp::now())),
-            type_: Some(if reason.is_problem() { "Warning" } else { "Normal" }.to_owned()),
+            type_: Some(
+                if reason.is_problem() {
+                    "Warning"
+                } else {
+                    "Normal"
+                }
+                .to_owned(),
+            ),
             action: Some("Reconcile".to_owned()),
             reason: Some(reason.as_str().to_owned()),
             note: Some(shortened(note, LONGEST_NOTE)),
@@ -121,7 +142,10 @@ impl Writer {
             ..Default::default()
         };
         let events = Api::<Event>::namespaced(self.client.clone(), &namespace);
-        if let Err(error) = self.write(events.create(&PostParams::default(), &event)).await {
+        if let Err(error) = self
+            .write(events.create(&PostParams::default(), &event))
+            .await
+        {
             tracing::warn!(namespace, name, "cannot record an event: {error}");
         }
     }
@@ -148,11 +172,17 @@ impl Writer {
                 objects => objects?,
             };
             let is_ours = |object: &DynamicObject| {
-                object.owner_references().iter().any(|it| it.uid == service.uid)
+                object
+                    .owner_references()
+                    .iter()
+                    .any(|it| it.uid == service.uid)
             };
             for object in objects.into_iter().filter(is_ours) {
-                let others: Vec<_> =
-                    object.finalizers().iter().filter(|name| *name != kind.finalizer).collect();
+                let others: Vec<_> = object
+                    .finalizers()
+                    .iter()
+                    .filter(|name| *name != kind.finalizer)
+                    .collect();
                 let patch = json!({"metadata": {"resourceVersion": object.resource_version(), "finalizers": others}});
                 // Without the finalizer, Kubernetes collects it when the Service goes.
                 self.write(api.patch(
@@ -166,7 +196,7 @@ impl Writer {
         Ok(())
     }
 
-    fn services(&self, name: &ServiceName) -> Api<api::Service> {
+    fn services(&self, name: &ObjectName) -> Api<api::Service> {
         Api::namespaced(self.client.clone(), &name.namespace)
     }
 
@@ -193,9 +223,10 @@ impl Writer {
             Ok(Err(kube::Error::Api(status))) if status.code == 403 => {
                 Err(KubeError::Forbidden(status.message))
             }
-            Ok(Err(kube::Error::Api(status))) => {
-                Err(KubeError::Failed(format!("{} {}", status.code, status.message)))
-            }
+            Ok(Err(kube::Error::Api(status))) => Err(KubeError::Failed(format!(
+                "{} {}",
+                status.code, status.message
+            ))),
             Ok(Err(error)) => Err(KubeError::Failed(with_causes(&error))),
             Err(_) => Err(KubeError::Failed(format!("no answer within {DEADLINE:?}"))),
         }

@@ -25,8 +25,8 @@ use crate::borrowing::Borrowing;
 pub use crate::cluster::FINALIZER;
 use crate::cluster::node::Node;
 pub use crate::cluster::writer::KubeError;
-use crate::identity::{ClusterId, ServiceName};
-use crate::ownership::{Found, Wanted};
+use crate::identity::{ClusterId, ObjectName};
+use crate::ownership::{Desired, Observed};
 use crate::problem::{Problem, Problems};
 use crate::request::DeletionPolicy;
 
@@ -61,7 +61,7 @@ pub trait Companion: Operations + 'static {
         &self,
         visit: &Visit<'_>,
         notes: Self::Notes,
-        existing: &[Found<Self::Resource>],
+        existing: &[Observed<Self::Resource>],
         is_settled: bool,
     ) -> Conclusion;
 }
@@ -84,7 +84,7 @@ pub struct Charter {
 pub struct Related {
     pub kind: Kind,
     /// Whom a change concerns; `None` for every object.
-    pub concerns: fn(&Object) -> Option<ServiceName>,
+    pub concerns: fn(&Object) -> Option<ObjectName>,
 }
 
 /// One pass over one object.
@@ -106,7 +106,8 @@ pub struct Visit<'a> {
 impl Visit<'_> {
     /// The problem, if `--allow-borrow` keeps the object's namespace from the resource of this name.
     pub fn refusal_to_lend(&self, name: &str) -> Option<Problem> {
-        self.borrowing.refusal(&self.object.name().namespace, &[name.to_owned()])
+        self.borrowing
+            .refusal(&self.object.name().namespace, &[name.to_owned()])
     }
 }
 
@@ -114,8 +115,8 @@ impl Visit<'_> {
 pub type Annotations = BTreeMap<&'static str, Option<String>>;
 
 pub struct Draft<R, N> {
-    pub existing: Vec<Found<R>>,
-    pub wanted: Vec<Wanted<R>>,
+    pub existing: Vec<Observed<R>>,
+    pub desired: Vec<Desired<R>>,
     /// With any of these, what is wanted is still made, but nothing is deleted.
     pub problems: Problems,
     /// Written with the finalizer, before the first write to the cloud.

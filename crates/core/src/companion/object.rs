@@ -4,7 +4,7 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use serde_json::{Value, json};
 
 use crate::cluster::service::{Author, author};
-use crate::identity::{Digest, ServiceName};
+use crate::identity::{Digest, ObjectName};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Kind {
@@ -15,8 +15,12 @@ pub struct Kind {
 }
 
 impl Kind {
-    pub const SERVICE: Self =
-        Self { group: "", version: "v1", kind: "Service", plural: "services" };
+    pub const SERVICE: Self = Self {
+        group: "",
+        version: "v1",
+        kind: "Service",
+        plural: "services",
+    };
 
     pub(crate) fn resource(self) -> ApiResource {
         ApiResource::from_gvk_with_plural(
@@ -31,9 +35,9 @@ impl Kind {
 pub struct Object(pub(super) DynamicObject);
 
 impl Object {
-    pub fn name(&self) -> ServiceName {
+    pub fn name(&self) -> ObjectName {
         let meta = &self.0.metadata;
-        ServiceName {
+        ObjectName {
             namespace: meta.namespace.clone().unwrap_or_default(),
             name: meta.name.clone().unwrap_or_default(),
         }
@@ -48,7 +52,11 @@ impl Object {
     }
 
     pub fn created(&self) -> Option<SystemTime> {
-        self.0.metadata.creation_timestamp.as_ref().map(|time| time.0.into())
+        self.0
+            .metadata
+            .creation_timestamp
+            .as_ref()
+            .map(|time| time.0.into())
     }
 
     pub fn is_deleting(&self) -> bool {
@@ -61,11 +69,21 @@ impl Object {
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
-        self.0.metadata.labels.as_ref()?.get(key).map(String::as_str)
+        self.0
+            .metadata
+            .labels
+            .as_ref()?
+            .get(key)
+            .map(String::as_str)
     }
 
     pub fn annotation_keys(&self) -> impl Iterator<Item = &str> {
-        self.0.metadata.annotations.iter().flatten().map(|(key, _)| key.as_str())
+        self.0
+            .metadata
+            .annotations
+            .iter()
+            .flatten()
+            .map(|(key, _)| key.as_str())
     }
 
     /// Without the spaces and byte-order mark around it. An empty one counts as absent.
@@ -77,16 +95,27 @@ impl Object {
 
     /// Whether trimtab, and nobody else, wrote the annotation.
     pub fn is_our_annotation(&self, key: &str) -> bool {
-        author(key, self.0.metadata.managed_fields.as_deref().unwrap_or_default(), &[])
-            == Author::Controller
+        author(
+            key,
+            self.0
+                .metadata
+                .managed_fields
+                .as_deref()
+                .unwrap_or_default(),
+            &[],
+        ) == Author::Controller
     }
 
     pub fn condition(&self, kind: &str) -> Option<&Value> {
-        self.conditions().iter().find(|condition| condition["type"] == kind)
+        self.conditions()
+            .iter()
+            .find(|condition| condition["type"] == kind)
     }
 
     pub(super) fn conditions(&self) -> &[Value] {
-        self.0.data["status"]["conditions"].as_array().map_or(&[], Vec::as_slice)
+        self.0.data["status"]["conditions"]
+            .as_array()
+            .map_or(&[], Vec::as_slice)
     }
 
     pub(super) fn finalizers(&self) -> &[String] {

@@ -10,8 +10,8 @@ use super::{Annotations, Companion, Conclusion, Object, Runner};
 use crate::apply::Applier;
 use crate::cluster::patch;
 use crate::cluster::writer::KubeError;
-use crate::identity::{Digest, Owner, ServiceName};
-use crate::ownership::Found;
+use crate::identity::{Digest, ObjectName, Owner};
+use crate::ownership::Observed;
 use crate::pass::report::{LONGEST_MESSAGE, Verdict};
 use crate::plan::Plan;
 use crate::problem::{Problems, Reason};
@@ -30,7 +30,7 @@ pub(super) struct Pass<'a, C> {
 impl<C: Companion> Pass<'_, C> {
     pub(super) async fn run(
         &mut self,
-        name: &ServiceName,
+        name: &ObjectName,
         as_of: Instant,
     ) -> Result<Next, KubeError> {
         let (runner, companion) = (self.runner, self.companion);
@@ -53,22 +53,30 @@ impl<C: Companion> Pass<'_, C> {
             }
         };
         problems.extend(draft.problems);
-        let (plan, waiting) = terms.plan(draft.existing, draft.wanted, &mut problems);
+        let (plan, waiting) = terms.plan(draft.existing, draft.desired, &mut problems);
         let (mut existing, mut changes) = (plan.existing.clone(), Vec::new());
         if !is_paused {
             let has_work = !plan.is_empty()
                 || !existing.is_empty()
                 || draft.first.values().any(Option::is_some);
             let needs_finalizer = has_work && !is_leaving;
-            self.annotate(&mut object, &draft.first, needs_finalizer.then_some(true)).await?;
+            self.annotate(&mut object, &draft.first, needs_finalizer.then_some(true))
+                .await?;
         }
         let is_retry = std::mem::take(&mut self.has_failed);
         if pause != Pause::Everything && !plan.is_empty() {
             if problems.is_empty() && !plan.is_routine() && !is_retry {
-                let reason = if is_leaving { Reason::Deleting } else { Reason::Updating };
+                let reason = if is_leaving {
+                    Reason::Deleting
+                } else {
+                    Reason::Updating
+                };
                 self.say(
                     &mut object,
-                    &Verdict { reason, message: format!("under way: {}", plan.headlines()) },
+                    &Verdict {
+                        reason,
+                        message: format!("under way: {}", plan.headlines()),
+                    },
                     Map::new(),
                     &[],
                 )
@@ -81,11 +89,19 @@ impl<C: Companion> Pass<'_, C> {
         }
 
         let is_settled = problems.is_empty() && !is_paused;
-        let Conclusion { annotations, status, look_again } =
-            companion.conclude(&visit, draft.notes, &existing, is_settled).await;
+        let Conclusion {
+            annotations,
+            status,
+            look_again,
+        } = companion
+            .conclude(&visit, draft.notes, &existing, is_settled)
+            .await;
         if is_leaving && is_settled {
             self.set_status(&mut object, None, Map::new()).await?;
-            return self.annotate(&mut object, &annotations, Some(false)).await.map(|()| Next::End);
+            return self
+                .annotate(&mut object, &annotations, Some(false))
+                .await
+                .map(|()| Next::End);
         }
         if !is_paused {
             self.annotate(&mut object, &annotations, None).await?;
@@ -107,14 +123,17 @@ impl<C: Companion> Pass<'_, C> {
     /// Returns what then exists, the steps that were carried out, and those that failed.
     async fn apply(
         &self,
-        name: &ServiceName,
+        name: &ObjectName,
         plan: &Plan<C::Resource>,
-    ) -> (Vec<Found<C::Resource>>, Vec<String>, Problems) {
-        let service = ServiceName {
+    ) -> (Vec<Observed<C::Resource>>, Vec<String>, Problems) {
+        let service = ObjectName {
             name: format!("{}{}", C::CHARTER.owner_prefix, name.name),
             ..name.clone()
         };
-        let owner = Owner { cluster: self.runner.settings.cluster.clone(), service };
+        let owner = Owner {
+            cluster: self.runner.settings.cluster.clone(),
+            object: service,
+        };
         let applier = Applier {
             operations: self.companion,
             owner: &owner,
@@ -197,7 +216,9 @@ impl<C: Companion> Pass<'_, C> {
         mut status: Map<String, Value>,
     ) -> Result<(), KubeError> {
         let (kind, mut conditions) = (C::CHARTER.condition, object.conditions().to_vec());
-        let position = conditions.iter().position(|condition| condition["type"] == kind);
+        let position = conditions
+            .iter()
+            .position(|condition| condition["type"] == kind);
         let old = position.map(|position| conditions.remove(position));
         if let Some(verdict) = verdict {
             let since = old
@@ -236,15 +257,23 @@ impl<C: Companion> Pass<'_, C> {
 fn verdict<C: Companion>(problems: &Problems, waiting: Option<String>) -> Verdict {
     match (waiting, problems.reason()) {
         (Some(waiting), _) => {
-            let parts = ["paused, so nothing is changed".to_owned(), waiting, problems.to_string()];
+            let parts = [
+                "paused, so nothing is changed".to_owned(),
+                waiting,
+                problems.to_string(),
+            ];
             Verdict {
                 reason: Reason::Paused,
                 message: listed(parts.iter().filter(|part| !part.is_empty())),
             }
         }
-        (None, Some(reason)) => Verdict { reason, message: problems.to_string() },
-        (None, None) => {
-            Verdict { reason: Reason::UpToDate, message: C::CHARTER.settled.to_owned() }
-        }
+        (None, Some(reason)) => Verdict {
+            reason,
+            message: problems.to_string(),
+        },
+        (None, None) => Verdict {
+            reason: Reason::UpToDate,
+            message: C::CHARTER.settled.to_owned(),
+        },
     }
 }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::task::concerns;
 use super::terms::Terms;
 use super::{Companion, Kind, Object, Runner};
-use crate::identity::ServiceName;
+use crate::identity::ObjectName;
 use crate::problem::Problem;
 use crate::request::parse::Pause;
 use crate::verbs::preview::Preview;
@@ -48,7 +48,10 @@ impl Rehearsal {
                 join_all(concerned.map(|object| self.preview(companion, runner, object))).await
             }
             Err(error) => {
-                let all = ServiceName { namespace: "*".to_owned(), name: "*".to_owned() };
+                let all = ObjectName {
+                    namespace: "*".to_owned(),
+                    name: "*".to_owned(),
+                };
                 vec![Preview {
                     problems: vec![Problem::cloud(error.to_string())],
                     ..Preview::empty(kind, all)
@@ -66,10 +69,16 @@ impl Rehearsal {
     ) -> Preview {
         let terms = Terms::of(companion, object, runner);
         let (mut problems, mut steps) = (terms.problems.clone(), Vec::new());
-        match companion.survey(&terms.visit(object, runner, self.as_of)).await {
+        match companion
+            .survey(&terms.visit(object, runner, self.as_of))
+            .await
+        {
             Ok(draft) => {
                 problems.extend(draft.problems);
-                steps = terms.plan(draft.existing, draft.wanted, &mut problems).0.outline();
+                steps = terms
+                    .plan(draft.existing, draft.desired, &mut problems)
+                    .0
+                    .outline();
             }
             Err(blind) => problems.extend(blind),
         }

@@ -19,11 +19,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::task::{self, Cue};
 use super::{Companion, Kind, Object, Rehearsal};
-use crate::apply::Lanes;
+use crate::apply::KeyedLocks;
 use crate::cluster::watch::{PAGE_SIZE, Watches};
 use crate::cluster::writer::{KubeError, Writer, patch_params};
 use crate::controller::Settings;
-use crate::identity::ServiceName;
+use crate::identity::ObjectName;
 use crate::problem::{Problem, Problems};
 use crate::text::with_causes;
 
@@ -58,8 +58,12 @@ impl Cluster {
     }
 
     /// `None` if the object, or its kind, does not exist.
-    pub async fn get(&self, kind: Kind, name: &ServiceName) -> Result<Option<Object>, KubeError> {
-        match self.writer.call(self.api(kind, Some(&name.namespace)).get(&name.name)).await {
+    pub async fn get(&self, kind: Kind, name: &ObjectName) -> Result<Option<Object>, KubeError> {
+        match self
+            .writer
+            .call(self.api(kind, Some(&name.namespace)).get(&name.name))
+            .await
+        {
             Err(KubeError::Gone) => Ok(None),
             found => found.map(|object| Some(Object(object))),
         }
@@ -74,7 +78,10 @@ impl Cluster {
     ) -> Result<Vec<Object>, KubeError> {
         match self
             .writer
-            .call(self.api(kind, namespace).list(&ListParams::default().labels(labels)))
+            .call(
+                self.api(kind, namespace)
+                    .list(&ListParams::default().labels(labels)),
+            )
             .await
         {
             Err(KubeError::Gone) => Ok(Vec::new()),
@@ -89,10 +96,15 @@ impl Cluster {
         object: &Object,
         condition: Value,
     ) -> Result<(), KubeError> {
-        let others =
-            object.conditions().iter().filter(|other| other["type"] != condition["type"]).cloned();
+        let others = object
+            .conditions()
+            .iter()
+            .filter(|other| other["type"] != condition["type"])
+            .cloned();
         let conditions: Vec<_> = others.chain([condition.clone()]).collect();
-        self.patch(kind, object, json!({"status": {"conditions": conditions}})).await.map(drop)
+        self.patch(kind, object, json!({"status": {"conditions": conditions}}))
+            .await
+            .map(drop)
     }
 
     /// A merge patch of the metadata or the status, on the very version that was read.
@@ -103,8 +115,11 @@ impl Cluster {
         mut patch: Value,
     ) -> Result<Object, KubeError> {
         patch["metadata"]["resourceVersion"] = object.0.metadata.resource_version.clone().into();
-        let ServiceName { namespace, name } = object.name();
-        let (api, is_status) = (self.api(kind, Some(&namespace)), patch.get("status").is_some());
+        let ObjectName { namespace, name } = object.name();
+        let (api, is_status) = (
+            self.api(kind, Some(&namespace)),
+            patch.get("status").is_some(),
+        );
         let (params, patch) = (patch_params(), Patch::Merge(patch));
         let write = async {
             if is_status {
@@ -121,8 +136,10 @@ impl Cluster {
         let (cluster, api) = (self.clone(), self.api(kind, None));
         let served = async move {
             let mut has_said = false;
-            while let Err(error) =
-                cluster.writer.call(api.list_metadata(&ListParams::default().limit(1))).await
+            while let Err(error) = cluster
+                .writer
+                .call(api.list_metadata(&ListParams::default().limit(1)))
+                .await
             {
                 if !std::mem::replace(&mut has_said, true) {
                     tracing::info!(
@@ -155,7 +172,7 @@ pub struct Runner {
     pub(crate) cluster: Cluster,
     pub(crate) settings: Settings,
     pub(crate) watches: Arc<Watches>,
-    pub(crate) lanes: Arc<Lanes>,
+    pub(crate) lanes: Arc<KeyedLocks>,
     pub(crate) resyncs: watch::Receiver<Instant>,
     /// Given for the verb `plan`.
     pub(crate) rehearsal: Option<Arc<Rehearsal>>,
@@ -172,12 +189,17 @@ impl Runner {
         let mut own = pin!(self.cluster.changes(charter.kind));
         let related = companion.related().into_iter();
         let related = related.map(|it| {
-            self.cluster.changes(it.kind).map(move |object| (it.concerns)(&object)).boxed()
+            self.cluster
+                .changes(it.kind)
+                .map(move |object| (it.concerns)(&object))
+                .boxed()
         });
         let mut related = select_all(related.chain([stream::pending().boxed()]));
         let mut nodes = self.watches.nodes.subscribe();
-        let (mut cues, mut tasks) =
-            (BTreeMap::<ServiceName, mpsc::UnboundedSender<Cue>>::new(), JoinSet::new());
+        let (mut cues, mut tasks) = (
+            BTreeMap::<ObjectName, mpsc::UnboundedSender<Cue>>::new(),
+            JoinSet::new(),
+        );
         loop {
             let (whom, cue) = tokio::select! {
                 () = self.stop.cancelled() => break,
@@ -209,8 +231,10 @@ impl Runner {
                     continue;
                 }
             };
-            let senders: Vec<_> = whom
-                .map_or_else(|| cues.values().collect(), |name| Vec::from_iter(cues.get(&name)));
+            let senders: Vec<_> = whom.map_or_else(
+                || cues.values().collect(),
+                |name| Vec::from_iter(cues.get(&name)),
+            );
             for sender in senders {
                 // A task that has ended is dealt with above.
                 let _ = sender.send(cue);

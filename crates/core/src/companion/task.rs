@@ -8,9 +8,9 @@ use tokio::time::{Instant, sleep};
 
 use super::pass::Pass;
 use super::{Companion, Object, Runner};
-use crate::cloud::Urgency;
+use crate::cloud::Priority;
 use crate::cluster::writer::KubeError;
-use crate::identity::{Digest, ServiceName};
+use crate::identity::{Digest, ObjectName};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 /// Bounds the wait for something that gives no event, such as a pod's health.
@@ -45,29 +45,44 @@ pub(super) fn concerns<C: Companion>(companion: &C, object: &Object) -> bool {
 pub(super) async fn run<C: Companion>(
     companion: Arc<C>,
     runner: Runner,
-    name: ServiceName,
+    name: ObjectName,
     mut cues: mpsc::UnboundedReceiver<Cue>,
-) -> (ServiceName, mpsc::UnboundedReceiver<Cue>) {
+) -> (ObjectName, mpsc::UnboundedReceiver<Cue>) {
     let (mut failures, mut has_failed, mut cue, mut last_ended) =
         (0, false, Cue::Change, Instant::now());
     loop {
         while let Ok(queued) = cues.try_recv() {
-            cue = if matches!(queued, Cue::Resync(_)) { cue } else { Cue::Change };
+            cue = if matches!(queued, Cue::Resync(_)) {
+                cue
+            } else {
+                Cue::Change
+            };
         }
-        let (urgency, as_of) = match cue {
-            Cue::Resync(began) => (Urgency::Routine, began.max(last_ended)),
-            Cue::Seen(_) | Cue::Change => (Urgency::Change, Instant::now()),
+        let (priority, as_of) = match cue {
+            Cue::Resync(began) => (Priority::Routine, began.max(last_ended)),
+            Cue::Seen(_) | Cue::Change => (Priority::Change, Instant::now()),
         };
-        let mut pass =
-            Pass { companion: &*companion, runner: &runner, known: Vec::new(), has_failed };
-        let next = urgency.scope(Box::pin(pass.run(&name, as_of))).await.unwrap_or_else(|error| {
-            if !matches!(error, KubeError::Stale | KubeError::Gone) {
-                tracing::warn!(object = %name, "{error}");
-            }
-            Next::Retry
-        });
+        let mut pass = Pass {
+            companion: &*companion,
+            runner: &runner,
+            known: Vec::new(),
+            has_failed,
+        };
+        let next = priority
+            .scope(Box::pin(pass.run(&name, as_of)))
+            .await
+            .unwrap_or_else(|error| {
+                if !matches!(error, KubeError::Stale | KubeError::Gone) {
+                    tracing::warn!(object = %name, "{error}");
+                }
+                Next::Retry
+            });
         (last_ended, has_failed) = (Instant::now(), pass.has_failed);
-        failures = if matches!(next, Next::Retry) { failures + 1 } else { 0 };
+        failures = if matches!(next, Next::Retry) {
+            failures + 1
+        } else {
+            0
+        };
         let delay = match next {
             Next::End => return (name, cues),
             Next::Rest => Duration::MAX,

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{Companion, Object, Runner, Visit};
 use crate::annotation::{Annotation, common};
 use crate::cluster::node::Node;
-use crate::ownership::{Found, Wanted};
+use crate::ownership::{Desired, Observed};
 use crate::plan::retention::Policy;
 use crate::plan::{Plan, Unlisted};
 use crate::problem::{Problem, Problems};
@@ -31,10 +31,21 @@ impl Terms {
     pub(super) fn of(companion: &impl Companion, object: &Object, runner: &Runner) -> Self {
         let is_leaving = object.is_deleting() || !companion.is_asked_by(object);
         let (pause, policy, problems) = controls(object, runner);
-        let problems = if is_leaving { Problems::default() } else { problems };
+        let problems = if is_leaving {
+            Problems::default()
+        } else {
+            problems
+        };
         let hold = misspelt_pause(object.annotation(common::PAUSED.key).filter(|_| is_leaving));
         let nodes = runner.watches.nodes.borrow().clone();
-        Self { is_leaving, pause, problems, hold, policy, nodes }
+        Self {
+            is_leaving,
+            pause,
+            problems,
+            hold,
+            policy,
+            nodes,
+        }
     }
 
     pub(super) fn visit<'a>(
@@ -60,15 +71,19 @@ impl Terms {
     /// The plan, and in words all that there is to do, whether or not it is frozen.
     pub(super) fn plan<R: Resource>(
         &self,
-        existing: Vec<Found<R>>,
-        mut wanted: Vec<Wanted<R>>,
+        existing: Vec<Observed<R>>,
+        mut desired: Vec<Desired<R>>,
         problems: &mut Problems,
     ) -> (Plan<R>, String) {
-        self.policy.apply(&existing, &mut wanted);
+        self.policy.apply(&existing, &mut desired);
         let mut plan = Plan::new(
             existing,
-            wanted,
-            if problems.is_empty() { Unlisted::Delete } else { Unlisted::Keep },
+            desired,
+            if problems.is_empty() {
+                Unlisted::Delete
+            } else {
+                Unlisted::Keep
+            },
         );
         plan.delete_last();
         let headlines = plan.headlines();
@@ -91,14 +106,28 @@ fn controls(object: &Object, runner: &Runner) -> (Pause, Policy, Problems) {
         let word = annotation.syntax.normalise(value);
         let (key, syntax) = (annotation.key, annotation.syntax);
         problems.extend(word.is_none().then(|| {
-            Problem::invalid(format!("{key}: {} is not allowed: use {syntax}", quoted(value)))
+            Problem::invalid(format!(
+                "{key}: {} is not allowed: use {syntax}",
+                quoted(value)
+            ))
         }));
         Some(word.unwrap_or_default())
     };
     let asked = Pause::of(word(&common::PAUSED).as_deref());
-    let pause = if runner.settings.paused { Pause::Everything } else { asked };
+    let pause = if runner.settings.paused {
+        Pause::Everything
+    } else {
+        asked
+    };
     // A misspelt policy must not cost the resource.
     let explicit =
         word(&common::DELETION_POLICY).map(|word| word.parse().unwrap_or(DeletionPolicy::Retain));
-    (pause, Policy { explicit, default: runner.settings.default_policy }, problems)
+    (
+        pause,
+        Policy {
+            explicit,
+            default: runner.settings.default_policy,
+        },
+        problems,
+    )
 }

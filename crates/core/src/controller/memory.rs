@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use crate::cluster::service::Service;
 use crate::identity::Digest;
-use crate::ownership::{Found, Wanted};
+use crate::ownership::{Desired, Observed};
 use crate::pass::classes;
 use crate::pass::report::{READY, Verdict};
 use crate::problem::{Problem, Reason};
@@ -26,7 +26,7 @@ pub(super) struct Memory<R> {
     /// When the work now under way was first seen.
     pub(super) working_since: Option<Instant>,
     /// Deleted to make way, and neither replaced nor put back yet.
-    pub(super) displaced: Vec<Wanted<R>>,
+    pub(super) displaced: Vec<Desired<R>>,
     /// Passes in a row that asked for another one.
     pub(super) retries: u32,
     pub(super) annotations: AnnotationWrites,
@@ -62,13 +62,20 @@ impl<R: Resource> Memory<R> {
     /// Starts from what the Service says, so that a restart repeats no event.
     pub(super) fn new(service: &Service) -> Self {
         let verdict = service.condition(READY).and_then(|ready| {
-            let reason = Reason::ALL.into_iter().find(|reason| reason.as_str() == ready.reason)?;
-            let message =
-                ready.message.strip_suffix(classes::recorded(service).unwrap_or_default())?;
-            Some(Verdict { reason, message: message.to_owned() })
+            let reason = Reason::ALL
+                .into_iter()
+                .find(|reason| reason.as_str() == ready.reason)?;
+            let message = ready
+                .message
+                .strip_suffix(classes::recorded(service).unwrap_or_default())?;
+            Some(Verdict {
+                reason,
+                message: message.to_owned(),
+            })
         });
-        let sealed =
-            verdict.as_ref().filter(|verdict| verdict.message.ends_with(&Hold::seal(service)));
+        let sealed = verdict
+            .as_ref()
+            .filter(|verdict| verdict.message.ends_with(&Hold::seal(service)));
         Self {
             hold: sealed.map(|verdict| Hold::new(verdict.message.clone(), service)),
             verdict,
@@ -109,12 +116,12 @@ impl<R: Resource> Memory<R> {
     /// more pass before a rollback.
     pub(super) fn must_roll_back(
         &mut self,
-        displaced: Vec<Wanted<R>>,
-        existing: &[Found<R>],
+        displaced: Vec<Desired<R>>,
+        existing: &[Observed<R>],
         is_uncertain: bool,
     ) -> bool {
-        let is_missing = |old: &Wanted<R>| {
-            let stands_in = |found: &Found<R>| {
+        let is_missing = |old: &Desired<R>| {
+            let stands_in = |found: &Observed<R>| {
                 found.resource.key() == old.resource.key() && found.resource.traffic().listens()
             };
             old.resource.traffic().listens() && !existing.iter().any(stands_in)
@@ -124,7 +131,11 @@ impl<R: Resource> Memory<R> {
             self.displaced.clear();
         }
         for lost in displaced {
-            if self.displaced.iter().all(|known| known.resource.key() != lost.resource.key()) {
+            if self
+                .displaced
+                .iter()
+                .all(|known| known.resource.key() != lost.resource.key())
+            {
                 self.displaced.push(lost);
             }
         }
@@ -142,7 +153,9 @@ impl<R: Resource> Memory<R> {
     }
 
     pub(super) fn is_in_a_fight(&self) -> bool {
-        self.rewrites.get(REWRITES_IN_A_FIGHT - 1).is_some_and(|at| at.elapsed() < FIGHT_WINDOW)
+        self.rewrites
+            .get(REWRITES_IN_A_FIGHT - 1)
+            .is_some_and(|at| at.elapsed() < FIGHT_WINDOW)
     }
 }
 
@@ -162,7 +175,10 @@ impl AnnotationWrites {
         if self.restored_at.is_some_and(|at| at.elapsed() < period) {
             return false;
         }
-        *self = Self { undone: false, restored_at: Some(Instant::now()) };
+        *self = Self {
+            undone: false,
+            restored_at: Some(Instant::now()),
+        };
         true
     }
 }

@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::shared_use::SharedUse;
 use self::worker::Worker;
-use crate::apply::Lanes;
+use crate::apply::KeyedLocks;
 use crate::borrowing::Borrowing;
 use crate::cluster::watch::Watches;
 use crate::cluster::writer::Writer;
@@ -54,7 +54,7 @@ pub struct Controller<P> {
     client: Client,
     writer: Arc<Writer>,
     metrics: Metrics,
-    lanes: Arc<Lanes>,
+    lanes: Arc<KeyedLocks>,
     shared_use: SharedUse,
     /// The start of the latest resync. Its passes all share one read of the cloud.
     resyncs: watch::Sender<Instant>,
@@ -102,7 +102,12 @@ impl<P: Provider> Controller<P> {
     /// Returns once `stop` is cancelled and the steps under way have ended. Dropping it ends them.
     pub async fn run(self) {
         let controller = Arc::new(self);
-        let Self { watches, stop, settings, .. } = &*controller;
+        let Self {
+            watches,
+            stop,
+            settings,
+            ..
+        } = &*controller;
         if stop.run_until_cancelled(watches.filled()).await.is_none() {
             return;
         }

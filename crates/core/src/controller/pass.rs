@@ -10,14 +10,14 @@ use tokio_util::sync::CancellationToken;
 use super::publish::Outcome;
 use super::worker::{Next, Occasion, Worker};
 use crate::apply::{Applied, Applier, OperationsOf};
-use crate::cloud::{ErrorKind, Urgency};
+use crate::cloud::{ErrorKind, Priority};
 use crate::cluster::writer::KubeError;
 use crate::pass::classes::Goal;
 use crate::pass::report::Verdict;
 use crate::pass::survey::{Findings, Survey, Surveyor};
 use crate::plan::{Plan, Unlisted};
 use crate::problem::{Problem, Reason};
-use crate::provider::{Provider, Subject};
+use crate::provider::{Provider, ServiceContext};
 use crate::request::parse::Pause;
 use crate::resource::Resource;
 
@@ -30,19 +30,28 @@ const LATER: Next = Next::Backoff(Duration::from_secs(5));
 impl<P: Provider> Worker<P> {
     pub(super) async fn pass(&mut self, occasion: Occasion) -> Result<Next, KubeError> {
         let began = Instant::now();
-        let Some(goal) = self.controller.watches.classes.goal(&self.service, P::PROFILE) else {
+        let Some(goal) = self
+            .controller
+            .watches
+            .classes
+            .goal(&self.service, P::PROFILE)
+        else {
             return Ok(Next::Resync);
         };
         if goal == Goal::TearDown {
             self.memory.give_up_rollback();
         }
-        let as_of = self.last_write.map_or(occasion.as_of, |write| write.max(occasion.as_of));
+        let as_of = self
+            .last_write
+            .map_or(occasion.as_of, |write| write.max(occasion.as_of));
         let Survey { plan, mut findings } = self.survey(goal, as_of).await;
         if self.controller.settings.paused {
             findings.pause = Pause::Everything;
         }
         let mut outcome = Outcome::new(goal, began, findings);
-        let Some(plan) = plan else { return self.conclude(outcome, None).await };
+        let Some(plan) = plan else {
+            return self.conclude(outcome, None).await;
+        };
 
         if outcome.findings.pause == Pause::Everything {
             outcome.waiting = plan.headlines();
@@ -57,7 +66,7 @@ impl<P: Provider> Worker<P> {
             outcome.next = Some(SOON);
         } else if !plan.is_empty() {
             // A resync's snapshot is good enough to find work, but not to act on.
-            if occasion.urgency == Urgency::Routine {
+            if occasion.priority == Priority::Routine {
                 return Ok(Next::At(Instant::now()));
             }
             return self.change(plan, as_of, outcome).await;
@@ -73,19 +82,19 @@ impl<P: Provider> Worker<P> {
     async fn survey(&mut self, goal: Goal, as_of: Instant) -> Survey<P::Resource> {
         let nodes = self.nodes.borrow_and_update().clone();
         let controller = &*self.controller;
-        let subject = Subject {
+        let context = ServiceContext {
             service: &self.service,
             owner: &self.owner,
             as_of,
             is_leaving: goal == Goal::TearDown,
             may_adopt: !controller.watches.classes.is_anothers(&self.service),
-            endpoints: &controller.watches.endpoints(&self.owner.service),
+            endpoints: &controller.watches.endpoints(&self.owner.object),
             system_uid: controller.settings.system_uid.as_deref(),
             watches: &controller.watches,
         };
         let surveyor = Surveyor {
             provider: &*controller.provider,
-            subject: &subject,
+            context: &context,
             goal,
             nodes: &nodes,
             settings: &controller.settings,
@@ -129,8 +138,15 @@ impl<P: Provider> Worker<P> {
             outcome.waiting = "the Service was edited meanwhile".to_owned();
             outcome.next = Some(Next::Again);
         }
-        let Applied { existing, failures, displaced, .. } = applied;
-        let is_uncertain = failures.iter().any(|(_, error)| error.kind() == ErrorKind::Uncertain);
+        let Applied {
+            existing,
+            failures,
+            displaced,
+            ..
+        } = applied;
+        let is_uncertain = failures
+            .iter()
+            .any(|(_, error)| error.kind() == ErrorKind::Uncertain);
         if is_uncertain {
             self.unsettled_until = Instant::now() + P::PROFILE.settling_time;
         }
@@ -147,11 +163,16 @@ impl<P: Provider> Worker<P> {
                 self.memory.give_up_rollback();
             }
             outcome.next = Some(SOON);
-        } else if self.memory.must_roll_back(displaced, &existing, is_uncertain) {
+        } else if self
+            .memory
+            .must_roll_back(displaced, &existing, is_uncertain)
+        {
             self.memory.hold(&problems.to_string(), &planned_for);
             return Ok(Next::Again);
         } else {
-            let needs_a_person = failures.iter().all(|(_, error)| error.kind().needs_a_person());
+            let needs_a_person = failures
+                .iter()
+                .all(|(_, error)| error.kind().needs_a_person());
             outcome.next = Some(if needs_a_person { LATER } else { SOON });
         }
         outcome.findings.problems.extend(problems);
@@ -171,13 +192,24 @@ impl<P: Provider> Worker<P> {
             operations: &OperationsOf(&*controller.provider),
             owner: &owner,
             lanes: &controller.lanes,
-            stop: if is_rollback { &never } else { &controller.stop },
+            stop: if is_rollback {
+                &never
+            } else {
+                &controller.stop
+            },
         };
         // A retry keeps its error in view, rather than flickering through `Updating`.
         let is_retry = self.memory.retries > 0 && self.memory.reason() == Some(Reason::CloudError);
         let is_quiet = plan.is_routine() || is_retry || !is_unhindered(&outcome.findings);
-        let reason = if outcome.goal == Goal::Serve { Reason::Updating } else { Reason::Deleting };
-        let verdict = Verdict { reason, message: format!("under way: {}", plan.headlines()) };
+        let reason = if outcome.goal == Goal::Serve {
+            Reason::Updating
+        } else {
+            Reason::Deleting
+        };
+        let verdict = Verdict {
+            reason,
+            message: format!("under way: {}", plan.headlines()),
+        };
         if !plan.is_routine() {
             self.memory.working_since.get_or_insert(outcome.began);
         }

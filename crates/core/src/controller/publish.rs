@@ -12,8 +12,8 @@ use super::worker::{Next, Worker};
 use crate::annotation::common;
 use crate::cluster::writer::{KubeError, Part};
 use crate::cluster::{FINALIZER, patch};
-use crate::identity::ServiceName;
-use crate::ownership::Found;
+use crate::identity::ObjectName;
+use crate::ownership::Observed;
 use crate::pass::classes::{self, Goal};
 use crate::pass::report::{Report, Reporter, Verdict, in_use};
 use crate::pass::survey::Findings;
@@ -45,21 +45,32 @@ pub(super) struct Outcome {
 
 impl Outcome {
     pub(super) fn new(goal: Goal, began: Instant, findings: Findings) -> Self {
-        Self { goal, began, findings, changes: Vec::new(), waiting: String::new(), next: None }
+        Self {
+            goal,
+            began,
+            findings,
+            changes: Vec::new(),
+            waiting: String::new(),
+            next: None,
+        }
     }
 
     fn verdict(&self, all_are_paused: bool) -> Verdict {
-        let Findings { problems, pause, .. } = &self.findings;
+        let Findings {
+            problems, pause, ..
+        } = &self.findings;
         let (reason, message) = match (problems.reason(), self.goal) {
             _ if *pause != Pause::No => (Reason::Paused, self.pause_message(all_are_paused)),
             (Some(reason), _) => (reason, problems.to_string()),
-            (None, Goal::TearDown) if self.waiting.is_empty() => {
-                (Reason::Deleting, "confirming that nothing is left".to_owned())
-            }
+            (None, Goal::TearDown) if self.waiting.is_empty() => (
+                Reason::Deleting,
+                "confirming that nothing is left".to_owned(),
+            ),
             (None, Goal::TearDown) => (Reason::Deleting, self.waiting.clone()),
-            (None, Goal::Serve) if self.waiting.is_empty() => {
-                (Reason::UpToDate, "the load balancer matches the Service".to_owned())
-            }
+            (None, Goal::Serve) if self.waiting.is_empty() => (
+                Reason::UpToDate,
+                "the load balancer matches the Service".to_owned(),
+            ),
             (None, Goal::Serve) => (Reason::Updating, self.waiting.clone()),
         };
         Verdict { reason, message }
@@ -74,7 +85,12 @@ impl Outcome {
         }];
         parts.extend((self.goal == Goal::TearDown).then(|| "deletion waits".to_owned()));
         parts.extend((!self.waiting.is_empty()).then(|| format!("waiting: {}", self.waiting)));
-        parts.extend(self.findings.problems.reason().map(|_| self.findings.problems.to_string()));
+        parts.extend(
+            self.findings
+                .problems
+                .reason()
+                .map(|_| self.findings.problems.to_string()),
+        );
         parts.join("; ")
     }
 }
@@ -84,7 +100,7 @@ impl<P: Provider> Worker<P> {
     pub(super) async fn conclude(
         &mut self,
         outcome: Outcome,
-        existing: Option<&[Found<P::Resource>]>,
+        existing: Option<&[Observed<P::Resource>]>,
     ) -> Result<Next, KubeError> {
         let verdict = outcome.verdict(self.controller.settings.paused);
         let health = self.health(existing.unwrap_or_default()).await;
@@ -96,30 +112,49 @@ impl<P: Provider> Worker<P> {
         annotated.and(stated)?;
 
         let pods_wait = self.open_gates(existing.unwrap_or_default()).await?;
-        let poll =
-            outcome.findings.look_again.into_iter().chain(pods_wait.then_some(GATE_POLL)).min();
+        let poll = outcome
+            .findings
+            .look_again
+            .into_iter()
+            .chain(pods_wait.then_some(GATE_POLL))
+            .min();
         let is_unhealthy = health.is_some_and(|health| health != Health::Passing);
-        Ok(outcome.next.unwrap_or(match outcome.findings.problems.reason() {
-            _ if existing.is_none() => SOON,
-            Some(Reason::CloudError) => SOON,
-            _ if let Some(delay) = poll => Next::Poll(delay),
-            Some(Reason::DependencyNotReady | Reason::Conflict) => LOOK_AGAIN,
-            _ if is_unhealthy => LOOK_AGAIN,
-            _ => Next::Resync,
-        }))
+        Ok(outcome
+            .next
+            .unwrap_or(match outcome.findings.problems.reason() {
+                _ if existing.is_none() => SOON,
+                Some(Reason::CloudError) => SOON,
+                _ if let Some(delay) = poll => Next::Poll(delay),
+                Some(Reason::DependencyNotReady | Reason::Conflict) => LOOK_AGAIN,
+                _ if is_unhealthy => LOOK_AGAIN,
+                _ => Next::Resync,
+            }))
     }
 
     /// Returns whether any pod still waits.
-    async fn open_gates(&self, existing: &[Found<P::Resource>]) -> Result<bool, KubeError> {
-        let (Controller { watches, writer, .. }, service) =
-            (&*self.controller, &self.owner.service);
+    async fn open_gates(&self, existing: &[Observed<P::Resource>]) -> Result<bool, KubeError> {
+        let (
+            Controller {
+                watches, writer, ..
+            },
+            service,
+        ) = (&*self.controller, &self.owner.object);
         let (resources, mut any_waits) = (in_use(existing), false);
-        for target in watches.endpoints(service).targets.iter().filter(|it| !it.is_terminating) {
+        for target in watches
+            .endpoints(service)
+            .targets
+            .iter()
+            .filter(|it| !it.is_terminating)
+        {
             for gate in &target.awaited_gates {
-                let pod =
-                    ServiceName { name: target.pod.clone().unwrap_or_default(), ..service.clone() };
-                match (P::passes_gate(service, &resources, target, gate), watches.waiting_pod(&pod))
-                {
+                let pod = ObjectName {
+                    name: target.pod.clone().unwrap_or_default(),
+                    ..service.clone()
+                };
+                match (
+                    P::passes_gate(service, &resources, target, gate),
+                    watches.waiting_pod(&pod),
+                ) {
                     (Some(true), Some(waiting)) => {
                         writer.open_gate(&pod, &waiting.uid, gate).await?
                     }
@@ -130,11 +165,12 @@ impl<P: Provider> Worker<P> {
         Ok(any_waits)
     }
 
-    async fn health(&self, existing: &[Found<P::Resource>]) -> Option<Health> {
+    async fn health(&self, existing: &[Observed<P::Resource>]) -> Option<Health> {
         let resources =
             Some(in_use(existing)).filter(|all| all.iter().any(|it| it.traffic().listens()))?;
         let health = self.controller.provider.health(&resources).await;
-        let log = |error: &_| tracing::warn!(service = %self.owner.service, "cannot read health: {error}");
+        let log =
+            |error: &_| tracing::warn!(service = %self.owner.object, "cannot read health: {error}");
         health.inspect_err(log).ok()
     }
 
@@ -142,7 +178,7 @@ impl<P: Provider> Worker<P> {
         &self,
         outcome: &Outcome,
         verdict: &Verdict,
-        existing: Option<&[Found<P::Resource>]>,
+        existing: Option<&[Observed<P::Resource>]>,
         health: Option<&Health>,
     ) -> Report {
         let reporter = Reporter {
@@ -163,22 +199,28 @@ impl<P: Provider> Worker<P> {
     async fn announce(&mut self, outcome: &Outcome, verdict: &Verdict) {
         let metrics = &self.controller.metrics;
         metrics.pass_ended(verdict.reason, outcome.began.elapsed());
-        if let Some(since) =
-            self.memory.working_since.take_if(|_| verdict.reason == Reason::UpToDate)
+        if let Some(since) = self
+            .memory
+            .working_since
+            .take_if(|_| verdict.reason == Reason::UpToDate)
         {
             metrics.became_ready(since.elapsed());
         }
         let last = self.memory.verdict.replace(verdict.clone());
         if verdict.reason.is_problem() && last.as_ref() != Some(verdict) {
             let reason = verdict.reason.as_str();
-            tracing::warn!(service = %self.owner.service, reason, "{}", verdict.message);
+            tracing::warn!(service = %self.owner.object, reason, "{}", verdict.message);
         }
         if outcome.changes.is_empty() && last.is_some_and(|last| last.reason == verdict.reason) {
             return;
         }
         self.controller
             .writer
-            .event(self.service.reference(), verdict.reason, &verdict.note(&outcome.changes))
+            .event(
+                self.service.reference(),
+                verdict.reason,
+                &verdict.note(&outcome.changes),
+            )
             .await;
     }
 
@@ -194,14 +236,22 @@ impl<P: Provider> Worker<P> {
             return Ok(false);
         }
         // It never stands without the record that says whose it is.
-        let verdict = Verdict { reason: Reason::Updating, message: "starting".to_owned() };
+        let verdict = Verdict {
+            reason: Reason::Updating,
+            message: "starting".to_owned(),
+        };
         let lacks_record =
             classes::recorded(&self.service) != Some(&classes::record(&self.service, P::PROFILE));
         let report = lacks_record.then(|| self.report(outcome, &verdict, None, None));
         let status =
             report.and_then(|report| patch::status(&self.service, &report, P::PROFILE.ip_mode));
-        let change = patch::Metadata { add_finalizer: Some(FINALIZER), ..Default::default() };
-        self.write(Part::Status, patch::together(status, &change)).await.map(|()| true)
+        let change = patch::Metadata {
+            add_finalizer: Some(FINALIZER),
+            ..Default::default()
+        };
+        self.write(Part::Status, patch::together(status, &change))
+            .await
+            .map(|()| true)
     }
 
     /// Takes everything of ours off a Service that has nothing left in the cloud.
@@ -212,10 +262,16 @@ impl<P: Provider> Worker<P> {
         let is_anothers = self.controller.watches.classes.is_anothers(&self.service);
         let vendor_is_gone = self.service.has_vendor_finalizer() && !is_anothers;
         if vendor_is_gone {
-            self.controller.writer.remove_vendor_objects(&self.service).await?;
+            self.controller
+                .writer
+                .remove_vendor_objects(&self.service)
+                .await?;
         }
         let owns_status = self.service.spec.is_load_balancer && !is_anothers;
-        let report = Report { addresses: owns_status.then(Vec::new), ..Report::nothing() };
+        let report = Report {
+            addresses: owns_status.then(Vec::new),
+            ..Report::nothing()
+        };
         let status = patch::status(&self.service, &report, P::PROFILE.ip_mode);
         let mut change = patch::Metadata {
             annotations: report.annotation_changes(&self.service, P::PROFILE),
@@ -226,8 +282,9 @@ impl<P: Provider> Worker<P> {
             change.annotations.clear();
             change.remove_finalizers.retain(|name| name == FINALIZER);
         }
-        self.write(Part::Status, patch::together(status, &change)).await?;
-        tracing::info!(service = %self.owner.service, "cleaned up");
+        self.write(Part::Status, patch::together(status, &change))
+            .await?;
+        tracing::info!(service = %self.owner.object, "cleaned up");
         self.memory.verdict = None;
         Ok(Next::Resync)
     }
@@ -238,8 +295,15 @@ impl<P: Provider> Worker<P> {
         if annotations.is_empty() || !self.memory.annotations.admit(period) {
             return Ok(());
         }
-        self.write(Part::Metadata, patch::Metadata { annotations, ..Default::default() }.patch())
-            .await
+        self.write(
+            Part::Metadata,
+            patch::Metadata {
+                annotations,
+                ..Default::default()
+            }
+            .patch(),
+        )
+        .await
     }
 
     /// What exists is worth telling even if the Service has changed since, so this tries again.
@@ -260,8 +324,12 @@ impl<P: Provider> Worker<P> {
 
     async fn write(&mut self, part: Part, patch: Option<Value>) -> Result<(), KubeError> {
         if let Some(patch) = patch {
-            self.service =
-                Arc::new(self.controller.writer.patch(&self.service, part, patch).await?);
+            self.service = Arc::new(
+                self.controller
+                    .writer
+                    .patch(&self.service, part, patch)
+                    .await?,
+            );
             self.is_ahead_of_watch = true;
         }
         Ok(())

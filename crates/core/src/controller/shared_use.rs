@@ -46,7 +46,9 @@ pub(super) struct Declaration<'a> {
 
 impl SharedUse {
     pub(super) fn is_contested(&self, key: &Key) -> bool {
-        self.lock().get(key).is_some_and(|it| it.users.running + it.deleters.running > 0)
+        self.lock()
+            .get(key)
+            .is_some_and(|it| it.users.running + it.deleters.running > 0)
     }
 
     /// `None` if the plan, made from a read at `as_of`, is out of date and must be made again.
@@ -56,14 +58,27 @@ impl SharedUse {
         as_of: Instant,
     ) -> Option<Declaration<'_>> {
         let mut all = self.lock();
-        if used.iter().filter_map(|key| all.get(key)).any(|it| it.deleters.active_since(as_of))
-            || deleted.iter().filter_map(|key| all.get(key)).any(|it| it.users.active_since(as_of))
+        if used
+            .iter()
+            .filter_map(|key| all.get(key))
+            .any(|it| it.deleters.active_since(as_of))
+            || deleted
+                .iter()
+                .filter_map(|key| all.get(key))
+                .any(|it| it.users.active_since(as_of))
         {
             return None;
         }
-        used.iter().for_each(|key| all.entry(key.clone()).or_default().users.running += 1);
-        deleted.iter().for_each(|key| all.entry(key.clone()).or_default().deleters.running += 1);
-        Some(Declaration { all: self, used, deleted })
+        used.iter()
+            .for_each(|key| all.entry(key.clone()).or_default().users.running += 1);
+        deleted
+            .iter()
+            .for_each(|key| all.entry(key.clone()).or_default().deleters.running += 1);
+        Some(Declaration {
+            all: self,
+            used,
+            deleted,
+        })
     }
 
     fn lock(&self) -> MutexGuard<'_, BTreeMap<Key, Activity>> {
@@ -74,8 +89,12 @@ impl SharedUse {
 impl Drop for Declaration<'_> {
     fn drop(&mut self) {
         let mut all = self.all.lock();
-        self.used.drain(..).for_each(|key| all.entry(key).or_default().users.end_one());
-        self.deleted.drain(..).for_each(|key| all.entry(key).or_default().deleters.end_one());
+        self.used
+            .drain(..)
+            .for_each(|key| all.entry(key).or_default().users.end_one());
+        self.deleted
+            .drain(..)
+            .for_each(|key| all.entry(key).or_default().deleters.end_one());
     }
 }
 

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::Controller;
 use super::memory::Memory;
-use crate::cloud::Urgency;
+use crate::cloud::Priority;
 use crate::cluster::node::Node;
 use crate::cluster::service::{Author, Service};
 use crate::cluster::watch::Subscription;
@@ -55,7 +55,7 @@ pub(super) enum Next {
 
 #[derive(Debug)]
 pub(super) struct Occasion {
-    pub(super) urgency: Urgency,
+    pub(super) priority: Priority,
     pub(super) as_of: Instant,
     /// A resync's pass holds this until it ends.
     _turn: Option<OwnedSemaphorePermit>,
@@ -63,7 +63,11 @@ pub(super) struct Occasion {
 
 impl Occasion {
     fn change() -> Self {
-        Self { urgency: Urgency::Change, as_of: Instant::now(), _turn: None }
+        Self {
+            priority: Priority::Change,
+            as_of: Instant::now(),
+            _turn: None,
+        }
     }
 }
 
@@ -73,12 +77,19 @@ impl<P: Provider> Worker<P> {
         let memory = Memory::new(&service);
         // An earlier process may have died with a create under way.
         let may_have_crashed = service.has_our_finalizer()
-            && matches!(memory.reason(), None | Some(Reason::Updating | Reason::CloudError));
-        let settling = if may_have_crashed { P::PROFILE.settling_time } else { Duration::ZERO };
+            && matches!(
+                memory.reason(),
+                None | Some(Reason::Updating | Reason::CloudError)
+            );
+        let settling = if may_have_crashed {
+            P::PROFILE.settling_time
+        } else {
+            Duration::ZERO
+        };
         Some(Self {
             owner: Owner {
                 cluster: controller.settings.cluster.clone(),
-                service: service.name.clone(),
+                object: service.name.clone(),
             },
             nodes: controller.watches.nodes.subscribe(),
             resyncs: controller.resyncs.subscribe(),
@@ -99,14 +110,20 @@ impl<P: Provider> Worker<P> {
         let mut next_occasion = if at_rest {
             // The first pass counts as a resync, but accepts no read from before this task.
             self.resyncs.mark_changed();
-            self.wait(Next::Resync).await.map(|it| Occasion { as_of: it.as_of.max(started), ..it })
+            self.wait(Next::Resync).await.map(|it| Occasion {
+                as_of: it.as_of.max(started),
+                ..it
+            })
         } else {
-            Some(Occasion { as_of: started, ..Occasion::change() })
+            Some(Occasion {
+                as_of: started,
+                ..Occasion::change()
+            })
         };
         while let Some(occasion) = next_occasion {
             self.changed = false;
             // Boxed, so that an idle task holds no room for a pass.
-            let next = match occasion.urgency.scope(Box::pin(self.pass(occasion))).await {
+            let next = match occasion.priority.scope(Box::pin(self.pass(occasion))).await {
                 Ok(next) => next,
                 Err(error) => self.recover(error).await,
             };
@@ -124,7 +141,7 @@ impl<P: Provider> Worker<P> {
             Ok(()) => Next::Again,
             Err(KubeError::Gone) => Next::Resync,
             Err(error) => {
-                tracing::warn!(service = %self.owner.service, "{error}");
+                tracing::warn!(service = %self.owner.object, "{error}");
                 Next::Backoff(Duration::from_millis(500))
             }
         }
@@ -139,8 +156,10 @@ impl<P: Provider> Worker<P> {
             return must_roll_back.then(Occasion::change);
         }
         let rested_at = Instant::now();
-        let (mut resyncs, turns) =
-            (self.resyncs.clone(), Arc::clone(&self.controller.resync_turns));
+        let (mut resyncs, turns) = (
+            self.resyncs.clone(),
+            Arc::clone(&self.controller.resync_turns),
+        );
         // Kept across the loop, so that the Service keeps its place in the queue.
         let mut resync_turn = pin!(async move {
             resyncs.changed().await.ok()?;
@@ -162,13 +181,13 @@ impl<P: Provider> Worker<P> {
                 _ = self.nodes.changed() => return Some(Occasion::change()),
                 turn = &mut resync_turn => {
                     let as_of = *self.resyncs.borrow_and_update();
-                    return Some(Occasion { urgency: Urgency::Routine, as_of, _turn: turn });
+                    return Some(Occasion { priority: Priority::Routine, as_of, _turn: turn });
                 }
                 () = sleep_until(due.unwrap_or(rested_at)), if due.is_some() => {
                     // A retry accepts any read made during the second half of its wait.
                     return Some(match next {
                         Next::Backoff(_) | Next::Poll(_) => Occasion {
-                            urgency: Urgency::Routine,
+                            priority: Priority::Routine,
                             as_of: rested_at + rested_at.elapsed() / 2,
                             _turn: None,
                         },
@@ -200,7 +219,7 @@ impl<P: Provider> Worker<P> {
 
     /// Reads the Service past the cache.
     pub(super) async fn refresh(&mut self) -> Result<(), KubeError> {
-        let live = self.controller.writer.get(&self.owner.service).await?;
+        let live = self.controller.writer.get(&self.owner.object).await?;
         self.absorb(Arc::new(live));
         self.is_ahead_of_watch = true;
         Ok(())
@@ -226,9 +245,14 @@ impl<P: Provider> Worker<P> {
     }
 
     fn count_as(&mut self, reason: Option<Reason>) {
-        let is_unhealthy =
-            self.service.condition(BACKENDS_HEALTHY).is_some_and(|it| it.status == "False");
-        let standing = reason.map(|reason| Standing { reason, is_unhealthy });
+        let is_unhealthy = self
+            .service
+            .condition(BACKENDS_HEALTHY)
+            .is_some_and(|it| it.status == "False");
+        let standing = reason.map(|reason| Standing {
+            reason,
+            is_unhealthy,
+        });
         let before = std::mem::replace(&mut self.counted_as, standing);
         self.controller.metrics.service_moved(before, standing);
     }

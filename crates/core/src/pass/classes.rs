@@ -50,7 +50,9 @@ impl Classes {
     }
 
     fn serves(&self, class: Option<&str>) -> bool {
-        class.map_or(self.default, |class| self.named.iter().any(|named| named == class))
+        class.map_or(self.default, |class| {
+            self.named.iter().any(|named| named == class)
+        })
     }
 
     /// All trimtab controllers share one finalizer name, and the server wipes the class when the
@@ -68,7 +70,11 @@ impl Classes {
 /// What ends the `Ready` message of a Service that is being served. The status holds it, since
 /// annotations get wiped.
 pub(crate) fn record(service: &Service, profile: &Profile) -> String {
-    format!("{RECORD_OPENING}{} for {}]", profile.name, service.class().unwrap_or(NO_CLASS))
+    format!(
+        "{RECORD_OPENING}{} for {}]",
+        profile.name,
+        service.class().unwrap_or(NO_CLASS)
+    )
 }
 
 pub(crate) fn recorded(service: &Service) -> Option<&str> {

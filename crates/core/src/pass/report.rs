@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::classes::{self, Goal};
 use crate::cluster::service::{Author, Service};
-use crate::ownership::{Found, Retention};
+use crate::ownership::{Observed, Retention};
 use crate::plan::with_links;
 use crate::problem::Reason;
 use crate::provider::{Health, Profile};
@@ -36,7 +36,11 @@ impl Verdict {
     /// The text of the event for a pass that made these changes.
     pub(crate) fn note(&self, changes: &[String]) -> String {
         let lead = (changes.is_empty() || self.reason.is_problem()).then_some(&self.message);
-        lead.into_iter().chain(changes).map(String::as_str).collect::<Vec<_>>().join("; ")
+        lead.into_iter()
+            .chain(changes)
+            .map(String::as_str)
+            .collect::<Vec<_>>()
+            .join("; ")
     }
 }
 
@@ -75,7 +79,7 @@ impl Reporter<'_> {
         &self,
         verdict: &Verdict,
         warnings: &[String],
-        existing: Option<&[Found<R>]>,
+        existing: Option<&[Observed<R>]>,
         health: Option<&Health>,
     ) -> Report {
         let mut report = Report::default();
@@ -90,10 +94,14 @@ impl Reporter<'_> {
         }
         let record = match self.goal {
             Goal::Serve => classes::record(self.service, self.profile),
-            Goal::TearDown => classes::recorded(self.service).unwrap_or_default().to_owned(),
+            Goal::TearDown => classes::recorded(self.service)
+                .unwrap_or_default()
+                .to_owned(),
         };
-        let message =
-            shortened(&verdict.message, LONGEST_MESSAGE.saturating_sub(record.len())) + &record;
+        let message = shortened(
+            &verdict.message,
+            LONGEST_MESSAGE.saturating_sub(record.len()),
+        ) + &record;
         report.state(READY, verdict.status(), verdict.reason.as_str(), &message);
         if !warnings.is_empty() {
             report.state(WARNINGS, "True", "NotHonoured", &warnings.join("; "));
@@ -110,27 +118,38 @@ impl Reporter<'_> {
     ) {
         let mut roles: BTreeMap<Role, Vec<String>> = BTreeMap::new();
         for resource in resources.iter().filter(|_| self.show_resources) {
-            roles.entry(resource.role()).or_default().push(resource.label());
+            roles
+                .entry(resource.role())
+                .or_default()
+                .push(resource.label());
         }
         for (role, mut labels) in roles {
             labels.sort();
             labels.dedup();
             report.state(role.0, "True", self.profile.role_reason, &listed(labels));
         }
-        if resources.iter().any(|resource| resource.traffic().listens()) {
+        if resources
+            .iter()
+            .any(|resource| resource.traffic().listens())
+        {
             self.describe_health(health, report);
         }
         report.addresses = self.addresses(resources, verdict.reason);
-        report.annotations = resources.iter().flat_map(|resource| resource.outputs()).collect();
+        report.annotations = resources
+            .iter()
+            .flat_map(|resource| resource.outputs())
+            .collect();
         report.annotations_are_final = verdict.reason == Reason::UpToDate;
     }
 
     fn describe_health(&self, health: Option<&Health>, report: &mut Report) {
         let (status, reason, message) = match health {
             None => return self.repeat(BACKENDS_HEALTHY, report),
-            Some(Health::Passing) => {
-                ("True", "Passing", "every port has a backend that passes its check")
-            }
+            Some(Health::Passing) => (
+                "True",
+                "Passing",
+                "every port has a backend that passes its check",
+            ),
             Some(Health::Failing(cause)) => ("False", "NonePassing", cause.as_str()),
             Some(Health::Unknown) => ("Unknown", "NotChecked", "the cloud has no results yet"),
         };
@@ -148,7 +167,11 @@ impl Reporter<'_> {
             }
         }
         // An address stays while its listeners are being replaced, so that DNS records do too.
-        listening.extend(reserved.into_iter().filter(|address| self.service.shows(address)));
+        listening.extend(
+            reserved
+                .into_iter()
+                .filter(|address| self.service.shows(address)),
+        );
         listening.retain(|address| !retired.contains(address));
         listening.sort();
         listening.dedup();
@@ -168,12 +191,19 @@ impl Reporter<'_> {
 impl Report {
     /// For a Service that is no longer ours.
     pub(crate) fn nothing() -> Self {
-        Self { annotations_are_final: true, ..Self::default() }
+        Self {
+            annotations_are_final: true,
+            ..Self::default()
+        }
     }
 
     fn state(&mut self, kind: &str, status: &str, reason: &str, message: &str) {
         let message = shortened(message, LONGEST_MESSAGE);
-        let statement = Statement { status: status.to_owned(), reason: reason.to_owned(), message };
+        let statement = Statement {
+            status: status.to_owned(),
+            reason: reason.to_owned(),
+            message,
+        };
         self.conditions.insert(kind.to_owned(), statement);
     }
 
@@ -195,16 +225,24 @@ impl Report {
                 (Some(old), None) if old.author == Author::Controller => Some((key, None)),
                 _ => None,
             };
-        profile.outputs(service).filter_map(|output| change(output.key)).collect()
+        profile
+            .outputs(service)
+            .filter_map(|output| change(output.key))
+            .collect()
     }
 }
 
 /// Leaves out what is merely retained, and the shared and borrowed resources that nothing links to.
-pub(crate) fn in_use<R: Resource>(existing: &[Found<R>]) -> Vec<&R> {
-    let serves = existing.iter().any(|found| found.resource.traffic().listens());
-    let is_root = |found: &&Found<R>| {
+pub(crate) fn in_use<R: Resource>(existing: &[Observed<R>]) -> Vec<&R> {
+    let serves = existing
+        .iter()
+        .any(|found| found.resource.traffic().listens());
+    let is_root = |found: &&Observed<R>| {
         found.ownership.is_own() && (found.ownership.retention() == Retention::None || !serves)
     };
     let roots = existing.iter().filter(is_root).collect();
-    with_links(roots, existing).into_iter().map(|found| &found.resource).collect()
+    with_links(roots, existing)
+        .into_iter()
+        .map(|found| &found.resource)
+        .collect()
 }

@@ -8,11 +8,11 @@ use super::report::in_use;
 use crate::annotation::{Reader, common};
 use crate::cluster::node::Node;
 use crate::controller::Settings;
-use crate::ownership::{Found, Ownership, Wanted};
+use crate::ownership::{Desired, Observed, Ownership};
 use crate::plan::retention::{Policy, is_listed, mark_before_deleting};
 use crate::plan::{Plan, Unlisted};
 use crate::problem::{Problem, Problems};
-use crate::provider::{Desired, Provider, Subject, Wish};
+use crate::provider::{DesireInput, DesiredState, Provider, ServiceContext};
 use crate::request::parse::{self, Backends, Controls, Pause};
 use crate::request::{Request, Scheme, exposure};
 use crate::resource::{Key, Resource, Traffic};
@@ -20,7 +20,7 @@ use crate::resource::{Key, Resource, Traffic};
 /// What a survey starts from.
 pub(crate) struct Surveyor<'a, P: Provider> {
     pub(crate) provider: &'a P,
-    pub(crate) subject: &'a Subject<'a>,
+    pub(crate) context: &'a ServiceContext<'a>,
     pub(crate) goal: Goal,
     pub(crate) nodes: &'a [Arc<Node>],
     pub(crate) settings: &'a Settings,
@@ -29,7 +29,7 @@ pub(crate) struct Surveyor<'a, P: Provider> {
     /// Set while a replacement that failed must not be tried again.
     pub(crate) hold: Option<&'a Problem>,
     /// What an unfinished replacement has deleted. It is put back if the pass cannot go forward.
-    pub(crate) displaced: &'a [Wanted<P::Resource>],
+    pub(crate) displaced: &'a [Desired<P::Resource>],
     /// Whether another pass is relying on, or deleting, a shared resource.
     pub(crate) is_contested: &'a (dyn Fn(&Key) -> bool + Sync),
 }
@@ -52,11 +52,11 @@ pub(crate) struct Findings {
 
 impl<P: Provider> Surveyor<'_, P> {
     pub(crate) async fn survey(&self) -> Survey<P::Resource> {
-        let mut reader = Reader::new(self.subject.service);
+        let mut reader = Reader::new(self.context.service);
         let controls = parse::controls(P::PROFILE, &mut reader);
         let (parsed, (problems, warnings)) = match self.goal {
             Goal::Serve => {
-                let mut request = parse::request(self.subject.service, P::PROFILE, &mut reader);
+                let mut request = parse::request(self.context.service, P::PROFILE, &mut reader);
                 let config = P::parse(&mut request, &mut reader);
                 if request.scheme.is_none() {
                     exposure::refuse_foreign_markers(P::PROFILE, &mut reader);
@@ -83,14 +83,17 @@ impl<P: Provider> Surveyor<'_, P> {
         Survey { plan, findings }
     }
 
-    async fn observe(&self) -> Result<Vec<Found<P::Resource>>, Problem> {
-        let observed = self.provider.observe(self.subject).await;
+    async fn observe(&self) -> Result<Vec<Observed<P::Resource>>, Problem> {
+        let observed = self.provider.observe(self.context).await;
         let mut existing =
             observed.map_err(|error| Problem::cloud(format!("cannot read the cloud: {error}")))?;
-        existing.retain(|found| self.subject.may_adopt || found.ownership != Ownership::Adoptable);
+        existing.retain(|found| self.context.may_adopt || found.ownership != Ownership::Adoptable);
         // Of duplicates, the one in the status is kept, else the oldest.
         existing.sort_by_key(|found| !self.is_shown(&found.resource));
-        for found in existing.iter_mut().filter(|found| found.ownership == Ownership::Shared) {
+        for found in existing
+            .iter_mut()
+            .filter(|found| found.ownership == Ownership::Shared)
+        {
             found.used_by_others |= (self.is_contested)(&found.resource.key());
         }
         Ok(existing)
@@ -103,29 +106,34 @@ impl<P: Provider> Surveyor<'_, P> {
             Traffic::Retired(address) => vec![address],
             Traffic::Supports => Vec::new(),
         };
-        addresses.iter().any(|address| self.subject.service.shows(address))
+        addresses
+            .iter()
+            .any(|address| self.context.service.shows(address))
     }
 
     async fn plan(
         &self,
-        existing: Vec<Found<P::Resource>>,
+        existing: Vec<Observed<P::Resource>>,
         parsed: Option<(Request, P::Config)>,
         controls: &Controls,
         findings: &mut Findings,
     ) -> Plan<P::Resource> {
         let nodes = self.backends(&controls.backends, findings);
         findings.problems.extend(self.hold.cloned());
-        let wanted = match (&parsed, &nodes) {
+        let desired = match (&parsed, &nodes) {
             _ if !findings.problems.is_empty() || controls.pause == Pause::Config => None,
             (Some((request, config)), Some(nodes)) => {
-                self.desire(request, config, nodes, &existing, findings).await
+                self.desire(request, config, nodes, &existing, findings)
+                    .await
             }
             (Some(_), None) => None,
             (None, _) => Some(Vec::new()),
         };
-        let policy =
-            Policy { explicit: controls.deletion_policy, default: self.settings.default_policy };
-        let Some(mut wanted) = wanted else {
+        let policy = Policy {
+            explicit: controls.deletion_policy,
+            default: self.settings.default_policy,
+        };
+        let Some(mut desired) = desired else {
             let mut kept = match nodes {
                 _ if !self.displaced.is_empty() => self.displaced.to_vec(),
                 Some(nodes) => self.follow(&existing, &nodes),
@@ -136,31 +144,40 @@ impl<P: Provider> Surveyor<'_, P> {
             }
             return Plan::new(existing, kept, Unlisted::Keep);
         };
-        policy.apply(&existing, &mut wanted);
+        policy.apply(&existing, &mut desired);
         match self.goal {
-            Goal::Serve => Plan::new(existing, wanted, Unlisted::Delete),
-            Goal::TearDown => self.tear_down(existing, wanted, &mut findings.problems),
+            Goal::Serve => Plan::new(existing, desired, Unlisted::Delete),
+            Goal::TearDown => self.tear_down(existing, desired, &mut findings.problems),
         }
     }
 
     /// Deletes all but `wanted`, unless a protection or a misspelt pause holds that back.
     fn tear_down(
         &self,
-        existing: Vec<Found<P::Resource>>,
-        mut wanted: Vec<Wanted<P::Resource>>,
+        existing: Vec<Observed<P::Resource>>,
+        mut desired: Vec<Desired<P::Resource>>,
         problems: &mut Problems,
     ) -> Plan<P::Resource> {
-        let doomed =
-            existing.iter().filter(|found| found.may_be_deleted() && !is_listed(&wanted, found));
-        problems.extend(doomed.filter_map(|it| it.protection.clone()).map(Problem::missing));
+        let doomed = existing
+            .iter()
+            .filter(|found| found.may_be_deleted() && !is_listed(&desired, found));
+        problems.extend(
+            doomed
+                .filter_map(|it| it.protection.clone())
+                .map(Problem::missing),
+        );
         if !problems.is_empty() {
             return Plan::idle(existing);
         }
         if !self.is_preview {
-            mark_before_deleting(&existing, &mut wanted);
+            mark_before_deleting(&existing, &mut desired);
         }
-        let plan = Plan::new(existing, wanted, Unlisted::Delete);
-        let pause = self.subject.service.annotation(&common::PAUSED).map(|it| &*it.value);
+        let plan = Plan::new(existing, desired, Unlisted::Delete);
+        let pause = self
+            .context
+            .service
+            .annotation(&common::PAUSED)
+            .map(|it| &*it.value);
         match parse::misspelt_pause(pause) {
             Some(problem) if !plan.is_routine() => {
                 problems.push(problem);
@@ -177,9 +194,10 @@ impl<P: Provider> Surveyor<'_, P> {
             _ if self.goal == Goal::TearDown => return None,
             Backends::Unknown => return None,
             Backends::AllNodes => staying.cloned().collect(),
-            Backends::Selected(selector) => {
-                staying.filter(|node| selector.matches(&node.labels)).cloned().collect()
-            }
+            Backends::Selected(selector) => staying
+                .filter(|node| selector.matches(&node.labels))
+                .cloned()
+                .collect(),
         };
         match (nodes.is_empty(), backends) {
             (true, Backends::Selected(_)) => {
@@ -189,7 +207,9 @@ impl<P: Provider> Surveyor<'_, P> {
                 )));
                 return None;
             }
-            (true, _) => findings.warnings.push("no Node is eligible as a backend".to_owned()),
+            (true, _) => findings
+                .warnings
+                .push("no Node is eligible as a backend".to_owned()),
             (false, _) => {}
         }
         Some(nodes)
@@ -200,12 +220,12 @@ impl<P: Provider> Surveyor<'_, P> {
         request: &Request,
         config: &P::Config,
         nodes: &[Arc<Node>],
-        existing: &[Found<P::Resource>],
+        existing: &[Observed<P::Resource>],
         findings: &mut Findings,
-    ) -> Option<Vec<Wanted<P::Resource>>> {
+    ) -> Option<Vec<Desired<P::Resource>>> {
         let scheme = scheme::<P>(self.provider.default_scheme(), request, existing, findings);
-        let wish = Wish {
-            subject: self.subject,
+        let input = DesireInput {
+            context: self.context,
             request,
             config,
             scheme,
@@ -213,13 +233,19 @@ impl<P: Provider> Surveyor<'_, P> {
             all_nodes: self.nodes,
             existing,
         };
-        let resolved = self.provider.resolve(&wish).await;
+        let resolved = self.provider.resolve(&input).await;
         findings.is_resolved = true;
-        let allowed = |desired: Desired<P::Resource>| {
-            let namespace = &self.subject.owner.service.namespace;
-            self.settings.borrowing.refusals(namespace, &desired.resources).or(desired)
+        let allowed = |desired: DesiredState<P::Resource>| {
+            let namespace = &self.context.owner.object.namespace;
+            self.settings
+                .borrowing
+                .refusals(namespace, &desired.resources)
+                .or(desired)
         };
-        match resolved.and_then(|resolved| P::desire(&wish, resolved)).and_then(allowed) {
+        match resolved
+            .and_then(|resolved| P::desire(&input, resolved))
+            .and_then(allowed)
+        {
             Ok(desired) => {
                 findings.warnings.extend(desired.warnings);
                 findings.problems = desired.problems;
@@ -235,18 +261,21 @@ impl<P: Provider> Surveyor<'_, P> {
 
     fn follow(
         &self,
-        existing: &[Found<P::Resource>],
+        existing: &[Observed<P::Resource>],
         nodes: &[Arc<Node>],
-    ) -> Vec<Wanted<P::Resource>> {
+    ) -> Vec<Desired<P::Resource>> {
         let as_marked = |resource: P::Resource| match existing
             .iter()
             .find(|found| found.resource.key() == resource.key())
         {
-            Some(found) => Wanted { resource, ownership: found.ownership },
-            None => Wanted::owned(resource),
+            Some(found) => Desired {
+                resource,
+                ownership: found.ownership,
+            },
+            None => Desired::owned(resource),
         };
         self.provider
-            .follow_nodes(self.subject, existing, nodes)
+            .follow_nodes(self.context, existing, nodes)
             .into_iter()
             .map(as_marked)
             .collect()
@@ -257,7 +286,7 @@ impl<P: Provider> Surveyor<'_, P> {
 fn scheme<P: Provider>(
     default: Scheme,
     request: &Request,
-    existing: &[Found<P::Resource>],
+    existing: &[Observed<P::Resource>],
     findings: &mut Findings,
 ) -> Scheme {
     if let Some(scheme) = request.scheme {
@@ -269,7 +298,10 @@ fn scheme<P: Provider>(
     };
     // Of a retained internal and a retained external address, the one that exposes less.
     let least_exposed = |resources: Vec<&P::Resource>| {
-        resources.into_iter().filter_map(scheme_of).max_by_key(|it| *it == Scheme::Internal)
+        resources
+            .into_iter()
+            .filter_map(scheme_of)
+            .max_by_key(|it| *it == Scheme::Internal)
     };
     let in_use = least_exposed(in_use(existing))
         .or_else(|| least_exposed(existing.iter().map(|found| &found.resource).collect()));

@@ -10,11 +10,14 @@ impl<R: Resource> Plan<R> {
     /// The verb and the resource, such as `create listener TCP/80`.
     pub(crate) fn headline(&self, step: StepIndex) -> String {
         match &self.steps[step].action {
-            Action::Create { wanted, replaces: None } => {
-                format!("create {}", wanted.resource.key())
+            Action::Create {
+                desired,
+                replaces: None,
+            } => {
+                format!("create {}", desired.resource.key())
             }
-            Action::Create { wanted, .. } => format!("replace {}", wanted.resource.key()),
-            Action::Update { wanted, .. } => format!("update {}", wanted.resource.key()),
+            Action::Create { desired, .. } => format!("replace {}", desired.resource.key()),
+            Action::Update { desired, .. } => format!("update {}", desired.resource.key()),
             Action::Delete { existing, .. } => {
                 format!("delete {}", self.existing[*existing].resource.key())
             }
@@ -29,9 +32,10 @@ impl<R: Resource> Plan<R> {
     pub(crate) fn line(&self, step: StepIndex) -> String {
         let (differences, removed) = match &self.steps[step].action {
             Action::Create { replaces: None, .. } => (&[][..], None),
-            Action::Create { replaces: Some(old), .. } => {
-                (&old.differences[..], Some(old.existing))
-            }
+            Action::Create {
+                replaces: Some(old),
+                ..
+            } => (&old.differences[..], Some(old.existing)),
             Action::Update { differences, .. } => (&differences[..], None),
             Action::Delete { existing, .. } => (&[][..], Some(*existing)),
         };
@@ -47,7 +51,9 @@ impl<R: Resource> Plan<R> {
 
     fn cost(&self, removed: FoundIndex) -> Option<&'static str> {
         match self.existing[removed].resource.traffic() {
-            Traffic::Reserves { address: Some(_), .. } => Some("gives up the address"),
+            Traffic::Reserves {
+                address: Some(_), ..
+            } => Some("gives up the address"),
             _ => self.interrupts(removed).then_some("interrupts traffic"),
         }
     }
@@ -75,15 +81,23 @@ impl<R: Resource> Plan<R> {
 
 impl<R: Resource> fmt::Display for Plan<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.changes().try_for_each(|step| writeln!(f, "{}", self.line(step)))
+        self.changes()
+            .try_for_each(|step| writeln!(f, "{}", self.line(step)))
     }
 }
 
 impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let old = self.old.as_deref().map_or("nothing".to_owned(), quoted);
-        let new = self.new.as_deref().map_or("known after apply".to_owned(), quoted);
-        let forces = if self.change == Change::Replace { ", forces it" } else { "" };
+        let new = self
+            .new
+            .as_deref()
+            .map_or("known after apply".to_owned(), quoted);
+        let forces = if self.change == Change::Replace {
+            ", forces it"
+        } else {
+            ""
+        };
         write!(f, "{}: {old} → {new}{forces}", self.field)
     }
 }

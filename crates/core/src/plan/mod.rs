@@ -10,7 +10,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::ownership::{Found, Ownership, Wanted};
+use crate::ownership::{Desired, Observed, Ownership};
 use crate::resource::{Change, Key, Resource};
 
 /// Indexes into [`Plan::existing`].
@@ -20,9 +20,9 @@ pub(crate) type StepIndex = usize;
 
 #[derive(Debug)]
 pub(crate) struct Plan<R> {
-    pub(crate) existing: Vec<Found<R>>,
+    pub(crate) existing: Vec<Observed<R>>,
     /// The wanted resources that need not be created, as they are now. Links bind to them.
-    pub(crate) standing: BTreeMap<Key, Found<R>>,
+    pub(crate) standing: BTreeMap<Key, Observed<R>>,
     pub(crate) steps: Vec<Step<R>>,
     pub(crate) unlisted: Unlisted,
 }
@@ -37,12 +37,12 @@ pub(crate) struct Step<R> {
 #[derive(Debug)]
 pub(crate) enum Action<R> {
     Create {
-        wanted: Wanted<R>,
+        desired: Desired<R>,
         replaces: Option<Replacement>,
     },
     Update {
         existing: FoundIndex,
-        wanted: Wanted<R>,
+        desired: Desired<R>,
         differences: Vec<Difference>,
     },
     Delete {
@@ -84,15 +84,24 @@ impl<R> Step<R> {
 
 impl<R: Resource> Plan<R> {
     /// Of several existing resources with one key, an earlier one is kept in preference.
-    pub(crate) fn new(existing: Vec<Found<R>>, wanted: Vec<Wanted<R>>, unlisted: Unlisted) -> Self {
-        let decisions = decide::decide(&existing, order::links_first(wanted));
+    pub(crate) fn new(
+        existing: Vec<Observed<R>>,
+        desired: Vec<Desired<R>>,
+        unlisted: Unlisted,
+    ) -> Self {
+        let decisions = decide::decide(&existing, order::links_first(desired));
         let standing = decisions.standing(&existing);
         let steps = order::steps(&existing, decisions, unlisted);
-        Self { existing, standing, steps, unlisted }
+        Self {
+            existing,
+            standing,
+            steps,
+            unlisted,
+        }
     }
 
     /// Leaves everything as it is.
-    pub(crate) fn idle(existing: Vec<Found<R>>) -> Self {
+    pub(crate) fn idle(existing: Vec<Observed<R>>) -> Self {
         Self::new(existing, Vec::new(), Unlisted::Keep)
     }
 
@@ -113,8 +122,9 @@ impl<R: Resource> Plan<R> {
     /// Lets nothing go before everything else has succeeded. For resources without claims.
     pub(crate) fn delete_last(&mut self) {
         let is_delete = |step: &Step<R>| matches!(step.action, Action::Delete { .. });
-        let puts: Vec<_> =
-            (0..self.steps.len()).filter(|step| !is_delete(&self.steps[*step])).collect();
+        let puts: Vec<_> = (0..self.steps.len())
+            .filter(|step| !is_delete(&self.steps[*step]))
+            .collect();
         self.steps
             .iter_mut()
             .filter(|step| is_delete(step))
@@ -128,19 +138,23 @@ impl<R: Resource> Plan<R> {
     }
 
     pub(crate) fn creates(&self) -> bool {
-        self.steps.iter().any(|step| matches!(step.action, Action::Create { .. }))
+        self.steps
+            .iter()
+            .any(|step| matches!(step.action, Action::Create { .. }))
     }
 
     /// The shared resources that it relies on, and those that it deletes.
     pub(crate) fn shared_keys(&self) -> (Vec<Key>, Vec<Key>) {
-        let standing =
-            self.standing.iter().filter(|(_, found)| found.ownership == Ownership::Shared);
+        let standing = self
+            .standing
+            .iter()
+            .filter(|(_, found)| found.ownership == Ownership::Shared);
         let mut used: Vec<_> = standing.map(|(key, _)| key.clone()).collect();
         let mut deleted = Vec::new();
         for step in &self.steps {
             match &step.action {
-                Action::Create { wanted, .. } if wanted.ownership == Ownership::Shared => {
-                    used.push(wanted.resource.key());
+                Action::Create { desired, .. } if desired.ownership == Ownership::Shared => {
+                    used.push(desired.resource.key());
                 }
                 Action::Delete { existing, .. } => {
                     let found = &self.existing[*existing];
@@ -157,9 +171,9 @@ impl<R: Resource> Plan<R> {
 
 /// `roots`, and everything among `all` that they link to, however indirectly.
 pub(crate) fn with_links<'a, R: Resource>(
-    mut roots: Vec<&'a Found<R>>,
-    all: &'a [Found<R>],
-) -> Vec<&'a Found<R>> {
+    mut roots: Vec<&'a Observed<R>>,
+    all: &'a [Observed<R>],
+) -> Vec<&'a Observed<R>> {
     let mut seen: BTreeSet<Key> = roots.iter().map(|found| found.resource.key()).collect();
     let mut next = 0;
     while let Some(found) = roots.get(next) {

@@ -4,16 +4,23 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::decide::{Decisions, Verdict, blockers, holders};
 use super::{Action, FoundIndex, Replacement, Step, StepIndex, Unlisted};
-use crate::ownership::{Found, Wanted};
+use crate::ownership::{Desired, Observed};
 use crate::resource::{Address, Key, Resource, Traffic};
 
 /// Puts every resource after those that it links to, and otherwise keeps the order.
-pub(super) fn links_first<R: Resource>(mut waiting: Vec<Wanted<R>>) -> Vec<Wanted<R>> {
+pub(super) fn links_first<R: Resource>(mut waiting: Vec<Desired<R>>) -> Vec<Desired<R>> {
     let mut sorted = Vec::new();
     while !waiting.is_empty() {
-        let unsorted: BTreeSet<Key> = waiting.iter().map(|wanted| wanted.resource.key()).collect();
-        let is_free = |wanted: &mut Wanted<R>| {
-            wanted.resource.links().iter().all(|link| !unsorted.contains(&link.target))
+        let unsorted: BTreeSet<Key> = waiting
+            .iter()
+            .map(|desired| desired.resource.key())
+            .collect();
+        let is_free = |desired: &mut Desired<R>| {
+            desired
+                .resource
+                .links()
+                .iter()
+                .all(|link| !unsorted.contains(&link.target))
         };
         let before = sorted.len();
         sorted.extend(waiting.extract_if(.., is_free));
@@ -26,11 +33,17 @@ pub(super) fn links_first<R: Resource>(mut waiting: Vec<Wanted<R>>) -> Vec<Wante
 }
 
 pub(super) fn steps<R: Resource>(
-    existing: &[Found<R>],
-    Decisions { verdicts, in_the_way }: Decisions<R>,
+    existing: &[Observed<R>],
+    Decisions {
+        verdicts,
+        in_the_way,
+    }: Decisions<R>,
     unlisted: Unlisted,
 ) -> Vec<Step<R>> {
-    let survivors: BTreeSet<_> = verdicts.iter().filter_map(|(_, it)| it.survivor()).collect();
+    let survivors: BTreeSet<_> = verdicts
+        .iter()
+        .filter_map(|(_, it)| it.survivor())
+        .collect();
     let is_replaced = |index| {
         verdicts
             .iter()
@@ -42,32 +55,54 @@ pub(super) fn steps<R: Resource>(
             && (unwanted || in_the_way.contains(index) || is_replaced(*index))
     };
 
-    let still_served: Vec<_> =
-        verdicts.iter().flat_map(|(wanted, _)| listened_on(&wanted.resource)).collect();
+    let still_served: Vec<_> = verdicts
+        .iter()
+        .flat_map(|(desired, _)| listened_on(&desired.resource))
+        .collect();
 
     // Deletions stand first, so that in one lane they free quota before anything is created.
-    let mut graph = Graph { steps: Vec::new(), deletes: BTreeMap::new(), puts: BTreeMap::new() };
+    let mut graph = Graph {
+        steps: Vec::new(),
+        deletes: BTreeMap::new(),
+        puts: BTreeMap::new(),
+    };
     for index in (0..existing.len()).filter(goes) {
-        let step = graph.push(Action::Delete { existing: index, makes_way_for: BTreeSet::new() });
+        let step = graph.push(Action::Delete {
+            existing: index,
+            makes_way_for: BTreeSet::new(),
+        });
         graph.deletes.insert(index, step);
     }
-    for (wanted, verdict) in verdicts {
-        let mut must_be_gone = blockers(existing, &survivors, &wanted, &verdict);
-        let key = wanted.resource.key();
+    for (desired, verdict) in verdicts {
+        let mut must_be_gone = blockers(existing, &survivors, &desired, &verdict);
+        let key = desired.resource.key();
         let action = match verdict {
             Verdict::Borrow | Verdict::Keep(_) => continue,
-            Verdict::Create => Action::Create { wanted, replaces: None },
-            Verdict::Update(existing, differences) => {
-                Action::Update { existing, wanted, differences }
-            }
+            Verdict::Create => Action::Create {
+                desired,
+                replaces: None,
+            },
+            Verdict::Update(existing, differences) => Action::Update {
+                existing,
+                desired,
+                differences,
+            },
             Verdict::Replace(existing, differences) => {
                 must_be_gone.extend(in_the_way.get(&existing));
-                Action::Create { wanted, replaces: Some(Replacement { existing, differences }) }
+                Action::Create {
+                    desired,
+                    replaces: Some(Replacement {
+                        existing,
+                        differences,
+                    }),
+                }
             }
         };
         let step = graph.push(action);
         graph.puts.insert(key, step);
-        graph.steps[step].after.extend(must_be_gone.iter().filter_map(|it| graph.deletes.get(it)));
+        graph.steps[step]
+            .after
+            .extend(must_be_gone.iter().filter_map(|it| graph.deletes.get(it)));
     }
 
     graph.order_puts();
@@ -77,7 +112,11 @@ pub(super) fn steps<R: Resource>(
 }
 
 pub(super) fn listened_on(resource: &impl Resource) -> Vec<Address> {
-    if let Traffic::Listens(addresses) = resource.traffic() { addresses } else { Vec::new() }
+    if let Traffic::Listens(addresses) = resource.traffic() {
+        addresses
+    } else {
+        Vec::new()
+    }
 }
 
 struct Graph<R> {
@@ -89,14 +128,17 @@ struct Graph<R> {
 
 impl<R: Resource> Graph<R> {
     fn push(&mut self, action: Action<R>) -> StepIndex {
-        self.steps.push(Step { action, after: BTreeSet::new() });
+        self.steps.push(Step {
+            action,
+            after: BTreeSet::new(),
+        });
         self.steps.len() - 1
     }
 
     fn order_puts(&mut self) {
         for Step { action, after } in &mut self.steps {
-            if let Action::Create { wanted, .. } | Action::Update { wanted, .. } = action {
-                let links = wanted.resource.links();
+            if let Action::Create { desired, .. } | Action::Update { desired, .. } = action {
+                let links = desired.resource.links();
                 after.extend(links.iter().filter_map(|link| self.puts.get(&link.target)));
             }
         }
@@ -104,7 +146,7 @@ impl<R: Resource> Graph<R> {
 
     fn order_deletes(
         &mut self,
-        existing: &[Found<R>],
+        existing: &[Observed<R>],
         in_the_way: &BTreeSet<FoundIndex>,
         still_served: &[Address],
     ) {
@@ -117,18 +159,29 @@ impl<R: Resource> Graph<R> {
                 continue;
             }
             // Make before break: its successor exists, and what held it has let go.
-            let keys = holders.iter().map(|holder| existing[*holder].resource.key());
-            after.extend(keys.chain([resource.key()]).filter_map(|key| self.puts.get(&key)));
+            let keys = holders
+                .iter()
+                .map(|holder| existing[*holder].resource.key());
+            after.extend(
+                keys.chain([resource.key()])
+                    .filter_map(|key| self.puts.get(&key)),
+            );
             // An address may last only as long as what uses it, until its update has secured it.
             let is_address = |key: &Key| {
                 existing.iter().any(|found| {
                     found.resource.key() == *key && found.resource.traffic().reserves()
                 })
             };
-            let addresses = resource.links().into_iter().map(|link| link.target).filter(is_address);
+            let addresses = resource
+                .links()
+                .into_iter()
+                .map(|link| link.target)
+                .filter(is_address);
             after.extend(addresses.filter_map(|key| self.puts.get(&key)));
             // An address is left only once the next one serves.
-            let is_left = listened_on(resource).iter().any(|it| !still_served.contains(it));
+            let is_left = listened_on(resource)
+                .iter()
+                .any(|it| !still_served.contains(it));
             if resource.traffic().reserves() || is_left {
                 after.extend(self.puts.values());
             }
@@ -140,8 +193,10 @@ impl<R: Resource> Graph<R> {
     /// So whatever can fail without harm fails first, and replacements take turns, which lets a
     /// bad one cut a single port.
     fn postpone_interruptions(&mut self, in_the_way: &BTreeSet<FoundIndex>) {
-        let early: Vec<_> =
-            in_the_way.iter().filter_map(|it| self.deletes.get(it).copied()).collect();
+        let early: Vec<_> = in_the_way
+            .iter()
+            .filter_map(|it| self.deletes.get(it).copied())
+            .collect();
         let puts: BTreeSet<_> = self.puts.values().copied().collect();
         for step in &early {
             let waiting = &self.waiting_for(*step) & &puts;

@@ -42,7 +42,14 @@ pub struct FieldChange {
 }
 
 impl From<&Difference> for FieldChange {
-    fn from(Difference { field, old, new, change }: &Difference) -> Self {
+    fn from(
+        Difference {
+            field,
+            old,
+            new,
+            change,
+        }: &Difference,
+    ) -> Self {
         Self {
             field,
             old: old.clone(),
@@ -58,14 +65,18 @@ impl<R: Resource> Plan<R> {
         let (mut listed, mut waiting) = (BTreeSet::new(), Vec::from_iter(0..self.steps.len()));
         let (shown, mut outline) = (BTreeSet::from_iter(self.changes()), Vec::new());
         while !waiting.is_empty() {
-            let mut round: Vec<_> =
-                waiting.extract_if(.., |step| self.steps[*step].after.is_subset(&listed)).collect();
+            let mut round: Vec<_> = waiting
+                .extract_if(.., |step| self.steps[*step].after.is_subset(&listed))
+                .collect();
             if round.is_empty() {
                 round.append(&mut waiting);
             }
             round.sort_by_cached_key(|step| self.headline(*step));
             outline.extend(
-                round.iter().filter(|step| shown.contains(step)).map(|step| self.step(*step)),
+                round
+                    .iter()
+                    .filter(|step| shown.contains(step))
+                    .map(|step| self.step(*step)),
             );
             listed.extend(round);
         }
@@ -75,18 +86,40 @@ impl<R: Resource> Plan<R> {
     fn step(&self, step: StepIndex) -> Step {
         let changed = |all: &[Difference]| all.iter().map(FieldChange::from).collect();
         let (action, resource, old, fields) = match &self.steps[step].action {
-            Action::Create { wanted, replaces: None } => {
-                (Verb::Create, &wanted.resource, None, settings(&wanted.resource))
-            }
-            Action::Create { wanted, replaces: Some(old) } => {
-                (Verb::Replace, &wanted.resource, Some(old.existing), changed(&old.differences))
-            }
-            Action::Update { existing, wanted, differences } => {
-                (Verb::Update, &wanted.resource, Some(*existing), changed(differences))
-            }
-            Action::Delete { existing, .. } => {
-                (Verb::Delete, &self.existing[*existing].resource, Some(*existing), Vec::new())
-            }
+            Action::Create {
+                desired,
+                replaces: None,
+            } => (
+                Verb::Create,
+                &desired.resource,
+                None,
+                settings(&desired.resource),
+            ),
+            Action::Create {
+                desired,
+                replaces: Some(old),
+            } => (
+                Verb::Replace,
+                &desired.resource,
+                Some(old.existing),
+                changed(&old.differences),
+            ),
+            Action::Update {
+                existing,
+                desired,
+                differences,
+            } => (
+                Verb::Update,
+                &desired.resource,
+                Some(*existing),
+                changed(differences),
+            ),
+            Action::Delete { existing, .. } => (
+                Verb::Delete,
+                &self.existing[*existing].resource,
+                Some(*existing),
+                Vec::new(),
+            ),
         };
         let removed = old.filter(|_| action != Verb::Update);
         let retires = matches!(resource.traffic(), Traffic::Retired(_))
@@ -105,7 +138,7 @@ impl<R: Resource> Plan<R> {
     /// An address that is borrowed or retained is not deleted, but is left when its listeners move.
     fn leaves_address(&self, removed: FoundIndex) -> bool {
         let created = self.steps.iter().filter_map(|step| match &step.action {
-            Action::Create { wanted, .. } => Some(&wanted.resource),
+            Action::Create { desired, .. } => Some(&desired.resource),
             Action::Update { .. } | Action::Delete { .. } => None,
         });
         let all = created.chain(self.standing.values().map(|found| &found.resource));
@@ -113,8 +146,11 @@ impl<R: Resource> Plan<R> {
         match self.existing[removed].resource.traffic() {
             Traffic::Reserves { address, .. } => address.is_some(),
             Traffic::Listens(addresses) => {
-                let is_left =
-                    |address| listeners.iter().all(|it| !listened_on(*it).contains(address));
+                let is_left = |address| {
+                    listeners
+                        .iter()
+                        .all(|it| !listened_on(*it).contains(address))
+                };
                 !listeners.is_empty() && addresses.iter().any(is_left)
             }
             Traffic::Retired(_) | Traffic::Supports => false,

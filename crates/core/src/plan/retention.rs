@@ -1,7 +1,7 @@
 //! Decides which resources outlive their Service, and marks them so.
 
 use super::with_links;
-use crate::ownership::{Found, Ownership, Retention, Wanted};
+use crate::ownership::{Desired, Observed, Ownership, Retention};
 use crate::request::DeletionPolicy;
 use crate::resource::{Resource, Traffic};
 
@@ -12,12 +12,15 @@ pub(crate) struct Policy {
 }
 
 impl Policy {
-    fn retention<R: Resource>(self, resource: &R, found: Option<&Found<R>>) -> Retention {
+    fn retention<R: Resource>(self, resource: &R, found: Option<&Observed<R>>) -> Retention {
         let marked = found.map_or(Retention::None, |found| found.ownership.retention());
         if marked == Retention::Pinned || found.is_some_and(|found| found.named) {
             return Retention::Pinned;
         }
-        let reserves = matches!(resource.traffic(), Traffic::Reserves { .. } | Traffic::Retired(_));
+        let reserves = matches!(
+            resource.traffic(),
+            Traffic::Reserves { .. } | Traffic::Retired(_)
+        );
         match (self.explicit, self.default) {
             (Some(DeletionPolicy::Delete), _) => Retention::None,
             (Some(DeletionPolicy::Retain), _) | (None, DeletionPolicy::Retain) if reserves => {
@@ -28,12 +31,18 @@ impl Policy {
     }
 
     /// While all else is frozen: marks what has come to need retention, and clears no mark.
-    pub(crate) fn protect<R: Resource>(self, existing: &[Found<R>], wanted: &mut Vec<Wanted<R>>) {
+    pub(crate) fn protect<R: Resource>(
+        self,
+        existing: &[Observed<R>],
+        desired: &mut Vec<Desired<R>>,
+    ) {
         for found in existing {
-            let Ownership::Owned(marked) = found.ownership else { continue };
+            let Ownership::Owned(marked) = found.ownership else {
+                continue;
+            };
             let retention = self.retention(&found.resource, Some(found));
-            if retention != marked && retention != Retention::None && !is_listed(wanted, found) {
-                wanted.push(Wanted {
+            if retention != marked && retention != Retention::None && !is_listed(desired, found) {
+                desired.push(Desired {
                     resource: found.resource.clone(),
                     ownership: Ownership::Owned(retention),
                 });
@@ -42,11 +51,18 @@ impl Policy {
     }
 
     /// Sets the retention of what is wanted, and adds what is not wanted but has to stay.
-    pub(crate) fn apply<R: Resource>(self, existing: &[Found<R>], wanted: &mut Vec<Wanted<R>>) {
+    pub(crate) fn apply<R: Resource>(
+        self,
+        existing: &[Observed<R>],
+        desired: &mut Vec<Desired<R>>,
+    ) {
         let own = || existing.iter().filter(|found| found.ownership.is_own());
-        for wanted in wanted.iter_mut().filter(|wanted| wanted.ownership.is_own()) {
-            let found = own().find(|found| found.resource.key() == wanted.resource.key());
-            wanted.ownership = Ownership::Owned(self.retention(&wanted.resource, found));
+        for desired in desired
+            .iter_mut()
+            .filter(|desired| desired.ownership.is_own())
+        {
+            let found = own().find(|found| found.resource.key() == desired.resource.key());
+            desired.ownership = Ownership::Owned(self.retention(&desired.resource, found));
         }
         for found in own() {
             let retention = if found.used_by_others {
@@ -54,39 +70,47 @@ impl Policy {
             } else {
                 self.retention(&found.resource, Some(found))
             };
-            if retention == Retention::None || is_listed(wanted, found) {
+            if retention == Retention::None || is_listed(desired, found) {
                 continue;
             }
             for needed in with_links(vec![found], existing) {
-                if !is_listed(wanted, needed) {
-                    let mut kept = Wanted::from(needed);
+                if !is_listed(desired, needed) {
+                    let mut kept = Desired::from(needed);
                     if kept.ownership.is_own() && kept.ownership.retention() != Retention::Pinned {
                         kept.ownership = Ownership::Owned(retention);
                     }
-                    wanted.push(kept);
+                    desired.push(kept);
                 }
             }
         }
     }
 }
 
-pub(crate) fn is_listed<R: Resource>(wanted: &[Wanted<R>], found: &Found<R>) -> bool {
-    wanted.iter().any(|wanted| wanted.resource.key() == found.resource.key())
+pub(crate) fn is_listed<R: Resource>(desired: &[Desired<R>], found: &Observed<R>) -> bool {
+    desired
+        .iter()
+        .any(|desired| desired.resource.key() == found.resource.key())
 }
 
 /// Teardown takes away the proof that an unmarked address is the Service's. So the address is
 /// marked first, with what it needs, and goes in the next pass: a crash in between leaks nothing.
 pub(crate) fn mark_before_deleting<R: Resource>(
-    existing: &[Found<R>],
-    wanted: &mut Vec<Wanted<R>>,
+    existing: &[Observed<R>],
+    desired: &mut Vec<Desired<R>>,
 ) {
-    for found in existing.iter().filter(|found| found.ownership == Ownership::Adoptable) {
-        if found.resource.traffic().reserves() && !is_listed(wanted, found) {
+    for found in existing
+        .iter()
+        .filter(|found| found.ownership == Ownership::Adoptable)
+    {
+        if found.resource.traffic().reserves() && !is_listed(desired, found) {
             for needed in with_links(vec![found], existing) {
-                let owned = || Wanted::owned(needed.resource.clone());
-                let kept =
-                    if needed.ownership == Ownership::Adoptable { owned() } else { needed.into() };
-                wanted.extend((!is_listed(wanted, needed)).then_some(kept));
+                let owned = || Desired::owned(needed.resource.clone());
+                let kept = if needed.ownership == Ownership::Adoptable {
+                    owned()
+                } else {
+                    needed.into()
+                };
+                desired.extend((!is_listed(desired, needed)).then_some(kept));
             }
         }
     }

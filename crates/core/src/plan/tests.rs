@@ -23,7 +23,14 @@ struct Thing {
 
 fn thing(name: &str, holds: &[&str]) -> Thing {
     let holds = holds.iter().map(|name| (name.to_string(), None)).collect();
-    Thing { name: name.to_owned(), id: None, holds, mutable: 0, while_unused: 0, immutable: 0 }
+    Thing {
+        name: name.to_owned(),
+        id: None,
+        holds,
+        mutable: 0,
+        while_unused: 0,
+        immutable: 0,
+    }
 }
 
 impl Resource for Thing {
@@ -41,8 +48,11 @@ impl Resource for Thing {
 
     fn fields(&self) -> Vec<Field> {
         let ids: Option<Vec<_>> = self.holds.iter().map(|(_, id)| *id).collect();
-        let relinking =
-            if self.name.starts_with("rule") { Change::Replace } else { Change::InPlace };
+        let relinking = if self.name.starts_with("rule") {
+            Change::Replace
+        } else {
+            Change::InPlace
+        };
         vec![
             Field::output("links", ids.map(crate::text::listed), relinking),
             Field::new("mutable", self.mutable, Change::InPlace),
@@ -54,14 +64,20 @@ impl Resource for Thing {
     fn traffic(&self) -> Traffic {
         let address = self.id.map(|id| Address::Hostname(id.to_string()));
         match &self.name[..4] {
-            "addr" => Traffic::Reserves { address, scheme: Scheme::External },
+            "addr" => Traffic::Reserves {
+                address,
+                scheme: Scheme::External,
+            },
             "rule" => Traffic::Listens(Vec::new()),
             _ => Traffic::Supports,
         }
     }
 
     fn links(&self) -> Vec<Link> {
-        self.holds.iter().map(|(name, _)| Link::holds(Key::new(name))).collect()
+        self.holds
+            .iter()
+            .map(|(name, _)| Link::holds(Key::new(name)))
+            .collect()
     }
 
     fn bind(&mut self, linked: &Self) {
@@ -78,30 +94,33 @@ impl Resource for Thing {
 
 #[derive(Default)]
 struct World {
-    things: Vec<Found<Thing>>,
+    things: Vec<Observed<Thing>>,
     last_id: u32,
 }
 
 impl World {
-    fn settled(wanted: &[Thing]) -> Self {
+    fn settled(desired: &[Thing]) -> Self {
         let mut world = Self::default();
-        world.converge(wanted, 0);
+        world.converge(desired, 0);
         world
     }
 
-    fn plan(&self, wanted: &[Thing]) -> Plan<Thing> {
+    fn plan(&self, desired: &[Thing]) -> Plan<Thing> {
         Plan::new(
             self.things.clone(),
-            wanted.iter().cloned().map(Wanted::owned).collect(),
+            desired.iter().cloned().map(Desired::owned).collect(),
             Unlisted::Delete,
         )
     }
 
     /// Applies the plan in an order that `seed` picks among the allowed ones, and returns that order.
-    fn converge(&mut self, wanted: &[Thing], seed: u64) -> Vec<String> {
-        let (plan, mut random) = (self.plan(wanted), fastrand::Rng::with_seed(seed));
-        let mut standing: BTreeMap<_, _> =
-            plan.standing.iter().map(|(k, it)| (k.clone(), it.resource.clone())).collect();
+    fn converge(&mut self, desired: &[Thing], seed: u64) -> Vec<String> {
+        let (plan, mut random) = (self.plan(desired), fastrand::Rng::with_seed(seed));
+        let mut standing: BTreeMap<_, _> = plan
+            .standing
+            .iter()
+            .map(|(k, it)| (k.clone(), it.resource.clone()))
+            .collect();
         let (mut done, mut order) = (BTreeSet::new(), Vec::new());
         while done.len() < plan.steps.len() {
             let free = (0..plan.steps.len())
@@ -111,7 +130,7 @@ impl World {
             done.insert(step);
             order.push(plan.headline(step));
         }
-        assert_eq!(self.plan(wanted).to_string(), "", "the next plan is empty");
+        assert_eq!(self.plan(desired).to_string(), "", "the next plan is empty");
         order
     }
 
@@ -121,54 +140,77 @@ impl World {
         step: StepIndex,
         standing: &mut BTreeMap<Key, Thing>,
     ) {
-        let (old, wanted) = match &plan.steps[step].action {
-            Action::Create { wanted, .. } => (None, Some(wanted)),
-            Action::Update { existing, wanted, .. } => {
-                (Some(&plan.existing[*existing].resource), Some(wanted))
-            }
+        let (old, desired) = match &plan.steps[step].action {
+            Action::Create { desired, .. } => (None, Some(desired)),
+            Action::Update {
+                existing, desired, ..
+            } => (Some(&plan.existing[*existing].resource), Some(desired)),
             Action::Delete { existing, .. } => (Some(&plan.existing[*existing].resource), None),
         };
         if let Some(old) = old {
-            let is_held =
-                self.things.iter().any(|it| it.resource.holds.iter().any(|(_, id)| *id == old.id));
+            let is_held = self
+                .things
+                .iter()
+                .any(|it| it.resource.holds.iter().any(|(_, id)| *id == old.id));
             let may_be_held =
-                wanted.is_some_and(|new| new.resource.while_unused == old.while_unused);
+                desired.is_some_and(|new| new.resource.while_unused == old.while_unused);
             assert!(may_be_held || !is_held, "{} is in use", old.name);
             self.things.retain(|found| found.resource.id != old.id);
         }
-        let Some(Wanted { resource, ownership }) = wanted else { return };
+        let Some(Desired {
+            resource,
+            ownership,
+        }) = desired
+        else {
+            return;
+        };
         let mut new = resource.clone();
         standing.values().for_each(|linked| new.bind(linked));
         self.last_id += 1;
         new.id = old.map_or(Some(self.last_id), |old| old.id);
         let exists = |id| self.things.iter().any(|found| found.resource.id == id);
-        assert!(new.holds.iter().all(|(_, id)| exists(*id)), "{} lacks what it links to", new.name);
-        let is_twin = |found: &Found<Thing>| {
+        assert!(
+            new.holds.iter().all(|(_, id)| exists(*id)),
+            "{} lacks what it links to",
+            new.name
+        );
+        let is_twin = |found: &Observed<Thing>| {
             !new.claims().is_empty() && found.resource.claims() == new.claims()
         };
         assert!(!self.things.iter().any(is_twin), "{} is taken", new.name);
         standing.insert(new.key(), new.clone());
-        self.things.push(Found::new(new, *ownership));
+        self.things.push(Observed::new(new, *ownership));
     }
 }
 
 fn graph(rules: &[&str]) -> Vec<Thing> {
-    let rules = rules.iter().map(|name| thing(name, &["address", "backend"]));
+    let rules = rules
+        .iter()
+        .map(|name| thing(name, &["address", "backend"]));
     rules
-        .chain([thing("backend", &["check"]), thing("address", &[]), thing("check", &[])])
+        .chain([
+            thing("backend", &["check"]),
+            thing("address", &[]),
+            thing("check", &[]),
+        ])
         .collect()
 }
 
 fn edited(mut things: Vec<Thing>, name: &str, edit: fn(&mut Thing)) -> Vec<Thing> {
-    things.iter_mut().filter(|thing| thing.name.starts_with(name)).for_each(edit);
+    things
+        .iter_mut()
+        .filter(|thing| thing.name.starts_with(name))
+        .for_each(edit);
     things
 }
 
 #[test]
 fn a_plan_says_what_changes_and_what_it_costs() {
-    let wanted = edited(graph(&["rule a"]), "address", |it| it.immutable = 1);
+    let desired = edited(graph(&["rule a"]), "address", |it| it.immutable = 1);
     let world = World::settled(&graph(&["rule a", "rule b"]));
-    let plan = world.plan(&edited(wanted, "check", |it| it.mutable = 7)).to_string();
+    let plan = world
+        .plan(&edited(desired, "check", |it| it.mutable = 7))
+        .to_string();
     let links = world
         .things
         .iter()
@@ -218,9 +260,9 @@ fn an_update_can_force_its_holders_out() {
 
 #[test]
 fn only_what_is_its_own_alone_is_deleted() {
-    let found = |name, ownership, used_by_others| Found {
+    let found = |name, ownership, used_by_others| Observed {
         used_by_others,
-        ..Found::new(thing(name, &[]), ownership)
+        ..Observed::new(thing(name, &[]), ownership)
     };
     let existing = vec![
         found("borrowed", Ownership::Borrowed, false),
@@ -246,14 +288,18 @@ fn retention_is_cleared_only_by_an_explicit_delete() {
         (Retention::Pinned, Some(Delete), Delete, true),
     ] {
         let existing = ["address", "check"].map(|name| {
-            Found::new(
+            Observed::new(
                 thing(name, &[]),
-                Ownership::Owned(if name == "address" { marked } else { Retention::None }),
+                Ownership::Owned(if name == "address" {
+                    marked
+                } else {
+                    Retention::None
+                }),
             )
         });
-        let mut wanted = Vec::new();
-        Policy { explicit, default }.apply(&existing, &mut wanted);
-        let kept: Vec<_> = wanted.iter().map(|it| it.resource.name.as_str()).collect();
+        let mut desired = Vec::new();
+        Policy { explicit, default }.apply(&existing, &mut desired);
+        let kept: Vec<_> = desired.iter().map(|it| it.resource.name.as_str()).collect();
         assert_eq!(
             kept,
             Vec::from_iter(stays.then_some("address")),
@@ -264,8 +310,10 @@ fn retention_is_cleared_only_by_an_explicit_delete() {
 
 fn any_graph() -> impl Strategy<Value = Vec<Thing>> {
     let rules = prop::sample::subsequence(vec!["rule a", "rule b", "rule c"], 0..=3);
-    let values =
-        prop::collection::vec((0..2u8, prop::bool::weighted(0.2), prop::bool::weighted(0.2)), 6);
+    let values = prop::collection::vec(
+        (0..2u8, prop::bool::weighted(0.2), prop::bool::weighted(0.2)),
+        6,
+    );
     let vary = |(mut thing, (mutable, while_unused, immutable)): (Thing, (u8, bool, bool))| {
         (thing.mutable, thing.while_unused, thing.immutable) =
             (mutable, while_unused.into(), immutable.into());
@@ -282,9 +330,9 @@ proptest! {
     #[test]
     fn any_graph_becomes_any_other_in_any_allowed_order(graphs in prop::collection::vec(any_graph(), 4), seed: u64) {
         let mut world = World::default();
-        for wanted in &graphs {
-            world.converge(wanted, seed);
-            prop_assert_eq!(world.things.len(), wanted.len());
+        for desired in &graphs {
+            world.converge(desired, seed);
+            prop_assert_eq!(world.things.len(), desired.len());
         }
     }
 }

@@ -95,7 +95,9 @@ impl Sources {
     pub fn admit(&self, client: IpAddr) -> bool {
         match self {
             Self::Everyone => true,
-            Self::Only(ranges) => ranges.iter().any(|range| range.contains(&client.to_canonical())),
+            Self::Only(ranges) => ranges
+                .iter()
+                .any(|range| range.contains(&client.to_canonical())),
         }
     }
 }

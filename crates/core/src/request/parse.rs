@@ -58,21 +58,30 @@ pub(crate) fn misspelt_pause(given: Option<&str>) -> Option<Problem> {
 pub(crate) fn controls(profile: &Profile, reader: &mut Reader) -> Controls {
     let pause = Pause::of(reader.get::<String>(&common::PAUSED).as_deref());
     // A misspelt policy must not cost the address.
-    let deletion_policy = reader
-        .given(&common::DELETION_POLICY)
-        .map(|_| reader.get(&common::DELETION_POLICY).unwrap_or(DeletionPolicy::Retain));
+    let deletion_policy = reader.given(&common::DELETION_POLICY).map(|_| {
+        reader
+            .get(&common::DELETION_POLICY)
+            .unwrap_or(DeletionPolicy::Retain)
+    });
     let backends = if reader.given(&common::NODE_SELECTOR).is_none() {
         Backends::AllNodes
     } else if profile.capabilities.node_selector {
         let selector = reader.parse(&common::NODE_SELECTOR, NodeSelector::parse);
         selector.map_or(Backends::Unknown, Backends::Selected)
     } else {
-        let why =
-            format!("{} sends traffic to whole pools: use {}", profile.name, common::POOL.key);
+        let why = format!(
+            "{} sends traffic to whole pools: use {}",
+            profile.name,
+            common::POOL.key
+        );
         reader.not_honoured(common::NODE_SELECTOR.key, &why);
         Backends::AllNodes
     };
-    Controls { pause, deletion_policy, backends }
+    Controls {
+        pause,
+        deletion_policy,
+        backends,
+    }
 }
 
 pub(crate) fn request(service: &Service, profile: &Profile, reader: &mut Reader) -> Request {
@@ -97,7 +106,12 @@ pub(crate) fn request(service: &Service, profile: &Profile, reader: &mut Reader)
         client_affinity: service.spec.client_affinity && can.session_affinity,
         prefers_same_zone: service.spec.prefers_same_zone,
         scheme: exposure::scheme(profile, reader),
-        load_balancer: offered(&common::LOAD_BALANCER, can.named_load_balancers, profile, reader),
+        load_balancer: offered(
+            &common::LOAD_BALANCER,
+            can.named_load_balancers,
+            profile,
+            reader,
+        ),
         addresses: addresses(service, profile, reader),
         pool: offered(&common::POOL, can.named_pools, profile, reader),
         labels: reader.parse(&common::LABELS, pairs).unwrap_or_default(),
@@ -126,10 +140,18 @@ fn ports(service: &Service, profile: &Profile, reader: &mut Reader) -> Vec<Port>
 
 fn families(service: &Service, profile: &Profile, reader: &mut Reader) -> Vec<IpFamily> {
     let offered = profile.capabilities.families;
-    let (served, lacking): (Vec<_>, Vec<_>) =
-        service.spec.families.iter().partition(|family| offered.contains(family));
+    let (served, lacking): (Vec<_>, Vec<_>) = service
+        .spec
+        .families
+        .iter()
+        .partition(|family| offered.contains(family));
     if !lacking.is_empty() {
-        let why = format!("{} has no {}, only {}", profile.name, listed(lacking), listed(offered));
+        let why = format!(
+            "{} has no {}, only {}",
+            profile.name,
+            listed(lacking),
+            listed(offered)
+        );
         if served.is_empty() {
             reader.reject(format!("spec.ipFamilies is not allowed: {why}"));
         } else if service.spec.requires_dual_stack {
@@ -145,8 +167,13 @@ fn families(service: &Service, profile: &Profile, reader: &mut Reader) -> Vec<Ip
 }
 
 fn traffic_policy(service: &Service, reader: &mut Reader) -> TrafficPolicy {
-    match (service.spec.local_traffic, service.spec.health_check_node_port) {
-        (true, Some(health_check_node_port)) => TrafficPolicy::Local { health_check_node_port },
+    match (
+        service.spec.local_traffic,
+        service.spec.health_check_node_port,
+    ) {
+        (true, Some(health_check_node_port)) => TrafficPolicy::Local {
+            health_check_node_port,
+        },
         (true, None) => {
             reader.reject(
                 "spec.healthCheckNodePort is missing: externalTrafficPolicy Local needs it",
@@ -166,8 +193,11 @@ fn offered(
 ) -> Option<Reference> {
     let reference = reader.reference(annotation)?;
     if !is_offered {
-        let why =
-            format!("{} has nothing that {} could name", profile.name, quoted(&reference.target));
+        let why = format!(
+            "{} has nothing that {} could name",
+            profile.name,
+            quoted(&reference.target)
+        );
         reader.cannot_do_without(annotation.key, &why);
     }
     is_offered.then_some(reference)
@@ -177,15 +207,23 @@ fn addresses(service: &Service, profile: &Profile, reader: &mut Reader) -> Vec<R
     const FIELD: &str = "spec.loadBalancerIP";
     let is_offered = profile.capabilities.static_addresses;
     let mut addresses = Vec::from_iter(offered(&common::ADDRESS, is_offered, profile, reader));
-    match service.load_balancer_ip().map(|text| (text, text.parse::<IpAddr>())) {
+    match service
+        .load_balancer_ip()
+        .map(|text| (text, text.parse::<IpAddr>()))
+    {
         None => {}
-        Some(_) if !is_offered => {
-            reader.not_honoured(FIELD, &format!("{} chooses the address itself", profile.name))
-        }
-        Some((_, Ok(ip))) => addresses.push(Reference { source: FIELD, target: ip.to_string() }),
-        Some((text, Err(_))) => {
-            reader.reject(format!("{FIELD}: {} is not allowed: use an IP address", quoted(text)))
-        }
+        Some(_) if !is_offered => reader.not_honoured(
+            FIELD,
+            &format!("{} chooses the address itself", profile.name),
+        ),
+        Some((_, Ok(ip))) => addresses.push(Reference {
+            source: FIELD,
+            target: ip.to_string(),
+        }),
+        Some((text, Err(_))) => reader.reject(format!(
+            "{FIELD}: {} is not allowed: use an IP address",
+            quoted(text)
+        )),
     }
     addresses
 }

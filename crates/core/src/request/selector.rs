@@ -36,8 +36,11 @@ impl NodeSelector {
 fn expression(term: &str) -> Option<Expression> {
     let term = term.trim();
     if let Some((head, values)) = term.split_once('(') {
-        let values: BTreeSet<_> =
-            values.strip_suffix(')')?.split(',').map(value).collect::<Option<_>>()?;
+        let values: BTreeSet<_> = values
+            .strip_suffix(')')?
+            .split(',')
+            .map(value)
+            .collect::<Option<_>>()?;
         return match head.split_whitespace().collect::<Vec<_>>()[..] {
             [name, "in"] => Some(Expression::In(key(name)?, values)),
             [name, "notin"] => Some(Expression::NotIn(key(name)?, values)),
@@ -78,8 +81,10 @@ mod tests {
 
     #[test]
     fn every_form_of_kubectl_is_understood() {
-        let labels =
-            BTreeMap::from([("tier".into(), "edge".into()), ("a.b/zone".into(), "b".into())]);
+        let labels = BTreeMap::from([
+            ("tier".into(), "edge".into()),
+            ("a.b/zone".into(), "b".into()),
+        ]);
         let labels = NodeLabels::from(labels);
         let matches = |text| NodeSelector::parse(text).map(|selector| selector.matches(&labels));
         for text in [
@@ -92,9 +97,14 @@ mod tests {
         ] {
             assert_eq!(matches(text), Some(true), "{text}");
         }
-        for text in
-            ["!tier", "tier=core", "tier!=edge", "gpu", "gpu in (a)", "tier,a.b/zone notin (b)"]
-        {
+        for text in [
+            "!tier",
+            "tier=core",
+            "tier!=edge",
+            "gpu",
+            "gpu in (a)",
+            "tier,a.b/zone notin (b)",
+        ] {
             assert_eq!(matches(text), Some(false), "{text}");
         }
         for text in ["tier: edge", "tier in (a", "=edge", "tier,", "tier on (a)"] {

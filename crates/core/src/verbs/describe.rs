@@ -6,9 +6,9 @@ use futures::future::join_all;
 use serde::Serialize;
 
 use super::{Console, VerbError};
-use crate::identity::ServiceName;
+use crate::identity::ObjectName;
 use crate::inspection::Backend;
-use crate::ownership::{Found, Ownership, Retention};
+use crate::ownership::{Observed, Ownership, Retention};
 use crate::pass::classes;
 use crate::pass::report::{READY, in_use};
 use crate::pass::survey::Survey;
@@ -22,7 +22,7 @@ use crate::resource::{Resource, Traffic};
 #[serde(rename_all = "camelCase")]
 pub struct Description {
     #[serde(flatten)]
-    pub name: ServiceName,
+    pub name: ObjectName,
     /// Those in the Service's status.
     pub addresses: Vec<String>,
     /// The reason and message of the controller's last word, if it has said one.
@@ -50,14 +50,20 @@ pub struct Branch {
 }
 
 impl<P: Provider> Console<P> {
-    pub async fn describe(&self, name: &ServiceName) -> Result<Description, VerbError> {
+    pub async fn describe(&self, name: &ObjectName) -> Result<Description, VerbError> {
         let (service, goal) = self.get(name).await?;
         let Survey { plan, findings } = self.survey(&service, goal).await;
-        let Some(plan) = plan else { return Err(VerbError::Hindered(findings.problems)) };
+        let Some(plan) = plan else {
+            return Err(VerbError::Hindered(findings.problems));
+        };
         let mut warnings = findings.warnings;
         let mut note = |error| warnings.push(format!("cannot read health: {error}"));
 
-        let own = plan.existing.iter().filter(|found| found.ownership.is_own()).collect();
+        let own = plan
+            .existing
+            .iter()
+            .filter(|found| found.ownership.is_own())
+            .collect();
         let mut shown = with_links(own, &plan.existing);
         shown.sort_by_key(|found| found.resource.key());
         let serving = in_use(&plan.existing);
@@ -65,23 +71,43 @@ impl<P: Provider> Console<P> {
             true => self.provider.health(&serving).await.map_err(&mut note).ok(),
             false => None,
         };
-        let backends =
-            join_all(shown.iter().map(|found| self.provider.backends(&found.resource, &serving)))
-                .await;
-        let backends =
-            backends.into_iter().map(|all| all.map_err(&mut note).unwrap_or_default()).collect();
+        let backends = join_all(
+            shown
+                .iter()
+                .map(|found| self.provider.backends(&found.resource, &serving)),
+        )
+        .await;
+        let backends = backends
+            .into_iter()
+            .map(|all| all.map_err(&mut note).unwrap_or_default())
+            .collect();
         warnings.dedup();
 
-        let (ready, record) =
-            (service.condition(READY), classes::recorded(&service).unwrap_or_default());
+        let (ready, record) = (
+            service.condition(READY),
+            classes::recorded(&service).unwrap_or_default(),
+        );
         Ok(Description {
             name: name.clone(),
             addresses: service.addresses().map(|it| it.to_string()).collect(),
             reason: ready.map(|it| it.reason.clone()),
             message: ready.map(|it| it.message.trim_end_matches(record).to_owned()),
-            resources: Tree { all: shown, backends, drawn: BTreeSet::new() }.roots(),
-            unhealthy: if let Some(Health::Failing(cause)) = health { Some(cause) } else { None },
-            pending: plan.outline().into_iter().map(|step| step.summary).collect(),
+            resources: Tree {
+                all: shown,
+                backends,
+                drawn: BTreeSet::new(),
+            }
+            .roots(),
+            unhealthy: if let Some(Health::Failing(cause)) = health {
+                Some(cause)
+            } else {
+                None
+            },
+            pending: plan
+                .outline()
+                .into_iter()
+                .map(|step| step.summary)
+                .collect(),
             problems: findings.problems.into_iter().collect(),
             warnings,
         })
@@ -90,7 +116,7 @@ impl<P: Provider> Console<P> {
 
 /// Resources are known by their position in `all`.
 struct Tree<'a, R> {
-    all: Vec<&'a Found<R>>,
+    all: Vec<&'a Observed<R>>,
     backends: Vec<Vec<Backend>>,
     drawn: BTreeSet<usize>,
 }
@@ -111,7 +137,11 @@ impl<R: Resource> Tree<'_, R> {
 
     /// `is_front`: it lies on the way from an address to a listener, where links point backwards.
     fn branch(&mut self, node: usize, parent: Option<usize>, is_front: bool) -> Branch {
-        let Found { resource, ownership, .. } = self.all[node];
+        let Observed {
+            resource,
+            ownership,
+            ..
+        } = self.all[node];
         let mut children = Vec::new();
         if self.drawn.insert(node) {
             let others = Vec::from_iter((0..self.all.len()).filter(|other| Some(*other) != parent));
@@ -126,8 +156,9 @@ impl<R: Resource> Tree<'_, R> {
                 .filter(hangs_on)
                 .map(|it| (it, is_front && !self.listens(it)))
                 .collect();
-            let targets =
-                others.iter().filter(|it| self.links(node, **it) && !self.is_address(**it));
+            let targets = others
+                .iter()
+                .filter(|it| self.links(node, **it) && !self.is_address(**it));
             for (child, is_front) in [users, targets.map(|it| (*it, false)).collect()].concat() {
                 children.push(self.branch(child, Some(node), is_front));
             }
@@ -145,9 +176,11 @@ impl<R: Resource> Tree<'_, R> {
                 Ownership::Borrowed => "borrowed",
             },
             address: match resource.traffic() {
-                Traffic::Reserves { address: Some(address), .. } | Traffic::Retired(address) => {
-                    Some(address.to_string())
+                Traffic::Reserves {
+                    address: Some(address),
+                    ..
                 }
+                | Traffic::Retired(address) => Some(address.to_string()),
                 _ => None,
             },
             backends,
@@ -157,7 +190,11 @@ impl<R: Resource> Tree<'_, R> {
 
     fn links(&self, from: usize, to: usize) -> bool {
         let key = self.all[to].resource.key();
-        self.all[from].resource.links().iter().any(|link| link.target == key)
+        self.all[from]
+            .resource
+            .links()
+            .iter()
+            .any(|link| link.target == key)
     }
 
     fn has_user(&self, node: usize) -> bool {
@@ -174,6 +211,9 @@ impl<R: Resource> Tree<'_, R> {
     }
 
     fn is_address(&self, node: usize) -> bool {
-        matches!(self.all[node].resource.traffic(), Traffic::Reserves { .. } | Traffic::Retired(_))
+        matches!(
+            self.all[node].resource.traffic(),
+            Traffic::Reserves { .. } | Traffic::Retired(_)
+        )
     }
 }

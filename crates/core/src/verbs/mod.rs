@@ -17,11 +17,11 @@ use crate::cluster::watch::Watches;
 use crate::cluster::writer::{KubeError, Writer};
 use crate::controller::Settings;
 use crate::fence::Fence;
-use crate::identity::{Owner, ServiceName};
+use crate::identity::{ObjectName, Owner};
 use crate::pass::classes::Goal;
 use crate::pass::survey::{Survey, Surveyor};
 use crate::problem::Problems;
-use crate::provider::{Provider, Subject};
+use crate::provider::{Provider, ServiceContext};
 
 #[derive(Debug, thiserror::Error)]
 pub enum VerbError {
@@ -63,28 +63,35 @@ impl<P: Provider> Console<P> {
         }
     }
 
-    pub fn served(&self) -> Vec<ServiceName> {
+    pub fn served(&self) -> Vec<ObjectName> {
         self.watches.names()
     }
 
-    fn owner(&self, name: &ServiceName) -> Owner {
-        Owner { cluster: self.settings.cluster.clone(), service: name.clone() }
+    fn owner(&self, name: &ObjectName) -> Owner {
+        Owner {
+            cluster: self.settings.cluster.clone(),
+            object: name.clone(),
+        }
     }
 
     /// A live copy, and what the controller is to do with it.
-    async fn get(&self, name: &ServiceName) -> Result<(Service, Goal), VerbError> {
+    async fn get(&self, name: &ObjectName) -> Result<(Service, Goal), VerbError> {
         let service = self.writer.get(name).await?;
-        let goal = self.watches.classes.goal(&service, P::PROFILE).ok_or(VerbError::NotServed)?;
+        let goal = self
+            .watches
+            .classes
+            .goal(&service, P::PROFILE)
+            .ok_or(VerbError::NotServed)?;
         Ok((service, goal))
     }
 
-    fn subject<'a>(
+    fn context<'a>(
         &'a self,
         service: &'a Service,
         owner: &'a Owner,
         endpoints: &'a Endpoints,
-    ) -> Subject<'a> {
-        Subject {
+    ) -> ServiceContext<'a> {
+        ServiceContext {
             service,
             owner,
             endpoints,
@@ -97,20 +104,31 @@ impl<P: Provider> Console<P> {
     }
 
     async fn survey(&self, service: &Service, goal: Goal) -> Survey<P::Resource> {
-        let (owner, endpoints) = (self.owner(&service.name), self.watches.endpoints(&service.name));
-        let subject = Subject {
+        let (owner, endpoints) = (
+            self.owner(&service.name),
+            self.watches.endpoints(&service.name),
+        );
+        let context = ServiceContext {
             is_leaving: goal == Goal::TearDown,
-            ..self.subject(service, &owner, &endpoints)
+            ..self.context(service, &owner, &endpoints)
         };
-        self.survey_with(&subject, &self.settings).await
+        self.survey_with(&context, &self.settings).await
     }
 
-    async fn survey_with(&self, subject: &Subject<'_>, settings: &Settings) -> Survey<P::Resource> {
+    async fn survey_with(
+        &self,
+        context: &ServiceContext<'_>,
+        settings: &Settings,
+    ) -> Survey<P::Resource> {
         let nodes = self.watches.nodes.borrow().clone();
         let surveyor = Surveyor {
             provider: &*self.provider,
-            subject,
-            goal: if subject.is_leaving { Goal::TearDown } else { Goal::Serve },
+            context,
+            goal: if context.is_leaving {
+                Goal::TearDown
+            } else {
+                Goal::Serve
+            },
             nodes: &nodes,
             settings,
             is_preview: true,

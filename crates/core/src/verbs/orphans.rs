@@ -13,18 +13,18 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{Console, VerbError};
-use crate::apply::{Applier, Lanes, Operations};
+use crate::apply::{Applier, KeyedLocks, Operations};
 use crate::cloud::{CloudError, ErrorKind};
 use crate::cluster::service::Service;
 use crate::cluster::watch::Watches;
 use crate::cluster::writer::KubeError;
 use crate::controller::Settings;
-use crate::identity::ServiceName;
-use crate::ownership::{Found, Mark, Ownership, Retention};
+use crate::identity::ObjectName;
+use crate::ownership::{Mark, Observed, Ownership, Retention};
 use crate::pass::survey::Survey;
 use crate::plan::{Action, Plan};
 use crate::problem::Problems;
-use crate::provider::{Provider, Subject};
+use crate::provider::{Provider, ServiceContext};
 use crate::request::DeletionPolicy;
 use crate::resource::Resource;
 
@@ -32,7 +32,7 @@ use crate::resource::Resource;
 #[derive(Debug, Serialize)]
 pub struct Orphan {
     #[serde(flatten)]
-    pub name: ServiceName,
+    pub name: ObjectName,
     pub resources: Vec<Leftover>,
     /// Why none of them can be deleted.
     pub problems: Vec<String>,
@@ -68,12 +68,12 @@ impl Leftover {
 
 impl<P: Provider> Console<P> {
     /// The owners that the cloud's marks name for this cluster.
-    pub async fn owners(&self) -> Result<BTreeSet<ServiceName>, CloudError> {
+    pub async fn owners(&self) -> Result<BTreeSet<ObjectName>, CloudError> {
         let all = self.provider.owners(&self.settings.cluster).await?;
         Ok(all
             .into_iter()
             .filter(|it| it.cluster == self.settings.cluster)
-            .map(|it| it.service)
+            .map(|it| it.object)
             .collect())
     }
 
@@ -91,7 +91,7 @@ impl<P: Provider> Console<P> {
                     |it| matches!(it.action, Action::Delete { existing, .. } if existing == index),
                 )
             };
-            let leftover = |(index, found): (usize, &Found<P::Resource>)| {
+            let leftover = |(index, found): (usize, &Observed<P::Resource>)| {
                 let fate = match found.ownership {
                     // Beside served Services, only the controller can tell that no new user is on its way.
                     Ownership::Shared if is_alone && problems.is_empty() => Fate::Shared,
@@ -106,11 +106,19 @@ impl<P: Provider> Console<P> {
                     fate,
                 })
             };
-            let mut resources: Vec<_> =
-                plan.existing.iter().enumerate().filter_map(leftover).collect();
+            let mut resources: Vec<_> = plan
+                .existing
+                .iter()
+                .enumerate()
+                .filter_map(leftover)
+                .collect();
             resources.sort_by(|a, b| a.resource.cmp(&b.resource));
             let problems = problems.into_iter().map(|it| it.message).collect();
-            orphans.push(Orphan { name: name.clone(), resources, problems });
+            orphans.push(Orphan {
+                name: name.clone(),
+                resources,
+                problems,
+            });
         }
         Ok(orphans)
     }
@@ -121,16 +129,32 @@ impl<P: Provider> Console<P> {
         if self.serves_any(&everyone) {
             orphan.resources.retain(|it| it.fate != Fate::Shared);
         }
-        let (plan, mut problems) = self.teardown(&orphan.name, &everyone, Instant::now()).await?;
-        let sweep = Sweep { console: self, orphan, plan: &plan, deleted: Mutex::default() };
+        let (plan, mut problems) = self
+            .teardown(&orphan.name, &everyone, Instant::now())
+            .await?;
+        let sweep = Sweep {
+            console: self,
+            orphan,
+            plan: &plan,
+            deleted: Mutex::default(),
+        };
         let applier = Applier {
             operations: &sweep,
             owner: &self.owner(&orphan.name),
-            lanes: &Lanes::default(),
+            lanes: &KeyedLocks::default(),
             stop: &CancellationToken::new(),
         };
-        problems.extend(applier.apply(&plan, watch::Sender::default()).await.problems(&plan));
-        for position in sweep.deleted.into_inner().unwrap_or_else(PoisonError::into_inner) {
+        problems.extend(
+            applier
+                .apply(&plan, watch::Sender::default())
+                .await
+                .problems(&plan),
+        );
+        for position in sweep
+            .deleted
+            .into_inner()
+            .unwrap_or_else(PoisonError::into_inner)
+        {
             orphan.resources[position].fate = Fate::Deleted;
         }
         problems.or(()).map_err(VerbError::Hindered)
@@ -154,13 +178,19 @@ impl<P: Provider> Console<P> {
     }
 
     fn serves_any(&self, among: &Watches) -> bool {
-        among.served().iter().any(|it| among.classes.goal(it, P::PROFILE).is_some())
+        among
+            .served()
+            .iter()
+            .any(|it| among.classes.goal(it, P::PROFILE).is_some())
     }
 
-    async fn is_gone(&self, name: &ServiceName) -> Result<bool, KubeError> {
+    async fn is_gone(&self, name: &ObjectName) -> Result<bool, KubeError> {
         // Anyone may write a mark, and its text would go into a URL.
         let is_label = |text: &str| {
-            !text.is_empty() && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
+            !text.is_empty()
+                && text
+                    .chars()
+                    .all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
         };
         if !is_label(&name.namespace) || !is_label(&name.name) {
             return Ok(false);
@@ -174,24 +204,34 @@ impl<P: Provider> Console<P> {
     /// The plan for a Service that says nothing, so that the marks alone decide what is retained.
     async fn teardown(
         &self,
-        name: &ServiceName,
+        name: &ObjectName,
         watches: &Watches,
         as_of: Instant,
     ) -> Result<(Plan<P::Resource>, Problems), VerbError> {
         let (owner, endpoints) = (self.owner(name), Default::default());
         let blank = Service::from_api(api::Service::default(), P::PROFILE);
-        let service =
-            Service { name: name.clone(), uid: "gone".to_owned(), deleting: true, ..blank };
-        let subject = Subject {
+        let service = Service {
+            name: name.clone(),
+            uid: "gone".to_owned(),
+            deleting: true,
+            ..blank
+        };
+        let context = ServiceContext {
             as_of,
             watches,
             is_leaving: true,
             may_adopt: false,
-            ..self.subject(&service, &owner, &endpoints)
+            ..self.context(&service, &owner, &endpoints)
         };
-        let settings = Settings { default_policy: DeletionPolicy::Delete, ..self.settings.clone() };
-        match self.survey_with(&subject, &settings).await {
-            Survey { plan: Some(plan), findings } => Ok((plan, findings.problems)),
+        let settings = Settings {
+            default_policy: DeletionPolicy::Delete,
+            ..self.settings.clone()
+        };
+        match self.survey_with(&context, &settings).await {
+            Survey {
+                plan: Some(plan),
+                findings,
+            } => Ok((plan, findings.problems)),
             Survey { findings, .. } => Err(VerbError::Hindered(findings.problems)),
         }
     }
@@ -228,11 +268,14 @@ impl<P: Provider> Operations for Sweep<'_, P> {
     }
 
     async fn delete(&self, existing: &P::Resource) -> Result<(), CloudError> {
-        let Orphan { name, resources, .. } = self.orphan;
-        let Some(position) =
-            resources.iter().position(|it| it.is_deletable() && it.stands_for(existing))
+        let Orphan {
+            name, resources, ..
+        } = self.orphan;
+        let Some(position) = resources
+            .iter()
+            .position(|it| it.is_deletable() && it.stands_for(existing))
         else {
-            let is_shared = |it: &Found<P::Resource>| {
+            let is_shared = |it: &Observed<P::Resource>| {
                 it.ownership == Ownership::Shared && it.resource.key() == existing.key()
             };
             return self
@@ -243,11 +286,19 @@ impl<P: Provider> Operations for Sweep<'_, P> {
                 .then_some(())
                 .ok_or_else(|| refusal("it was not in the list: look again"));
         };
-        if !self.console.is_gone(name).await.map_err(|error| refusal(error.to_string()))? {
+        if !self
+            .console
+            .is_gone(name)
+            .await
+            .map_err(|error| refusal(error.to_string()))?
+        {
             return Err(refusal("the Service exists again"));
         }
         self.console.provider.delete(existing).await?;
-        self.deleted.lock().unwrap_or_else(PoisonError::into_inner).push(position);
+        self.deleted
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .push(position);
         Ok(())
     }
 }

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::Console;
 use crate::cluster::service::Service;
 use crate::companion::{Cluster, Kind, Rehearsal, Runner};
-use crate::identity::ServiceName;
+use crate::identity::ObjectName;
 use crate::pass::classes::Goal;
 use crate::pass::survey::Survey;
 use crate::plan::outline::Step;
@@ -26,7 +26,7 @@ const SURVEYS_AT_ONCE: usize = 64;
 pub struct Preview {
     pub kind: &'static str,
     #[serde(flatten)]
-    pub name: ServiceName,
+    pub name: ObjectName,
     pub steps: Vec<Step>,
     /// The steps wait until the pause ends.
     pub paused: bool,
@@ -35,7 +35,7 @@ pub struct Preview {
 }
 
 impl Preview {
-    pub(crate) fn empty(kind: Kind, name: ServiceName) -> Self {
+    pub(crate) fn empty(kind: Kind, name: ObjectName) -> Self {
         Self {
             kind: kind.kind,
             name,
@@ -59,13 +59,15 @@ impl<P: Provider> Console<P> {
     /// For these Services, or for all that the cluster has. What is not served is left out.
     pub async fn plan(&self, given: Option<&[api::Service]>) -> Vec<Preview> {
         let services = match given {
-            Some(given) => {
-                given.iter().map(|it| Arc::new(Service::from_api(it.clone(), P::PROFILE))).collect()
-            }
+            Some(given) => given
+                .iter()
+                .map(|it| Arc::new(Service::from_api(it.clone(), P::PROFILE)))
+                .collect(),
             None => self.watches.served(),
         };
-        let goals =
-            services.iter().filter_map(|it| Some((it, self.watches.classes.goal(it, P::PROFILE)?)));
+        let goals = services
+            .iter()
+            .filter_map(|it| Some((it, self.watches.classes.goal(it, P::PROFILE)?)));
         let previews = stream::iter(goals).map(|(service, goal)| self.preview(service, goal));
         let mut all: Vec<_> = previews.buffered(SURVEYS_AT_ONCE).collect().await;
         all.extend(self.rehearse_companions(given).await);
@@ -82,7 +84,8 @@ impl<P: Provider> Console<P> {
 
     /// For a Service that need not exist, whatever its class.
     pub async fn try_out(&self, service: api::Service) -> Preview {
-        self.preview(&Service::from_api(service, P::PROFILE), Goal::Serve).await
+        self.preview(&Service::from_api(service, P::PROFILE), Goal::Serve)
+            .await
     }
 
     async fn preview(&self, service: &Service, goal: Goal) -> Preview {

@@ -22,11 +22,16 @@ struct Example {
 
 impl Example {
     fn records(&self) -> BTreeMap<PathBuf, Value> {
-        let paths = fs::read_dir(&self.directory).unwrap().map(|entry| entry.unwrap().path());
+        let paths = fs::read_dir(&self.directory)
+            .unwrap()
+            .map(|entry| entry.unwrap().path());
         let paths = paths.filter(|path| path.extension().is_some());
         paths
             .filter_map(|path| {
-                Some((path.clone(), serde_json::from_slice(&fs::read(path).ok()?).ok()?))
+                Some((
+                    path.clone(),
+                    serde_json::from_slice(&fs::read(path).ok()?).ok()?,
+                ))
             })
             .collect()
     }
@@ -36,7 +41,10 @@ impl Example {
         let is_it = |record: &Value| {
             record["ip"] == json!(ip) && record["forwarding"].is_object() == forwarders
         };
-        self.records().into_iter().filter(|(_, record)| is_it(record)).collect()
+        self.records()
+            .into_iter()
+            .filter(|(_, record)| is_it(record))
+            .collect()
     }
 
     /// What a test changes is no write of the controller's.
@@ -58,7 +66,10 @@ impl Cloud for Example {
 
     fn start(_: &Cluster, _: u8, directory: &Path) -> Self {
         fs::create_dir(directory.join("cloud")).unwrap();
-        Self { directory: directory.join("cloud"), seen: Mutex::default() }
+        Self {
+            directory: directory.join("cloud"),
+            seen: Mutex::default(),
+        }
     }
 
     fn provider_id(number: u8) -> String {
@@ -77,8 +88,10 @@ impl Cloud for Example {
     fn writes(&self) -> usize {
         let stamp =
             |path: PathBuf| Some((path.clone(), json!(path.metadata().ok()?.modified().ok()?)));
-        let (now, mut seen) =
-            (self.records().into_keys().filter_map(stamp).collect(), self.seen.lock().unwrap());
+        let (now, mut seen) = (
+            self.records().into_keys().filter_map(stamp).collect(),
+            self.seen.lock().unwrap(),
+        );
         if seen.0 != now {
             *seen = (now, seen.1 + 1);
         }
@@ -86,20 +99,28 @@ impl Cloud for Example {
     }
 
     fn resources(&self) -> Vec<String> {
-        self.records().values().map(|record| record["id"].to_string()).collect()
+        self.records()
+            .values()
+            .map(|record| record["id"].to_string())
+            .collect()
     }
 
     fn ports(&self, ip: IpAddr) -> Vec<String> {
         let port = |it: &Value| format!("{}/{}", it["protocol"].as_str().unwrap(), it["port"]);
-        let mut ports: Vec<_> =
-            self.on(ip, true).iter().map(|(_, record)| port(&record["forwarding"])).collect();
+        let mut ports: Vec<_> = self
+            .on(ip, true)
+            .iter()
+            .map(|(_, record)| port(&record["forwarding"]))
+            .collect();
         ports.sort();
         ports
     }
 
     fn backends(&self, ip: IpAddr) -> Option<Vec<u8>> {
-        let first =
-            self.on(ip, true).pop().map(|(_, record)| record["forwarding"]["backends"].clone());
+        let first = self
+            .on(ip, true)
+            .pop()
+            .map(|(_, record)| record["forwarding"]["backends"].clone());
         let backends: Vec<Ipv4Addr> = serde_json::from_value(first.unwrap_or(json!([]))).unwrap();
         Some(backends.iter().map(|ip| ip.octets()[3]).collect())
     }
@@ -120,7 +141,12 @@ impl Cloud for Example {
 
     fn set_outage(&self, outage: bool) {
         let damaged = self.directory.join("damaged.json");
-        if outage { fs::write(damaged, "") } else { fs::remove_file(damaged) }.unwrap();
+        if outage {
+            fs::write(damaged, "")
+        } else {
+            fs::remove_file(damaged)
+        }
+        .unwrap();
     }
 
     fn delete_listeners(&self, ip: IpAddr) {

@@ -50,7 +50,11 @@ pub(crate) const OF_BALANCER: Table = Table(&[
 ]);
 
 pub(crate) const OF_GROUP: Table = Table(&[
-    ("deregistration_delay.timeout_seconds", Number(0, 3600), Some("300")),
+    (
+        "deregistration_delay.timeout_seconds",
+        Number(0, 3600),
+        Some("300"),
+    ),
     (CLOSE_ON_DEREGISTRATION, SWITCH, None),
     (STICKINESS, SWITCH, Some("false")),
     ("stickiness.type", Words(&["source_ip"]), None),
@@ -81,8 +85,16 @@ pub(crate) const OF_GROUP: Table = Table(&[
         NumberOrOff(1, 100),
         Some("off"),
     ),
-    ("target_health_state.unhealthy.connection_termination.enabled", SWITCH, Some("true")),
-    ("target_health_state.unhealthy.draining_interval_seconds", Number(0, 360_000), Some("0")),
+    (
+        "target_health_state.unhealthy.connection_termination.enabled",
+        SWITCH,
+        Some("true"),
+    ),
+    (
+        "target_health_state.unhealthy.draining_interval_seconds",
+        Number(0, 360_000),
+        Some("0"),
+    ),
 ]);
 
 pub(crate) const OF_LISTENER: Table =
@@ -92,7 +104,10 @@ impl Values {
     /// As AWS reads it back, or else what is allowed.
     fn normalise(&self, value: &str) -> Result<String, String> {
         let number = |min: &u32, max: &u32| {
-            let number = value.parse().ok().filter(|number| (min..=max).contains(&number));
+            let number = value
+                .parse()
+                .ok()
+                .filter(|number| (min..=max).contains(&number));
             number
                 .map(|number: u32| number.to_string())
                 .ok_or(format!("a whole number from {min} to {max}"))

@@ -14,8 +14,12 @@ fn groups<'a>(resources: &'a [&Item]) -> impl Iterator<Item = &'a Group> {
         })
     };
     let groups = resources.iter().filter_map(|item| item.spec.group());
-    groups
-        .filter(move |group| group.place.as_ref().is_some_and(|place| !is_retired(&place.balancer)))
+    groups.filter(move |group| {
+        group
+            .place
+            .as_ref()
+            .is_some_and(|place| !is_retired(&place.balancer))
+    })
 }
 
 pub(crate) fn health(resources: &[&Item]) -> Health {
@@ -48,19 +52,26 @@ pub(crate) fn health(resources: &[&Item]) -> Health {
 /// Whether a pod is healthy wherever it is a target. `None` if it cannot become one.
 pub(crate) fn passes(resources: &[&Item], pod: IpAddr) -> Option<bool> {
     let id = pod.to_string();
-    let mut of_pods =
-        groups(resources).filter(|group| group.target_type == TargetType::Ip).peekable();
+    let mut of_pods = groups(resources)
+        .filter(|group| group.target_type == TargetType::Ip)
+        .peekable();
     if of_pods.peek().is_none() {
         // Traffic goes through the Nodes, so there is nothing to wait for.
         return groups(resources).next().map(|_| true);
     }
-    let states: Vec<_> =
-        of_pods.flat_map(|group| &group.members).filter(|(target, _)| target.id == id).collect();
+    let states: Vec<_> = of_pods
+        .flat_map(|group| &group.members)
+        .filter(|(target, _)| target.id == id)
+        .collect();
     (!states.is_empty()).then(|| states.iter().all(|(_, state)| **state == State::Healthy))
 }
 
 pub(crate) fn backends(item: &Item) -> Vec<Backend> {
-    let members = item.spec.group().into_iter().flat_map(|group| &group.members);
+    let members = item
+        .spec
+        .group()
+        .into_iter()
+        .flat_map(|group| &group.members);
     members
         .map(|(target, state)| Backend {
             name: target.to_string(),

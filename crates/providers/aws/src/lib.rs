@@ -29,12 +29,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::Instant;
 use trimtab_core::annotation::{Reader, pairs};
-use trimtab_core::cloud::{CloudError, ErrorKind, Gate};
+use trimtab_core::cloud::{CloudError, ErrorKind, RateLimiter};
 use trimtab_core::request::{IpFamily, Request, Scheme};
 use trimtab_core::{
-    Backend, Capabilities, ClusterId, Desired, Found, Health, IpMode, Mark, Node, Owner, PodTarget,
-    PodTargets, Problems, Profile, Protocol, Provider, Rival, ServiceName, SetupError, Subject,
-    Wish,
+    Backend, Capabilities, ClusterId, CompetingController, DesireInput, DesiredState, Health,
+    IpMode, Mark, Node, ObjectName, Observed, Owner, PodTarget, PodTargets, Problems, Profile,
+    Protocol, Provider, ServiceContext, SetupError,
 };
 
 use crate::api::Api;
@@ -55,7 +55,10 @@ impl Provider for Aws {
     const PROFILE: &'static Profile = &Profile {
         name: "aws",
         annotations: annotations::ALL,
-        prefixes: &["service.beta.kubernetes.io/aws-", "service.beta.kubernetes.io/actions."],
+        prefixes: &[
+            "service.beta.kubernetes.io/aws-",
+            "service.beta.kubernetes.io/actions.",
+        ],
         roles: resource::ROLES,
         role_reason: "Exists",
         capabilities: Capabilities {
@@ -88,8 +91,8 @@ impl Provider for Aws {
     type Resolved = Resolved;
     type Resource = Item;
 
-    async fn connect(options: Options, gate: Gate) -> Result<Self, SetupError> {
-        let api = Api::connect(options.vpc_id.clone(), gate).await?;
+    async fn connect(options: Options, limiter: RateLimiter) -> Result<Self, SetupError> {
+        let api = Api::connect(options.vpc_id.clone(), limiter).await?;
         match api.balancers(Instant::now()).await {
             Err(error) if error.kind() == ErrorKind::Denied => {
                 return Err(SetupError(error.to_string()));
@@ -98,7 +101,11 @@ impl Provider for Aws {
             Err(error) => tracing::warn!("AWS does not answer yet: {error}"),
             Ok(_) => {}
         }
-        Ok(Self { api, roster: Roster::new(options.target_handover), options })
+        Ok(Self {
+            api,
+            roster: Roster::new(options.target_handover),
+            options,
+        })
     }
 
     fn default_scheme(&self) -> Scheme {
@@ -109,52 +116,58 @@ impl Provider for Aws {
         Config::parse(request, reader)
     }
 
-    async fn observe(&self, subject: &Subject<'_>) -> Result<Vec<Found<Item>>, CloudError> {
-        self.existing(subject).await
+    async fn observe(
+        &self,
+        context: &ServiceContext<'_>,
+    ) -> Result<Vec<Observed<Item>>, CloudError> {
+        self.existing(context).await
     }
 
-    async fn resolve(&self, wish: &Wish<'_, Self>) -> Result<Resolved, Problems> {
-        self.look_up(wish).await
+    async fn resolve(&self, input: &DesireInput<'_, Self>) -> Result<Resolved, Problems> {
+        self.look_up(input).await
     }
 
-    fn desire(wish: &Wish<'_, Self>, resolved: Resolved) -> Result<Desired<Item>, Problems> {
-        Ok(desire::desire(wish, resolved))
+    fn desire(
+        input: &DesireInput<'_, Self>,
+        resolved: Resolved,
+    ) -> Result<DesiredState<Item>, Problems> {
+        Ok(desire::desire(input, resolved))
     }
 
     fn follow_nodes(
         &self,
-        subject: &Subject<'_>,
-        existing: &[Found<Item>],
+        context: &ServiceContext<'_>,
+        existing: &[Observed<Item>],
         nodes: &[Arc<Node>],
     ) -> Vec<Item> {
-        let labels = subject.service.annotation(&annotations::NODE_LABELS);
+        let labels = context.service.annotation(&annotations::NODE_LABELS);
         let labels = labels.map_or(Some(Default::default()), |it| pairs(&it.value));
         let instances =
             targets::instance_ids(labels.iter().flat_map(|it| targets::labelled(nodes, it)));
         // Labels that cannot be read, or match no Node, keep the current targets.
         if instances.is_empty()
             && labels.is_none_or(|it| !it.is_empty())
-            && !config::asks_for_pods(subject.service)
+            && !config::asks_for_pods(context.service)
         {
             return Vec::new();
         }
         existing
             .iter()
-            .filter_map(|it| self.roster.follow(subject, &it.resource, &instances))
+            .filter_map(|it| self.roster.follow(context, &it.resource, &instances))
             .collect()
     }
 
-    async fn create(&self, wanted: &Item, mark: &Mark) -> Result<Item, CloudError> {
-        self.make(wanted, mark).await
+    async fn create(&self, desired: &Item, mark: &Mark) -> Result<Item, CloudError> {
+        self.make(desired, mark).await
     }
 
     async fn update(
         &self,
         existing: &Item,
-        wanted: &Item,
+        desired: &Item,
         mark: Option<&Mark>,
     ) -> Result<Item, CloudError> {
-        self.change(existing, wanted, mark).await
+        self.change(existing, desired, mark).await
     }
 
     async fn delete(&self, existing: &Item) -> Result<(), CloudError> {
@@ -173,15 +186,15 @@ impl Provider for Aws {
         self.all_owners().await
     }
 
-    fn rivals(&self) -> Vec<Rival> {
+    fn rivals(&self) -> Vec<CompetingController> {
         vec![
-            Rival {
+            CompetingController {
                 name: "the AWS Load Balancer Controller",
                 lease: "aws-load-balancer-controller-leader",
                 classes: Some(&["service.k8s.aws/nlb"]),
                 fix: "run it with --feature-gates=EnableServiceController=false",
             },
-            Rival {
+            CompetingController {
                 name: "AWS's cloud controller",
                 lease: "cloud-controller-manager",
                 classes: Some(&[]),
@@ -191,11 +204,11 @@ impl Provider for Aws {
     }
 
     fn passes_gate(
-        service: &ServiceName,
+        service: &ObjectName,
         resources: &[&Item],
         pod: &PodTarget,
-        gate: &str,
+        limiter: &str,
     ) -> Option<bool> {
-        names::is_gate_of(service, gate).then(|| health::passes(resources, pod.ip))?
+        names::is_gate_of(service, limiter).then(|| health::passes(resources, pod.ip))?
     }
 }

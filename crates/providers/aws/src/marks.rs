@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use trimtab_core::text::quoted;
-use trimtab_core::{ClusterId, Digest, Mark, Owner, Retention, ServiceName};
+use trimtab_core::{ClusterId, Digest, Mark, ObjectName, Owner, Retention};
 
 use crate::attributes::Attributes;
 use crate::resource::{Item, Spec};
@@ -50,23 +50,37 @@ impl Tags {
     }
 
     fn cluster(&self) -> Option<ClusterId> {
-        self.get(CLUSTER).filter(|_| self.get(FORMAT) == Some("1"))?.parse().ok()
+        self.get(CLUSTER)
+            .filter(|_| self.get(FORMAT) == Some("1"))?
+            .parse()
+            .ok()
     }
 
     pub(crate) fn mark(&self) -> Option<Mark> {
         let (namespace, name) = self.get(SERVICE)?.split_once('/')?;
-        let service = ServiceName { namespace: namespace.to_owned(), name: name.to_owned() };
+        let service = ObjectName {
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+        };
         let retention = match self.get(RETAIN) {
             None => Retention::None,
             Some("policy") => Retention::Policy,
             Some(_) => Retention::Pinned,
         };
-        Some(Mark { owner: Owner { cluster: self.cluster()?, service }, retention })
+        Some(Mark {
+            owner: Owner {
+                cluster: self.cluster()?,
+                object: service,
+            },
+            retention,
+        })
     }
 
     /// `None` unless it is marked for `owner`.
     pub(crate) fn retention_for(&self, owner: &Owner) -> Option<Retention> {
-        self.mark().filter(|mark| mark.owner == *owner).map(|mark| mark.retention)
+        self.mark()
+            .filter(|mark| mark.owner == *owner)
+            .map(|mark| mark.retention)
     }
 
     pub(crate) fn is_shared_by(&self, cluster: &ClusterId) -> bool {
@@ -74,8 +88,9 @@ impl Tags {
     }
 
     /// The cluster in which AWS's controller made it for a Service of this name.
-    pub(crate) fn vendor_cluster(&self, service: &ServiceName) -> Option<&str> {
-        self.get(VENDOR_CLUSTER).filter(|_| self.get(VENDOR_STACK) == Some(&service.to_string()))
+    pub(crate) fn vendor_cluster(&self, service: &ObjectName) -> Option<&str> {
+        self.get(VENDOR_CLUSTER)
+            .filter(|_| self.get(VENDOR_STACK) == Some(&service.to_string()))
     }
 
     pub(crate) fn is_vendors(&self) -> bool {
@@ -87,11 +102,16 @@ impl Tags {
     }
 
     fn lists(&self, list: &str, key: &str) -> bool {
-        self.get(list).is_some_and(|digests| digests.split(' ').any(|it| it == short_digest(key)))
+        self.get(list)
+            .is_some_and(|digests| digests.split(' ').any(|it| it == short_digest(key)))
     }
 
     pub(crate) fn of_user(&self) -> Pairs {
-        self.0.clone().into_iter().filter(|(key, _)| self.lists(USER_TAGS, key)).collect()
+        self.0
+            .clone()
+            .into_iter()
+            .filter(|(key, _)| self.lists(USER_TAGS, key))
+            .collect()
     }
 
     pub(crate) fn lists_attributes(&self) -> bool {
@@ -99,7 +119,10 @@ impl Tags {
     }
 
     pub(crate) fn managed(&self, all: &Attributes) -> Attributes {
-        all.clone().into_iter().filter(|(key, _)| self.lists(ATTRIBUTES, key)).collect()
+        all.clone()
+            .into_iter()
+            .filter(|(key, _)| self.lists(ATTRIBUTES, key))
+            .collect()
     }
 
     pub(crate) fn retired_at(&self) -> Option<SystemTime> {
@@ -112,18 +135,25 @@ impl Tags {
     }
 
     /// These tags, with ours as `wanted` and `mark` say.
-    pub(crate) fn with(&self, wanted: &Item, mark: Option<&Mark>) -> Self {
+    pub(crate) fn with(&self, desired: &Item, mark: Option<&Mark>) -> Self {
         let mut tags = self.0.clone();
         tags.retain(|key, _| !key.starts_with(PREFIX) && !self.lists(USER_TAGS, key));
-        tags.extend(wanted.user_tags.clone());
-        let Some(Mark { owner, retention }) = mark else { return Self(tags) };
+        tags.extend(desired.user_tags.clone());
+        let Some(Mark { owner, retention }) = mark else {
+            return Self(tags);
+        };
         let digests = |pairs: &Pairs| {
             let digests: Vec<_> = pairs.keys().map(|key| short_digest(key)).collect();
             (!pairs.is_empty()).then(|| digests.join(" "))
         };
-        let is_retired = wanted.spec.balancer().is_some_and(|balancer| balancer.is_retired);
+        let is_retired = desired
+            .spec
+            .balancer()
+            .is_some_and(|balancer| balancer.is_retired);
         let since = self.retired_at().unwrap_or_else(SystemTime::now);
-        let since = since.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        let since = since
+            .duration_since(SystemTime::UNIX_EPOCH)
+            .unwrap_or_default();
         let retain = match retention {
             Retention::None => None,
             Retention::Policy => Some("policy"),
@@ -134,29 +164,46 @@ impl Tags {
             (CLUSTER, Some(owner.cluster.to_string())),
             (
                 SERVICE,
-                (!matches!(wanted.spec, Spec::BackendGroup)).then(|| owner.service.to_string()),
+                (!matches!(desired.spec, Spec::BackendGroup)).then(|| owner.object.to_string()),
             ),
             (RETAIN, retain.map(str::to_owned)),
-            (USER_TAGS, digests(&wanted.user_tags)),
-            (ATTRIBUTES, digests(&wanted.attributes)),
-            (RETIRED_AT, is_retired.then(|| since.as_secs_f64().ceil().to_string())),
+            (USER_TAGS, digests(&desired.user_tags)),
+            (ATTRIBUTES, digests(&desired.attributes)),
+            (
+                RETIRED_AT,
+                is_retired.then(|| since.as_secs_f64().ceil().to_string()),
+            ),
             (
                 LISTENER,
-                wanted
+                desired
                     .spec
                     .group()
                     .and_then(|it| it.place.as_ref())
                     .map(|it| format!("{} {}", it.port, it.balancer)),
             ),
         ];
-        tags.extend(ours.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))));
+        tags.extend(
+            ours.into_iter()
+                .filter_map(|(key, value)| Some((key.to_owned(), value?))),
+        );
         Self(tags)
     }
 
     /// The tags to set and the keys to remove to arrive at `new`.
     pub(crate) fn changes_to(&self, new: &Self) -> (Pairs, Vec<String>) {
-        let set = new.0.clone().into_iter().filter(|(key, value)| self.get(key) != Some(value));
-        (set.collect(), self.0.keys().filter(|key| new.get(key).is_none()).cloned().collect())
+        let set = new
+            .0
+            .clone()
+            .into_iter()
+            .filter(|(key, value)| self.get(key) != Some(value));
+        (
+            set.collect(),
+            self.0
+                .keys()
+                .filter(|key| new.get(key).is_none())
+                .cloned()
+                .collect(),
+        )
     }
 }
 
@@ -168,19 +215,27 @@ pub(crate) fn node_rule(cluster: &ClusterId) -> String {
 /// What the API, or the mark, would not take.
 pub(crate) fn tag_faults(tags: &Pairs) -> Vec<String> {
     if tags.len() > MOST_TAGS {
-        return vec![format!("{} tags are too many: use at most {MOST_TAGS}", tags.len())];
+        return vec![format!(
+            "{} tags are too many: use at most {MOST_TAGS}",
+            tags.len()
+        )];
     }
     let fits = |text: &str, longest| {
         text.chars().count() <= longest
-            && text.chars().all(|c| c.is_alphanumeric() || " _.:/=+-@".contains(c))
+            && text
+                .chars()
+                .all(|c| c.is_alphanumeric() || " _.:/=+-@".contains(c))
     };
     let fault = |(key, value): (&String, &String)| {
         let reserved = [PREFIX, "aws:", "elbv2.k8s.aws/", "service.k8s.aws/"];
         let pair = quoted(&format!("{key}={value}"));
-        match reserved.into_iter().find(|prefix| key.to_lowercase().starts_with(prefix)) {
-            Some(prefix) => {
-                Some(format!("{pair} is reserved: use a key that does not start with {prefix}"))
-            }
+        match reserved
+            .into_iter()
+            .find(|prefix| key.to_lowercase().starts_with(prefix))
+        {
+            Some(prefix) => Some(format!(
+                "{pair} is reserved: use a key that does not start with {prefix}"
+            )),
             None if fits(key, 128) && fits(value, 256) => None,
             None => Some(format!(
                 "{pair} is not allowed: use letters, digits, spaces and _.:/=+-@, at most 128 in the key and 256 in the value"
@@ -195,7 +250,10 @@ mod tests {
     use super::*;
 
     fn pairs(pairs: &[(&str, &str)]) -> Pairs {
-        pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
+        pairs
+            .iter()
+            .map(|(key, value)| (key.to_string(), value.to_string()))
+            .collect()
     }
 
     #[test]
@@ -220,7 +278,10 @@ mod tests {
         };
         assert_eq!(item.user_tags, pairs(&[("team", "edge")]));
         assert_eq!(stored.with(&item, Some(&mark)), stored);
-        assert_eq!(stored.with(&item, None).0, pairs(&[("team", "edge"), ("billing", "theirs")]));
+        assert_eq!(
+            stored.with(&item, None).0,
+            pairs(&[("team", "edge"), ("billing", "theirs")])
+        );
 
         let mut later = stored;
         later.0.insert("trimtab.dev/format".into(), "2".into());

@@ -1,7 +1,7 @@
 //! Names in the cloud, stored format 1, and those that AWS's controller derives.
 
 use trimtab_core::request::Scheme;
-use trimtab_core::{ClusterId, Digest, Owner, ServiceName};
+use trimtab_core::{ClusterId, Digest, ObjectName, Owner};
 
 const OUR_GATE: &str = "target-health.trimtab.dev/";
 /// The vendor's webhook adds one for each target group, named after it.
@@ -14,20 +14,28 @@ fn digits(text: &str, count: usize) -> String {
     Digest::of(text).to_string().chars().take(count).collect()
 }
 
-fn readable(service: &ServiceName) -> String {
-    let short =
-        |text: &str| text.chars().filter(char::is_ascii_alphanumeric).take(8).collect::<String>();
+fn readable(service: &ObjectName) -> String {
+    let short = |text: &str| {
+        text.chars()
+            .filter(char::is_ascii_alphanumeric)
+            .take(8)
+            .collect::<String>()
+    };
     format!("{}-{}", short(&service.namespace), short(&service.name))
 }
 
 pub(crate) fn scheme_word(scheme: Scheme) -> &'static str {
-    if scheme == Scheme::Internal { "internal" } else { "internet-facing" }
+    if scheme == Scheme::Internal {
+        "internal"
+    } else {
+        "internet-facing"
+    }
 }
 
 pub(crate) fn balancer(owner: &Owner, scheme: Scheme) -> String {
     format!(
         "tt1-{}-{}",
-        readable(&owner.service),
+        readable(&owner.object),
         digits(&format!("{}/{scheme}", owner.digest()), 10)
     )
 }
@@ -43,27 +51,27 @@ pub(crate) fn group(owner: &Owner, port: u16, fixed: &str) -> String {
 }
 
 pub(crate) fn security_group(owner: &Owner) -> String {
-    format!("tt1-{}-{}", readable(&owner.service), owner.digest())
+    format!("tt1-{}-{}", readable(&owner.object), owner.digest())
 }
 
 pub(crate) fn backend_group(cluster: &ClusterId) -> String {
     format!("tt1-backend-{cluster}")
 }
 
-pub(crate) fn vendor_prefix(service: &ServiceName) -> String {
+pub(crate) fn vendor_prefix(service: &ObjectName) -> String {
     format!("k8s-{}-", readable(service))
 }
 
 pub(crate) fn vendor_balancer(
     cluster: &str,
-    service: &ServiceName,
+    service: &ObjectName,
     uid: &str,
     scheme: Scheme,
 ) -> String {
     vendor_prefix(service) + &digits(&format!("{cluster}{uid}{}", scheme_word(scheme)), 10)
 }
 
-pub(crate) fn is_gate_of(service: &ServiceName, gate: &str) -> bool {
+pub(crate) fn is_gate_of(service: &ObjectName, gate: &str) -> bool {
     gate.strip_prefix(OUR_GATE) == Some(&service.name)
         || gate
             .strip_prefix(VENDOR_GATE)
@@ -74,27 +82,46 @@ pub(crate) fn is_gate_of(service: &ServiceName, gate: &str) -> bool {
 mod tests {
     use super::*;
 
-    fn service(namespace: &str, name: &str) -> ServiceName {
-        ServiceName { namespace: namespace.into(), name: name.into() }
+    fn service(namespace: &str, name: &str) -> ObjectName {
+        ObjectName {
+            namespace: namespace.into(),
+            name: name.into(),
+        }
     }
 
     #[test]
     fn the_vendors_name_is_derived_as_the_vendor_does() {
         let uid = "11111111-2222-3333-4444-555555555555";
-        let name =
-            vendor_balancer("demo", &service("kube-system", "my-web"), uid, Scheme::Internal);
+        let name = vendor_balancer(
+            "demo",
+            &service("kube-system", "my-web"),
+            uid,
+            Scheme::Internal,
+        );
         assert_eq!(name, "k8s-kubesyst-myweb-43a9c8fa8e");
     }
 
     #[test]
     fn format_1_of_names_stays_and_fits() {
-        let owner = Owner { cluster: "prod".parse().unwrap(), service: service("shop", "web") };
-        assert_eq!(balancer(&owner, Scheme::Internal), "tt1-shop-web-9d5a1ca826");
+        let owner = Owner {
+            cluster: "prod".parse().unwrap(),
+            object: service("shop", "web"),
+        };
+        assert_eq!(
+            balancer(&owner, Scheme::Internal),
+            "tt1-shop-web-9d5a1ca826"
+        );
         assert_eq!(group(&owner, 80, "abc"), "tt1-63bb647e76dc9d3c-80-ba781");
         assert_eq!(security_group(&owner), "tt1-shop-web-63bb647e76dc9d3c");
-        let long = Owner { service: service(&"n".repeat(63), &"s".repeat(63)), ..owner };
+        let long = Owner {
+            object: service(&"n".repeat(63), &"s".repeat(63)),
+            ..owner
+        };
         assert_eq!(
-            (balancer(&long, Scheme::External).len(), group(&long, 65535, "").len()),
+            (
+                balancer(&long, Scheme::External).len(),
+                group(&long, 65535, "").len()
+            ),
             (32, 32)
         );
     }

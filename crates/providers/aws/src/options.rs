@@ -25,11 +25,15 @@ fn vpc_id(text: &str) -> Result<String, &'static str> {
     let id = text.trim().to_ascii_lowercase();
     let digits = id.strip_prefix("vpc-").filter(|digits| !digits.is_empty());
     let is_valid = digits.is_some_and(|digits| digits.chars().all(|c| c.is_ascii_hexdigit()));
-    is_valid.then_some(id).ok_or("use an ID such as vpc-0123456789abcdef0")
+    is_valid
+        .then_some(id)
+        .ok_or("use an ID such as vpc-0123456789abcdef0")
 }
 
 fn name(text: &str) -> Result<String, &'static str> {
-    Some(text.trim().to_owned()).filter(|name| !name.is_empty()).ok_or("use the cluster's name")
+    Some(text.trim().to_owned())
+        .filter(|name| !name.is_empty())
+        .ok_or("use the cluster's name")
 }
 
 fn scheme(text: &str) -> Result<Scheme, &'static str> {

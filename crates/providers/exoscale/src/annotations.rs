@@ -24,8 +24,11 @@ pub(crate) const NAME: Annotation = Annotation::new(
     TEXT,
     "With `external`: the NLB to use. Otherwise the new NLB's name, by default `k8s-<Service UID>`.",
 );
-pub(crate) const DESCRIPTION: Annotation =
-    Annotation::new(key!("description"), TEXT, "The description of an NLB that trimtab makes.");
+pub(crate) const DESCRIPTION: Annotation = Annotation::new(
+    key!("description"),
+    TEXT,
+    "The description of an NLB that trimtab makes.",
+);
 pub(crate) const EXTERNAL: Annotation = Annotation::new(
     key!("external"),
     Syntax::BOOLEAN,
@@ -38,7 +41,9 @@ pub(crate) const LISTENER_NAME: Annotation = Annotation::new(
 );
 pub(crate) const LISTENER_DESCRIPTION: Annotation = Annotation::new(
     key!("service-description"),
-    Syntax::Text { longest: DESCRIPTION_ROOM },
+    Syntax::Text {
+        longest: DESCRIPTION_ROOM,
+    },
     "The listener's description, for a Service with one port. trimtab's mark takes the rest of the 255 characters.",
 );
 pub(crate) const POOL_ID: Annotation = Annotation::new(
@@ -101,9 +106,12 @@ pub(crate) const CHECK_RETRIES: Annotation = Annotation::new(
     "Failed checks before a member gets no more traffic.",
 )
 .or("1");
-const ZONE: Annotation =
-    Annotation::new(key!("zone"), TEXT, "the controller's zone is used, so remove it")
-        .support(Support::Warns);
+const ZONE: Annotation = Annotation::new(
+    key!("zone"),
+    TEXT,
+    "the controller's zone is used, so remove it",
+)
+.support(Support::Warns);
 
 pub(crate) const ALL: &[&Annotation] = &[
     &ID,

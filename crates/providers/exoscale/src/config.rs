@@ -34,7 +34,10 @@ impl Config {
     pub(crate) fn parse(request: &Request, reader: &mut Reader) -> Self {
         let external = reader.get(&EXTERNAL);
         if let (Some(named), Some(false)) = (&request.load_balancer, external) {
-            let external = Reference { source: EXTERNAL.key, target: "false".to_owned() };
+            let external = Reference {
+                source: EXTERNAL.key,
+                target: "false".to_owned(),
+            };
             reader.reject(named.contradicts(&external).message);
         }
         let is_borrowed = external == Some(true) || request.load_balancer.is_some();
@@ -46,18 +49,24 @@ impl Config {
         }
 
         let nodepool = reader.reference(&NODEPOOL);
-        let (has_no_nodepool, why) =
-            (nodepool.is_none(), format!("it only qualifies {}", NODEPOOL.key));
+        let (has_no_nodepool, why) = (
+            nodepool.is_none(),
+            format!("it only qualifies {}", NODEPOOL.key),
+        );
         let clusters = [&CLUSTER, &CLUSTER_ALIAS].map(|annotation| {
             let target = unless(has_no_nodepool, &why, annotation, reader)?;
-            Some(Reference { source: annotation.key, target })
+            Some(Reference {
+                source: annotation.key,
+                target,
+            })
         });
         let (has_several_ports, why) = (request.ports.len() != 1, "the Service has several ports");
         Self {
             external,
-            id: reader
-                .parse(&ID, uuid)
-                .map(|id| Reference { source: ID.key, target: id.to_string() }),
+            id: reader.parse(&ID, uuid).map(|id| Reference {
+                source: ID.key,
+                target: id.to_string(),
+            }),
             name: reader.reference(&NAME),
             description: description.unwrap_or_default(),
             pool_id: reader.parse(&POOL_ID, uuid),
@@ -99,30 +108,52 @@ fn api_word<T: DeserializeOwned>(word: &str) -> Option<T> {
 
 fn checks(request: &Request, reader: &mut Reader) -> Vec<HealthCheck> {
     let (interval, timeout) = (reader.get(&CHECK_INTERVAL), reader.get(&CHECK_TIMEOUT));
-    if let Some((interval, timeout)) =
-        interval.zip(timeout).filter(|(interval, timeout)| timeout > interval)
+    if let Some((interval, timeout)) = interval
+        .zip(timeout)
+        .filter(|(interval, timeout)| timeout > interval)
     {
         reader.reject(format!(
             "{}: {} is not allowed: use at most the {interval}s of {}",
             CHECK_TIMEOUT.key,
-            quoted(reader.given(&CHECK_TIMEOUT).unwrap_or(&format!("{timeout}s"))),
+            quoted(
+                reader
+                    .given(&CHECK_TIMEOUT)
+                    .unwrap_or(&format!("{timeout}s"))
+            ),
             CHECK_INTERVAL.key
         ));
     }
-    let (mode, uri) = (reader.parse(&CHECK_MODE, api_word), reader.get::<String>(&CHECK_URI));
+    let (mode, uri) = (
+        reader.parse(&CHECK_MODE, api_word),
+        reader.get::<String>(&CHECK_URI),
+    );
     let (annotated_port, retries) = (reader.get(&CHECK_PORT), reader.get(&CHECK_RETRIES));
 
     let check = |port: &Port| {
         let port = annotated_port.unwrap_or_else(|| port_to_check(request, port));
         // kube-proxy accepts connections on Nodes with no pod too; only its HTTP status tells.
         let is_kube_proxy = port == KUBE_PROXY_PORT
-            || request.traffic_policy == TrafficPolicy::Local { health_check_node_port: port };
-        let (usual_mode, usual_uri) =
-            if is_kube_proxy { (CheckMode::Http, "/healthz") } else { (CheckMode::Tcp, "/") };
+            || request.traffic_policy
+                == TrafficPolicy::Local {
+                    health_check_node_port: port,
+                };
+        let (usual_mode, usual_uri) = if is_kube_proxy {
+            (CheckMode::Http, "/healthz")
+        } else {
+            (CheckMode::Tcp, "/")
+        };
         let mode = mode.unwrap_or(usual_mode);
         let uri =
             (mode != CheckMode::Tcp).then(|| uri.clone().unwrap_or_else(|| usual_uri.to_owned()));
-        HealthCheck { mode, port: Some(port), uri, tls_sni: None, interval, timeout, retries }
+        HealthCheck {
+            mode,
+            port: Some(port),
+            uri,
+            tls_sni: None,
+            interval,
+            timeout,
+            retries,
+        }
     };
     let checks: Vec<_> = request.ports.iter().map(check).collect();
     if uri.is_some() && checks.iter().all(|check| check.uri.is_none()) {
@@ -133,11 +164,22 @@ fn checks(request: &Request, reader: &mut Reader) -> Vec<HealthCheck> {
 
 /// There are no UDP checks, so a UDP port borrows a TCP port that answers.
 fn port_to_check(request: &Request, port: &Port) -> u16 {
-    if let TrafficPolicy::Local { health_check_node_port } = request.traffic_policy {
+    if let TrafficPolicy::Local {
+        health_check_node_port,
+    } = request.traffic_policy
+    {
         return health_check_node_port;
     }
-    let tcp_ports = || request.ports.iter().filter(|other| other.protocol == Protocol::Tcp);
-    let stand_in =
-        tcp_ports().find(|other| other.number == port.number).or_else(|| tcp_ports().next());
-    stand_in.and_then(|port| port.node_port).unwrap_or(KUBE_PROXY_PORT)
+    let tcp_ports = || {
+        request
+            .ports
+            .iter()
+            .filter(|other| other.protocol == Protocol::Tcp)
+    };
+    let stand_in = tcp_ports()
+        .find(|other| other.number == port.number)
+        .or_else(|| tcp_ports().next());
+    stand_in
+        .and_then(|port| port.node_port)
+        .unwrap_or(KUBE_PROXY_PORT)
 }

@@ -1,7 +1,7 @@
 //! The NLB and listeners that a Service should have.
 
 use trimtab_core::text::quoted;
-use trimtab_core::{Desired, Port, Problem, Problems, Protocol, Wanted, Wish};
+use trimtab_core::{DesireInput, Desired, DesiredState, Port, Problem, Problems, Protocol};
 use uuid::Uuid;
 
 use crate::Exoscale;
@@ -14,29 +14,39 @@ use crate::resolve::{Placement, Resolved, description};
 use crate::resource::{Balancer, Item, Listener, Site};
 
 pub(crate) fn desire(
-    wish: &Wish<Exoscale>,
+    input: &DesireInput<Exoscale>,
     Resolved { placement, pool }: Resolved,
-) -> Result<Desired<Item>, Problems> {
-    let balancer = balancer(wish, &placement)?;
-    let ports = wish.request.ports.iter().zip(&wish.config.checks);
+) -> Result<DesiredState<Item>, Problems> {
+    let balancer = balancer(input, &placement)?;
+    let ports = input.request.ports.iter().zip(&input.config.checks);
     let listeners: Vec<_> = ports
-        .map(|(port, check)| listener(wish, port, check, balancer.site, pool, &placement))
+        .map(|(port, check)| listener(input, port, check, balancer.site, pool, &placement))
         .collect();
-    let rivals =
-        placement.nlb.iter().flat_map(|nlb| listeners.iter().filter_map(|it| rival(wish, nlb, it)));
+    let rivals = placement
+        .nlb
+        .iter()
+        .flat_map(|nlb| listeners.iter().filter_map(|it| rival(input, nlb, it)));
     let conflicts: Problems = rivals.collect();
 
-    let want = if balancer.site.is_borrowed { Wanted::borrowed } else { Wanted::owned };
+    let want = if balancer.site.is_borrowed {
+        Desired::borrowed
+    } else {
+        Desired::owned
+    };
     let mut resources = vec![want(Item::Balancer(balancer))];
-    resources.extend(listeners.into_iter().map(|listener| Wanted::owned(Item::Listener(listener))));
-    conflicts.or(Desired {
+    resources.extend(
+        listeners
+            .into_iter()
+            .map(|listener| Desired::owned(Item::Listener(listener))),
+    );
+    conflicts.or(DesiredState {
         resources,
         warnings: Vec::from_iter(placement.warning),
-        ..Desired::default()
+        ..DesiredState::default()
     })
 }
 
-fn balancer(wish: &Wish<Exoscale>, placement: &Placement) -> Result<Balancer, Problem> {
+fn balancer(input: &DesireInput<Exoscale>, placement: &Placement) -> Result<Balancer, Problem> {
     if let Some(marked) = &placement.nlb {
         let nlb = &marked.nlb;
         if nlb.state == State::Error
@@ -57,40 +67,51 @@ fn balancer(wish: &Wish<Exoscale>, placement: &Placement) -> Result<Balancer, Pr
             let is_own = |site: Site| site.id == Some(nlb.id) && !site.is_borrowed;
             return Ok(Balancer::of(
                 nlb,
-                !wish.existing.iter().any(|found| is_own(found.resource.site())),
+                !input
+                    .existing
+                    .iter()
+                    .any(|found| is_own(found.resource.site())),
             ));
         }
     }
-    let name = wish.config.name.as_ref().map(|name| name.target.clone());
+    let name = input.config.name.as_ref().map(|name| name.target.clone());
     Ok(Balancer {
-        name: name.unwrap_or_else(|| default_name(wish.subject.service)),
-        description: wish.config.description.clone(),
-        labels: wish.request.labels.clone(),
+        name: name.unwrap_or_else(|| default_name(input.context.service)),
+        description: input.config.description.clone(),
+        labels: input.request.labels.clone(),
         ..Balancer::default()
     })
 }
 
 fn listener(
-    wish: &Wish<Exoscale>,
+    input: &DesireInput<Exoscale>,
     port: &Port,
     check: &HealthCheck,
     site: Site,
     pool: Uuid,
     placement: &Placement,
 ) -> Listener {
-    let suffix = if port.protocol == Protocol::Udp { "-udp" } else { "" };
-    let vendors_name = || format!("{}-{}{suffix}", wish.subject.service.uid(), port.number);
+    let suffix = if port.protocol == Protocol::Udp {
+        "-udp"
+    } else {
+        ""
+    };
+    let vendors_name = || format!("{}-{}{suffix}", input.context.service.uid(), port.number);
     Listener {
         site,
         settings: ListenerSettings {
-            name: wish.config.listener_name.clone().unwrap_or_else(vendors_name),
+            name: input
+                .config
+                .listener_name
+                .clone()
+                .unwrap_or_else(vendors_name),
             protocol: port.protocol.into(),
             port: port.number,
             target_port: port.node_port.unwrap_or_default(),
-            strategy: wish.config.strategy,
+            strategy: input.config.strategy,
             healthcheck: check.clone(),
         },
-        description: wish.config.listener_description.clone(),
+        description: input.config.listener_description.clone(),
         pool: Some(pool),
         overruled_name: placement.overruled_name.clone(),
         ..Listener::default()
@@ -98,17 +119,21 @@ fn listener(
 }
 
 /// Someone else's listener that has the port or the name.
-fn rival(wish: &Wish<Exoscale>, nlb: &MarkedNlb, wanted: &Listener) -> Option<Problem> {
+fn rival(input: &DesireInput<Exoscale>, nlb: &MarkedNlb, desired: &Listener) -> Option<Problem> {
     let is_ours = |id| {
-        wish.existing.iter().any(|it| it.resource.as_listener().is_some_and(|it| it.id == Some(id)))
+        input.existing.iter().any(|it| {
+            it.resource
+                .as_listener()
+                .is_some_and(|it| it.id == Some(id))
+        })
     };
-    let wanted = &wanted.settings;
+    let desired = &desired.settings;
     let (rival, marking) = nlb.listeners().find(|(other, _)| {
         !is_ours(other.id)
-            && (other.settings.socket() == wanted.socket() || other.settings.name == wanted.name)
+            && (other.settings.socket() == desired.socket() || other.settings.name == desired.name)
     })?;
     let whose = match marking {
-        Marking::By(mark) => match wish.subject.neighbour(mark.owner) {
+        Marking::By(mark) => match input.context.neighbour(mark.owner) {
             Some(service) => format!(" of Service {service}"),
             None => " of a Service that is gone, or is served under another class or --cluster-id"
                 .to_owned(),
@@ -121,9 +146,17 @@ fn rival(wish: &Wish<Exoscale>, nlb: &MarkedNlb, wanted: &Listener) -> Option<Pr
         rival.id,
         description(nlb)
     );
-    Some(Problem::conflict(if rival.settings.socket() == wanted.socket() {
-        format!("{}/{} is held by {holder}: use another port or NLB", wanted.protocol, wanted.port)
-    } else {
-        format!("the name is held by {holder}: set {} to another", LISTENER_NAME.key)
-    }))
+    Some(Problem::conflict(
+        if rival.settings.socket() == desired.socket() {
+            format!(
+                "{}/{} is held by {holder}: use another port or NLB",
+                desired.protocol, desired.port
+            )
+        } else {
+            format!(
+                "the name is held by {holder}: set {} to another",
+                LISTENER_NAME.key
+            )
+        },
+    ))
 }

@@ -11,8 +11,9 @@ pub(crate) fn health(resources: &[&Item]) -> Health {
         |listener: &Listener, result| listener.members.iter().any(|it| it.status == Some(result));
     let passes = |listener: &Listener| has(listener, CheckResult::Success);
     let failing = listeners().filter(|it| !passes(it) && has(it, CheckResult::Failure));
-    let mut ports: Vec<_> =
-        failing.filter_map(|listener| listener.settings.healthcheck.port).collect();
+    let mut ports: Vec<_> = failing
+        .filter_map(|listener| listener.settings.healthcheck.port)
+        .collect();
     ports.sort_unstable();
     ports.dedup();
     if !ports.is_empty() {
@@ -22,7 +23,11 @@ pub(crate) fn health(resources: &[&Item]) -> Health {
             listed(ports)
         ));
     }
-    if listeners().all(passes) { Health::Passing } else { Health::Unknown }
+    if listeners().all(passes) {
+        Health::Passing
+    } else {
+        Health::Unknown
+    }
 }
 
 pub(crate) fn backends(item: &Item) -> Vec<Backend> {
@@ -33,5 +38,9 @@ pub(crate) fn backends(item: &Item) -> Vec<Backend> {
             .filter(|it| *it != CheckResult::Unknown)
             .map(|it| it == CheckResult::Success),
     };
-    item.as_listener().iter().flat_map(|listener| &listener.members).map(backend).collect()
+    item.as_listener()
+        .iter()
+        .flat_map(|listener| &listener.members)
+        .map(backend)
+        .collect()
 }

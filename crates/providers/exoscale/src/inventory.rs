@@ -18,7 +18,11 @@ pub(crate) struct MarkedNlb {
 
 impl MarkedNlb {
     pub(crate) fn new(nlb: Nlb) -> Self {
-        Self { marking: marks::of_labels(&nlb.labels), id: nlb.id.to_string(), nlb }
+        Self {
+            marking: marks::of_labels(&nlb.labels),
+            id: nlb.id.to_string(),
+            nlb,
+        }
     }
 
     pub(crate) fn address(&self) -> Option<Address> {
@@ -33,7 +37,8 @@ impl MarkedNlb {
     }
 
     pub(crate) fn has_listener_of(&self, owner: Digest) -> bool {
-        self.listeners().any(|(_, marking)| marking.mark().is_some_and(|mark| mark.owner == owner))
+        self.listeners()
+            .any(|(_, marking)| marking.mark().is_some_and(|mark| mark.owner == owner))
     }
 }
 
@@ -66,11 +71,15 @@ pub(crate) struct Inventory {
 impl Inventory {
     pub(crate) fn new(mut nlbs: Vec<Nlb>) -> Self {
         nlbs.sort_by(|a, b| (&a.created_at, a.id).cmp(&(&b.created_at, b.id)));
-        let all: Vec<_> = nlbs.into_iter().map(|nlb| Arc::new(MarkedNlb::new(nlb))).collect();
+        let all: Vec<_> = nlbs
+            .into_iter()
+            .map(|nlb| Arc::new(MarkedNlb::new(nlb)))
+            .collect();
         let mut index: HashMap<Lead, Vec<usize>> = HashMap::new();
         for (position, marked) in all.iter().enumerate() {
-            let listeners =
-                marked.listeners().filter_map(|(_, marking)| Some(marking.mark()?.owner));
+            let listeners = marked
+                .listeners()
+                .filter_map(|(_, marking)| Some(marking.mark()?.owner));
             let owners = listeners.chain(marked.marking.mark().map(|mark| mark.owner.digest()));
             for lead in owners
                 .map(Lead::Owner)
@@ -92,12 +101,17 @@ impl Inventory {
             .all()
             .flat_map(|it| &it.nlb.services)
             .filter_map(|it| marks::signer(&it.description, cluster));
-        self.all().filter_map(|it| Some(it.marking.mark()?.owner.clone())).chain(listeners)
+        self.all()
+            .filter_map(|it| Some(it.marking.mark()?.owner.clone()))
+            .chain(listeners)
     }
 
     /// The NLBs that any of the leads points at, oldest first.
     pub(crate) fn follow(&self, leads: impl IntoIterator<Item = Lead>) -> Vec<&Arc<MarkedNlb>> {
-        let positions = leads.into_iter().filter_map(|lead| self.index.get(&lead)).flatten();
+        let positions = leads
+            .into_iter()
+            .filter_map(|lead| self.index.get(&lead))
+            .flatten();
         positions
             .collect::<BTreeSet<_>>()
             .into_iter()

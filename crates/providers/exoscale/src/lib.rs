@@ -25,11 +25,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::Instant;
 use trimtab_core::annotation::Reader;
-use trimtab_core::cloud::{CloudError, ErrorKind, Gate};
+use trimtab_core::cloud::{CloudError, ErrorKind, RateLimiter};
 use trimtab_core::request::{IpFamily, Request, Scheme};
 use trimtab_core::{
-    Backend, Capabilities, ClusterId, Desired, Found, Health, IpMode, Mark, Owner, Problems,
-    Profile, Protocol, Provider, Rival, SetupError, Subject, Wish,
+    Backend, Capabilities, ClusterId, CompetingController, DesireInput, DesiredState, Health,
+    IpMode, Mark, Observed, Owner, Problems, Profile, Protocol, Provider, ServiceContext,
+    SetupError,
 };
 
 use crate::api::Api;
@@ -80,44 +81,53 @@ impl Provider for Exoscale {
     type Resolved = Resolved;
     type Resource = Item;
 
-    async fn connect(options: Options, gate: Gate) -> Result<Self, SetupError> {
-        let api = Api::new(Setup::load(&options).await?, gate);
+    async fn connect(options: Options, limiter: RateLimiter) -> Result<Self, SetupError> {
+        let api = Api::new(Setup::load(&options).await?, limiter);
         match api.inventory(Instant::now()).await {
             Err(error) if is_misconfiguration(&error) => return Err(SetupError(error.to_string())),
             // An outage must not keep the controller from saying so on the Services.
             Err(error) => tracing::warn!("Exoscale does not answer yet: {error}"),
             Ok(_) => {}
         }
-        Ok(Self { api, pools: Pools::default() })
+        Ok(Self {
+            api,
+            pools: Pools::default(),
+        })
     }
 
     fn parse(request: &mut Request, reader: &mut Reader<'_>) -> Config {
         Config::parse(request, reader)
     }
 
-    async fn observe(&self, subject: &Subject<'_>) -> Result<Vec<Found<Item>>, CloudError> {
-        observe::existing(&self.api, subject).await
+    async fn observe(
+        &self,
+        context: &ServiceContext<'_>,
+    ) -> Result<Vec<Observed<Item>>, CloudError> {
+        observe::existing(&self.api, context).await
     }
 
-    async fn resolve(&self, wish: &Wish<'_, Self>) -> Result<Resolved, Problems> {
-        resolve::resolve(&self.api, &self.pools, wish).await
+    async fn resolve(&self, input: &DesireInput<'_, Self>) -> Result<Resolved, Problems> {
+        resolve::resolve(&self.api, &self.pools, input).await
     }
 
-    fn desire(wish: &Wish<'_, Self>, resolved: Resolved) -> Result<Desired<Item>, Problems> {
-        desire::desire(wish, resolved)
+    fn desire(
+        input: &DesireInput<'_, Self>,
+        resolved: Resolved,
+    ) -> Result<DesiredState<Item>, Problems> {
+        desire::desire(input, resolved)
     }
 
-    async fn create(&self, wanted: &Item, mark: &Mark) -> Result<Item, CloudError> {
-        write::create(&self.api, wanted, mark).await
+    async fn create(&self, desired: &Item, mark: &Mark) -> Result<Item, CloudError> {
+        write::create(&self.api, desired, mark).await
     }
 
     async fn update(
         &self,
         existing: &Item,
-        wanted: &Item,
+        desired: &Item,
         mark: Option<&Mark>,
     ) -> Result<Item, CloudError> {
-        write::update(&self.api, existing, wanted, mark).await
+        write::update(&self.api, existing, desired, mark).await
     }
 
     async fn delete(&self, existing: &Item) -> Result<(), CloudError> {
@@ -133,11 +143,16 @@ impl Provider for Exoscale {
     }
 
     async fn owners(&self, cluster: &ClusterId) -> Result<Vec<Owner>, CloudError> {
-        Ok(self.api.inventory(Instant::now()).await?.owners(cluster).collect())
+        Ok(self
+            .api
+            .inventory(Instant::now())
+            .await?
+            .owners(cluster)
+            .collect())
     }
 
-    fn rivals(&self) -> Vec<Rival> {
-        vec![Rival {
+    fn rivals(&self) -> Vec<CompetingController> {
+        vec![CompetingController {
             name: "Exoscale's cloud controller",
             lease: "cloud-controller-manager",
             classes: Some(&[]),
@@ -147,5 +162,8 @@ impl Provider for Exoscale {
 }
 
 fn is_misconfiguration(error: &CloudError) -> bool {
-    matches!(error.kind(), ErrorKind::Denied | ErrorKind::Rejected | ErrorKind::NotFound)
+    matches!(
+        error.kind(),
+        ErrorKind::Denied | ErrorKind::Rejected | ErrorKind::NotFound
+    )
 }

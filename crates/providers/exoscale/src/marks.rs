@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use trimtab_core::text::quoted;
-use trimtab_core::{ClusterId, Digest, Mark, Owner, Retention, ServiceName};
+use trimtab_core::{ClusterId, Digest, Mark, ObjectName, Owner, Retention};
 
 pub(crate) type Labels = BTreeMap<String, String>;
 
@@ -38,18 +38,26 @@ pub(crate) enum Marking<T> {
 
 impl<T> Marking<T> {
     pub(crate) fn mark(&self) -> Option<&T> {
-        if let Self::By(mark) = self { Some(mark) } else { None }
+        if let Self::By(mark) = self {
+            Some(mark)
+        } else {
+            None
+        }
     }
 }
 
 pub(crate) fn short_digest(text: &str) -> String {
-    Digest::of(text).to_string().chars().take(SHORT_DIGEST).collect()
+    Digest::of(text)
+        .to_string()
+        .chars()
+        .take(SHORT_DIGEST)
+        .collect()
 }
 
 pub(crate) fn of_labels(labels: &Labels) -> Marking<Mark> {
     let value = |key, lead| labels.get(key)?.strip_prefix(lead);
     let mark = || {
-        let service = ServiceName {
+        let service = ObjectName {
             namespace: value(NAMESPACE, "n-")?.into(),
             name: value(SERVICE, "s-")?.into(),
         };
@@ -59,7 +67,10 @@ pub(crate) fn of_labels(labels: &Labels) -> Marking<Mark> {
             Some(_) => Retention::Pinned,
         };
         Some(Mark {
-            owner: Owner { cluster: value(CLUSTER, "c-")?.parse().ok()?, service },
+            owner: Owner {
+                cluster: value(CLUSTER, "c-")?.parse().ok()?,
+                object: service,
+            },
             retention,
         })
     };
@@ -73,7 +84,10 @@ pub(crate) fn of_labels(labels: &Labels) -> Marking<Mark> {
 /// Splits an NLB's labels into those of `trimtab.dev/labels` and those of others.
 pub(crate) fn split_labels(labels: &Labels) -> (Labels, Labels) {
     let ours = labels.get(USER_KEYS).map_or("", String::as_str);
-    let plain = labels.clone().into_iter().filter(|(key, _)| !key.starts_with(PREFIX));
+    let plain = labels
+        .clone()
+        .into_iter()
+        .filter(|(key, _)| !key.starts_with(PREFIX));
     plain
         .partition(|(key, _)| !ours.is_empty() && ours.split('-').any(|it| it == short_digest(key)))
 }
@@ -81,13 +95,18 @@ pub(crate) fn split_labels(labels: &Labels) -> (Labels, Labels) {
 pub(crate) fn join_labels(user: &Labels, foreign: &Labels, mark: Option<&Mark>) -> Labels {
     let mut labels = foreign.clone();
     labels.extend(user.clone());
-    let Some(Mark { owner, retention }) = mark else { return labels };
-    let digests: String = user.keys().map(|key| format!("-{}", short_digest(key))).collect();
+    let Some(Mark { owner, retention }) = mark else {
+        return labels;
+    };
+    let digests: String = user
+        .keys()
+        .map(|key| format!("-{}", short_digest(key)))
+        .collect();
     let ours = [
         (FORMAT, Some("v1".to_owned())),
         (CLUSTER, Some(format!("c-{}", owner.cluster))),
-        (NAMESPACE, Some(format!("n-{}", owner.service.namespace))),
-        (SERVICE, Some(format!("s-{}", owner.service.name))),
+        (NAMESPACE, Some(format!("n-{}", owner.object.namespace))),
+        (SERVICE, Some(format!("s-{}", owner.object.name))),
         (USER_KEYS, (!user.is_empty()).then(|| format!("k{digests}"))),
         (
             RETAIN,
@@ -98,19 +117,27 @@ pub(crate) fn join_labels(user: &Labels, foreign: &Labels, mark: Option<&Mark>) 
             },
         ),
     ];
-    labels.extend(ours.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))));
+    labels.extend(
+        ours.into_iter()
+            .filter_map(|(key, value)| Some((key.to_owned(), value?))),
+    );
     labels
 }
 
 /// What the API, or the mark, would not take.
 pub(crate) fn label_faults(labels: &Labels) -> Vec<String> {
     if labels.len() > MOST_LABELS {
-        return vec![format!("{} labels are too many: use at most {MOST_LABELS}", labels.len())];
+        return vec![format!(
+            "{} labels are too many: use at most {MOST_LABELS}",
+            labels.len()
+        )];
     }
     let is_allowed = |text: &&String| {
         text.len() <= LONGEST_LABEL
             && text.starts_with(|c: char| !c.is_ascii_digit())
-            && text.chars().all(|c| c.is_ascii_alphanumeric() || "*+!-_?".contains(c))
+            && text
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "*+!-_?".contains(c))
     };
     let bad = labels.keys().chain(labels.values()).filter(|text| !is_allowed(text)).map(|text| {
         format!(
@@ -120,7 +147,10 @@ pub(crate) fn label_faults(labels: &Labels) -> Vec<String> {
     });
     let reserved = labels.keys().filter(|key| key.starts_with(PREFIX));
     bad.chain(reserved.map(|key| {
-        format!("{} is reserved: use a key that does not start with {PREFIX}", quoted(key))
+        format!(
+            "{} is reserved: use a key that does not start with {PREFIX}",
+            quoted(key)
+        )
     }))
     .collect()
 }
@@ -141,7 +171,10 @@ pub(crate) fn split_description(description: &str) -> (&str, Marking<ListenerMar
     let mark = || {
         let mut parts = suffix.strip_prefix("1:")?.split_once(']')?.0.split(':');
         let owner = Digest::parse(parts.next()?)?;
-        Some(ListenerMark { owner, overruled_name: parts.next().map(str::to_owned) })
+        Some(ListenerMark {
+            owner,
+            overruled_name: parts.next().map(str::to_owned),
+        })
     };
     match mark() {
         Some(mark) => (text.trim(), Marking::By(mark)),
@@ -153,9 +186,13 @@ pub(crate) fn split_description(description: &str) -> (&str, Marking<ListenerMar
 }
 
 /// The Service's name follows the mark where there is room, so that `orphans` can tell whose it was.
-pub(crate) fn signed(description: String, service: &ServiceName) -> String {
+pub(crate) fn signed(description: String, service: &ObjectName) -> String {
     let signed = format!("{description} {service}");
-    if signed.chars().count() <= LONGEST_DESCRIPTION { signed } else { description }
+    if signed.chars().count() <= LONGEST_DESCRIPTION {
+        signed
+    } else {
+        description
+    }
 }
 
 /// The owner of a listener, if it is signed and of this cluster.
@@ -163,15 +200,29 @@ pub(crate) fn signer(description: &str, cluster: &ClusterId) -> Option<Owner> {
     let (namespace, name) = description.rsplit_once("] ")?.1.trim().split_once('/')?;
     let owner = Owner {
         cluster: cluster.clone(),
-        service: ServiceName { namespace: namespace.into(), name: name.into() },
+        object: ObjectName {
+            namespace: namespace.into(),
+            name: name.into(),
+        },
     };
     (split_description(description).1.mark()?.owner == owner.digest()).then_some(owner)
 }
 
 pub(crate) fn join_description(text: &str, mark: Option<&ListenerMark>) -> String {
-    let Some(ListenerMark { owner, overruled_name }) = mark else { return text.to_owned() };
-    let overruled = overruled_name.as_ref().map(|digest| format!(":{digest}")).unwrap_or_default();
-    format!("{text} {OPENING}1:{owner}{overruled}]").trim_start().to_owned()
+    let Some(ListenerMark {
+        owner,
+        overruled_name,
+    }) = mark
+    else {
+        return text.to_owned();
+    };
+    let overruled = overruled_name
+        .as_ref()
+        .map(|digest| format!(":{digest}"))
+        .unwrap_or_default();
+    format!("{text} {OPENING}1:{owner}{overruled}]")
+        .trim_start()
+        .to_owned()
 }
 
 #[cfg(test)]
@@ -179,12 +230,21 @@ mod tests {
     use super::*;
 
     fn owner() -> Owner {
-        let service = ServiceName { namespace: "shop".into(), name: "web".into() };
-        Owner { cluster: "prod".parse().unwrap(), service }
+        let service = ObjectName {
+            namespace: "shop".into(),
+            name: "web".into(),
+        };
+        Owner {
+            cluster: "prod".parse().unwrap(),
+            object: service,
+        }
     }
 
     fn labels(pairs: &[(&str, &str)]) -> Labels {
-        pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
+        pairs
+            .iter()
+            .map(|(key, value)| (key.to_string(), value.to_string()))
+            .collect()
     }
 
     #[test]
@@ -199,7 +259,10 @@ mod tests {
             ("team", "edge"),
             ("billing", "theirs"),
         ]);
-        let mark = Mark { owner: owner(), retention: Retention::Policy };
+        let mark = Mark {
+            owner: owner(),
+            retention: Retention::Policy,
+        };
         let (user, foreign) = split_labels(&stored);
         assert_eq!(of_labels(&stored), Marking::By(mark.clone()));
         assert_eq!(user, labels(&[("team", "edge")]));
@@ -209,15 +272,27 @@ mod tests {
     #[test]
     fn format_1_of_descriptions_is_read_and_written() {
         let stored = "my [trimtab] text [trimtab1:63bb647e76dc9d3c:abc123]";
-        let mark = ListenerMark { owner: owner().digest(), overruled_name: Some("abc123".into()) };
-        assert_eq!(split_description(stored), ("my [trimtab] text", Marking::By(mark.clone())));
+        let mark = ListenerMark {
+            owner: owner().digest(),
+            overruled_name: Some("abc123".into()),
+        };
+        assert_eq!(
+            split_description(stored),
+            ("my [trimtab] text", Marking::By(mark.clone()))
+        );
         assert_eq!(join_description("my [trimtab] text", Some(&mark)), stored);
-        assert_eq!(join_description(&"x".repeat(DESCRIPTION_ROOM), Some(&mark)).len(), 255);
+        assert_eq!(
+            join_description(&"x".repeat(DESCRIPTION_ROOM), Some(&mark)).len(),
+            255
+        );
     }
 
     #[test]
     fn a_later_format_is_not_taken_for_no_mark() {
-        assert_eq!(of_labels(&labels(&[("trimtab-format", "v2")])), Marking::Unreadable);
+        assert_eq!(
+            of_labels(&labels(&[("trimtab-format", "v2")])),
+            Marking::Unreadable
+        );
         assert_eq!(split_description("[trimtab2:x]").1, Marking::Unreadable);
     }
 }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use trimtab_core::annotation::{Annotation, common};
 use trimtab_core::cloud::CloudError;
-use trimtab_core::{Author, Found, Ownership, Proof, Reference, Retention, Service, Subject};
+use trimtab_core::{
+    Author, Observed, Ownership, Proof, Reference, Retention, Service, ServiceContext,
+};
 use uuid::Uuid;
 
 use crate::annotations::{EXTERNAL, ID, LISTENER_NAME, NAME};
@@ -26,31 +28,51 @@ pub(crate) fn annotated_id(service: &Service, annotation: &Annotation) -> Option
 
 pub(crate) async fn existing(
     api: &Api,
-    subject: &Subject<'_>,
-) -> Result<Vec<Found<Item>>, CloudError> {
-    let inventory = api.inventory(subject.as_of).await?;
-    let id = annotated_id(subject.service, &ID);
-    let leads = [Lead::Owner(subject.owner.digest()), Lead::Name(default_name(subject.service))];
-    let leads = leads.into_iter().chain(subject.service.addresses().map(Lead::Address));
-    let mut candidates: Vec<_> =
-        inventory.follow(leads.chain(id.map(Lead::Id))).into_iter().map(Arc::clone).collect();
+    context: &ServiceContext<'_>,
+) -> Result<Vec<Observed<Item>>, CloudError> {
+    let inventory = api.inventory(context.as_of).await?;
+    let id = annotated_id(context.service, &ID);
+    let leads = [
+        Lead::Owner(context.owner.digest()),
+        Lead::Name(default_name(context.service)),
+    ];
+    let leads = leads
+        .into_iter()
+        .chain(context.service.addresses().map(Lead::Address));
+    let mut candidates: Vec<_> = inventory
+        .follow(leads.chain(id.map(Lead::Id)))
+        .into_iter()
+        .map(Arc::clone)
+        .collect();
     // A list may lag, so absence is confirmed by ID.
     if let Some(id) = id.filter(|id| inventory.get(*id).is_none()) {
         candidates.extend(api.nlb(id).await?);
     }
-    Ok(candidates.iter().flat_map(|nlb| judge(nlb, subject, &inventory)).collect())
+    Ok(candidates
+        .iter()
+        .flat_map(|nlb| judge(nlb, context, &inventory))
+        .collect())
 }
 
 /// The NLB and our listeners on it, or nothing if the Service has no part in it.
-fn judge(marked: &MarkedNlb, subject: &Subject, inventory: &Inventory) -> Vec<Found<Item>> {
-    let (nlb, service, digest) = (&marked.nlb, subject.service, subject.owner.digest());
-    let own_mark = marked.marking.mark().filter(|mark| mark.owner == *subject.owner);
+fn judge(
+    marked: &MarkedNlb,
+    context: &ServiceContext,
+    inventory: &Inventory,
+) -> Vec<Observed<Item>> {
+    let (nlb, service, digest) = (&marked.nlb, context.service, context.owner.digest());
+    let own_mark = marked
+        .marking
+        .mark()
+        .filter(|mark| mark.owner == *context.owner);
     // A listener that bears the Service's UID points at the NLB as surely as the ID annotation.
     let is_pointed_at = annotated_id(service, &ID) == Some(nlb.id)
         || nlb.services.iter().any(|it| has_derived_name(it, service));
     let address = marked.address().filter(|_| is_pointed_at);
-    let is_shown = marked.address().is_some_and(|address| service.shows(&address));
-    let is_proven = subject.is_proven_by(Proof {
+    let is_shown = marked
+        .address()
+        .is_some_and(|address| service.shows(&address));
+    let is_proven = context.is_proven_by(Proof {
         derived_name: nlb.name == default_name(service),
         annotated_address: address.as_ref(),
     });
@@ -62,7 +84,11 @@ fn judge(marked: &MarkedNlb, subject: &Subject, inventory: &Inventory) -> Vec<Fo
                 Some((listener, Ownership::Owned(Retention::None)))
             }
             Marking::Unmarked
-                if is_vendors(listener, service, is_shown || is_proven || own_mark.is_some()) =>
+                if is_vendors(
+                    listener,
+                    service,
+                    is_shown || is_proven || own_mark.is_some(),
+                ) =>
             {
                 Some((listener, Ownership::Adoptable))
             }
@@ -82,24 +108,31 @@ fn judge(marked: &MarkedNlb, subject: &Subject, inventory: &Inventory) -> Vec<Fo
         None => return Vec::new(),
     };
     let is_borrowed = ownership == Ownership::Borrowed;
-    let balancer = Found {
-        named: subject.is_named(
+    let balancer = Observed {
+        named: context.is_named(
             wants_existing(service) && named_nlb(service, inventory).is_none_or(|id| id == nlb.id),
             |other| wants_existing(other) && named_nlb(other, inventory) == Some(nlb.id),
         ),
         used_by_others: ours.len() < nlb.services.len(),
         busy: nlb.state.is_in_flux(),
-        ..Found::new(Item::Balancer(Balancer::of(nlb, is_borrowed)), ownership)
+        ..Observed::new(Item::Balancer(Balancer::of(nlb, is_borrowed)), ownership)
     };
-    let listeners = ours.into_iter().map(|(listener, ownership)| Found {
+    let listeners = ours.into_iter().map(|(listener, ownership)| Observed {
         busy: listener.state.is_in_flux(),
-        ..Found::new(Item::Listener(Listener::of(listener, Site::of(nlb, is_borrowed))), ownership)
+        ..Observed::new(
+            Item::Listener(Listener::of(listener, Site::of(nlb, is_borrowed))),
+            ownership,
+        )
     });
     [balancer].into_iter().chain(listeners).collect()
 }
 
 fn has_derived_name(listener: &NlbService, service: &Service) -> bool {
-    listener.settings.name.strip_prefix(service.uid()).is_some_and(|rest| rest.starts_with('-'))
+    listener
+        .settings
+        .name
+        .strip_prefix(service.uid())
+        .is_some_and(|rest| rest.starts_with('-'))
 }
 
 /// The vendor's controller names a listener after the Service's UID, or as the annotation says.
@@ -108,10 +141,13 @@ fn has_derived_name(listener: &NlbService, service: &Service) -> bool {
 /// on which that controller tolerated no other listener.
 fn is_vendors(listener: &NlbService, service: &Service, is_on_our_nlb: bool) -> bool {
     let settings = &listener.settings;
-    let has_annotated_name =
-        service.annotation(&LISTENER_NAME).is_some_and(|it| it.value == settings.name);
-    let leads_to_us =
-        service.ports().iter().any(|port| port.node_port == Some(settings.target_port));
+    let has_annotated_name = service
+        .annotation(&LISTENER_NAME)
+        .is_some_and(|it| it.value == settings.name);
+    let leads_to_us = service
+        .ports()
+        .iter()
+        .any(|port| port.node_port == Some(settings.target_port));
     let was_alone = service.has_vendor_finalizer() && !wants_existing(service);
     has_derived_name(listener, service)
         || (is_on_our_nlb && has_annotated_name && (leads_to_us || was_alone))
@@ -120,14 +156,26 @@ fn is_vendors(listener: &NlbService, service: &Service, is_on_our_nlb: bool) -> 
 /// Errs towards yes, since a no can get an NLB deleted.
 fn wants_existing(service: &Service) -> bool {
     service.annotation(&common::LOAD_BALANCER).is_some()
-        || service.annotation(&EXTERNAL).is_some_and(|it| !it.value.eq_ignore_ascii_case("false"))
+        || service
+            .annotation(&EXTERNAL)
+            .is_some_and(|it| !it.value.eq_ignore_ascii_case("false"))
 }
 
 /// The NLB that a user's annotation clearly means. A typo means none.
 fn named_nlb(service: &Service, inventory: &Inventory) -> Option<Uuid> {
-    let reference = [&common::LOAD_BALANCER, &NAME, &ID].into_iter().find_map(|annotation| {
-        let annotated = service.annotation(annotation).filter(|it| it.author == Author::User)?;
-        Some(Reference { source: annotation.key, target: annotated.value.clone() })
-    });
-    reference?.resolve("NLB", inventory.all()).ok().map(|named| named.nlb.id)
+    let reference = [&common::LOAD_BALANCER, &NAME, &ID]
+        .into_iter()
+        .find_map(|annotation| {
+            let annotated = service
+                .annotation(annotation)
+                .filter(|it| it.author == Author::User)?;
+            Some(Reference {
+                source: annotation.key,
+                target: annotated.value.clone(),
+            })
+        });
+    reference?
+        .resolve("NLB", inventory.all())
+        .ok()
+        .map(|named| named.nlb.id)
 }

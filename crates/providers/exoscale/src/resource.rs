@@ -34,12 +34,18 @@ pub(crate) struct Site {
 
 impl Site {
     pub(crate) fn of(nlb: &Nlb, is_borrowed: bool) -> Self {
-        Self { id: Some(nlb.id), ip: nlb.ip, is_borrowed }
+        Self {
+            id: Some(nlb.id),
+            ip: nlb.ip,
+            is_borrowed,
+        }
     }
 
     fn key(&self) -> Key {
         Key::new(
-            self.id.filter(|_| self.is_borrowed).map_or("NLB".to_owned(), |id| format!("NLB {id}")),
+            self.id
+                .filter(|_| self.is_borrowed)
+                .map_or("NLB".to_owned(), |id| format!("NLB {id}")),
         )
     }
 }
@@ -112,10 +118,26 @@ impl Listener {
             Field::new("healthcheck.mode", word(&check.mode), Change::InPlace),
             Field::new("healthcheck.port", listed(check.port), Change::InPlace),
             Field::new("healthcheck.uri", listed(uri), Change::InPlace),
-            Field::new("healthcheck.interval", listed(check.interval), Change::InPlace),
-            Field::new("healthcheck.timeout", listed(check.timeout), Change::InPlace),
-            Field::new("healthcheck.retries", listed(check.retries), Change::InPlace),
-            Field::new("overruled name", listed(&self.overruled_name), Change::InPlace),
+            Field::new(
+                "healthcheck.interval",
+                listed(check.interval),
+                Change::InPlace,
+            ),
+            Field::new(
+                "healthcheck.timeout",
+                listed(check.timeout),
+                Change::InPlace,
+            ),
+            Field::new(
+                "healthcheck.retries",
+                listed(check.retries),
+                Change::InPlace,
+            ),
+            Field::new(
+                "overruled name",
+                listed(&self.overruled_name),
+                Change::InPlace,
+            ),
         ]
     }
 }
@@ -129,7 +151,11 @@ impl Item {
     }
 
     pub(crate) fn as_listener(&self) -> Option<&Listener> {
-        if let Self::Listener(listener) = self { Some(listener) } else { None }
+        if let Self::Listener(listener) = self {
+            Some(listener)
+        } else {
+            None
+        }
     }
 }
 
@@ -137,9 +163,10 @@ impl Resource for Item {
     fn key(&self) -> Key {
         match self {
             Self::Balancer(balancer) => balancer.site.key(),
-            Self::Listener(it) => {
-                Key::new(format!("listener {}/{}", it.settings.protocol, it.settings.port))
-            }
+            Self::Listener(it) => Key::new(format!(
+                "listener {}/{}",
+                it.settings.protocol, it.settings.port
+            )),
         }
     }
 
@@ -169,7 +196,10 @@ impl Resource for Item {
     fn fields(&self) -> Vec<Field> {
         match self {
             Self::Balancer(balancer) => {
-                let labels = balancer.labels.iter().map(|(key, value)| format!("{key}={value}"));
+                let labels = balancer
+                    .labels
+                    .iter()
+                    .map(|(key, value)| format!("{key}={value}"));
                 vec![
                     Field::new("failed", balancer.is_stillborn, Change::Replace),
                     Field::new("name", &balancer.name, Change::InPlace),
@@ -184,14 +214,20 @@ impl Resource for Item {
     fn traffic(&self) -> Traffic {
         let address = self.site().ip.map(Address::Ip);
         match self {
-            Self::Balancer(_) => Traffic::Reserves { address, scheme: Scheme::External },
+            Self::Balancer(_) => Traffic::Reserves {
+                address,
+                scheme: Scheme::External,
+            },
             Self::Listener(listener) if listener.has_failed => Traffic::Supports,
             Self::Listener(_) => Traffic::Listens(Vec::from_iter(address)),
         }
     }
 
     fn links(&self) -> Vec<Link> {
-        Vec::from_iter(self.as_listener().map(|listener| Link::holds(listener.site.key())))
+        Vec::from_iter(
+            self.as_listener()
+                .map(|listener| Link::holds(listener.site.key())),
+        )
     }
 
     fn bind(&mut self, linked: &Self) {
@@ -217,13 +253,16 @@ impl Resource for Item {
     }
 
     /// Parallel writes to one NLB have been seen to hang.
-    fn lane(&self) -> Option<String> {
+    fn lock_key(&self) -> Option<String> {
         self.site().id.map(|id| id.to_string())
     }
 
     fn outputs(&self) -> Vec<(&'static str, String)> {
         let pool = self.as_listener().and_then(|listener| listener.pool);
         let outputs = [(ID.key, self.site().id), (POOL_ID.key, pool)];
-        outputs.into_iter().filter_map(|(key, id)| Some((key, id?.to_string()))).collect()
+        outputs
+            .into_iter()
+            .filter_map(|(key, id)| Some((key, id?.to_string())))
+            .collect()
     }
 }

@@ -33,9 +33,12 @@ impl Config {
             let names: Vec<_> = list.split(',').map(|name| name.trim().to_owned()).collect();
             (names.len() <= 2 && names.iter().all(|name| !name.is_empty())).then_some(names)
         });
-        request.addresses.extend(
-            names.into_iter().flatten().map(|target| Reference { source: ADDRESSES.key, target }),
-        );
+        request
+            .addresses
+            .extend(names.into_iter().flatten().map(|target| Reference {
+                source: ADDRESSES.key,
+                target,
+            }));
         for fault in marks::label_faults(&request.labels) {
             reader.reject(format!("{}: {fault}", common::LABELS.key));
         }
@@ -59,34 +62,63 @@ impl Config {
             global_access: reader.get(&GLOBAL_ACCESS).unwrap_or_default(),
             tier: reader.parse(&TIER, |word| Some(Tier::read(&word.to_uppercase()))),
             is_weighted: wants_weights && is_local,
-            ignored: may_be_moot.into_iter().filter(|name| reader.is_ignored(name)).collect(),
+            ignored: may_be_moot
+                .into_iter()
+                .filter(|name| reader.is_ignored(name))
+                .collect(),
         }
     }
 }
 
 /// The name goes into a URL, so it is held to the API's grammar here.
 fn subnet(annotation: &Annotation, reader: &mut Reader) -> Option<Reference> {
-    let target =
-        reader.parse(annotation, |name| Some(name.to_lowercase()).filter(|name| is_name(name)))?;
-    Some(Reference { source: annotation.key, target })
+    let target = reader.parse(annotation, |name| {
+        Some(name.to_lowercase()).filter(|name| is_name(name))
+    })?;
+    Some(Reference {
+        source: annotation.key,
+        target,
+    })
 }
 
 fn scheme(request: &mut Request, reader: &mut Reader) {
-    let said =
-        |source, target: &str, scheme| (Reference { source, target: target.to_owned() }, scheme);
-    let class = CLASSES.iter().find(|(class, _)| reader.service().class() == Some(class));
+    let said = |source, target: &str, scheme| {
+        (
+            Reference {
+                source,
+                target: target.to_owned(),
+            },
+            scheme,
+        )
+    };
+    let class = CLASSES
+        .iter()
+        .find(|(class, _)| reader.service().class() == Some(class));
     let class = class.map(|(class, scheme)| said("spec.loadBalancerClass", class, *scheme));
     let [new, old] = [&TYPE, &OLD_TYPE].map(|annotation| {
         let word: String = reader.get(annotation)?;
         Some(said(
             annotation.key,
             &word,
-            if word == "Internal" { Scheme::Internal } else { Scheme::External },
+            if word == "Internal" {
+                Scheme::Internal
+            } else {
+                Scheme::External
+            },
         ))
     });
-    let Some((source, scheme)) = class.or(new).or(old) else { return };
-    if let Some(other) = request.scheme.replace(scheme).filter(|other| *other != scheme) {
-        let generic = Reference { source: common::SCHEME.key, target: other.to_string() };
+    let Some((source, scheme)) = class.or(new).or(old) else {
+        return;
+    };
+    if let Some(other) = request
+        .scheme
+        .replace(scheme)
+        .filter(|other| *other != scheme)
+    {
+        let generic = Reference {
+            source: common::SCHEME.key,
+            target: other.to_string(),
+        };
         reader.reject(generic.contradicts(&source).message);
     }
 }

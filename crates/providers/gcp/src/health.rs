@@ -11,7 +11,9 @@ use crate::resource::Item;
 
 /// Asks group by group, and stops at the first backend that passes.
 pub(crate) async fn health(api: &Api, resources: &[&Item]) -> Result<Health, CloudError> {
-    let Some(backend) = backend_service(resources) else { return Ok(Health::Unknown) };
+    let Some(backend) = backend_service(resources) else {
+        return Ok(Health::Unknown);
+    };
     let check = resources.iter().find(|item| item.spec.check().is_some());
     let is_local = check.is_some_and(|check| !check.is_shared);
     let groups: Vec<_> = resources
@@ -20,8 +22,12 @@ pub(crate) async fn health(api: &Api, resources: &[&Item]) -> Result<Health, Clo
         .collect();
     if groups.is_empty() {
         return Ok(Health::Failing(
-            if is_local { "no Node has a pod of this Service" } else { "no Node is a backend" }
-                .to_owned(),
+            if is_local {
+                "no Node has a pod of this Service"
+            } else {
+                "no Node is a backend"
+            }
+            .to_owned(),
         ));
     }
     let mut has_results = false;
@@ -32,8 +38,14 @@ pub(crate) async fn health(api: &Api, resources: &[&Item]) -> Result<Health, Clo
         }
         has_results |= !results.is_empty();
     }
-    let port = check.and_then(|check| check.spec.check()).map_or(0, |check| check.port);
-    let suspect = if is_local { "a pod is ready" } else { "kube-proxy answers there" };
+    let port = check
+        .and_then(|check| check.spec.check())
+        .map_or(0, |check| check.port);
+    let suspect = if is_local {
+        "a pod is ready"
+    } else {
+        "kube-proxy answers there"
+    };
     Ok(if has_results {
         Health::Failing(format!(
             "no Node passes the check on port {port}: see that {suspect}, and that the firewall rule for health checks has the Nodes' tag"
@@ -58,12 +70,18 @@ pub(crate) async fn backends(
     Ok(members
         .0
         .iter()
-        .map(|name| Backend { name: name.clone(), healthy: results.get(name).copied() })
+        .map(|name| Backend {
+            name: name.clone(),
+            healthy: results.get(name).copied(),
+        })
         .collect())
 }
 
 fn backend_service<'a>(resources: &[&'a Item]) -> Option<&'a Path> {
-    resources.iter().find_map(|item| item.spec.rule()).map(|rule| &rule.backend)
+    resources
+        .iter()
+        .find_map(|item| item.spec.rule())
+        .map(|rule| &rule.backend)
 }
 
 /// Whether each instance of a group passes, for any forwarding rule.
@@ -72,12 +90,22 @@ async fn results(
     backend: &Path,
     group: &Item,
 ) -> Result<BTreeMap<String, bool>, CloudError> {
-    let (method, body) = (backend.join("getHealth"), json!({"group": group.path.url()}));
-    let answer = api.read(Call::post("regionBackendServices.getHealth", &method, &body)).await?;
+    let (method, body) = (
+        backend.join("getHealth"),
+        json!({"group": group.path.url()}),
+    );
+    let answer = api
+        .read(Call::post(
+            "regionBackendServices.getHealth",
+            &method,
+            &body,
+        ))
+        .await?;
     let mut results = BTreeMap::new();
     for it in items(&answer["healthStatus"]) {
-        *results.entry(path(&it["instance"]).name().to_owned()).or_default() |=
-            it["healthState"] == "HEALTHY" || it["ipv6HealthState"] == "HEALTHY";
+        *results
+            .entry(path(&it["instance"]).name().to_owned())
+            .or_default() |= it["healthState"] == "HEALTHY" || it["ipv6HealthState"] == "HEALTHY";
     }
     Ok(results)
 }

@@ -74,14 +74,18 @@ impl Entry {
         let owner = self
             .marking
             .owner()
-            .map(|owner| format!("{} in cluster {}", owner.service, owner.cluster));
+            .map(|owner| format!("{} in cluster {}", owner.object, owner.cluster));
         let owner = owner.or_else(|| {
-            self.gke_service.as_ref().map(|service| format!("{service:?}, by GKE's controller"))
+            self.gke_service
+                .as_ref()
+                .map(|service| format!("{service:?}, by GKE's controller"))
         });
         format!(
             "{}{}",
             self.path,
-            owner.map(|owner| format!(" (of Service {owner})")).unwrap_or_default()
+            owner
+                .map(|owner| format!(" (of Service {owner})"))
+                .unwrap_or_default()
         )
     }
 
@@ -107,11 +111,19 @@ impl Entry {
         match &self.spec {
             Spec::Address(address) => leads.extend(address.ip.map(Lead::Ip)),
             Spec::Rule(rule) => leads.extend(
-                rule.ip.map(Lead::Ip).into_iter().chain([Lead::Uses(rule.backend.clone())]),
+                rule.ip
+                    .map(Lead::Ip)
+                    .into_iter()
+                    .chain([Lead::Uses(rule.backend.clone())]),
             ),
-            Spec::Backend(backend) => {
-                leads.extend(backend.groups.iter().chain([&backend.check]).cloned().map(Lead::Uses))
-            }
+            Spec::Backend(backend) => leads.extend(
+                backend
+                    .groups
+                    .iter()
+                    .chain([&backend.check])
+                    .cloned()
+                    .map(Lead::Uses),
+            ),
             _ => {}
         }
         leads.dedup();
@@ -160,7 +172,11 @@ impl Inventory {
     }
 
     pub(crate) fn follow(&self, lead: Lead) -> impl Iterator<Item = &Entry> {
-        self.index.get(&lead).into_iter().flatten().map(|position| &self.all[*position])
+        self.index
+            .get(&lead)
+            .into_iter()
+            .flatten()
+            .map(|position| &self.all[*position])
     }
 
     pub(crate) fn get(&self, path: &Path) -> Option<&Entry> {
@@ -172,11 +188,14 @@ impl Inventory {
     }
 
     pub(crate) fn addresses(&self) -> impl Iterator<Item = &Entry> {
-        self.all.iter().filter(|entry| entry.spec.address().is_some())
+        self.all
+            .iter()
+            .filter(|entry| entry.spec.address().is_some())
     }
 
     pub(crate) fn rules_on(&self, ip: IpAddr) -> impl Iterator<Item = &Entry> {
-        self.follow(Lead::Ip(ip)).filter(|entry| entry.spec.rule().is_some())
+        self.follow(Lead::Ip(ip))
+            .filter(|entry| entry.spec.rule().is_some())
     }
 }
 
@@ -188,7 +207,10 @@ impl Gcp {
             let lists = [
                 ("addresses.list", site.regional("addresses")),
                 ("forwardingRules.list", site.regional("forwardingRules")),
-                ("regionBackendServices.list", site.regional("backendServices")),
+                (
+                    "regionBackendServices.list",
+                    site.regional("backendServices"),
+                ),
                 ("regionHealthChecks.list", site.regional("healthChecks")),
                 ("healthChecks.list", site.scoped("global", "healthChecks")),
                 ("firewalls.list", site.firewalls()),
@@ -197,13 +219,19 @@ impl Gcp {
                     site.scoped("aggregated", "networkEndpointGroups"),
                 ),
             ];
-            let is_here =
-                |entry: &Entry| entry.spec.group().is_none_or(|group| site.has_zone(&group.zone));
+            let is_here = |entry: &Entry| {
+                entry
+                    .spec
+                    .group()
+                    .is_none_or(|group| site.has_zone(&group.zone))
+            };
             let keep = |json: &Value| Entry::read(json).filter(is_here);
             let lists = lists
                 .iter()
                 .map(|(operation, path)| self.api.list(Call::get(operation, path), keep));
-            Ok(Inventory::new(try_join_all(lists).await?.into_iter().flatten().collect()))
+            Ok(Inventory::new(
+                try_join_all(lists).await?.into_iter().flatten().collect(),
+            ))
         };
         self.inventory.get(as_of, read).await
     }

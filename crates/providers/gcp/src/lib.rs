@@ -33,13 +33,13 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::Instant;
 use trimtab_core::annotation::Reader;
-use trimtab_core::cloud::{CloudError, Gate, SharedRead};
+use trimtab_core::cloud::{CloudError, RateLimiter, SharedRead};
 use trimtab_core::companion::Runner;
 use trimtab_core::request::{IpFamily, Request, Scheme};
 use trimtab_core::{
-    Backend, Capabilities, ClusterId, Desired, Found, Health, IpMode, Mark, Node, Owner,
-    Permission, Problems, Profile, Protocol, Provider, Rival, SetupError, Subject, VendorObjects,
-    Wish,
+    Backend, Capabilities, ClusterId, CompetingController, DesireInput, DesiredState, Health,
+    IpMode, Mark, Node, Observed, Owner, Permission, Problems, Profile, Protocol, Provider,
+    ServiceContext, SetupError, VendorObjects,
 };
 
 use crate::api::Api;
@@ -52,7 +52,7 @@ use crate::resolve::{Lookups, Resolved};
 use crate::resource::Item;
 pub use crate::setup::Options;
 use crate::setup::Site;
-use crate::write::Lessons;
+use crate::write::ErrorCache;
 
 pub struct Gcp {
     api: Api,
@@ -62,7 +62,7 @@ pub struct Gcp {
     site: Arc<Site>,
     inventory: SharedRead<Inventory>,
     lookups: Lookups,
-    lessons: Lessons,
+    error_cache: ErrorCache,
 }
 
 #[async_trait]
@@ -87,7 +87,10 @@ impl Provider for Gcp {
             node_selector: true,
         },
         ip_mode: IpMode::Vip,
-        vendor_finalizers: &["gke.networking.io/l4-ilb-v2", "gke.networking.io/l4-netlb-v3"],
+        vendor_finalizers: &[
+            "gke.networking.io/l4-ilb-v2",
+            "gke.networking.io/l4-netlb-v3",
+        ],
         vendor_managers: &["glbc"],
         vendor_objects: &[VendorObjects {
             group: "networking.gke.io",
@@ -106,8 +109,8 @@ impl Provider for Gcp {
     type Resolved = Resolved;
     type Resource = Item;
 
-    async fn connect(options: Options, gate: Gate) -> Result<Self, SetupError> {
-        let api = Api::new(options.compute_endpoint.clone(), gate)?;
+    async fn connect(options: Options, limiter: RateLimiter) -> Result<Self, SetupError> {
+        let api = Api::new(options.compute_endpoint.clone(), limiter)?;
         let security = api.beside(options.network_security_endpoint.clone(), "/v1");
         let site = Arc::new(Site::discover(&options, &api).await?);
         Ok(Self {
@@ -118,7 +121,7 @@ impl Provider for Gcp {
             site,
             inventory: SharedRead::default(),
             lookups: Lookups::default(),
-            lessons: Lessons::default(),
+            error_cache: ErrorCache::default(),
         })
     }
 
@@ -139,46 +142,59 @@ impl Provider for Gcp {
         Config::parse(request, reader)
     }
 
-    async fn observe(&self, subject: &Subject<'_>) -> Result<Vec<Found<Item>>, CloudError> {
-        self.existing(subject).await
+    async fn observe(
+        &self,
+        context: &ServiceContext<'_>,
+    ) -> Result<Vec<Observed<Item>>, CloudError> {
+        self.existing(context).await
     }
 
-    async fn resolve(&self, wish: &Wish<'_, Self>) -> Result<Resolved, Problems> {
-        self.look_up(wish).await
+    async fn resolve(&self, input: &DesireInput<'_, Self>) -> Result<Resolved, Problems> {
+        self.look_up(input).await
     }
 
-    fn desire(wish: &Wish<'_, Self>, resolved: Resolved) -> Result<Desired<Item>, Problems> {
-        desire::desire(wish, &resolved)
+    fn desire(
+        input: &DesireInput<'_, Self>,
+        resolved: Resolved,
+    ) -> Result<DesiredState<Item>, Problems> {
+        desire::desire(input, &resolved)
     }
 
     fn follow_nodes(
         &self,
-        subject: &Subject<'_>,
-        existing: &[Found<Item>],
+        context: &ServiceContext<'_>,
+        existing: &[Observed<Item>],
         nodes: &[Arc<Node>],
     ) -> Vec<Item> {
-        desire::backends::follow(&self.site, subject, existing, &self.usable(nodes, existing).0)
+        desire::backends::follow(
+            &self.site,
+            context,
+            existing,
+            &self.usable(nodes, existing).0,
+        )
     }
 
-    async fn create(&self, wanted: &Item, mark: &Mark) -> Result<Item, CloudError> {
-        self.insert(wanted, mark)
+    async fn create(&self, desired: &Item, mark: &Mark) -> Result<Item, CloudError> {
+        self.insert(desired, mark)
             .await
-            .map_err(|error| self.explain(error, None, Some((wanted, Some(mark)))))
+            .map_err(|error| self.explain(error, None, Some((desired, Some(mark)))))
     }
 
     async fn update(
         &self,
         existing: &Item,
-        wanted: &Item,
+        desired: &Item,
         mark: Option<&Mark>,
     ) -> Result<Item, CloudError> {
-        self.change(existing, wanted, mark)
+        self.change(existing, desired, mark)
             .await
-            .map_err(|error| self.explain(error, Some(existing), Some((wanted, mark))))
+            .map_err(|error| self.explain(error, Some(existing), Some((desired, mark))))
     }
 
     async fn delete(&self, existing: &Item) -> Result<(), CloudError> {
-        self.remove(existing).await.map_err(|error| self.explain(error, Some(existing), None))
+        self.remove(existing)
+            .await
+            .map_err(|error| self.explain(error, Some(existing), None))
     }
 
     async fn health(&self, resources: &[&Item]) -> Result<Health, CloudError> {
@@ -190,14 +206,19 @@ impl Provider for Gcp {
     }
 
     async fn owners(&self, _: &ClusterId) -> Result<Vec<Owner>, CloudError> {
-        Ok(self.inventory(Instant::now()).await?.owners().cloned().collect())
+        Ok(self
+            .inventory(Instant::now())
+            .await?
+            .owners()
+            .cloned()
+            .collect())
     }
 
     fn permissions(&self) -> Vec<Permission> {
         neighbours::permissions(&self.negs)
     }
 
-    fn rivals(&self) -> Vec<Rival> {
+    fn rivals(&self) -> Vec<CompetingController> {
         neighbours::rivals(&self.negs)
     }
 }

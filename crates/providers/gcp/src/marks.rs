@@ -42,19 +42,27 @@ pub(crate) enum Marking {
 impl Marking {
     pub(crate) fn read(description: &Value, labels: &Labels) -> Self {
         let described = Self::of_description(&description[KEY]);
-        let Some(label) = labels.get(LABEL) else { return described };
+        let Some(label) = labels.get(LABEL) else {
+            return described;
+        };
         let owner = described.owner().cloned();
         let read = || {
             let (digest, retention) = label.strip_prefix("v1-")?.split_once('-')?;
-            let (digest, retention) =
-                (Digest::parse(digest)?, Retention::deserialize(&json!(retention)).ok()?);
+            let (digest, retention) = (
+                Digest::parse(digest)?,
+                Retention::deserialize(&json!(retention)).ok()?,
+            );
             Some(Self::Service {
                 digest,
                 retention,
                 owner: owner.filter(|owner| owner.digest() == digest),
             })
         };
-        if label == RELEASED { Self::Unmarked } else { read().unwrap_or(Self::Unreadable) }
+        if label == RELEASED {
+            Self::Unmarked
+        } else {
+            read().unwrap_or(Self::Unreadable)
+        }
     }
 
     fn of_description(mark: &Value) -> Self {
@@ -63,16 +71,26 @@ impl Marking {
                 return mark["cluster"].as_str()?.parse().ok().map(Self::Shared);
             }
             let Mark { owner, retention } = Mark::deserialize(mark).ok()?;
-            Some(Self::Service { digest: owner.digest(), owner: Some(owner), retention })
+            Some(Self::Service {
+                digest: owner.digest(),
+                owner: Some(owner),
+                retention,
+            })
         };
         match mark {
             Value::Null => Self::Unmarked,
-            _ => read().filter(|_| mark["format"] == 1).unwrap_or(Self::Unreadable),
+            _ => read()
+                .filter(|_| mark["format"] == 1)
+                .unwrap_or(Self::Unreadable),
         }
     }
 
     pub(crate) fn owner(&self) -> Option<&Owner> {
-        if let Self::Service { owner, .. } = self { owner.as_ref() } else { None }
+        if let Self::Service { owner, .. } = self {
+            owner.as_ref()
+        } else {
+            None
+        }
     }
 }
 
@@ -114,12 +132,18 @@ pub(crate) fn own_tags(description: &Value) -> Option<Vec<String>> {
 
 fn is_users(labels: &Labels, key: &str) -> bool {
     let digests = labels.get(USER_KEYS).map_or(&[][..], String::as_bytes);
-    digests.chunks(DIGEST_LENGTH).any(|digest| digest == variant(key).as_bytes())
+    digests
+        .chunks(DIGEST_LENGTH)
+        .any(|digest| digest == variant(key).as_bytes())
 }
 
 /// The labels that came from `trimtab.dev/labels`.
 pub(crate) fn user_labels(labels: &Labels) -> Labels {
-    labels.clone().into_iter().filter(|(key, _)| is_users(labels, key)).collect()
+    labels
+        .clone()
+        .into_iter()
+        .filter(|(key, _)| is_users(labels, key))
+        .collect()
 }
 
 /// `old` with these user labels, and with a mark if `description` does not have that one already.
@@ -133,16 +157,20 @@ pub(crate) fn labels(
     labels.retain(|key, _| key != LABEL && key != USER_KEYS && !is_users(old, key));
     labels.extend(user.clone());
     if mark.is_some() && !user.is_empty() {
-        labels.insert(USER_KEYS.to_owned(), user.keys().map(|key| variant(key)).collect());
+        labels.insert(
+            USER_KEYS.to_owned(),
+            user.keys().map(|key| variant(key)).collect(),
+        );
     }
     let label = match (mark, Marking::of_description(&description[KEY])) {
         (None, Marking::Unmarked) => None,
         (None, _) => Some(RELEASED.to_owned()),
-        (Some(mark), Marking::Service { digest, retention, .. })
-            if (digest, retention) == (mark.owner.digest(), mark.retention) =>
-        {
-            None
-        }
+        (
+            Some(mark),
+            Marking::Service {
+                digest, retention, ..
+            },
+        ) if (digest, retention) == (mark.owner.digest(), mark.retention) => None,
         (Some(mark), _) => Some(format!(
             "v1-{}-{}",
             mark.owner.digest(),
@@ -156,11 +184,16 @@ pub(crate) fn labels(
 /// What the API, or the mark, would not take.
 pub(crate) fn label_faults(labels: &Labels) -> Vec<String> {
     if labels.len() > MOST_LABELS {
-        return vec![format!("{} labels are too many: use at most {MOST_LABELS}", labels.len())];
+        return vec![format!(
+            "{} labels are too many: use at most {MOST_LABELS}",
+            labels.len()
+        )];
     }
     let is_plain = |text: &str| {
         text.len() <= LONGEST_LABEL
-            && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '_'))
+            && text
+                .chars()
+                .all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '_'))
     };
     let is_good = |key: &str, value: &str| {
         is_plain(key)
@@ -174,39 +207,69 @@ pub(crate) fn label_faults(labels: &Labels) -> Vec<String> {
             quoted(&format!("{key}={value}"))
         )
     };
-    labels.iter().filter(|(key, value)| !is_good(key, value)).map(fault).collect()
+    labels
+        .iter()
+        .filter(|(key, value)| !is_good(key, value))
+        .map(fault)
+        .collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use trimtab_core::ServiceName;
+    use trimtab_core::ObjectName;
 
     use super::*;
 
     const STORED: &str = r#"{"note":"theirs","trimtab.dev/mark":{"cluster":"prod","format":1,"name":"web","namespace":"shop","retention":"none"}}"#;
 
     fn mark(retention: Retention) -> Mark {
-        let service = ServiceName { namespace: "shop".into(), name: "web".into() };
-        Mark { owner: Owner { cluster: "prod".parse().unwrap(), service }, retention }
+        let service = ObjectName {
+            namespace: "shop".into(),
+            name: "web".into(),
+        };
+        Mark {
+            owner: Owner {
+                cluster: "prod".parse().unwrap(),
+                object: service,
+            },
+            retention,
+        }
     }
 
     fn marking(retention: Retention) -> Marking {
         let Mark { owner, retention } = mark(retention);
-        Marking::Service { digest: owner.digest(), owner: Some(owner), retention }
+        Marking::Service {
+            digest: owner.digest(),
+            owner: Some(owner),
+            retention,
+        }
     }
 
     #[test]
     fn format_1_is_read_and_written() {
         let stored = parse_description(STORED);
         assert_eq!(
-            parse_description(&description("theirs", Some(&mark(Retention::None)), false, &[])),
+            parse_description(&description(
+                "theirs",
+                Some(&mark(Retention::None)),
+                false,
+                &[]
+            )),
             stored
         );
-        assert_eq!(Marking::read(&stored, &Labels::new()), marking(Retention::None));
+        assert_eq!(
+            Marking::read(&stored, &Labels::new()),
+            marking(Retention::None)
+        );
 
         let label = Labels::from([("trimtab-mark".into(), "v1-63bb647e76dc9d3c-policy".into())]);
         assert_eq!(
-            labels(&Labels::new(), &Labels::new(), &stored, Some(&mark(Retention::Policy))),
+            labels(
+                &Labels::new(),
+                &Labels::new(),
+                &stored,
+                Some(&mark(Retention::Policy))
+            ),
             label
         );
         assert_eq!(Marking::read(&stored, &label), marking(Retention::Policy));

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use aws_lc_rs::digest::{SHA256, digest};
-use trimtab_core::{ClusterId, Digest, Owner, ServiceName};
+use trimtab_core::{ClusterId, Digest, ObjectName, Owner};
 
 pub(crate) const LONGEST_NAME: usize = 63;
 const STEM_DIGITS: usize = 12;
@@ -12,7 +12,9 @@ pub(crate) fn is_name(text: &str) -> bool {
     text.len() <= LONGEST_NAME
         && text.starts_with(|c: char| c.is_ascii_lowercase())
         && !text.ends_with('-')
-        && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
+        && text
+            .chars()
+            .all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
 }
 
 /// How the names of one Service's resources begin. It comes first, so that no cut can lose it.
@@ -22,14 +24,22 @@ pub(crate) fn stem(owner: Digest) -> String {
 
 /// The stem of a name that has one.
 pub(crate) fn stem_of(name: &str) -> Option<&str> {
-    name.get(.."tt1-".len() + STEM_DIGITS).filter(|stem| stem.starts_with("tt1-"))
+    name.get(.."tt1-".len() + STEM_DIGITS)
+        .filter(|stem| stem.starts_with("tt1-"))
 }
 
 /// `tt1-<digest>-<namespace>-<name>-<suffix>`, with the readable middle cut to fit.
 pub(crate) fn own(owner: &Owner, suffix: &str) -> String {
-    let head =
-        format!("{}-{}-{}", stem(owner.digest()), owner.service.namespace, owner.service.name);
-    format!("{head:.room$}-{suffix}", room = LONGEST_NAME - 1 - suffix.len())
+    let head = format!(
+        "{}-{}-{}",
+        stem(owner.digest()),
+        owner.object.namespace,
+        owner.object.name
+    );
+    format!(
+        "{head:.room$}-{suffix}",
+        room = LONGEST_NAME - 1 - suffix.len()
+    )
 }
 
 pub(crate) fn shared(cluster: &ClusterId, suffix: &str) -> String {
@@ -50,9 +60,16 @@ pub(crate) fn trim_evenly(fields: &[&str], budget: usize) -> Vec<String> {
             *length = length.saturating_sub(*length * (total - budget) / total + 1)
         });
         let spare = budget.saturating_sub(lengths.iter().sum());
-        lengths.iter_mut().take(spare).for_each(|length| *length += 1);
+        lengths
+            .iter_mut()
+            .take(spare)
+            .for_each(|length| *length += 1);
     }
-    fields.iter().zip(lengths).map(|(field, length)| format!("{field:.length$}")).collect()
+    fields
+        .iter()
+        .zip(lengths)
+        .map(|(field, length)| format!("{field:.length$}"))
+        .collect()
 }
 
 pub(crate) fn gke_hash(text: &str) -> String {
@@ -65,20 +82,26 @@ pub(crate) fn gke_hash(text: &str) -> String {
 }
 
 /// Every name that GKE's controller derives for a Service, apart from groups in extra subnets.
-pub(crate) fn gke_names(system_uid: &str, service: &ServiceName, service_uid: &str) -> Vec<String> {
-    let (cluster, ServiceName { namespace, name }) = (gke_hash(system_uid), service);
+pub(crate) fn gke_names(system_uid: &str, service: &ObjectName, service_uid: &str) -> Vec<String> {
+    let (cluster, ObjectName { namespace, name }) = (gke_hash(system_uid), service);
     let hash = gke_hash(&format!("{cluster};{namespace};{name}"));
     let derived = |kind: &str, budget| {
-        format!("k8s2-{kind}{cluster}-{}-{hash}", trim_evenly(&[namespace, name], budget).join("-"))
+        format!(
+            "k8s2-{kind}{cluster}-{}-{hash}",
+            trim_evenly(&[namespace, name], budget).join("-")
+        )
     };
     let plus = |base: &str, suffix: &str| {
         format!("{base:.room$}{suffix}", room = LONGEST_NAME - suffix.len())
     };
     let rules = ["tcp-", "udp-", "l3-"].map(|kind| derived(kind, 39 - kind.len()));
-    let bases = rules
-        .into_iter()
-        .chain([derived("", 39), format!("a{:.31}", service_uid.replace('-', ""))]);
-    let mut names: Vec<_> = bases.flat_map(|base| [plus(&base, "-ipv6"), base]).collect();
+    let bases = rules.into_iter().chain([
+        derived("", 39),
+        format!("a{:.31}", service_uid.replace('-', "")),
+    ]);
+    let mut names: Vec<_> = bases
+        .flat_map(|base| [plus(&base, "-ipv6"), base])
+        .collect();
     names.extend(["-fw", "-fw-ipv6"].map(|suffix| plus(&derived("", 39), suffix)));
     names.extend([derived("", 34) + "-deny", derived("", 29) + "-deny-ipv6"]);
     names
@@ -90,7 +113,11 @@ pub(crate) struct Path(String);
 
 impl Path {
     pub(crate) fn of(url: &str) -> Self {
-        Self(url.find("projects/").map_or(url, |start| &url[start..]).to_owned())
+        Self(
+            url.find("projects/")
+                .map_or(url, |start| &url[start..])
+                .to_owned(),
+        )
     }
 
     pub(crate) fn join(&self, part: &str) -> Self {
@@ -102,13 +129,22 @@ impl Path {
     }
 
     pub(crate) fn collection(&self) -> Self {
-        Self(self.0.rsplit_once('/').map_or("", |(parent, _)| parent).to_owned())
+        Self(
+            self.0
+                .rsplit_once('/')
+                .map_or("", |(parent, _)| parent)
+                .to_owned(),
+        )
     }
 
     /// The segment after `projects`, `regions` or `zones`.
     pub(crate) fn part(&self, kind: &str) -> Option<&str> {
         let segments: Vec<_> = self.0.split('/').collect();
-        segments.chunks_exact(2).take(2).find(|pair| pair[0] == kind).map(|pair| pair[1])
+        segments
+            .chunks_exact(2)
+            .take(2)
+            .find(|pair| pair[0] == kind)
+            .map(|pair| pair[1])
     }
 
     /// The form that the API reads back, and that a backend's group must be sent in.
@@ -130,23 +166,39 @@ mod tests {
     fn owner(namespace: &str, name: &str) -> Owner {
         Owner {
             cluster: "prod".parse().unwrap(),
-            service: ServiceName { namespace: namespace.into(), name: name.into() },
+            object: ObjectName {
+                namespace: namespace.into(),
+                name: name.into(),
+            },
         }
     }
 
     #[test]
     fn names_are_stable_and_long_ones_do_not_collide() {
-        assert_eq!(own(&owner("shop", "web"), "ilb"), "tt1-63bb647e76dc-shop-web-ilb");
+        assert_eq!(
+            own(&owner("shop", "web"), "ilb"),
+            "tt1-63bb647e76dc-shop-web-ilb"
+        );
         let long = ["a", "b"].map(|end| {
-            own(&owner(&"n".repeat(63), &format!("{}{end}", "s".repeat(62))), "fw-12345")
+            own(
+                &owner(&"n".repeat(63), &format!("{}{end}", "s".repeat(62))),
+                "fw-12345",
+            )
         });
-        assert!(long.iter().all(|name| is_name(name)) && long[0] != long[1], "{long:?}");
+        assert!(
+            long.iter().all(|name| is_name(name)) && long[0] != long[1],
+            "{long:?}"
+        );
     }
 
     #[test]
     fn gkes_names_are_recomputed() {
         let names = |uid, namespace, name| {
-            gke_names(uid, &owner(namespace, name).service, "688bc316-9d65-4030-81e3-c771278fa3dc")
+            gke_names(
+                uid,
+                &owner(namespace, name).object,
+                "688bc316-9d65-4030-81e3-c771278fa3dc",
+            )
         };
         assert!(
             names("kubesystem-uid1", "namespace", "name")
@@ -173,7 +225,11 @@ mod tests {
             path
         );
         assert_eq!(
-            (path.part("projects"), path.part("regions"), path.part("zones")),
+            (
+                path.part("projects"),
+                path.part("regions"),
+                path.part("zones")
+            ),
             (Some("zones"), Some("r"), None)
         );
     }

@@ -1,6 +1,6 @@
 //! What `check` looks for in the cluster.
 
-use trimtab_core::{Permission, Rival};
+use trimtab_core::{CompetingController, Permission};
 
 use crate::negs::Options;
 
@@ -21,10 +21,10 @@ pub(crate) fn permissions(options: &Options) -> Vec<Permission> {
     all
 }
 
-pub(crate) fn rivals(options: &Options) -> Vec<Rival> {
+pub(crate) fn rivals(options: &Options) -> Vec<CompetingController> {
     let stop = "stop it";
     let mut all = vec![
-        Rival {
+        CompetingController {
             name: "GKE's load balancer controller",
             lease: "ingress-gce-lock",
             classes: Some(&[
@@ -33,7 +33,7 @@ pub(crate) fn rivals(options: &Options) -> Vec<Rival> {
             ]),
             fix: stop,
         },
-        Rival {
+        CompetingController {
             name: "Google's cloud controller",
             lease: "cloud-controller-manager",
             classes: Some(&[]),
@@ -41,7 +41,7 @@ pub(crate) fn rivals(options: &Options) -> Vec<Rival> {
         },
     ];
     if options.enable_autoneg || options.manage_negs {
-        all.push(Rival {
+        all.push(CompetingController {
             name: "autoneg",
             lease: "9fe89c94.controller.autoneg.dev",
             classes: None,

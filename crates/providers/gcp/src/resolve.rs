@@ -9,7 +9,9 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use trimtab_core::cloud::{CloudError, SharedReads};
 use trimtab_core::request::{IpFamily, Scheme};
-use trimtab_core::{Candidate, Found, Key, Node, Problem, Problems, Reason, Reference, Wish};
+use trimtab_core::{
+    Candidate, DesireInput, Key, Node, Observed, Problem, Problems, Reason, Reference,
+};
 
 use crate::api::Call;
 use crate::api::json::{items, path, text};
@@ -63,13 +65,19 @@ pub(crate) struct Lookups {
 }
 
 impl Gcp {
-    pub(crate) async fn look_up(&self, wish: &Wish<'_, Self>) -> Result<Resolved, Problems> {
-        let inventory = self.inventory(wish.subject.as_of).await?;
-        let (subnet, addresses, tags) =
-            tokio::join!(self.subnet(wish), self.addresses(wish, &inventory), self.tags(wish));
+    pub(crate) async fn look_up(
+        &self,
+        input: &DesireInput<'_, Self>,
+    ) -> Result<Resolved, Problems> {
+        let inventory = self.inventory(input.context.as_of).await?;
+        let (subnet, addresses, tags) = tokio::join!(
+            self.subnet(input),
+            self.addresses(input, &inventory),
+            self.tags(input)
+        );
         let ((subnet, tags), addresses) = Problems::both(Problems::both(subnet, tags), addresses)?;
-        let firewalls_are_out_of_reach = self.lessons.firewalls_are_out_of_reach();
-        let (nodes, refused) = self.usable(wish.nodes, wish.existing);
+        let firewalls_are_out_of_reach = self.error_cache.firewalls_are_out_of_reach();
+        let (nodes, refused) = self.usable(input.nodes, input.existing);
         Ok(Resolved {
             nodes,
             refused,
@@ -87,44 +95,64 @@ impl Gcp {
     pub(crate) fn usable(
         &self,
         nodes: &[Arc<Node>],
-        existing: &[Found<Item>],
+        existing: &[Observed<Item>],
     ) -> (Vec<Arc<Node>>, BTreeSet<String>) {
         let is_attached = |key: Key, name: &str| {
-            let item = existing.iter().map(|found| &found.resource).find(|item| item.key == key);
+            let item = existing
+                .iter()
+                .map(|found| &found.resource)
+                .find(|item| item.key == key);
             item.and_then(|item| item.spec.members())
                 .is_some_and(|members| members.0.contains(name))
         };
         let is_refused = |node: &Arc<Node>| {
             subset::instance(&self.site, node).is_some_and(|(group, name)| {
-                self.lessons.is_refused(group.members_key(), name)
+                self.error_cache.is_refused(group.members_key(), name)
                     && !is_attached(group.members_key(), name)
             })
         };
         let (refused, usable): (Vec<_>, Vec<_>) = nodes.iter().cloned().partition(is_refused);
-        (usable, refused.iter().map(|node| node.name.clone()).collect())
+        (
+            usable,
+            refused.iter().map(|node| node.name.clone()).collect(),
+        )
     }
 
-    async fn subnet(&self, wish: &Wish<'_, Self>) -> Result<Subnet, Problems> {
-        let (config, wants_ipv6) = (wish.config, wish.request.families.contains(&IpFamily::IPv6));
-        let reference = match wish.scheme {
+    async fn subnet(&self, input: &DesireInput<'_, Self>) -> Result<Subnet, Problems> {
+        let (config, wants_ipv6) = (
+            input.config,
+            input.request.families.contains(&IpFamily::IPv6),
+        );
+        let reference = match input.scheme {
             Scheme::Internal => config.subnet.as_ref().or(config.old_subnet.as_ref()),
             Scheme::External => config.subnet.as_ref().filter(|_| wants_ipv6),
         };
         let collection = self.site.subnet.collection();
-        let wanted = reference.map_or_else(
+        let desired = reference.map_or_else(
             || self.site.subnet.clone(),
             |reference| collection.join(&reference.target),
         );
-        let mut subnet = Subnet { path: wanted.clone(), is_named: reference.is_some(), ipv6: None };
+        let mut subnet = Subnet {
+            path: desired.clone(),
+            is_named: reference.is_some(),
+            ipv6: None,
+        };
         if reference.is_none() && !wants_ipv6 {
             return Ok(subnet);
         }
         let read = self
             .lookups
             .subnets
-            .get(wanted.clone(), wish.subject.as_of, self.api.get("subnetworks.get", &wanted))
+            .get(
+                desired.clone(),
+                input.context.as_of,
+                self.api.get("subnetworks.get", &desired),
+            )
             .await?;
-        let flag = Reference { source: "--subnetwork", target: wanted.name().to_owned() };
+        let flag = Reference {
+            source: "--subnetwork",
+            target: desired.name().to_owned(),
+        };
         let reference = reference.unwrap_or(&flag);
         match &*read {
             Some(json) if path(&json["network"]) == self.site.network => {
@@ -150,21 +178,25 @@ impl Gcp {
                 let others: Vec<_> = others
                     .unwrap_or_default()
                     .into_iter()
-                    .filter(|other| *other != wanted)
+                    .filter(|other| *other != desired)
                     .collect();
-                Err(reference.resolve("subnet", &others).err().into_iter().collect())
+                Err(reference
+                    .resolve("subnet", &others)
+                    .err()
+                    .into_iter()
+                    .collect())
             }
         }
     }
 
     async fn addresses(
         &self,
-        wish: &Wish<'_, Self>,
+        input: &DesireInput<'_, Self>,
         inventory: &Inventory,
     ) -> Result<Vec<(Reference, Item)>, Problems> {
         let (mut found, mut problems) = (Vec::new(), Problems::default());
-        for reference in &wish.request.addresses {
-            match find_address(reference, wish, inventory) {
+        for reference in &input.request.addresses {
+            match find_address(reference, input, inventory) {
                 Ok(item) => found.push((reference.clone(), item)),
                 Err(missing) if missing.reason == Reason::DependencyNotReady => {
                     problems.push(self.elsewhere(reference).await.unwrap_or(missing));
@@ -180,36 +212,52 @@ impl Gcp {
         let is_it =
             |json: &Value| json["name"] == reference.target || json["address"] == reference.target;
         let everywhere = self.site.scoped("aggregated", "addresses");
-        let found = self.api.list(Call::get("addresses.aggregatedList", &everywhere), |it| {
-            is_it(it).then(|| path(&it["selfLink"]))
-        });
+        let found = self
+            .api
+            .list(Call::get("addresses.aggregatedList", &everywhere), |it| {
+                is_it(it).then(|| path(&it["selfLink"]))
+            });
         let region = &self.site.region;
-        let other =
-            found.await.ok()?.into_iter().find(|path| path.part("regions") != Some(region))?;
+        let other = found
+            .await
+            .ok()?
+            .into_iter()
+            .find(|path| path.part("regions") != Some(region))?;
         let place = other
             .part("regions")
             .map_or("is global".to_owned(), |region| format!("is in {region}"));
-        Some(Problem::invalid(format!("{reference} {place}: use a regional address in {region}")))
+        Some(Problem::invalid(format!(
+            "{reference} {place}: use a regional address in {region}"
+        )))
     }
 
     /// The longest tag that an instance's name starts with, as GKE names them. One instance stands
     /// for its node pool, and is looked up once.
-    async fn tags(&self, wish: &Wish<'_, Self>) -> Result<Vec<String>, Problems> {
+    async fn tags(&self, input: &DesireInput<'_, Self>) -> Result<Vec<String>, Problems> {
         if !self.site.node_tags.is_empty() {
             return Ok(self.site.node_tags.clone());
         }
         let mut pools = BTreeSet::new();
-        let samples = wish.all_nodes.iter().filter_map(|node| {
+        let samples = input.all_nodes.iter().filter_map(|node| {
             let (group, name) = subset::instance(&self.site, node)?;
-            let is_first = node.labels.get(POOL_LABEL).is_none_or(|pool| pools.insert(pool));
-            is_first
-                .then(|| self.site.scoped(&format!("zones/{}", group.zone), "instances").join(name))
+            let is_first = node
+                .labels
+                .get(POOL_LABEL)
+                .is_none_or(|pool| pools.insert(pool));
+            is_first.then(|| {
+                self.site
+                    .scoped(&format!("zones/{}", group.zone), "instances")
+                    .join(name)
+            })
         });
         let samples: BTreeSet<_> = samples.collect();
         let mut known = self.lookups.tags.lock().await;
         known.retain(|instance, _| samples.contains(instance));
-        let unknown: Vec<_> =
-            samples.iter().filter(|instance| !known.contains_key(*instance)).cloned().collect();
+        let unknown: Vec<_> = samples
+            .iter()
+            .filter(|instance| !known.contains_key(*instance))
+            .cloned()
+            .collect();
         let mut lookups = stream::iter(unknown)
             .map(|instance| self.tag_of(instance))
             .buffer_unordered(LOOKUPS_AT_ONCE);
@@ -220,7 +268,8 @@ impl Gcp {
         if tags.is_empty() || known.values().any(Option::is_none) {
             // An instance that is gone says nothing of its pool, whose tag must not be dropped.
             tags.extend(
-                wish.existing
+                input
+                    .existing
                     .iter()
                     .filter_map(|found| found.resource.spec.firewall())
                     .flat_map(|it| it.tags.clone()),
@@ -239,7 +288,11 @@ impl Gcp {
     }
 
     async fn tag_of(&self, instance: Path) -> Result<(Path, Option<String>), CloudError> {
-        let json = self.api.get("instances.get", &instance).await?.unwrap_or_default();
+        let json = self
+            .api
+            .get("instances.get", &instance)
+            .await?
+            .unwrap_or_default();
         let tag = items(&json["tags"]["items"])
             .map(text)
             .filter(|tag| instance.name().starts_with(tag))
@@ -250,20 +303,30 @@ impl Gcp {
 
 fn find_address(
     reference: &Reference,
-    wish: &Wish<Gcp>,
+    input: &DesireInput<Gcp>,
     inventory: &Inventory,
 ) -> Result<Item, Problem> {
     let ip = reference.target.parse::<IpAddr>().ok();
     let has_ip =
         |item: &Item| ip.is_some() && item.spec.address().is_some_and(|address| address.ip == ip);
     // An ephemeral address is in no list.
-    if let Some(known) = wish.existing.iter().map(|found| &found.resource).find(|item| has_ip(item))
+    if let Some(known) = input
+        .existing
+        .iter()
+        .map(|found| &found.resource)
+        .find(|item| has_ip(item))
     {
         return Ok(known.clone());
     }
-    let by_ip =
-        ip.and_then(|ip| inventory.follow(Lead::Ip(ip)).find(|it| it.spec.address().is_some()));
+    let by_ip = ip.and_then(|ip| {
+        inventory
+            .follow(Lead::Ip(ip))
+            .find(|it| it.spec.address().is_some())
+    });
     by_ip
-        .map_or_else(|| reference.resolve("reserved address", inventory.addresses()), Ok)
+        .map_or_else(
+            || reference.resolve("reserved address", inventory.addresses()),
+            Ok,
+        )
         .map(address_item)
 }

@@ -57,11 +57,15 @@ fn name_or_path(text: &str) -> Result<String, &'static str> {
     let path = Path::of(text.trim()).to_string();
     let is_valid = path.split('/').all(|segment| project(segment).is_ok())
         && (path.starts_with("projects/") || !path.contains('/'));
-    is_valid.then(|| path.to_lowercase()).ok_or("use a name, or a path that starts with projects/")
+    is_valid
+        .then(|| path.to_lowercase())
+        .ok_or("use a name, or a path that starts with projects/")
 }
 
 fn endpoint(text: &str) -> Result<Url, &'static str> {
-    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = Url::parse(text.trim())
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or("use a URL such as https://compute.googleapis.com")
 }
 
@@ -130,7 +134,12 @@ impl Site {
     async fn within(project: String, options: Options, api: &Api) -> Result<Self, Fault> {
         let region = match options.region {
             Some(region) => region,
-            None => own_zone("--region").await?.rsplit_once('-').unwrap_or_default().0.to_owned(),
+            None => own_zone("--region")
+                .await?
+                .rsplit_once('-')
+                .unwrap_or_default()
+                .0
+                .to_owned(),
         };
         let within = |given: &str, parent: String| {
             Path::of(&if given.contains('/') {
@@ -142,17 +151,26 @@ impl Site {
         let network = options
             .network
             .map(|network| within(&network, format!("projects/{project}/global/networks")));
-        let host =
-            network.as_ref().and_then(|network| network.part("projects")).unwrap_or(&project);
+        let host = network
+            .as_ref()
+            .and_then(|network| network.part("projects"))
+            .unwrap_or(&project);
         let subnet = match (options.subnetwork, &network) {
-            (Some(subnet), _) => {
-                within(&subnet, format!("projects/{host}/regions/{region}/subnetworks"))
-            }
+            (Some(subnet), _) => within(
+                &subnet,
+                format!("projects/{host}/regions/{region}/subnetworks"),
+            ),
             (None, Some(network)) => only_subnet(api, network, &region).await?,
             (None, None) => own_subnet(api, &project).await?,
         };
         let actual = path(
-            &read(api, "subnetworks.get", &subnet, "--project, --region and --subnetwork").await?["network"],
+            &read(
+                api,
+                "subnetworks.get",
+                &subnet,
+                "--project, --region and --subnetwork",
+            )
+            .await?["network"],
         );
         if network.is_some_and(|network| network != actual)
             || subnet.part("regions") != Some(&region)
@@ -164,11 +182,21 @@ impl Site {
         let mut node_tags = options.node_tags;
         node_tags.sort();
         node_tags.dedup();
-        Ok(Self { project, region, network: actual, subnet, node_tags, fault: None })
+        Ok(Self {
+            project,
+            region,
+            network: actual,
+            subnet,
+            node_tags,
+            fault: None,
+        })
     }
 
     pub(crate) fn regional(&self, collection: &str) -> Path {
-        Path::of(&format!("projects/{}/regions/{}/{collection}", self.project, self.region))
+        Path::of(&format!(
+            "projects/{}/regions/{}/{collection}",
+            self.project, self.region
+        ))
     }
 
     /// `scope` is `global`, `aggregated` or `zones/<zone>`.
@@ -182,7 +210,8 @@ impl Site {
     }
 
     pub(crate) fn has_zone(&self, zone: &str) -> bool {
-        zone.rsplit_once('-').is_some_and(|(region, _)| region == self.region)
+        zone.rsplit_once('-')
+            .is_some_and(|(region, _)| region == self.region)
     }
 
     pub(crate) fn is_shared_vpc(&self) -> bool {
@@ -196,10 +225,13 @@ async fn read(
     path: &Path,
     flags: &str,
 ) -> Result<Value, Fault> {
-    let found = api.get(operation, path).await.map_err(|error| match error.kind() {
-        ErrorKind::Denied | ErrorKind::Rejected => Fault::Lasting(error.to_string()),
-        _ => Fault::Passing(error.to_string()),
-    })?;
+    let found = api
+        .get(operation, path)
+        .await
+        .map_err(|error| match error.kind() {
+            ErrorKind::Denied | ErrorKind::Rejected => Fault::Lasting(error.to_string()),
+            _ => Fault::Passing(error.to_string()),
+        })?;
     found.ok_or_else(|| Fault::Lasting(format!("{path} does not exist: check {flags}")))
 }
 
@@ -209,7 +241,9 @@ async fn only_subnet(api: &Api, network: &Path, region: &str) -> Result<Path, Fa
     subnets.retain(|subnet| subnet.part("regions") == Some(region));
     match &subnets[..] {
         [only] => Ok(only.clone()),
-        [] => Err(Fault::Lasting(format!("{network} has no subnet in {region}: check --region"))),
+        [] => Err(Fault::Lasting(format!(
+            "{network} has no subnet in {region}: check --region"
+        ))),
         _ => Err(Fault::Lasting(format!(
             "pass --subnetwork: {network} has {} in {region}",
             listed(subnets.iter().map(Path::name))
@@ -219,7 +253,10 @@ async fn only_subnet(api: &Api, network: &Path, region: &str) -> Result<Path, Fa
 
 async fn own_subnet(api: &Api, project: &str) -> Result<Path, Fault> {
     const FLAG: &str = "--subnetwork";
-    let (zone, name) = (own_zone(FLAG).await?, metadata("instance/name", FLAG).await?);
+    let (zone, name) = (
+        own_zone(FLAG).await?,
+        metadata("instance/name", FLAG).await?,
+    );
     let instance = Path::of(&format!("projects/{project}/zones/{zone}/instances/{name}"));
     Ok(path(
         &read(api, "instances.get", &instance, "--project").await?["networkInterfaces"][0]["subnetwork"],
@@ -227,7 +264,9 @@ async fn own_subnet(api: &Api, project: &str) -> Result<Path, Fault> {
 }
 
 async fn own_zone(flag: &str) -> Result<String, SetupError> {
-    Ok(Path::of(&metadata("instance/zone", flag).await?).name().to_owned())
+    Ok(Path::of(&metadata("instance/zone", flag).await?)
+        .name()
+        .to_owned())
 }
 
 /// `GCE_METADATA_HOST` moves the server, as it does for Google's libraries.
@@ -236,12 +275,17 @@ async fn metadata(entry: &str, flag: &str) -> Result<String, SetupError> {
         .unwrap_or_else(|_| "metadata.google.internal".to_owned());
     let request = trimtab_core::cloud::http_client()?
         .get(format!("http://{host}/computeMetadata/v1/{entry}"));
-    let request = request.header("Metadata-Flavor", "Google").timeout(METADATA_PATIENCE);
+    let request = request
+        .header("Metadata-Flavor", "Google")
+        .timeout(METADATA_PATIENCE);
     let answer = async { request.send().await?.error_for_status()?.text().await };
-    answer.await.map(|text| text.trim().to_owned()).map_err(|error| {
-        SetupError(format!(
-            "pass {flag}, since the instance metadata does not give it ({})",
-            with_causes(&error)
-        ))
-    })
+    answer
+        .await
+        .map(|text| text.trim().to_owned())
+        .map_err(|error| {
+            SetupError(format!(
+                "pass {flag}, since the instance metadata does not give it ({})",
+                with_causes(&error)
+            ))
+        })
 }

@@ -22,16 +22,32 @@ pub(crate) type Layout = BTreeMap<Group, BTreeSet<String>>;
 
 /// A Node's group and instance name. `None` for one that is no instance of this project and region.
 pub(crate) fn instance<'a>(site: &Site, node: &'a Node) -> Option<(Group, &'a str)> {
-    let [project, zone, name] =
-        node.provider_id.as_deref()?.strip_prefix("gce://")?.split('/').collect::<Vec<_>>()[..]
+    let [project, zone, name] = node
+        .provider_id
+        .as_deref()?
+        .strip_prefix("gce://")?
+        .split('/')
+        .collect::<Vec<_>>()[..]
     else {
         return None;
     };
-    let named = node.labels.get(SUBNET_LABEL).filter(|subnet| is_name(subnet));
-    let subnet =
-        named.map_or_else(|| site.subnet.clone(), |subnet| site.subnet.collection().join(subnet));
-    (project == site.project && site.has_zone(zone) && is_name(zone) && is_name(name))
-        .then(|| (Group { zone: zone.to_owned(), subnet }, name))
+    let named = node
+        .labels
+        .get(SUBNET_LABEL)
+        .filter(|subnet| is_name(subnet));
+    let subnet = named.map_or_else(
+        || site.subnet.clone(),
+        |subnet| site.subnet.collection().join(subnet),
+    );
+    (project == site.project && site.has_zone(zone) && is_name(zone) && is_name(name)).then(|| {
+        (
+            Group {
+                zone: zone.to_owned(),
+                subnet,
+            },
+            name,
+        )
+    })
 }
 
 pub(crate) struct Choice<'a> {
@@ -46,21 +62,35 @@ pub(crate) struct Choice<'a> {
 impl Choice<'_> {
     /// Every zone with a Node gets a group, and a group that exists stays, even if empty.
     pub(crate) fn layout(&self, site: &Site, nodes: &[Arc<Node>]) -> Layout {
-        let mut candidates: Layout =
-            self.current.keys().map(|group| (group.clone(), BTreeSet::new())).collect();
+        let mut candidates: Layout = self
+            .current
+            .keys()
+            .map(|group| (group.clone(), BTreeSet::new()))
+            .collect();
         for node in nodes {
-            let Some((group, name)) = instance(site, node) else { continue };
-            let is_draining =
-                node.labels.get(DRAIN_LABEL.0).is_some_and(|value| value == DRAIN_LABEL.1);
+            let Some((group, name)) = instance(site, node) else {
+                continue;
+            };
+            let is_draining = node
+                .labels
+                .get(DRAIN_LABEL.0)
+                .is_some_and(|value| value == DRAIN_LABEL.1);
             let is_eligible =
                 !is_draining && (!self.is_local || self.endpoints.nodes.contains(&node.name));
-            candidates.entry(group).or_default().extend(is_eligible.then(|| name.to_owned()));
+            candidates
+                .entry(group)
+                .or_default()
+                .extend(is_eligible.then(|| name.to_owned()));
         }
         self.narrow(candidates)
     }
 
     fn size(&self, candidates: &Layout) -> usize {
-        let groups = candidates.values().filter(|names| !names.is_empty()).count().max(1);
+        let groups = candidates
+            .values()
+            .filter(|names| !names.is_empty())
+            .count()
+            .max(1);
         match (self.scheme, self.is_local) {
             (Scheme::Internal, false) => {
                 INTERNAL_SUBSET + usize::from(!INTERNAL_SUBSET.is_multiple_of(groups))
@@ -86,11 +116,17 @@ impl Choice<'_> {
         let mut places = Vec::new();
         for (group, names) in &candidates {
             let is_new = |name: &String| {
-                !self.current.get(group).is_some_and(|members| members.contains(name))
+                !self
+                    .current
+                    .get(group)
+                    .is_some_and(|members| members.contains(name))
             };
             let mut ranked: Vec<_> = names.iter().collect();
             ranked.sort_by_cached_key(|name| {
-                (is_new(name), Digest::of(&format!("{name} {}", self.salt)).to_string())
+                (
+                    is_new(name),
+                    Digest::of(&format!("{name} {}", self.salt)).to_string(),
+                )
             });
             places.extend(
                 ranked
@@ -100,10 +136,15 @@ impl Choice<'_> {
             );
         }
         places.sort();
-        let mut layout: Layout =
-            candidates.keys().map(|group| (group.clone(), BTreeSet::new())).collect();
+        let mut layout: Layout = candidates
+            .keys()
+            .map(|group| (group.clone(), BTreeSet::new()))
+            .collect();
         for (_, _, group, name) in places.into_iter().take(size) {
-            layout.entry(group.clone()).or_default().insert(name.clone());
+            layout
+                .entry(group.clone())
+                .or_default()
+                .insert(name.clone());
         }
         layout
     }
@@ -117,7 +158,10 @@ mod tests {
     fn cluster(sizes: &[usize]) -> Layout {
         let zone = |(zone, size): (usize, &usize)| {
             (
-                Group { zone: zone.to_string(), subnet: Path::default() },
+                Group {
+                    zone: zone.to_string(),
+                    subnet: Path::default(),
+                },
                 (0..*size).map(|n| format!("{zone}-{n}")).collect(),
             )
         };
@@ -125,9 +169,18 @@ mod tests {
     }
 
     fn choose(scheme: Scheme, pods: usize, current: &Layout, candidates: Layout) -> Layout {
-        let endpoints = &Endpoints { pods, ..Endpoints::default() };
-        Choice { scheme, is_local: false, endpoints, salt: Digest::of("web"), current }
-            .narrow(candidates)
+        let endpoints = &Endpoints {
+            pods,
+            ..Endpoints::default()
+        };
+        Choice {
+            scheme,
+            is_local: false,
+            endpoints,
+            salt: Digest::of("web"),
+            current,
+        }
+        .narrow(candidates)
     }
 
     fn sizes(layout: &Layout) -> Vec<usize> {
@@ -156,7 +209,8 @@ mod tests {
                 |layout: &Layout| layout.values().flatten().cloned().collect::<BTreeSet<_>>();
             let leaver = members(&before).pop_last().unwrap();
             let mut rest = cluster(&[30, 30, 30]);
-            rest.values_mut().for_each(|names| names.retain(|name| *name != leaver));
+            rest.values_mut()
+                .for_each(|names| names.retain(|name| *name != leaver));
             let after = members(&choose(scheme, pods, &before, rest));
             assert_eq!(
                 (&members(&before) - &after, after.len()),

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use trimtab_core::annotation::common;
 use trimtab_core::request::{IpFamily, TrafficPolicy};
 use trimtab_core::{
-    Address, Desired, Key, Node, Ownership, Problem, Problems, Protocol, Reference, Subject,
-    Wanted, Wish, still_borrowed,
+    Address, DesireInput, Desired, DesiredState, Key, Node, Ownership, Problem, Problems, Protocol,
+    Reference, ServiceContext, still_borrowed,
 };
 
 use crate::Mock;
@@ -22,10 +22,17 @@ pub struct Resolved {
     pub(crate) families: Vec<IpFamily>,
 }
 
-pub(crate) fn desire(wish: &Wish<Mock>, resolved: &Resolved) -> Result<Desired<Item>, Problems> {
-    let desired = Desired::default();
-    let mut draft =
-        Draft { wish, state: &resolved.state, pool_families: &resolved.families, desired };
+pub(crate) fn desire(
+    input: &DesireInput<Mock>,
+    resolved: &Resolved,
+) -> Result<DesiredState<Item>, Problems> {
+    let desired = DesiredState::default();
+    let mut draft = Draft {
+        input,
+        state: &resolved.state,
+        pool_families: &resolved.families,
+        desired,
+    };
     draft.check_cluster()?;
     let (load_balancers, pool) = Problems::both(draft.load_balancers(), draft.pool())?;
     let mut problems = Problems::default();
@@ -37,26 +44,35 @@ pub(crate) fn desire(wish: &Wish<Mock>, resolved: &Resolved) -> Result<Desired<I
 }
 
 /// Each Node's first address of each family.
-pub(crate) fn node_pool(subject: &Subject, nodes: &[Arc<Node>]) -> Item {
-    let first =
-        |node: &Node, family| node.addresses.iter().copied().find(|ip| IpFamily::of(*ip) == family);
-    let both =
-        nodes.iter().flat_map(|node| [first(node, IpFamily::IPv4), first(node, IpFamily::IPv6)]);
+pub(crate) fn node_pool(context: &ServiceContext, nodes: &[Arc<Node>]) -> Item {
+    let first = |node: &Node, family| {
+        node.addresses
+            .iter()
+            .copied()
+            .find(|ip| IpFamily::of(*ip) == family)
+    };
+    let both = nodes
+        .iter()
+        .flat_map(|node| [first(node, IpFamily::IPv4), first(node, IpFamily::IPv6)]);
     let mut members: Vec<_> = both.flatten().collect();
     members.sort();
     members.dedup();
-    new_item(subject, "-nodes", Spec::Pool { members }, None, Vec::new())
+    new_item(context, "-nodes", Spec::Pool { members }, None, Vec::new())
 }
 
 fn new_item(
-    subject: &Subject,
+    context: &ServiceContext,
     suffix: &str,
     spec: Spec,
     ip: Option<IpAddr>,
     links: Vec<Key>,
 ) -> Item {
-    let service = &subject.owner.service;
-    let family = if ip.is_some_and(|ip| ip.is_ipv6()) { "-ipv6" } else { "" };
+    let service = &context.owner.object;
+    let family = if ip.is_some_and(|ip| ip.is_ipv6()) {
+        "-ipv6"
+    } else {
+        ""
+    };
     let name = format!("{}.{}{suffix}{family}", service.namespace, service.name);
     let key = Item::own_key(&spec, ip, links.first());
     let entry = Entry {
@@ -68,52 +84,72 @@ fn new_item(
         mark: None,
         shared_by: None,
     };
-    Item { key, entry, links, ip, unbound: false }
+    Item {
+        key,
+        entry,
+        links,
+        ip,
+        unbound: false,
+    }
 }
 
 struct Draft<'a> {
-    wish: &'a Wish<'a, Mock>,
+    input: &'a DesireInput<'a, Mock>,
     state: &'a State,
     pool_families: &'a [IpFamily],
-    desired: Desired<Item>,
+    desired: DesiredState<Item>,
 }
 
 impl<'a> Draft<'a> {
     fn check_cluster(&self) -> Result<(), Problem> {
-        let subject = self.wish.subject;
-        self.state.resources.iter().try_for_each(|entry| match (&entry.spec, entry.owner()) {
-            (Spec::Address { ip, .. }, Some(owner)) if subject.service.shows(&Address::Ip(*ip)) => {
-                subject.check_cluster(&format!("the address {ip}"), owner)
-            }
-            _ => Ok(()),
-        })
+        let context = self.input.context;
+        self.state
+            .resources
+            .iter()
+            .try_for_each(|entry| match (&entry.spec, entry.owner()) {
+                (Spec::Address { ip, .. }, Some(owner))
+                    if context.service.shows(&Address::Ip(*ip)) =>
+                {
+                    context.check_cluster(&format!("the address {ip}"), owner)
+                }
+                _ => Ok(()),
+            })
     }
 
     fn find(&self, reference: &Reference, kind: &str) -> Result<&'a Entry, Problem> {
-        let mut of_kind = self.state.resources.iter().filter(|entry| entry.spec.kind() == kind);
+        let mut of_kind = self
+            .state
+            .resources
+            .iter()
+            .filter(|entry| entry.spec.kind() == kind);
         let has_ip = |entry: &&Entry| matches!(entry.spec, Spec::Address { ip, .. } if reference.target.parse() == Ok(ip));
-        of_kind.clone().find(has_ip).map_or_else(|| reference.resolve(kind, &mut of_kind), Ok)
+        of_kind
+            .clone()
+            .find(has_ip)
+            .map_or_else(|| reference.resolve(kind, &mut of_kind), Ok)
     }
 
     /// Wants an entry as it is.
     fn keep(&mut self, entry: &Entry) -> Item {
-        let owner = self.wish.subject.owner;
+        let owner = self.input.context.owner;
         let item = item(self.state, entry, owner);
         let is_own = ownership(entry, owner).is_own();
-        self.desired
-            .resources
-            .push(if is_own { Wanted::owned } else { Wanted::borrowed }(item.clone()));
+        self.desired.resources.push(if is_own {
+            Desired::owned
+        } else {
+            Desired::borrowed
+        }(item.clone()));
         item
     }
 
     fn own(&mut self, item: Item) -> Item {
-        self.desired.resources.push(Wanted::owned(item.clone()));
+        self.desired.resources.push(Desired::owned(item.clone()));
         item
     }
 
     /// One for each family that can be served.
     fn load_balancers(&mut self) -> Result<Vec<Item>, Problems> {
-        let request = self.wish.request;
+        let request = self.input.request;
         let named = self.named()?;
         let is_only_one =
             named.is_some_and(|entry| matches!(entry.spec, Spec::LoadBalancer { .. }));
@@ -123,7 +159,10 @@ impl<'a> Draft<'a> {
             let chosen = named.filter(|entry| self.family_of(entry) == Some(family));
             match chosen {
                 None if is_only_one => {
-                    lacking = Some(format!("{} has no {family} address", common::LOAD_BALANCER.key))
+                    lacking = Some(format!(
+                        "{} has no {family} address",
+                        common::LOAD_BALANCER.key
+                    ))
                 }
                 _ => match chosen.or_else(|| self.formerly_named(family)) {
                     Some(entry) => load_balancers.push(self.load_balancer_on(entry)?),
@@ -139,7 +178,9 @@ impl<'a> Draft<'a> {
                 Err(Problem::invalid(format!("spec.ipFamilies cannot be honoured: {why}")).into())
             }
             Some(why) => {
-                self.desired.warnings.push(format!("spec.ipFamilies is not honoured: {why}"));
+                self.desired
+                    .warnings
+                    .push(format!("spec.ipFamilies is not honoured: {why}"));
                 Ok(load_balancers)
             }
             None => Ok(load_balancers),
@@ -148,7 +189,7 @@ impl<'a> Draft<'a> {
 
     fn can_have_own(&self, family: IpFamily) -> bool {
         let has_one = self
-            .wish
+            .input
             .existing
             .iter()
             .any(|found| self.family_of(&found.resource.entry) == Some(family));
@@ -156,12 +197,14 @@ impl<'a> Draft<'a> {
     }
 
     fn family_of(&self, entry: &Entry) -> Option<IpFamily> {
-        self.state.address_of(entry).map(|(_, ip, _)| IpFamily::of(ip))
+        self.state
+            .address_of(entry)
+            .map(|(_, ip, _)| IpFamily::of(ip))
     }
 
     /// The load balancer that the Service names, else the address.
     fn named(&self) -> Result<Option<&'a Entry>, Problems> {
-        let request = self.wish.request;
+        let request = self.input.request;
         let references = request.load_balancer.iter().map(|it| (it, "load balancer"));
         let references = references.chain(request.addresses.iter().map(|it| (it, "address")));
         let (mut found, mut problems) = (Vec::new(), Problems::default());
@@ -171,13 +214,20 @@ impl<'a> Draft<'a> {
                 Err(problem) => problems.push(problem),
             }
         }
-        let Some(&(reference, entry)) = problems.or(&found)?.first() else { return Ok(None) };
-        let Some((address, ip, scheme)) = self.state.address_of(entry) else { return Ok(None) };
+        let Some(&(reference, entry)) = problems.or(&found)?.first() else {
+            return Ok(None);
+        };
+        let Some((address, ip, scheme)) = self.state.address_of(entry) else {
+            return Ok(None);
+        };
         if let Some((other, _)) = found[1..].iter().find(|(_, named)| named.id != address.id) {
             return Err(reference.contradicts(other).into());
         }
         let fault = if !request.families.contains(&IpFamily::of(ip)) {
-            format!("is {}, which spec.ipFamilies does not list", IpFamily::of(ip))
+            format!(
+                "is {}, which spec.ipFamilies does not list",
+                IpFamily::of(ip)
+            )
         } else if request.scheme.is_some_and(|asked| asked != scheme) {
             format!("is {scheme}, which contradicts {}", common::SCHEME.key)
         } else {
@@ -188,28 +238,37 @@ impl<'a> Draft<'a> {
 
     /// A borrowed load balancer or address that is in use although its annotation is gone.
     fn formerly_named(&mut self, family: IpFamily) -> Option<&'a Entry> {
-        let borrowed =
-            self.wish.existing.iter().filter(|found| found.ownership == Ownership::Borrowed);
+        let borrowed = self
+            .input
+            .existing
+            .iter()
+            .filter(|found| found.ownership == Ownership::Borrowed);
         let entry = borrowed.map(|found| &found.resource.entry).rfind(|entry| {
-            let fits = |(_, ip, scheme)| IpFamily::of(ip) == family && scheme == self.wish.scheme;
+            let fits = |(_, ip, scheme)| IpFamily::of(ip) == family && scheme == self.input.scheme;
             self.state.address_of(entry).is_some_and(fits)
         })?;
         let annotation = match entry.spec {
             Spec::Address { .. } => common::ADDRESS,
             _ => common::LOAD_BALANCER,
         };
-        self.desired.warnings.push(still_borrowed(&entry.description(), annotation.key));
+        self.desired
+            .warnings
+            .push(still_borrowed(&entry.description(), annotation.key));
         Some(entry)
     }
 
     /// `entry` is the load balancer itself, or an address to put our own on.
     fn load_balancer_on(&mut self, entry: &'a Entry) -> Result<Item, Problem> {
-        let owner = self.wish.subject.owner;
+        let owner = self.input.context.owner;
         if let Spec::LoadBalancer { address } = &entry.spec {
             self.state.get(address).map(|address| self.keep(address));
             return Ok(self.keep(entry));
         }
-        if let Some(holder) = self.state.users(&entry.id).find(|user| user.owner() != Some(owner)) {
+        if let Some(holder) = self
+            .state
+            .users(&entry.id)
+            .find(|user| user.owner() != Some(owner))
+        {
             return Err(Problem::conflict(format!(
                 "{} is held by {}: name another address, or share that load balancer with {}",
                 entry.description(),
@@ -227,50 +286,79 @@ impl<'a> Draft<'a> {
         } else {
             Ipv6Addr::UNSPECIFIED.into()
         };
-        let spec = Spec::Address { ip, scheme: self.wish.scheme };
-        let address = self.own(new_item(self.wish.subject, "", spec, Some(ip), Vec::new()));
+        let spec = Spec::Address {
+            ip,
+            scheme: self.input.scheme,
+        };
+        let address = self.own(new_item(self.input.context, "", spec, Some(ip), Vec::new()));
         self.load_balancer_for(address)
     }
 
     fn load_balancer_for(&mut self, address: Item) -> Item {
-        let spec = Spec::LoadBalancer { address: String::new() };
+        let spec = Spec::LoadBalancer {
+            address: String::new(),
+        };
         let mut load_balancer =
-            new_item(self.wish.subject, "", spec, address.ip, vec![address.key]);
-        load_balancer.entry.labels.clone_from(&self.wish.request.labels);
+            new_item(self.input.context, "", spec, address.ip, vec![address.key]);
+        load_balancer
+            .entry
+            .labels
+            .clone_from(&self.input.request.labels);
         self.own(load_balancer)
     }
 
     fn pool(&mut self) -> Result<Key, Problems> {
-        let named =
-            self.wish.request.pool.as_ref().map(|pool| self.find(pool, "pool")).transpose()?;
-        let pool = match named.filter(|pool| pool.owner() != Some(self.wish.subject.owner)) {
+        let named = self
+            .input
+            .request
+            .pool
+            .as_ref()
+            .map(|pool| self.find(pool, "pool"))
+            .transpose()?;
+        let pool = match named.filter(|pool| pool.owner() != Some(self.input.context.owner)) {
             Some(pool) => self.keep(pool),
-            None => self.own(node_pool(self.wish.subject, self.wish.nodes)),
+            None => self.own(node_pool(self.input.context, self.input.nodes)),
         };
         Ok(pool.key)
     }
 
     fn health_check(&mut self) -> Option<Key> {
-        let (subject, request) = (self.wish.subject, self.wish.request);
+        let (context, request) = (self.input.context, self.input.request);
         let check = |http_port| {
-            new_item(subject, "-pods", Spec::HealthCheck { http_port }, None, Vec::new())
+            new_item(
+                context,
+                "-pods",
+                Spec::HealthCheck { http_port },
+                None,
+                Vec::new(),
+            )
         };
-        if let TrafficPolicy::Local { health_check_node_port } = request.traffic_policy {
+        if let TrafficPolicy::Local {
+            health_check_node_port,
+        } = request.traffic_policy
+        {
             return Some(self.own(check(Some(health_check_node_port))).key);
         }
-        request.ports.iter().any(|port| port.protocol == Protocol::Tcp).then(|| {
-            let mut shared = check(None);
-            shared.entry.name = "connect".to_owned();
-            shared.entry.shared_by = Some(subject.owner.cluster.clone());
-            self.desired.resources.push(Wanted::shared(shared.clone()));
-            shared.key
-        })
+        request
+            .ports
+            .iter()
+            .any(|port| port.protocol == Protocol::Tcp)
+            .then(|| {
+                let mut shared = check(None);
+                shared.entry.name = "connect".to_owned();
+                shared.entry.shared_by = Some(context.owner.cluster.clone());
+                self.desired.resources.push(Desired::shared(shared.clone()));
+                shared.key
+            })
     }
 
     fn listeners(&mut self, load_balancer: &Item, pool: &Key, check: Option<&Key>) -> Problems {
-        let (subject, request) = (self.wish.subject, self.wish.request);
-        let existing =
-            self.wish.existing.iter().find(|found| found.resource.key == load_balancer.key);
+        let (context, request) = (self.input.context, self.input.request);
+        let existing = self
+            .input
+            .existing
+            .iter()
+            .find(|found| found.resource.key == load_balancer.key);
         let id = existing.map_or(load_balancer.id(), |found| found.resource.id());
         let mut problems = Problems::default();
         for port in &request.ports {
@@ -287,7 +375,7 @@ impl<'a> Draft<'a> {
                 client_affinity: request.client_affinity,
             });
             let is_rival = |other: &&Entry| {
-                other.spec.claim() == spec.claim() && other.owner() != Some(subject.owner)
+                other.spec.claim() == spec.claim() && other.owner() != Some(context.owner)
             };
             if let Some(holder) = self.state.users(id).find(is_rival) {
                 let holder = holder.description();
@@ -295,10 +383,14 @@ impl<'a> Draft<'a> {
                     "{port} is held by {holder}: use another port"
                 )));
             }
-            let links = [Some(&load_balancer.key), Some(pool), check.filter(|_| is_checked)];
+            let links = [
+                Some(&load_balancer.key),
+                Some(pool),
+                check.filter(|_| is_checked),
+            ];
             let suffix = format!("-{}-{}", port.protocol, port.number).to_lowercase();
             self.own(new_item(
-                subject,
+                context,
                 &suffix,
                 spec,
                 load_balancer.ip,

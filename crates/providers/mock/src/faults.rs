@@ -39,7 +39,10 @@ struct Script {
 impl Faults {
     /// A handle that also remembers every call, for [`calls`](Self::calls).
     pub fn recording() -> Self {
-        Self(Arc::new(Mutex::new(Script { is_recording: true, ..Script::default() })))
+        Self(Arc::new(Mutex::new(Script {
+            is_recording: true,
+            ..Script::default()
+        })))
     }
 
     pub fn set_latency(&self, latency: Duration) {
@@ -61,7 +64,10 @@ impl Faults {
             script.calls.push(call);
         }
         let next = script.pending.iter().position(|(kind, _)| *kind == call);
-        (script.latency, next.map(|index| script.pending.remove(index).1))
+        (
+            script.latency,
+            next.map(|index| script.pending.remove(index).1),
+        )
     }
 
     fn script(&self) -> MutexGuard<'_, Script> {
@@ -72,12 +78,16 @@ impl Faults {
 /// Sends the operation as a line. The hook answers `refuse`, `lose` or nothing, and closes.
 pub(crate) async fn ask(hook: SocketAddr, operation: &str) -> Option<Fault> {
     let (mut stream, mut answer) = (TcpStream::connect(hook).await.ok()?, String::new());
-    stream.write_all(format!("{operation}\n").as_bytes()).await.ok()?;
+    stream
+        .write_all(format!("{operation}\n").as_bytes())
+        .await
+        .ok()?;
     stream.read_to_string(&mut answer).await.ok()?;
     match answer.as_str() {
-        "refuse" => {
-            Some(Fault::Refuse(CloudError::new(ErrorKind::Rejected, "the hook refuses it")))
-        }
+        "refuse" => Some(Fault::Refuse(CloudError::new(
+            ErrorKind::Rejected,
+            "the hook refuses it",
+        ))),
         "lose" => Some(Fault::LoseReply),
         _ => None,
     }
@@ -88,7 +98,7 @@ mod tests {
     use std::num::NonZeroU16;
 
     use tokio::time::Instant;
-    use trimtab_core::cloud::{ErrorKind, Gate};
+    use trimtab_core::cloud::{ErrorKind, RateLimiter};
     use trimtab_core::{Fence, Metrics};
 
     use super::*;
@@ -104,11 +114,16 @@ mod tests {
             fault_hook: None,
             faults: faults.clone(),
         };
-        let cloud =
-            Cloud::open(options, Gate::new(NonZeroU16::MIN, Fence::open(), Metrics::default()))
-                .unwrap();
+        let cloud = Cloud::open(
+            options,
+            RateLimiter::new(NonZeroU16::MIN, Fence::open(), Metrics::default()),
+        )
+        .unwrap();
         faults.set_latency(Duration::from_secs(5));
-        faults.inject(Call::Create, Fault::Refuse(CloudError::new(ErrorKind::Quota, "full")));
+        faults.inject(
+            Call::Create,
+            Fault::Refuse(CloudError::new(ErrorKind::Quota, "full")),
+        );
         faults.inject(Call::Create, Fault::LoseReply);
 
         let began = Instant::now();
@@ -119,7 +134,10 @@ mod tests {
             assert_eq!(cloud.create(pool).await.unwrap_err().kind(), kind);
             assert_eq!(cloud.read().await.unwrap().resources.len(), stored);
         }
-        assert_eq!(faults.calls(), [Call::Create, Call::Read, Call::Create, Call::Read]);
+        assert_eq!(
+            faults.calls(),
+            [Call::Create, Call::Read, Call::Create, Call::Read]
+        );
         assert_eq!(began.elapsed(), Duration::from_secs(20));
     }
 }

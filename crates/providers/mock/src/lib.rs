@@ -22,11 +22,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use ipnet::IpNet;
 use trimtab_core::annotation::Reader;
-use trimtab_core::cloud::{CloudError, Gate};
+use trimtab_core::cloud::{CloudError, RateLimiter};
 use trimtab_core::request::{IpFamily, Request, Scheme};
 use trimtab_core::{
-    Backend, Capabilities, ClusterId, Desired, Found, Health, IpMode, Mark, Node, Owner, Problems,
-    Profile, Protocol, Provider, SetupError, Subject, Wish,
+    Backend, Capabilities, ClusterId, DesireInput, DesiredState, Health, IpMode, Mark, Node,
+    Observed, Owner, Problems, Profile, Protocol, Provider, ServiceContext, SetupError,
 };
 
 use crate::cloud::Cloud;
@@ -94,8 +94,10 @@ impl Provider for Mock {
     type Resolved = desire::Resolved;
     type Resource = Item;
 
-    async fn connect(options: Options, gate: Gate) -> Result<Self, SetupError> {
-        Ok(Self { cloud: Cloud::open(options, gate)? })
+    async fn connect(options: Options, limiter: RateLimiter) -> Result<Self, SetupError> {
+        Ok(Self {
+            cloud: Cloud::open(options, limiter)?,
+        })
     }
 
     async fn start(&self) -> Result<(), SetupError> {
@@ -104,42 +106,58 @@ impl Provider for Mock {
 
     fn parse(_: &mut Request, _: &mut Reader<'_>) {}
 
-    async fn observe(&self, subject: &Subject<'_>) -> Result<Vec<Found<Item>>, CloudError> {
+    async fn observe(
+        &self,
+        context: &ServiceContext<'_>,
+    ) -> Result<Vec<Observed<Item>>, CloudError> {
         let state = self.cloud.read().await?;
-        Ok(observe::existing(&state, subject, &self.cloud.unbound().await))
+        Ok(observe::existing(
+            &state,
+            context,
+            &self.cloud.unbound().await,
+        ))
     }
 
-    async fn resolve(&self, _: &Wish<'_, Self>) -> Result<Self::Resolved, Problems> {
-        Ok(desire::Resolved { state: self.cloud.read().await?, families: self.cloud.families() })
+    async fn resolve(&self, _: &DesireInput<'_, Self>) -> Result<Self::Resolved, Problems> {
+        Ok(desire::Resolved {
+            state: self.cloud.read().await?,
+            families: self.cloud.families(),
+        })
     }
 
-    fn desire(wish: &Wish<'_, Self>, resolved: Self::Resolved) -> Result<Desired<Item>, Problems> {
-        desire::desire(wish, &resolved)
+    fn desire(
+        input: &DesireInput<'_, Self>,
+        resolved: Self::Resolved,
+    ) -> Result<DesiredState<Item>, Problems> {
+        desire::desire(input, &resolved)
     }
 
     fn follow_nodes(
         &self,
-        subject: &Subject<'_>,
-        existing: &[Found<Item>],
+        context: &ServiceContext<'_>,
+        existing: &[Observed<Item>],
         nodes: &[Arc<Node>],
     ) -> Vec<Item> {
         let has_own_pool = existing.iter().any(|found| found.resource.is_own_pool());
-        Vec::from_iter(has_own_pool.then(|| desire::node_pool(subject, nodes)))
+        Vec::from_iter(has_own_pool.then(|| desire::node_pool(context, nodes)))
     }
 
-    async fn create(&self, wanted: &Item, mark: &Mark) -> Result<Item, CloudError> {
-        let entry = self.cloud.create(wanted.marked(Some(mark))).await?;
-        Ok(wanted.stored_as(entry))
+    async fn create(&self, desired: &Item, mark: &Mark) -> Result<Item, CloudError> {
+        let entry = self.cloud.create(desired.marked(Some(mark))).await?;
+        Ok(desired.stored_as(entry))
     }
 
     async fn update(
         &self,
         existing: &Item,
-        wanted: &Item,
+        desired: &Item,
         mark: Option<&Mark>,
     ) -> Result<Item, CloudError> {
-        let entry = self.cloud.update(existing.id(), wanted.marked(mark)).await?;
-        Ok(wanted.stored_as(entry))
+        let entry = self
+            .cloud
+            .update(existing.id(), desired.marked(mark))
+            .await?;
+        Ok(desired.stored_as(entry))
     }
 
     async fn delete(&self, existing: &Item) -> Result<(), CloudError> {
@@ -148,7 +166,9 @@ impl Provider for Mock {
 
     async fn health(&self, resources: &[&Item]) -> Result<Health, CloudError> {
         let state = self.cloud.read().await?;
-        let routes = resources.iter().filter_map(|item| state.route(state.get(item.id())?));
+        let routes = resources
+            .iter()
+            .filter_map(|item| state.route(state.get(item.id())?));
         Ok(forward::health(routes.collect()).await)
     }
 

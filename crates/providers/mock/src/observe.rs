@@ -4,34 +4,53 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use trimtab_core::annotation::{Annotation, common};
-use trimtab_core::{Found, Key, Owner, Ownership, Service, Subject};
+use trimtab_core::{Key, Observed, Owner, Ownership, Service, ServiceContext};
 
 use crate::cloud::state::{Entry, Spec, State};
 use crate::resource::Item;
 
 pub(crate) fn existing(
     state: &State,
-    subject: &Subject,
+    context: &ServiceContext,
     unbound: &BTreeSet<String>,
-) -> Vec<Found<Item>> {
-    let owner = subject.owner;
+) -> Vec<Observed<Item>> {
+    let owner = context.owner;
     let is_ours = |entry: &&Entry| ownership(entry, owner) != Ownership::Borrowed;
-    let mut ids: BTreeSet<&str> =
-        state.resources.iter().filter(is_ours).map(|it| &*it.id).collect();
+    let mut ids: BTreeSet<&str> = state
+        .resources
+        .iter()
+        .filter(is_ours)
+        .map(|it| &*it.id)
+        .collect();
     // Two rounds reach the borrowed parents: listener, load balancer, address.
     for _ in 0..2 {
         let referring: Vec<_> = ids.iter().filter_map(|id| state.get(id)).collect();
-        ids.extend(referring.iter().flat_map(|entry| entry.spec.references()).map(|(id, _)| id));
+        ids.extend(
+            referring
+                .iter()
+                .flat_map(|entry| entry.spec.references())
+                .map(|(id, _)| id),
+        );
     }
-    let found = |entry: &Entry| Found {
-        named: subject.is_named(names(subject.service, entry), |other| names(other, entry)),
-        used_by_others: state.users(&entry.id).any(|user| user.owner() != Some(owner)),
-        ..Found::new(
-            Item { unbound: unbound.contains(&entry.id), ..item(state, entry, owner) },
+    let found = |entry: &Entry| Observed {
+        named: context.is_named(names(context.service, entry), |other| names(other, entry)),
+        used_by_others: state
+            .users(&entry.id)
+            .any(|user| user.owner() != Some(owner)),
+        ..Observed::new(
+            Item {
+                unbound: unbound.contains(&entry.id),
+                ..item(state, entry, owner)
+            },
             ownership(entry, owner),
         )
     };
-    state.resources.iter().filter(|entry| ids.contains(&*entry.id)).map(found).collect()
+    state
+        .resources
+        .iter()
+        .filter(|entry| ids.contains(&*entry.id))
+        .map(found)
+        .collect()
 }
 
 pub(crate) fn ownership(entry: &Entry, owner: &Owner) -> Ownership {
@@ -43,8 +62,14 @@ pub(crate) fn ownership(entry: &Entry, owner: &Owner) -> Ownership {
 }
 
 pub(crate) fn item(state: &State, entry: &Entry, owner: &Owner) -> Item {
-    let targets = entry.spec.references().into_iter().filter_map(|(id, _)| state.get(id));
-    let links: Vec<Key> = targets.map(|target| item(state, target, owner).key).collect();
+    let targets = entry
+        .spec
+        .references()
+        .into_iter()
+        .filter_map(|(id, _)| state.get(id));
+    let links: Vec<Key> = targets
+        .map(|target| item(state, target, owner).key)
+        .collect();
     let ip = state.address_of(entry).map(|(_, ip, _)| ip);
     let key = match ownership(entry, owner) {
         Ownership::Borrowed => Key::new(format!("{} {}", entry.spec.kind(), entry.id)),
@@ -52,7 +77,13 @@ pub(crate) fn item(state: &State, entry: &Entry, owner: &Owner) -> Item {
     };
     let mut entry = entry.clone();
     entry.labels.retain(|key, _| entry.own_labels.contains(key));
-    Item { key, entry, links, ip, unbound: false }
+    Item {
+        key,
+        entry,
+        links,
+        ip,
+        unbound: false,
+    }
 }
 
 fn names(service: &Service, entry: &Entry) -> bool {
@@ -62,8 +93,9 @@ fn names(service: &Service, entry: &Entry) -> bool {
     match entry.spec {
         Spec::LoadBalancer { .. } => value(&common::LOAD_BALANCER).is_some_and(names_it),
         Spec::Address { ip, .. } => {
-            let mut references =
-                value(&common::ADDRESS).into_iter().chain(service.load_balancer_ip());
+            let mut references = value(&common::ADDRESS)
+                .into_iter()
+                .chain(service.load_balancer_ip());
             references.any(|text| names_it(text) || text.parse::<IpAddr>() == Ok(ip))
         }
         _ => false,

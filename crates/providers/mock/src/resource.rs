@@ -48,7 +48,9 @@ pub struct Item {
 impl Item {
     /// `ip` and `address_key` describe the address that it is, or is on.
     pub(crate) fn own_key(spec: &Spec, ip: Option<IpAddr>, address_key: Option<&Key>) -> Key {
-        let family = ip.map(|ip| IpFamily::of(ip).to_string()).unwrap_or_default();
+        let family = ip
+            .map(|ip| IpFamily::of(ip).to_string())
+            .unwrap_or_default();
         Key::new(match (spec, address_key) {
             (Spec::Address { scheme, .. }, _) => format!("{scheme} {family} address"),
             (Spec::LoadBalancer { .. }, Some(address)) => format!("load balancer on {address}"),
@@ -78,9 +80,16 @@ impl Item {
     }
 
     pub(crate) fn stored_as(&self, entry: Entry) -> Self {
-        let ip = if let Spec::Address { ip, .. } = entry.spec { Some(ip) } else { self.ip };
+        let ip = if let Spec::Address { ip, .. } = entry.spec {
+            Some(ip)
+        } else {
+            self.ip
+        };
         Self {
-            entry: Entry { labels: self.entry.labels.clone(), ..entry },
+            entry: Entry {
+                labels: self.entry.labels.clone(),
+                ..entry
+            },
             ip,
             unbound: false,
             ..self.clone()
@@ -98,7 +107,13 @@ impl Resource for Item {
     }
 
     fn role(&self) -> Role {
-        let by_family = |v4, v6| if self.ip.is_some_and(|ip| ip.is_ipv6()) { v6 } else { v4 };
+        let by_family = |v4, v6| {
+            if self.ip.is_some_and(|ip| ip.is_ipv6()) {
+                v6
+            } else {
+                v4
+            }
+        };
         match &self.entry.spec {
             Spec::Address { .. } => by_family(ADDRESS, IPV6_ADDRESS),
             Spec::LoadBalancer { .. } => by_family(LOAD_BALANCER, IPV6_LOAD_BALANCER),
@@ -117,14 +132,22 @@ impl Resource for Item {
 
     fn borrowed_as(&self) -> Vec<String> {
         let Entry { name, id, spec, .. } = &self.entry;
-        if matches!(spec, Spec::Pool { .. }) { Vec::new() } else { vec![name.clone(), id.clone()] }
+        if matches!(spec, Spec::Pool { .. }) {
+            Vec::new()
+        } else {
+            vec![name.clone(), id.clone()]
+        }
     }
 
     fn fields(&self) -> Vec<Field> {
         let id = |name, id: &str, change| {
             Field::output(name, Some(id).filter(|id| !id.is_empty()), change)
         };
-        let labels = self.entry.labels.iter().map(|(key, value)| format!("{key}={value}"));
+        let labels = self
+            .entry
+            .labels
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"));
         match &self.entry.spec {
             Spec::Address { .. } => Vec::new(),
             Spec::LoadBalancer { address } => vec![
@@ -155,7 +178,10 @@ impl Resource for Item {
 
     fn traffic(&self) -> Traffic {
         match self.entry.spec {
-            Spec::Address { scheme, .. } => Traffic::Reserves { address: self.address(), scheme },
+            Spec::Address { scheme, .. } => Traffic::Reserves {
+                address: self.address(),
+                scheme,
+            },
             Spec::Listener(_) => Traffic::Listens(Vec::from_iter(self.address())),
             _ => Traffic::Supports,
         }

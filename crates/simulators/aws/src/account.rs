@@ -87,11 +87,16 @@ impl Account {
     }
 
     pub(crate) fn is_visible(&self, id: &Value) -> bool {
-        self.created.get(text(id)).is_none_or(|at| at.elapsed() >= self.lag)
+        self.created
+            .get(text(id))
+            .is_none_or(|at| at.elapsed() >= self.lag)
     }
 
     pub(crate) fn overlay(&mut self, arn: &Value, fields: Value) {
-        let overlay = self.overlays.entry(text(arn).to_owned()).or_insert(json!({}));
+        let overlay = self
+            .overlays
+            .entry(text(arn).to_owned())
+            .or_insert(json!({}));
         for (name, value) in fields.as_object().into_iter().flatten() {
             overlay[name] = value.clone();
         }
@@ -100,7 +105,10 @@ impl Account {
     fn respond(&mut self, request: &Request, action: &str) -> Outcome {
         let service = auth::check(request)?;
         let permission = format!("{}:{action}", service.name());
-        let is_allowed = self.allowed.as_ref().is_none_or(|allowed| allowed.contains(&permission));
+        let is_allowed = self
+            .allowed
+            .as_ref()
+            .is_none_or(|allowed| allowed.contains(&permission));
         require(
             is_allowed,
             "AccessDenied",
@@ -159,13 +167,19 @@ impl World for Account {
         let as_json = || json!({"__type": refusal.code, "message": refusal.message});
         Answer::Now(
             status,
-            request.header("x-amz-target").map_or_else(|| json!(refusal.xml()), |_| as_json()),
+            request
+                .header("x-amz-target")
+                .map_or_else(|| json!(refusal.xml()), |_| as_json()),
         )
     }
 
     /// A message may start with its code: `Throttling: Rate exceeded`.
     fn refusal(status: u16, message: &str) -> Value {
-        let code = if status == 429 { "Throttling" } else { "ServiceUnavailable" };
+        let code = if status == 429 {
+            "Throttling"
+        } else {
+            "ServiceUnavailable"
+        };
         let (code, message) = message.split_once(": ").unwrap_or((code, message));
         json!(Refusal::new(code, message).xml())
     }

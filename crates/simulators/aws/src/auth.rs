@@ -9,18 +9,27 @@ use crate::wire::{Outcome, Refusal, require};
 use crate::{KEY, REGION, SECRET};
 
 fn hex(bytes: impl AsRef<[u8]>) -> String {
-    bytes.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    bytes
+        .as_ref()
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 fn sign(key: Vec<u8>, text: &str) -> Vec<u8> {
-    hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), text.as_bytes()).as_ref().to_vec()
+    hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), text.as_bytes())
+        .as_ref()
+        .to_vec()
 }
 
 /// The service that the request was signed for.
 pub(crate) fn check(request: &Request) -> Outcome<Service> {
     let header = request.header("authorization").unwrap_or_default();
     let part = |name: &str| {
-        header.split([' ', ',']).find_map(|part| part.strip_prefix(name)).unwrap_or_default()
+        header
+            .split([' ', ','])
+            .find_map(|part| part.strip_prefix(name))
+            .unwrap_or_default()
     };
     let (key, scope) = part("Credential=").split_once('/').unwrap_or_default();
     require(
@@ -46,14 +55,24 @@ pub(crate) fn check(request: &Request) -> Outcome<Service> {
         request.header("x-amz-date").unwrap_or_default(),
         hash(&canonical)
     );
-    let signature =
-        sign(scope.split('/').fold(format!("AWS4{SECRET}").into_bytes(), sign), &signed);
+    let signature = sign(
+        scope
+            .split('/')
+            .fold(format!("AWS4{SECRET}").into_bytes(), sign),
+        &signed,
+    );
     let is_in_scope = |service: &Service| {
-        let region = if *service == Service::Iam { "us-east-1" } else { REGION };
+        let region = if *service == Service::Iam {
+            "us-east-1"
+        } else {
+            REGION
+        };
         scope.ends_with(&format!("/{region}/{}/aws4_request", service.name()))
     };
-    let service =
-        Service::ALL.into_iter().find(is_in_scope).filter(|_| hex(signature) == part("Signature="));
+    let service = Service::ALL
+        .into_iter()
+        .find(is_in_scope)
+        .filter(|_| hex(signature) == part("Signature="));
     service.ok_or_else(|| {
         Refusal::new(
             "SignatureDoesNotMatch",

@@ -17,7 +17,10 @@ impl Account {
             "The name cannot begin with 'internal-'",
         )?;
         require_tags(&input["Tags"])?;
-        if let Some(twin) = self.balancers()?.into_iter().find(|it| it["LoadBalancerName"] == name)
+        if let Some(twin) = self
+            .balancers()?
+            .into_iter()
+            .find(|it| it["LoadBalancerName"] == name)
         {
             require(
                 twin["Scheme"] == input["Scheme"],
@@ -27,10 +30,14 @@ impl Account {
             return Ok(json!({"LoadBalancers": [twin]}));
         }
         self.require_groups(&input["SecurityGroups"])?;
-        let mut fields =
-            self.footing(&json!({"Scheme": input["Scheme"], "IpAddressType": "ipv4"}), input)?;
-        fields["DNSName"] =
-            json!(format!("{name}-{:016x}.elb.{REGION}.amazonaws.com", fastrand::u64(..)));
+        let mut fields = self.footing(
+            &json!({"Scheme": input["Scheme"], "IpAddressType": "ipv4"}),
+            input,
+        )?;
+        fields["DNSName"] = json!(format!(
+            "{name}-{:016x}.elb.{REGION}.amazonaws.com",
+            fastrand::u64(..)
+        ));
         fields["SecurityGroups"] = items(&input["SecurityGroups"]).into();
         let arn = self.moto.call(Elb, "CreateLoadBalancer", input)?["LoadBalancers"][0][BALANCER.0]
             .take();
@@ -87,20 +94,29 @@ impl Account {
     /// The zones, addresses and IP settings that `balancer` has after `input`.
     fn footing(&mut self, balancer: &Value, input: &Value) -> Outcome {
         let setting = |name: &str| input.get(name).unwrap_or(&balancer[name]).clone();
-        let (address_type, source_nat) =
-            (setting("IpAddressType"), setting("EnablePrefixForIpv6SourceNat"));
+        let (address_type, source_nat) = (
+            setting("IpAddressType"),
+            setting("EnablePrefixForIpv6SourceNat"),
+        );
         let refuse_unless = |holds, message| require(holds, "InvalidConfigurationRequest", message);
         refuse_unless(
             source_nat != "on" || address_type == "dualstack",
             "Source NAT needs a dualstack load balancer",
         )?;
-        let (subnets, now) =
-            (self.ec2_list("DescribeSubnets", "subnetSet")?, items(&balancer["AvailabilityZones"]));
+        let (subnets, now) = (
+            self.ec2_list("DescribeSubnets", "subnetSet")?,
+            items(&balancer["AvailabilityZones"]),
+        );
         let addresses = self.ec2("DescribeAddresses", &json!({}))?;
-        let mut zones: Vec<Value> =
-            if input.get("SubnetMappings").is_some() { Vec::new() } else { now.to_vec() };
+        let mut zones: Vec<Value> = if input.get("SubnetMappings").is_some() {
+            Vec::new()
+        } else {
+            now.to_vec()
+        };
         for mapping in items(&input["SubnetMappings"]) {
-            let subnet = subnets.iter().find(|subnet| subnet["subnetId"] == mapping["SubnetId"]);
+            let subnet = subnets
+                .iter()
+                .find(|subnet| subnet["subnetId"] == mapping["SubnetId"]);
             let name = &subnet
                 .ok_or(Refusal::new("SubnetNotFound", "The subnet does not exist"))?["availabilityZone"];
             refuse_unless(
@@ -135,7 +151,11 @@ impl Account {
             )?;
             zones.push(zone);
         }
-        require(!zones.is_empty(), "ValidationError", "At least one subnet must be specified")?;
+        require(
+            !zones.is_empty(),
+            "ValidationError",
+            "At least one subnet must be specified",
+        )?;
         let has_ipv6 = |zone: &Value| {
             subnets.iter().any(|it| {
                 it["subnetId"] == zone["SubnetId"]

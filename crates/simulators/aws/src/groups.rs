@@ -25,10 +25,17 @@ fn check(group: &Value, input: &Value) -> Outcome {
     let setting = |name: &str| input.get(name).unwrap_or(&group[name]).clone();
     let number = |name: &str| text(&setting(name)).parse::<u32>().unwrap_or_default();
     let valid = |holds, what| {
-        require(holds, "ValidationError", format!("The health check's {what} is not valid"))
+        require(
+            holds,
+            "ValidationError",
+            format!("The health check's {what} is not valid"),
+        )
     };
     let protocol = setting("HealthCheckProtocol");
-    valid(["TCP", "HTTP", "HTTPS"].contains(&text(&protocol)), "protocol")?;
+    valid(
+        ["TCP", "HTTP", "HTTPS"].contains(&text(&protocol)),
+        "protocol",
+    )?;
     valid(
         protocol != "TCP" || (input["HealthCheckPath"].is_null() && input["Matcher"].is_null()),
         "path",
@@ -40,9 +47,17 @@ fn check(group: &Value, input: &Value) -> Outcome {
     )?;
     let interval = number("HealthCheckIntervalSeconds");
     valid((5..=300).contains(&interval), "interval")?;
-    valid((2..=interval.min(120)).contains(&number("HealthCheckTimeoutSeconds")), "timeout")?;
+    valid(
+        (2..=interval.min(120)).contains(&number("HealthCheckTimeoutSeconds")),
+        "timeout",
+    )?;
     let thresholds = ["HealthyThresholdCount", "UnhealthyThresholdCount"];
-    valid(thresholds.iter().all(|name| (2..=10).contains(&number(name))), "threshold")?;
+    valid(
+        thresholds
+            .iter()
+            .all(|name| (2..=10).contains(&number(name))),
+        "threshold",
+    )?;
 
     let mut check = json!({"HealthCheckPath": null, "Matcher": null});
     let always = [
@@ -51,7 +66,9 @@ fn check(group: &Value, input: &Value) -> Outcome {
         "HealthCheckIntervalSeconds",
         "HealthCheckTimeoutSeconds",
     ];
-    let for_http = ["HealthCheckPath", "Matcher"].into_iter().filter(|_| protocol != "TCP");
+    let for_http = ["HealthCheckPath", "Matcher"]
+        .into_iter()
+        .filter(|_| protocol != "TCP");
     always
         .into_iter()
         .chain(thresholds)
@@ -69,11 +86,14 @@ impl Account {
             "HealthCheckTimeoutSeconds": "10", "HealthyThresholdCount": "5", "UnhealthyThresholdCount": "2",
         });
         let check = check(&defaults, input)?;
-        if let Some(twin) =
-            self.groups()?.into_iter().find(|it| it["TargetGroupName"] == input["Name"])
+        if let Some(twin) = self
+            .groups()?
+            .into_iter()
+            .find(|it| it["TargetGroupName"] == input["Name"])
         {
-            let is_same =
-                ["Protocol", "Port", "TargetType"].iter().all(|name| twin[name] == input[name]);
+            let is_same = ["Protocol", "Port", "TargetType"]
+                .iter()
+                .all(|name| twin[name] == input[name]);
             require(
                 is_same,
                 "DuplicateTargetGroupName",
@@ -95,7 +115,9 @@ impl Account {
     }
 
     pub(crate) fn delete_group(&mut self, input: &Value) -> Outcome {
-        let Ok(group) = self.get(&input[GROUP.0]) else { return Ok(json!({})) };
+        let Ok(group) = self.get(&input[GROUP.0]) else {
+            return Ok(json!({}));
+        };
         require(
             items(&group["LoadBalancerArns"]).is_empty(),
             "ResourceInUse",
@@ -105,7 +127,10 @@ impl Account {
     }
 
     fn registrations(&mut self, input: &Value) -> &mut Vec<Registration> {
-        let all = self.targets.entry(text(&input[GROUP.0]).to_owned()).or_default();
+        let all = self
+            .targets
+            .entry(text(&input[GROUP.0]).to_owned())
+            .or_default();
         all.retain(|it| !it.is_draining || it.since.elapsed() < DRAINING);
         all
     }
@@ -113,8 +138,15 @@ impl Account {
     pub(crate) fn register(&mut self, input: &Value) -> Outcome {
         let group = self.get(&input[GROUP.0])?;
         let reservations = self.ec2_list("DescribeInstances", "reservationSet")?;
-        let instances = || reservations.iter().flat_map(|it| items(&it["instancesSet"]));
-        for id in items(&input["Targets"]).iter().map(|target| text(&target["Id"])) {
+        let instances = || {
+            reservations
+                .iter()
+                .flat_map(|it| items(&it["instancesSet"]))
+        };
+        for id in items(&input["Targets"])
+            .iter()
+            .map(|target| text(&target["Id"]))
+        {
             let is_valid = match (text(&group["TargetType"]), id.parse::<IpAddr>()) {
                 ("ip", Ok(IpAddr::V4(ip))) => ip.is_private() && group["IpAddressType"] != "ipv6",
                 ("ip", ip) => ip.is_ok() && group["IpAddressType"] == "ipv6",
@@ -160,7 +192,9 @@ impl Account {
         );
         let described = |it: &Registration| {
             let state = match it {
-                Registration { is_draining: true, .. } => "draining",
+                Registration {
+                    is_draining: true, ..
+                } => "draining",
                 _ if is_idle => "unused",
                 _ if it.since.elapsed() < FIRST_CHECK => "initial",
                 _ if failing.contains(text(&it.target["Id"])) => "unhealthy",

@@ -47,5 +47,7 @@ pub fn environment(simulator: &Simulator) -> Vec<(String, String)> {
         ("AWS_ENDPOINT_URL", simulator.url()),
         ("AWS_EC2_METADATA_DISABLED", "true"),
     ];
-    variables.map(|(name, value)| (name.to_owned(), value.to_owned())).into()
+    variables
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .into()
 }

@@ -14,9 +14,14 @@ impl Account {
         let mut siblings = self.listeners()?;
         siblings.retain(|it| it[BALANCER.0] == input[BALANCER.0]);
         if let Some(twin) = siblings.iter().find(|it| it["Port"] == input["Port"]) {
-            let is_same =
-                ["Protocol", "DefaultActions"].iter().all(|name| twin[name] == input[name]);
-            require(is_same, "DuplicateListener", "A listener already exists on this port")?;
+            let is_same = ["Protocol", "DefaultActions"]
+                .iter()
+                .all(|name| twin[name] == input[name]);
+            require(
+                is_same,
+                "DuplicateListener",
+                "A listener already exists on this port",
+            )?;
             return Ok(json!({"Listeners": [twin]}));
         }
         require(
@@ -49,7 +54,10 @@ impl Account {
     fn settings(&mut self, listener: &Value, input: &Value) -> Outcome {
         let setting = |name: &str| input.get(name).unwrap_or(&listener[name]).clone();
         let (protocol, actions) = (setting("Protocol"), setting("DefaultActions"));
-        let (balancer, group) = (self.get(&listener[BALANCER.0])?, self.get(&actions[0][GROUP.0])?);
+        let (balancer, group) = (
+            self.get(&listener[BALANCER.0])?,
+            self.get(&actions[0][GROUP.0])?,
+        );
         let fits =
             group["Protocol"] == protocol || (protocol == "TLS" && group["Protocol"] == "TCP");
         require(
@@ -57,15 +65,18 @@ impl Account {
             "IncompatibleProtocols",
             "The listener and the target group have incompatible protocols",
         )?;
-        let is_free =
-            items(&group["LoadBalancerArns"]).iter().all(|other| *other == listener[BALANCER.0]);
+        let is_free = items(&group["LoadBalancerArns"])
+            .iter()
+            .all(|other| *other == listener[BALANCER.0]);
         require(
             is_free,
             "TargetGroupAssociationLimit",
             "The target group is associated with another load balancer",
         )?;
-        let (is_dual_stack, has_ipv6_targets) =
-            (balancer["IpAddressType"] == "dualstack", group["IpAddressType"] == "ipv6");
+        let (is_dual_stack, has_ipv6_targets) = (
+            balancer["IpAddressType"] == "dualstack",
+            group["IpAddressType"] == "ipv6",
+        );
         let carries_udp = has_ipv6_targets && balancer["EnablePrefixForIpv6SourceNat"] == "on";
         let is_valid = if is_dual_stack {
             carries_udp || !text(&protocol).contains("UDP")
@@ -85,7 +96,11 @@ impl Account {
                 "ValidationError",
                 format!("{name} needs the protocol TLS"),
             )?;
-            settings[name] = if protocol == "TLS" { setting(name) } else { Value::Null };
+            settings[name] = if protocol == "TLS" {
+                setting(name)
+            } else {
+                Value::Null
+            };
         }
         if protocol == "TLS" {
             self.require_certificate(&settings["Certificates"])?;
@@ -101,23 +116,38 @@ impl Account {
         )?;
         let arn = text(&list[0]["CertificateArn"]);
         let found = match arn.split_once(":server-certificate/") {
-            Some((_, name)) => {
-                self.moto.call(Iam, "GetServerCertificate", &json!({"ServerCertificateName": name}))
-            }
-            None => self.moto.call(Acm, "DescribeCertificate", &json!({"CertificateArn": arn})),
+            Some((_, name)) => self.moto.call(
+                Iam,
+                "GetServerCertificate",
+                &json!({"ServerCertificateName": name}),
+            ),
+            None => self
+                .moto
+                .call(Acm, "DescribeCertificate", &json!({"CertificateArn": arn})),
         };
         found.map(|_| arn.to_owned()).map_err(|_| {
-            Refusal::new("CertificateNotFound", format!("Certificate '{arn}' not found"))
+            Refusal::new(
+                "CertificateNotFound",
+                format!("Certificate '{arn}' not found"),
+            )
         })
     }
 
     pub(crate) fn certificates(&mut self, action: &str, input: &Value) -> Outcome {
-        let (arn, listener) = (text(&input[LISTENER.0]).to_owned(), self.get(&input[LISTENER.0])?);
-        let (default, given) =
-            (&listener["Certificates"][0]["CertificateArn"], &input["Certificates"]);
+        let (arn, listener) = (
+            text(&input[LISTENER.0]).to_owned(),
+            self.get(&input[LISTENER.0])?,
+        );
+        let (default, given) = (
+            &listener["Certificates"][0]["CertificateArn"],
+            &input["Certificates"],
+        );
         if action.starts_with("Add") {
             let certificate = self.require_certificate(given)?;
-            self.sni_certificates.entry(arn.clone()).or_default().insert(certificate);
+            self.sni_certificates
+                .entry(arn.clone())
+                .or_default()
+                .insert(certificate);
         } else if action.starts_with("Remove") {
             require(
                 given[0]["CertificateArn"] != *default,

@@ -69,14 +69,22 @@ impl Moto {
 
     /// The result, without its envelope.
     pub(crate) fn call(&mut self, service: Service, action: &str, input: &Value) -> Outcome {
-        let marker = if service == Service::Ec2 { "" } else { "member." };
+        let marker = if service == Service::Ec2 {
+            ""
+        } else {
+            "member."
+        };
         let aliased = |value: String| {
-            self.aliases.iter().fold(value, |it, (ours, motos)| it.replace(ours, motos))
+            self.aliases
+                .iter()
+                .fold(value, |it, (ours, motos)| it.replace(ours, motos))
         };
         let form = form_urlencoded::Serializer::new(String::new())
             .extend_pairs([("Action", action), ("Version", service.version())])
             .extend_pairs(
-                flatten("", input, marker).into_iter().map(|(name, value)| (name, aliased(value))),
+                flatten("", input, marker)
+                    .into_iter()
+                    .map(|(name, value)| (name, aliased(value))),
             )
             .finish();
         let key = (service, form);
@@ -86,7 +94,11 @@ impl Moto {
         let answer = self.send(
             service,
             action,
-            if service == Service::Acm { input.to_string() } else { key.1.clone() },
+            if service == Service::Acm {
+                input.to_string()
+            } else {
+                key.1.clone()
+            },
         );
         if is_read(action) {
             self.answers.insert(key, answer.clone());
@@ -120,18 +132,27 @@ impl Moto {
             _ => request.content_type("application/x-www-form-urlencoded"),
         };
         let mut response = request.send(body).map_err(|error| broken(&error))?;
-        let reply = response.body_mut().read_to_string().map_err(|error| broken(&error))?;
-        let reply = self.aliases.iter().fold(reply, |it, (ours, motos)| it.replace(motos, ours));
+        let reply = response
+            .body_mut()
+            .read_to_string()
+            .map_err(|error| broken(&error))?;
+        let reply = self
+            .aliases
+            .iter()
+            .fold(reply, |it, (ours, motos)| it.replace(motos, ours));
         let mut reply = match service {
             Service::Acm => serde_json::from_str(&reply).map_err(|error| broken(&error))?,
             _ => from_xml(
-                roxmltree::Document::parse(&reply).map_err(|error| broken(&error))?.root_element(),
+                roxmltree::Document::parse(&reply)
+                    .map_err(|error| broken(&error))?
+                    .root_element(),
             ),
         };
         if !response.status().is_success() {
             let error = reply["Errors"].get("Error").or(reply.get("Error"));
-            let (code, message) = error
-                .map_or((&reply["__type"], &reply["message"]), |it| (&it["Code"], &it["Message"]));
+            let (code, message) = error.map_or((&reply["__type"], &reply["message"]), |it| {
+                (&it["Code"], &it["Message"])
+            });
             return Err(Refusal::new(text(code), text(message)));
         }
         Ok(match service {

@@ -27,14 +27,27 @@ pub struct Network {
 impl Network {
     pub(crate) fn build(moto: &mut Moto) -> Outcome<Self> {
         let mut make = |action, input: Value, id: &str| {
-            Ok(text(moto.call(Ec2, action, &input)?.pointer(id).unwrap_or(&Value::Null)).to_owned())
+            Ok(text(
+                moto.call(Ec2, action, &input)?
+                    .pointer(id)
+                    .unwrap_or(&Value::Null),
+            )
+            .to_owned())
         };
-        let vpc = make("CreateVpc", json!({"CidrBlock": "10.0.0.0/16"}), "/vpc/vpcId")?;
+        let vpc = make(
+            "CreateVpc",
+            json!({"CidrBlock": "10.0.0.0/16"}),
+            "/vpc/vpcId",
+        )?;
         let mut subnets = Vec::new();
-        for (index, (kind, zone)) in
-            [("public", 'a'), ("public", 'b'), ("private", 'a'), ("private", 'b')]
-                .into_iter()
-                .enumerate()
+        for (index, (kind, zone)) in [
+            ("public", 'a'),
+            ("public", 'b'),
+            ("private", 'a'),
+            ("private", 'b'),
+        ]
+        .into_iter()
+        .enumerate()
         {
             let role = if kind == "public" {
                 "kubernetes.io/role/elb"
@@ -50,14 +63,22 @@ impl Network {
             subnets.push(make("CreateSubnet", subnet, "/subnet/subnetId")?);
         }
         let group = json!({"VpcId": vpc, "GroupName": "nodes", "GroupDescription": "nodes"});
-        let (node_group, private) =
-            (make("CreateSecurityGroup", group, "/groupId")?, subnets.split_off(2));
+        let (node_group, private) = (
+            make("CreateSecurityGroup", group, "/groupId")?,
+            subnets.split_off(2),
+        );
         let launch = json!({"ImageId": "ami-12345678", "MinCount": 9, "MaxCount": 9, "SubnetId": private[0], "SecurityGroupId": [node_group]});
         let instances = moto.call(Ec2, "RunInstances", &launch)?;
-        let ids =
-            items(&instances["instancesSet"]).iter().map(|it| text(&it["instanceId"]).to_owned());
+        let ids = items(&instances["instancesSet"])
+            .iter()
+            .map(|it| text(&it["instanceId"]).to_owned());
         moto.aliases.extend((1..).map(instance_id).zip(ids));
-        Ok(Self { vpc, public: subnets, private, node_group })
+        Ok(Self {
+            vpc,
+            public: subnets,
+            private,
+            node_group,
+        })
     }
 }
 
@@ -84,7 +105,8 @@ impl Account {
         let mut reply = self.moto.call(Ec2, action, &input)?;
         match action {
             "CreateSecurityGroup" => {
-                self.created.insert(text(&reply["groupId"]).to_owned(), Instant::now());
+                self.created
+                    .insert(text(&reply["groupId"]).to_owned(), Instant::now());
             }
             "DescribeSecurityGroups" => {
                 let visible = items(&reply["securityGroupInfo"])
@@ -108,9 +130,15 @@ impl Account {
     /// AWS finds a rule for a group whatever its description. moto needs to be told it.
     fn with_descriptions(&mut self, input: &Value) -> Outcome {
         let (mut input, all) = (input.clone(), self.security_groups()?);
-        let group =
-            all.into_iter().find(|it| it["groupId"] == input["GroupId"]).unwrap_or_default();
-        let peers = || items(&group["ipPermissions"]).iter().flat_map(|it| items(&it["groups"]));
+        let group = all
+            .into_iter()
+            .find(|it| it["groupId"] == input["GroupId"])
+            .unwrap_or_default();
+        let peers = || {
+            items(&group["ipPermissions"])
+                .iter()
+                .flat_map(|it| items(&it["groups"]))
+        };
         for permission in input["IpPermissions"].as_array_mut().into_iter().flatten() {
             if let Some(peer) =
                 peers().find(|it| it["groupId"] == permission["Groups"][0]["GroupId"])
@@ -122,7 +150,10 @@ impl Account {
     }
 
     fn require_unused(&mut self, id: &Value) -> Outcome<()> {
-        let is_worn = self.balancers()?.iter().any(|it| items(&it["SecurityGroups"]).contains(id));
+        let is_worn = self
+            .balancers()?
+            .iter()
+            .any(|it| items(&it["SecurityGroups"]).contains(id));
         let names_it = |group: &Value| {
             group["groupId"] != *id && group["ipPermissions"].to_string().contains(text(id))
         };

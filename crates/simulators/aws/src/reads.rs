@@ -16,20 +16,32 @@ pub(crate) fn require_name(name: &str) -> Outcome<()> {
     let is_valid = (1..=32).contains(&name.len())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
         && name.trim_matches('-') == name;
-    require(is_valid, "ValidationError", format!("'{name}' is not a valid name"))
+    require(
+        is_valid,
+        "ValidationError",
+        format!("'{name}' is not a valid name"),
+    )
 }
 
 pub(crate) fn require_tags(tags: &Value) -> Outcome<()> {
     let fits = |it: &Value, longest| {
         text(it).len() <= longest
-            && text(it).chars().all(|c| c.is_alphanumeric() || " _.:/=+-@".contains(c))
+            && text(it)
+                .chars()
+                .all(|c| c.is_alphanumeric() || " _.:/=+-@".contains(c))
     };
     require(
-        items(tags).iter().all(|tag| fits(&tag["Key"], 128) && fits(&tag["Value"], 256)),
+        items(tags)
+            .iter()
+            .all(|tag| fits(&tag["Key"], 128) && fits(&tag["Value"], 256)),
         "ValidationError",
         "A tag is not valid",
     )?;
-    require(items(tags).len() <= 50, "TooManyTags", "The quota for tags has been reached")
+    require(
+        items(tags).len() <= 50,
+        "TooManyTags",
+        "The quota for tags has been reached",
+    )
 }
 
 impl Account {
@@ -51,8 +63,11 @@ impl Account {
     }
 
     pub fn balancers(&mut self) -> Outcome<Vec<Value>> {
-        let mut all =
-            self.overlaid("DescribeLoadBalancers", json!({"PageSize": 400}), BALANCER.0)?;
+        let mut all = self.overlaid(
+            "DescribeLoadBalancers",
+            json!({"PageSize": 400}),
+            BALANCER.0,
+        )?;
         for balancer in &mut all {
             let is_new = self
                 .created
@@ -76,11 +91,14 @@ impl Account {
     }
 
     pub fn groups(&mut self) -> Outcome<Vec<Value>> {
-        let (mut all, listeners) =
-            (self.overlaid("DescribeTargetGroups", json!({}), GROUP.0)?, self.listeners()?);
+        let (mut all, listeners) = (
+            self.overlaid("DescribeTargetGroups", json!({}), GROUP.0)?,
+            self.listeners()?,
+        );
         for group in &mut all {
-            let users =
-                listeners.iter().filter(|it| it["DefaultActions"][0][GROUP.0] == group[GROUP.0]);
+            let users = listeners
+                .iter()
+                .filter(|it| it["DefaultActions"][0][GROUP.0] == group[GROUP.0]);
             group["LoadBalancerArns"] =
                 users.map(|listener| listener[BALANCER.0].clone()).collect();
         }
@@ -111,9 +129,15 @@ impl Account {
             self.get(&input[BALANCER.0])?;
             all.retain(|listener| listener[BALANCER.0] == input[BALANCER.0]);
         } else if !names.is_empty() {
-            require(names.len() <= 20, "ValidationError", "At most 20 names can be given")?;
             require(
-                names.iter().all(|it| all.iter().any(|found| found[name] == *it)),
+                names.len() <= 20,
+                "ValidationError",
+                "At most 20 names can be given",
+            )?;
+            require(
+                names
+                    .iter()
+                    .all(|it| all.iter().any(|found| found[name] == *it)),
                 missing,
                 "One or more not found",
             )?;
@@ -126,8 +150,17 @@ impl Account {
             text(&input["Marker"]).parse().unwrap_or(0),
             text(&input["PageSize"]).parse().unwrap_or(400),
         );
-        require((1..=400).contains(&size), "ValidationError", "PageSize must be from 1 to 400")?;
-        let end = start + if names.is_empty() { size.min(self.page_size) } else { size };
+        require(
+            (1..=400).contains(&size),
+            "ValidationError",
+            "PageSize must be from 1 to 400",
+        )?;
+        let end = start
+            + if names.is_empty() {
+                size.min(self.page_size)
+            } else {
+                size
+            };
         let next = (end < all.len()).then(|| end.to_string());
         Ok(
             json!({action.trim_start_matches("Describe"): Vec::from_iter(all.into_iter().take(end).skip(start)), "NextMarker": next}),
@@ -144,7 +177,11 @@ impl Account {
         require_tags(&input["Tags"])?;
         for arn in arns {
             self.get(arn)?;
-            require(self.is_visible(arn), BALANCER.1, "One or more resources not found")?;
+            require(
+                self.is_visible(arn),
+                BALANCER.1,
+                "One or more resources not found",
+            )?;
         }
         self.moto.call(Elb, action, input)
     }
@@ -163,7 +200,10 @@ impl Account {
                 .entry(text(&attribute["Key"]).to_owned())
                 .or_insert(text(&attribute["Value"]).to_owned());
         }
-        for attribute in items(&input["Attributes"]).iter().filter(|_| !is_read(action)) {
+        for attribute in items(&input["Attributes"])
+            .iter()
+            .filter(|_| !is_read(action))
+        {
             let (key, value) = (text(&attribute["Key"]), text(&attribute["Value"]));
             let is_valid = match key {
                 "preserve_client_ip.enabled" if text(&resource["Protocol"]).contains("UDP") => {
@@ -176,7 +216,11 @@ impl Account {
                 }
                 _ => !key.ends_with(".enabled") || ["true", "false"].contains(&value),
             };
-            require(is_valid, "ValidationError", format!("'{value}' is not valid for '{key}'"))?;
+            require(
+                is_valid,
+                "ValidationError",
+                format!("'{value}' is not valid for '{key}'"),
+            )?;
             stored.insert(key.to_owned(), value.to_owned());
         }
         Ok(

@@ -13,7 +13,10 @@ pub struct Refusal {
 
 impl Refusal {
     pub(crate) fn new(code: &str, message: impl Into<String>) -> Self {
-        Self { code: code.to_owned(), message: message.into() }
+        Self {
+            code: code.to_owned(),
+            message: message.into(),
+        }
     }
 
     pub(crate) fn xml(&self) -> String {
@@ -23,7 +26,9 @@ impl Refusal {
 }
 
 pub(crate) fn require(holds: bool, code: &str, message: impl Into<String>) -> Outcome<()> {
-    holds.then_some(()).ok_or_else(|| Refusal::new(code, message))
+    holds
+        .then_some(())
+        .ok_or_else(|| Refusal::new(code, message))
 }
 
 pub fn text(value: &Value) -> &str {
@@ -58,13 +63,19 @@ pub(crate) fn nest(form: &[(String, String)]) -> Value {
 
 /// The reverse of [`nest`]. `marker` goes before each position in a list.
 pub(crate) fn flatten(name: &str, value: &Value, marker: &str) -> Vec<(String, String)> {
-    let inside =
-        |part: &str| if name.is_empty() { part.to_owned() } else { format!("{name}.{part}") };
+    let inside = |part: &str| {
+        if name.is_empty() {
+            part.to_owned()
+        } else {
+            format!("{name}.{part}")
+        }
+    };
     match value {
         Value::Null => Vec::new(),
-        Value::Object(fields) => {
-            fields.iter().flat_map(|(key, it)| flatten(&inside(key), it, marker)).collect()
-        }
+        Value::Object(fields) => fields
+            .iter()
+            .flat_map(|(key, it)| flatten(&inside(key), it, marker))
+            .collect(),
         Value::Array(list) => (1..)
             .zip(list)
             .flat_map(|(at, it)| flatten(&inside(&format!("{marker}{at}")), it, marker))
@@ -75,12 +86,17 @@ pub(crate) fn flatten(name: &str, value: &Value, marker: &str) -> Vec<(String, S
 }
 
 pub(crate) fn from_xml(node: roxmltree::Node) -> Value {
-    let children: Vec<_> = node.children().filter(roxmltree::Node::is_element).collect();
+    let children: Vec<_> = node
+        .children()
+        .filter(roxmltree::Node::is_element)
+        .collect();
     match children.first().map(|child| child.tag_name().name()) {
         None => json!(node.text().unwrap_or_default()),
         Some("member" | "item") => children.into_iter().map(from_xml).collect(),
         Some(_) => Map::from_iter(
-            children.into_iter().map(|it| (it.tag_name().name().to_owned(), from_xml(it))),
+            children
+                .into_iter()
+                .map(|it| (it.tag_name().name().to_owned(), from_xml(it))),
         )
         .into(),
     }
@@ -89,7 +105,10 @@ pub(crate) fn from_xml(node: roxmltree::Node) -> Value {
 pub(crate) fn to_xml(name: &str, value: &Value, member: &str) -> String {
     let content: String = match value {
         Value::Null => return String::new(),
-        Value::Object(fields) => fields.iter().map(|(name, it)| to_xml(name, it, member)).collect(),
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(name, it)| to_xml(name, it, member))
+            .collect(),
         Value::Array(list) => list.iter().map(|it| to_xml(member, it, member)).collect(),
         Value::String(text) => escape(text).into_owned(),
         other => other.to_string(),

@@ -100,7 +100,8 @@ impl Account {
                 "manager": {"id": id, "type": "instance-pool"},
             }));
         }
-        self.pools.push(json!({"id": id, "name": name, "state": "running", "instances": members}));
+        self.pools
+            .push(json!({"id": id, "name": name, "state": "running", "instances": members}));
         id
     }
 
@@ -108,9 +109,13 @@ impl Account {
     pub fn add_nodepool(&mut self, cluster: &str, name: &str, pool: &str) -> String {
         let id = new_id();
         if self.clusters.iter().all(|other| other["name"] != cluster) {
-            self.clusters.push(json!({"id": new_id(), "name": cluster, "nodepools": []}));
+            self.clusters
+                .push(json!({"id": new_id(), "name": cluster, "nodepools": []}));
         }
-        let cluster = self.clusters.iter_mut().find(|other| other["name"] == cluster);
+        let cluster = self
+            .clusters
+            .iter_mut()
+            .find(|other| other["name"] == cluster);
         if let Some(nodepools) = cluster.and_then(|cluster| cluster["nodepools"].as_array_mut()) {
             nodepools.push(
                 json!({"id": id, "name": name, "state": "running", "instance-pool": {"id": pool}}),
@@ -142,13 +147,16 @@ impl Account {
             "port": port, "target-port": target_port, "instance-pool": {"id": pool},
             "healthcheck": {"mode": "tcp", "port": target_port, "interval": 10, "timeout": 5, "retries": 1},
         });
-        self.services_mut(nlb).into_iter().for_each(|services| services.push(service.clone()));
+        self.services_mut(nlb)
+            .into_iter()
+            .for_each(|services| services.push(service.clone()));
         id
     }
 
     /// Leaves an NLB out of lists for a while, as a replica that lags would.
     pub fn unlist(&mut self, id: &str, time: Duration) {
-        self.unlisted_until.insert(id.to_owned(), Instant::now() + time);
+        self.unlisted_until
+            .insert(id.to_owned(), Instant::now() + time);
     }
 
     pub fn nlb_mut(&mut self, id: &str) -> Option<&mut Value> {
@@ -168,8 +176,17 @@ impl Account {
     /// An NLB with the results of its health checks.
     pub(crate) fn shown(&self, nlb: &Value) -> Value {
         let mut nlb = nlb.clone();
-        let status = if self.members_pass { "success" } else { "failure" };
-        for service in nlb.get_mut("services").and_then(Value::as_array_mut).into_iter().flatten() {
+        let status = if self.members_pass {
+            "success"
+        } else {
+            "failure"
+        };
+        for service in nlb
+            .get_mut("services")
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
+        {
             let members = self
                 .instances
                 .iter()

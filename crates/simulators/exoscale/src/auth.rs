@@ -13,12 +13,21 @@ pub(crate) fn verify(
     keys: &BTreeMap<String, String>,
     now: i64,
 ) -> Result<(), &'static str> {
-    let header = request.header("authorization").ok_or("Missing authorization")?;
-    let parts = header.strip_prefix("EXO2-HMAC-SHA256 ").ok_or("Unknown authorization scheme")?;
-    let parts: BTreeMap<_, _> = parts.split(',').filter_map(|part| part.split_once('=')).collect();
+    let header = request
+        .header("authorization")
+        .ok_or("Missing authorization")?;
+    let parts = header
+        .strip_prefix("EXO2-HMAC-SHA256 ")
+        .ok_or("Unknown authorization scheme")?;
+    let parts: BTreeMap<_, _> = parts
+        .split(',')
+        .filter_map(|part| part.split_once('='))
+        .collect();
     let part = |name| parts.get(name).copied().ok_or("Incomplete authorization");
 
-    let secret = keys.get(part("credential")?).ok_or("Invalid key or request signature")?;
+    let secret = keys
+        .get(part("credential")?)
+        .ok_or("Invalid key or request signature")?;
     let expires = part("expires")?;
     if !expires.parse().is_ok_and(|expires: i64| expires >= now) {
         return Err("The request has expired");
@@ -31,8 +40,9 @@ pub(crate) fn verify(
     let values: String = query.into_values().collect();
     let line = format!("{} {}", request.method, request.path);
     let signed = [line.as_str(), &request.body, &values, "", expires].join("\n");
-    let signature =
-        BASE64_STANDARD.decode(part("signature")?).map_err(|_| "Malformed signature")?;
+    let signature = BASE64_STANDARD
+        .decode(part("signature")?)
+        .map_err(|_| "Malformed signature")?;
     hmac::verify(
         &hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()),
         signed.as_bytes(),
@@ -55,7 +65,9 @@ mod tests {
     }
 
     fn authorization(value: &str) -> HeaderMap {
-        [("authorization".parse().unwrap(), value.parse().unwrap())].into_iter().collect()
+        [("authorization".parse().unwrap(), value.parse().unwrap())]
+            .into_iter()
+            .collect()
     }
 
     /// Signed by the vendor's own Python signer, as is the one with a query.
@@ -80,7 +92,10 @@ mod tests {
             path: "/v2/instance".into(),
             query: vec![
                 ("manager-type".into(), "instance-pool".into()),
-                ("manager-id".into(), "11111111-2222-3333-4444-555555555555".into()),
+                (
+                    "manager-id".into(),
+                    "11111111-2222-3333-4444-555555555555".into(),
+                ),
             ],
             body: String::new(),
             form: Vec::new(),
@@ -95,7 +110,16 @@ mod tests {
 
     #[test]
     fn a_changed_or_expired_request_fails() {
-        assert!(check(&Request { body: "{}".into(), ..with_body() }, EXPIRES).is_err());
+        assert!(
+            check(
+                &Request {
+                    body: "{}".into(),
+                    ..with_body()
+                },
+                EXPIRES
+            )
+            .is_err()
+        );
         assert!(check(&with_body(), EXPIRES + 1).is_err());
     }
 }

@@ -33,8 +33,13 @@ pub fn environment(simulator: &Simulator) -> Vec<(String, String)> {
         ("EXOSCALE_API_KEY", KEY),
         ("EXOSCALE_API_SECRET", SECRET),
         ("EXOSCALE_API_ZONE", ZONE),
-        ("EXOSCALE_API_ENDPOINT", &format!("{url}{}", routes::FIRST_ENDPOINT)),
+        (
+            "EXOSCALE_API_ENDPOINT",
+            &format!("{url}{}", routes::FIRST_ENDPOINT),
+        ),
         ("TRIMTAB_METADATA_ENDPOINT", url),
     ];
-    variables.map(|(name, value)| (name.to_owned(), value.to_owned())).into()
+    variables
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .into()
 }

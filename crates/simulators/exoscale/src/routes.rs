@@ -62,17 +62,19 @@ impl World for Account {
 
     fn answer(&mut self, request: &Request, doom: Option<&str>) -> Answer {
         let (operation, ids) = route(request);
-        let reply = self.admit(request, operation).and_then(|()| match request.method.as_str() {
-            "GET" => {
-                self.read(operation, ids.first().copied().unwrap_or_default()).ok_or_else(not_found)
-            }
-            _ => self.write(
-                operation,
-                &ids,
-                serde_json::from_str(&request.body).unwrap_or_default(),
-                doom,
-            ),
-        });
+        let reply = self
+            .admit(request, operation)
+            .and_then(|()| match request.method.as_str() {
+                "GET" => self
+                    .read(operation, ids.first().copied().unwrap_or_default())
+                    .ok_or_else(not_found),
+                _ => self.write(
+                    operation,
+                    &ids,
+                    serde_json::from_str(&request.body).unwrap_or_default(),
+                    doom,
+                ),
+            });
         match reply {
             Ok(body) => Answer::Now(200, body),
             Err((status, message)) => Answer::Now(status, Self::refusal(status, &message)),
@@ -101,7 +103,10 @@ impl Account {
         }
         auth::verify(request, &self.keys, jiff::Timestamp::now().as_second())
             .map_err(|why| (403, why.to_owned()))?;
-        if self.role.is_some_and(|allowed| !allowed.contains(&operation)) {
+        if self
+            .role
+            .is_some_and(|allowed| !allowed.contains(&operation))
+        {
             return Err((403, "Forbidden by role policy for compute".to_owned()));
         }
         Ok(())
@@ -116,10 +121,18 @@ impl Account {
             ]})),
             "list-load-balancers" => {
                 let now = Instant::now();
-                let is_listed =
-                    |nlb: &&Value| self.unlisted_until.get(&id_of(nlb)).is_none_or(|at| *at <= now);
+                let is_listed = |nlb: &&Value| {
+                    self.unlisted_until
+                        .get(&id_of(nlb))
+                        .is_none_or(|at| *at <= now)
+                };
                 // Newest first, since the API promises no order.
-                let listed = self.nlbs.iter().rev().filter(is_listed).map(|nlb| self.shown(nlb));
+                let listed = self
+                    .nlbs
+                    .iter()
+                    .rev()
+                    .filter(is_listed)
+                    .map(|nlb| self.shown(nlb));
                 Some(json!({"load-balancers": listed.collect::<Value>()}))
             }
             "get-load-balancer" => find(&self.nlbs).map(|nlb| self.shown(&nlb)),

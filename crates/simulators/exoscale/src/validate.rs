@@ -9,23 +9,41 @@ type Checked = Result<(), String>;
 pub(crate) fn nlb(body: &Value, required: &[&str]) -> Checked {
     fields(body, required, |name, value| match name {
         "name" | "description" => Some(text(value)),
-        "labels" => Some(value.as_object().is_some_and(|all| all.iter().all(is_label))),
+        "labels" => Some(
+            value
+                .as_object()
+                .is_some_and(|all| all.iter().all(is_label)),
+        ),
         _ => None,
     })
 }
 
 pub(crate) fn service(body: &Value, is_new: bool) -> Checked {
-    let all =
-        ["name", "instance-pool", "protocol", "strategy", "port", "target-port", "healthcheck"];
-    fields(body, if is_new { &all } else { &[] }, |name, value| match name {
-        "name" | "description" => Some(text(value)),
-        "instance-pool" if is_new => Some(value["id"].is_string()),
-        "protocol" => Some(one_of(value, &["tcp", "udp"])),
-        "strategy" => Some(one_of(value, &["round-robin", "source-hash", "maglev-hash"])),
-        "port" | "target-port" => Some(within(value, 1..=65535)),
-        "healthcheck" => Some(value.is_object()),
-        _ => None,
-    })?;
+    let all = [
+        "name",
+        "instance-pool",
+        "protocol",
+        "strategy",
+        "port",
+        "target-port",
+        "healthcheck",
+    ];
+    fields(
+        body,
+        if is_new { &all } else { &[] },
+        |name, value| match name {
+            "name" | "description" => Some(text(value)),
+            "instance-pool" if is_new => Some(value["id"].is_string()),
+            "protocol" => Some(one_of(value, &["tcp", "udp"])),
+            "strategy" => Some(one_of(
+                value,
+                &["round-robin", "source-hash", "maglev-hash"],
+            )),
+            "port" | "target-port" => Some(within(value, 1..=65535)),
+            "healthcheck" => Some(value.is_object()),
+            _ => None,
+        },
+    )?;
     body.get("healthcheck").map_or(Ok(()), health_check)
 }
 
@@ -57,15 +75,18 @@ fn fields(body: &Value, required: &[&str], rule: impl Fn(&str, &Value) -> Option
     if let Some(name) = required.iter().find(|name| !body.contains_key(**name)) {
         return Err(format!("{name} is required"));
     }
-    body.iter().try_for_each(|(name, value)| match rule(name, value) {
-        Some(true) => Ok(()),
-        Some(false) => Err(format!("invalid {name}: {value}")),
-        None => Err(format!("unknown field {name}")),
-    })
+    body.iter()
+        .try_for_each(|(name, value)| match rule(name, value) {
+            Some(true) => Ok(()),
+            Some(false) => Err(format!("invalid {name}: {value}")),
+            None => Err(format!("unknown field {name}")),
+        })
 }
 
 fn text(value: &Value) -> bool {
-    value.as_str().is_some_and(|text| (1..=255).contains(&text.chars().count()))
+    value
+        .as_str()
+        .is_some_and(|text| (1..=255).contains(&text.chars().count()))
 }
 
 fn one_of(value: &Value, words: &[&str]) -> bool {
@@ -77,12 +98,16 @@ fn within(value: &Value, range: RangeInclusive<u64>) -> bool {
 }
 
 fn is_label((key, value): (&String, &Value)) -> bool {
-    [key, value.as_str().unwrap_or_default()].iter().all(|text| {
-        let mut bytes = text.bytes();
-        text.len() <= 128
-            && bytes.clone().all(|byte| byte.is_ascii_alphanumeric() || b"*+!-_?".contains(&byte))
-            && bytes.next().is_some_and(|first| !first.is_ascii_digit())
-    })
+    [key, value.as_str().unwrap_or_default()]
+        .iter()
+        .all(|text| {
+            let mut bytes = text.bytes();
+            text.len() <= 128
+                && bytes
+                    .clone()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"*+!-_?".contains(&byte))
+                && bytes.next().is_some_and(|first| !first.is_ascii_digit())
+        })
 }
 
 #[cfg(test)]
@@ -93,9 +118,11 @@ mod tests {
 
     #[test]
     fn what_the_api_may_refuse_is_refused() {
-        for bad in
-            [json!({"nmae": "a"}), json!({"description": ""}), json!({"labels": {"a": "1.b"}})]
-        {
+        for bad in [
+            json!({"nmae": "a"}),
+            json!({"description": ""}),
+            json!({"labels": {"a": "1.b"}}),
+        ] {
             assert!(nlb(&bad, &[]).is_err(), "{bad}");
         }
         for bad in [

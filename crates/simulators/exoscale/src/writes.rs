@@ -70,7 +70,10 @@ impl Account {
     fn begin_nlb(&mut self, body: Value) -> Result<String, Refusal> {
         validate::nlb(&body, &["name"]).map_err(invalid)?;
         if self.nlbs.len() >= self.nlb_quota {
-            return Err((403, "Quota exceeded for resource network-load-balancer".to_owned()));
+            return Err((
+                403,
+                "Quota exceeded for resource network-load-balancer".to_owned(),
+            ));
         }
         let nlb = blank_nlb(body);
         let id = id_of(&nlb);
@@ -90,7 +93,9 @@ impl Account {
         let part = part.unwrap_or_default().to_owned();
         let (room, has_pool) = (
             self.services_per_nlb,
-            self.pools.iter().any(|it| it["id"] == body["instance-pool"]["id"]),
+            self.pools
+                .iter()
+                .any(|it| it["id"] == body["instance-pool"]["id"]),
         );
         let services = self.services_mut(nlb).ok_or_else(not_found)?;
         let (effect, state) = match operation {
@@ -130,18 +135,26 @@ impl Account {
             }
             _ => (Effect::Delete, "deleting"),
         };
-        services.iter_mut().find(|service| service["id"] == part).ok_or_else(not_found)?["state"] =
-            json!(state);
+        services
+            .iter_mut()
+            .find(|service| service["id"] == part)
+            .ok_or_else(not_found)?["state"] = json!(state);
         Ok((Some(part), effect))
     }
 
     pub(crate) fn finish_operations(&mut self) {
         let now = Instant::now();
-        let due: Vec<_> = self.pending.extract_if(.., |pending| pending.due <= now).collect();
+        let due: Vec<_> = self
+            .pending
+            .extract_if(.., |pending| pending.due <= now)
+            .collect();
         for pending in due {
             if let Some(operation) = self.operations.get_mut(&pending.operation) {
-                operation["state"] =
-                    json!(if pending.doom.is_some() { "failure" } else { "success" });
+                operation["state"] = json!(if pending.doom.is_some() {
+                    "failure"
+                } else {
+                    "success"
+                });
                 if let Some(reason) = &pending.doom {
                     operation["reason"] = json!(reason);
                 }
@@ -150,7 +163,16 @@ impl Account {
         }
     }
 
-    fn finish(&mut self, Pending { nlb, service, effect, doom, .. }: Pending) -> Option<()> {
+    fn finish(
+        &mut self,
+        Pending {
+            nlb,
+            service,
+            effect,
+            doom,
+            ..
+        }: Pending,
+    ) -> Option<()> {
         let address = (matches!(effect, Effect::Create) && service.is_none() && doom.is_none())
             .then(|| self.next_address());
         let (siblings, id) = match service {
@@ -178,14 +200,22 @@ fn refuse_twins(services: &[Value], own_id: &str, new: &Value) -> Result<(), Ref
         other["name"] == new["name"]
             || (other["port"] == new["port"] && other["protocol"] == new["protocol"])
     };
-    if services.iter().any(|other| other["id"] != own_id && is_twin(other)) {
-        return Err(invalid("a service with this name or port exists".to_owned()));
+    if services
+        .iter()
+        .any(|other| other["id"] != own_id && is_twin(other))
+    {
+        return Err(invalid(
+            "a service with this name or port exists".to_owned(),
+        ));
     }
     Ok(())
 }
 
 fn with_defaults(mut service: Value) -> Value {
-    if let Some(check) = service.get_mut("healthcheck").and_then(Value::as_object_mut) {
+    if let Some(check) = service
+        .get_mut("healthcheck")
+        .and_then(Value::as_object_mut)
+    {
         for (name, value) in [
             ("mode", json!("tcp")),
             ("interval", json!(10)),

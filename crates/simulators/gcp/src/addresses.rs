@@ -9,7 +9,10 @@ use crate::validate::{Checked, defaults, require};
 
 impl Project {
     pub(crate) fn complete_address(&mut self, address: &mut Value) -> Checked {
-        defaults(address, json!({"addressType": "EXTERNAL", "networkTier": "PREMIUM"}));
+        defaults(
+            address,
+            json!({"addressType": "EXTERNAL", "networkTier": "PREMIUM"}),
+        );
         let is_internal = address["addressType"] == "INTERNAL";
         if is_internal {
             defaults(address, json!({"purpose": "GCE_ENDPOINT"}));
@@ -44,7 +47,11 @@ impl Project {
         let number = self.next();
         address["address"] = json!(match (is_ipv6, range.map(|range| range.addr())) {
             (true, _) => IpAddr::from(Ipv6Addr::from_bits(
-                if is_internal { 0xfd20_0000 } else { 0x2001_0db8 } << 96
+                if is_internal {
+                    0xfd20_0000
+                } else {
+                    0x2001_0db8
+                } << 96
                     | u128::from(number) << 32
             )),
             (false, Some(IpAddr::V4(first))) =>
@@ -60,7 +67,11 @@ impl Project {
     /// Only an IP that a forwarding rule holds, and that is not reserved yet, can be asked for.
     fn promote(&self, address: &mut Value, is_ipv6: bool) -> Checked {
         let ip = text(&address["address"]).to_owned();
-        if self.all("addresses").iter().any(|other| other["address"] == ip) {
+        if self
+            .all("addresses")
+            .iter()
+            .any(|other| other["address"] == ip)
+        {
             return Err(Refusal(
                 409,
                 "ipInUseByAnotherResource",
@@ -68,8 +79,9 @@ impl Project {
             ));
         }
         let rules = self.all("forwardingRules");
-        let rule =
-            rules.iter().find(|rule| text(&rule["IPAddress"]).split('/').next() == Some(&ip));
+        let rule = rules
+            .iter()
+            .find(|rule| text(&rule["IPAddress"]).split('/').next() == Some(&ip));
         let rule =
             rule.ok_or_else(|| invalid("Specified IP address is not allocated to the project"))?;
         require(
@@ -86,7 +98,9 @@ impl Project {
             "Give prefixLength, not ipVersion",
         )?;
         if address["addressType"] == "INTERNAL" {
-            return self.resolve(&mut address["subnetwork"], "subnetworks").map(drop);
+            return self
+                .resolve(&mut address["subnetwork"], "subnetworks")
+                .map(drop);
         }
         require(
             address.get("subnetwork").is_none(),

@@ -12,7 +12,9 @@ impl Project {
     /// The instances of a group that are not draining.
     pub fn members(&self, group: &str) -> Vec<String> {
         let all = self.endpoints.get(group).into_iter().flatten();
-        all.filter(|(_, drained)| drained.is_none()).map(|(name, _)| name.clone()).collect()
+        all.filter(|(_, drained)| drained.is_none())
+            .map(|(name, _)| name.clone())
+            .collect()
     }
 
     /// The instances of an attach or a detach. One bad one refuses them all.
@@ -23,8 +25,14 @@ impl Project {
         attaches: bool,
     ) -> Result<Vec<String>, Refusal> {
         let (endpoints, members) = (list(&body["networkEndpoints"]), self.members(group));
-        require((1..=500).contains(&endpoints.len()), "Give 1 to 500 endpoints")?;
-        let zone = group.split("/networkEndpointGroups/").next().unwrap_or_default();
+        require(
+            (1..=500).contains(&endpoints.len()),
+            "Give 1 to 500 endpoints",
+        )?;
+        let zone = group
+            .split("/networkEndpointGroups/")
+            .next()
+            .unwrap_or_default();
         let check = |endpoint: &Value| {
             let name = text(&endpoint["instance"]).to_owned();
             let has_ports = self
@@ -100,11 +108,15 @@ impl Project {
     pub(crate) fn health(&self, service: &str, group: &str) -> Result<Value, Refusal> {
         let service = self.resources.get(service).unwrap_or(&Value::Null);
         require(
-            list(&service["backends"]).iter().any(|it| path_of(&it["group"]) == group),
+            list(&service["backends"])
+                .iter()
+                .any(|it| path_of(&it["group"]) == group),
             "The group is not a backend",
         )?;
-        let check =
-            self.resources.get(path_of(&service["healthChecks"][0])).unwrap_or(&Value::Null);
+        let check = self
+            .resources
+            .get(path_of(&service["healthChecks"][0]))
+            .unwrap_or(&Value::Null);
         let port = json!(check["httpHealthCheck"]["port"].to_string());
         let admits_probes = |firewall: &Value| {
             let sources = list(&firewall["sourceRanges"]);

@@ -64,5 +64,7 @@ pub fn environment(simulator: &Simulator, directory: &Path) -> io::Result<Vec<(S
         ("TRIMTAB_REGION", REGION),
         ("TRIMTAB_SUBNETWORK", "nodes"),
     ];
-    Ok(variables.map(|(name, value)| (name.to_owned(), value.to_owned())).into())
+    Ok(variables
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .into())
 }

@@ -28,13 +28,19 @@ impl Project {
             backends.is_empty() || backends.iter().any(|it| it["capacityScaler"] != 0.0),
             "None of the backends have a valid capacity",
         )?;
-        for check in
-            service.get_mut("healthChecks").and_then(Value::as_array_mut).into_iter().flatten()
+        for check in service
+            .get_mut("healthChecks")
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
         {
             self.resolve(check, "healthChecks")?;
         }
-        for backend in
-            service.get_mut("backends").and_then(Value::as_array_mut).into_iter().flatten()
+        for backend in service
+            .get_mut("backends")
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
         {
             require(
                 text(&backend["group"]).starts_with("https://www.googleapis.com/"),
@@ -47,9 +53,12 @@ impl Project {
                 scaler == 0.0 || (0.099..=1.0).contains(&scaler),
                 "capacityScaler must be 0, or from 0.1 to 1",
             )?;
-            let [rate, connections, metrics] =
-                ["maxRatePerEndpoint", "maxConnectionsPerEndpoint", "customMetrics"]
-                    .map(|it| backend.get(it).is_some());
+            let [rate, connections, metrics] = [
+                "maxRatePerEndpoint",
+                "maxConnectionsPerEndpoint",
+                "customMetrics",
+            ]
+            .map(|it| backend.get(it).is_some());
             match text(&backend["balancingMode"]) {
                 "RATE" => require(
                     rate && !connections,

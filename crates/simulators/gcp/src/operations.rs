@@ -45,13 +45,17 @@ impl Project {
             return Err(Refusal(
                 403,
                 "forbidden",
-                format!("Required 'compute.{}.{}' permission", target.kind, target.method),
+                format!(
+                    "Required 'compute.{}.{}' permission",
+                    target.kind, target.method
+                ),
             ));
         }
         let (work, failure) = match self.begin(target, body) {
-            Ok(work) => {
-                (Some(work), doom.map(|message| Refusal(503, "internalError", message.to_owned())))
-            }
+            Ok(work) => (
+                Some(work),
+                doom.map(|message| Refusal(503, "internalError", message.to_owned())),
+            ),
             Err(refusal) if self.refuses_late => (None, Some(refusal)),
             Err(refusal) => return Err(refusal),
         };
@@ -81,7 +85,10 @@ impl Project {
 
     /// A change of a group's endpoints does not stand in the way of referring to the group.
     pub(crate) fn require_ready(&self, path: &str, as_reference: bool) -> Result<(), Refusal> {
-        let mut work = self.pending.iter().filter_map(|pending| pending.work.as_ref());
+        let mut work = self
+            .pending
+            .iter()
+            .filter_map(|pending| pending.work.as_ref());
         let is_harmless = |effect: &Effect| {
             as_reference && matches!(effect, Effect::Attach(_) | Effect::Detach(_))
         };
@@ -97,21 +104,30 @@ impl Project {
 
     pub(crate) fn finish_operations(&mut self) {
         let now = Instant::now();
-        for Pending { operation, work, failure, .. } in
-            Vec::from_iter(self.pending.extract_if(.., |it| it.due <= now))
+        for Pending {
+            operation,
+            work,
+            failure,
+            ..
+        } in Vec::from_iter(self.pending.extract_if(.., |it| it.due <= now))
         {
             match (work, &failure) {
                 (Some((path, Effect::Insert)), Some(_)) => drop(self.resources.remove(&path)),
                 (Some((path, effect)), None) => self.take_effect(&path, effect),
                 _ => {}
             }
-            let Some(operation) = self.operations.get_mut(&operation) else { continue };
+            let Some(operation) = self.operations.get_mut(&operation) else {
+                continue;
+            };
             operation["status"] = json!("DONE");
             if let Some(Refusal(status, reason, message)) = failure {
                 let code: String = reason
                     .chars()
                     .flat_map(|c| {
-                        c.is_uppercase().then_some('_').into_iter().chain(c.to_uppercase())
+                        c.is_uppercase()
+                            .then_some('_')
+                            .into_iter()
+                            .chain(c.to_uppercase())
                     })
                     .collect();
                 operation["httpErrorStatusCode"] = json!(status);
@@ -125,7 +141,9 @@ impl Project {
         match effect {
             Effect::Insert => {}
             Effect::Replace(resource) => {
-                self.resources.entry(path.to_owned()).and_modify(|old| *old = resource);
+                self.resources
+                    .entry(path.to_owned())
+                    .and_modify(|old| *old = resource);
                 self.touch(path);
             }
             Effect::Delete => {

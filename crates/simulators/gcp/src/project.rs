@@ -45,7 +45,9 @@ pub(crate) fn list(value: &Value) -> &[Value] {
 }
 
 pub(crate) fn path_of(url: &Value) -> &str {
-    text(url).find("projects/").map_or("", |start| &text(url)[start..])
+    text(url)
+        .find("projects/")
+        .map_or("", |start| &text(url)[start..])
 }
 
 pub(crate) fn kind_of(path: &str) -> &str {
@@ -105,10 +107,13 @@ impl Project {
     /// Adds the network `vpc` in a project, and moves the instances into it.
     pub fn add_network(&mut self, host: &str) {
         let (network, mut subnets) = (format!("projects/{host}/global/networks/vpc"), Vec::new());
-        for (number, (name, ipv6)) in
-            [("nodes", Some("EXTERNAL")), ("inner", Some("INTERNAL")), ("plain", None)]
-                .into_iter()
-                .enumerate()
+        for (number, (name, ipv6)) in [
+            ("nodes", Some("EXTERNAL")),
+            ("inner", Some("INTERNAL")),
+            ("plain", None),
+        ]
+        .into_iter()
+        .enumerate()
         {
             let mut subnet =
                 json!({"network": link(&network), "ipCidrRange": format!("10.{number}.0.0/16")});
@@ -131,7 +136,10 @@ impl Project {
             instance_name(number)
         );
         let tags = json!({"items": ["no", NODE_TAG, "unrelated-and-longer"]});
-        self.put(&path, json!({"tags": tags, "networkInterfaces": [{"subnetwork": subnet}]}));
+        self.put(
+            &path,
+            json!({"tags": tags, "networkInterfaces": [{"subnetwork": subnet}]}),
+        );
     }
 
     /// Stores a resource as it is, with the fields that the server gives every one.
@@ -153,7 +161,9 @@ impl Project {
             _ => &[],
         };
         if let Some(resource) = self.resources.get_mut(path) {
-            fields.iter().for_each(|field| resource[field] = print.clone());
+            fields
+                .iter()
+                .for_each(|field| resource[field] = print.clone());
         }
     }
 
@@ -180,17 +190,26 @@ impl Project {
         });
         let ours = collections.filter(move |it| it.rsplit('/').next() == Some(kind));
         ours.flat_map(|it| {
-            self.resources.range(format!("{it}/")..format!("{it}0")).map(|(path, _)| path)
+            self.resources
+                .range(format!("{it}/")..format!("{it}0"))
+                .map(|(path, _)| path)
         })
     }
 
     /// What refers to a resource, and so keeps it from being deleted.
     pub(crate) fn users(&self, path: &str) -> Vec<&Value> {
-        let ip = self.resources.get(path).map_or("", |resource| text(&resource["address"]));
+        let ip = self
+            .resources
+            .get(path)
+            .map_or("", |resource| text(&resource["address"]));
         let uses = |other: &&Value| {
-            let groups = list(&other["backends"]).iter().map(|backend| &backend["group"]);
-            let mut links =
-                list(&other["healthChecks"]).iter().chain(groups).chain([&other["backendService"]]);
+            let groups = list(&other["backends"])
+                .iter()
+                .map(|backend| &backend["group"]);
+            let mut links = list(&other["healthChecks"])
+                .iter()
+                .chain(groups)
+                .chain([&other["backendService"]]);
             links.any(|url| path_of(url) == path)
                 || (!ip.is_empty() && text(&other["IPAddress"]).split('/').next() == Some(ip))
         };

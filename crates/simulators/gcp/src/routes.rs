@@ -19,7 +19,11 @@ pub(crate) fn invalid(message: impl Into<String>) -> Refusal {
 }
 
 pub(crate) fn not_found(path: &str) -> Refusal {
-    Refusal(404, "notFound", format!("The resource '{path}' was not found"))
+    Refusal(
+        404,
+        "notFound",
+        format!("The resource '{path}' was not found"),
+    )
 }
 
 impl Refusal {
@@ -41,10 +45,21 @@ pub(crate) struct Target<'a> {
 
 impl<'a> Target<'a> {
     fn of(request: &'a Request) -> Option<Self> {
-        let parts: Vec<_> = request.path.strip_prefix("/compute/v1/")?.split('/').collect();
-        let depth = if matches!(*parts.get(2)?, "regions" | "zones") { 4 } else { 3 };
-        let (kind, name, verb) =
-            (*parts.get(depth)?, parts.get(depth + 1).copied(), parts.get(depth + 2).copied());
+        let parts: Vec<_> = request
+            .path
+            .strip_prefix("/compute/v1/")?
+            .split('/')
+            .collect();
+        let depth = if matches!(*parts.get(2)?, "regions" | "zones") {
+            4
+        } else {
+            3
+        };
+        let (kind, name, verb) = (
+            *parts.get(depth)?,
+            parts.get(depth + 1).copied(),
+            parts.get(depth + 2).copied(),
+        );
         let method = match (request.method.as_str(), name, verb) {
             ("GET", None, _) if parts[2] == "aggregated" => "aggregatedList",
             ("GET", None, _) => "list",
@@ -55,7 +70,13 @@ impl<'a> Target<'a> {
             ("POST", _, Some(verb)) => verb,
             _ => return None,
         };
-        Some(Self { project: parts[1], parent: parts[..depth].join("/"), kind, name, method })
+        Some(Self {
+            project: parts[1],
+            parent: parts[..depth].join("/"),
+            kind,
+            name,
+            method,
+        })
     }
 
     pub(crate) fn path(&self, name: &str) -> String {
@@ -76,12 +97,19 @@ impl World for Project {
     fn operation(request: &Request) -> (String, bool) {
         let other = || match policies::method(request) {
             Some(method) => (format!("networksecurity.{method}"), request.method != "GET"),
-            None => {
-                (if is_project(request) { "projects.get" } else { "unknown" }.to_owned(), false)
-            }
+            None => (
+                if is_project(request) {
+                    "projects.get"
+                } else {
+                    "unknown"
+                }
+                .to_owned(),
+                false,
+            ),
         };
-        Target::of(request)
-            .map_or_else(other, |it| (format!("{}.{}", it.kind, it.method), it.writes()))
+        Target::of(request).map_or_else(other, |it| {
+            (format!("{}.{}", it.kind, it.method), it.writes())
+        })
     }
 
     fn advance(&mut self) {
@@ -95,8 +123,15 @@ impl World for Project {
             _ if request.header("authorization") != Some(&format!("Bearer {ACCESS_TOKEN}")) => {
                 Err(Refusal(401, "authError", "Invalid Credentials".to_owned()))
             }
-            _ if self.role.is_some_and(|allowed| !allowed.contains(&operation.as_str())) => {
-                Err(Refusal(403, "forbidden", format!("Required '{operation}' permission")))
+            _ if self
+                .role
+                .is_some_and(|allowed| !allowed.contains(&operation.as_str())) =>
+            {
+                Err(Refusal(
+                    403,
+                    "forbidden",
+                    format!("Required '{operation}' permission"),
+                ))
             }
             None if is_project(request) => Ok(json!({"name": PROJECT, "id": "42"})),
             None => return self.answer_for_policies(request),
@@ -149,7 +184,11 @@ fn outside_the_api(request: &Request) -> Result<Value, Refusal> {
     let token = json!({"access_token": ACCESS_TOKEN, "token_type": "Bearer", "expires_in": 3600});
     match request.path.trim_start_matches("/computeMetadata/v1") {
         "/token" if request.body.contains(REFRESH_TOKEN) => Ok(token),
-        "/token" => Err(Refusal(400, "invalid_grant", "Bad refresh token".to_owned())),
+        "/token" => Err(Refusal(
+            400,
+            "invalid_grant",
+            "Bad refresh token".to_owned(),
+        )),
         "/instance/service-accounts/default/token" => Ok(token),
         "/project/project-id" => Ok(json!(PROJECT)),
         "/instance/zone" => Ok(json!(format!("projects/123/zones/{}", zone(1)))),
@@ -169,11 +208,20 @@ impl Project {
         let in_project = format!("projects/{}/", target.project);
         let token = query.get("pageToken").copied().unwrap_or_default();
         let of_kind = || {
-            self.paths(target.kind).filter(|it| it.starts_with(&in_project) && it.as_str() >= token)
+            self.paths(target.kind)
+                .filter(|it| it.starts_with(&in_project) && it.as_str() >= token)
         };
-        let rules = if target.kind == "addresses" { self.rules_by_ip() } else { BTreeMap::new() };
+        let rules = if target.kind == "addresses" {
+            self.rules_by_ip()
+        } else {
+            BTreeMap::new()
+        };
         match target.method {
-            "wait" => self.operations.get(&path).cloned().ok_or_else(|| not_found(&path)),
+            "wait" => self
+                .operations
+                .get(&path)
+                .cloned()
+                .ok_or_else(|| not_found(&path)),
             "list" => Ok(self.page(
                 of_kind()
                     .filter(|it| it.starts_with(&path))
@@ -181,15 +229,23 @@ impl Project {
                 query,
             )),
             "aggregatedList" => {
-                let mut page =
-                    self.page(of_kind().map(|it| (it.clone(), self.shown(it, &rules))), query);
+                let mut page = self.page(
+                    of_kind().map(|it| (it.clone(), self.shown(it, &rules))),
+                    query,
+                );
                 let mut scopes =
                     json!({"zones/elsewhere-a": {"warning": {"code": "NO_RESULTS_ON_PAGE"}}});
                 let mut by_scope = BTreeMap::<_, Vec<_>>::new();
-                for resource in page["items"].as_array_mut().map(std::mem::take).unwrap_or_default()
+                for resource in page["items"]
+                    .as_array_mut()
+                    .map(std::mem::take)
+                    .unwrap_or_default()
                 {
-                    let scope: Vec<_> =
-                        path_of(&resource["selfLink"]).split('/').skip(2).take(2).collect();
+                    let scope: Vec<_> = path_of(&resource["selfLink"])
+                        .split('/')
+                        .skip(2)
+                        .take(2)
+                        .collect();
                     by_scope
                         .entry(if scope[0] == "global" {
                             "global".to_owned()
@@ -206,9 +262,10 @@ impl Project {
                 Ok(page)
             }
             _ if !self.resources.contains_key(&path) => Err(not_found(&path)),
-            "listNetworkEndpoints" => {
-                Ok(self.page(self.listed_endpoints(&path, body["healthStatus"] == "SHOW"), query))
-            }
+            "listNetworkEndpoints" => Ok(self.page(
+                self.listed_endpoints(&path, body["healthStatus"] == "SHOW"),
+                query,
+            )),
             "getHealth" => self.health(&path, path_of(&body["group"])),
             _ => Ok(self.shown(&path, &rules)),
         }
@@ -229,8 +286,15 @@ impl Project {
     fn shown(&self, path: &str, rules: &BTreeMap<&str, Vec<&Value>>) -> Value {
         let mut resource = self.resources.get(path).cloned().unwrap_or_default();
         if kind_of(path) == "addresses" && resource.get("users").is_none() {
-            let users = rules.get(text(&resource["address"])).cloned().unwrap_or_default();
-            resource["status"] = json!(if users.is_empty() { "RESERVED" } else { "IN_USE" });
+            let users = rules
+                .get(text(&resource["address"]))
+                .cloned()
+                .unwrap_or_default();
+            resource["status"] = json!(if users.is_empty() {
+                "RESERVED"
+            } else {
+                "IN_USE"
+            });
             if !users.is_empty() {
                 resource["users"] = json!(users);
             }
@@ -245,10 +309,17 @@ impl Project {
         query: &BTreeMap<&str, &str>,
     ) -> Value {
         let mut rest = all.skip_while(|(key, _)| {
-            query.get("pageToken").is_some_and(|token| key.as_str() < *token)
+            query
+                .get("pageToken")
+                .is_some_and(|token| key.as_str() < *token)
         });
-        let (items, mut page): (Vec<_>, _) =
-            (rest.by_ref().take(self.page_size).map(|(_, item)| item).collect(), json!({}));
+        let (items, mut page): (Vec<_>, _) = (
+            rest.by_ref()
+                .take(self.page_size)
+                .map(|(_, item)| item)
+                .collect(),
+            json!({}),
+        );
         if !items.is_empty() {
             page["items"] = items.into();
         }

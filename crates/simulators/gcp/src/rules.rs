@@ -11,10 +11,16 @@ use crate::validate::{Checked, defaults, require};
 fn ranges(rule: &Value) -> Vec<RangeInclusive<u32>> {
     let number = |text: &str| text.parse().unwrap_or(0);
     let range = |text: &str| {
-        text.split_once('-').map_or(number(text)..=number(text), |(a, b)| number(a)..=number(b))
+        text.split_once('-')
+            .map_or(number(text)..=number(text), |(a, b)| number(a)..=number(b))
     };
-    let given = list(&rule["ports"]).iter().chain(rule.get("portRange")).map(|it| range(text(it)));
-    given.chain((rule["allPorts"] == true).then_some(1..=65535)).collect()
+    let given = list(&rule["ports"])
+        .iter()
+        .chain(rule.get("portRange"))
+        .map(|it| range(text(it)));
+    given
+        .chain((rule["allPorts"] == true).then_some(1..=65535))
+        .collect()
 }
 
 impl Project {
@@ -50,9 +56,14 @@ impl Project {
             forms == 1 && !(is_internal && rule.get("portRange").is_some()),
             "Give exactly one of ports, portRange and allPorts",
         )?;
-        require(list(&rule["ports"]).len() <= 5, "Too many ports specified. Maximum is 5.")?;
         require(
-            ranges(rule).iter().all(|range| *range.start() >= 1 && range.start() <= range.end()),
+            list(&rule["ports"]).len() <= 5,
+            "Too many ports specified. Maximum is 5.",
+        )?;
+        require(
+            ranges(rule)
+                .iter()
+                .all(|range| *range.start() >= 1 && range.start() <= range.end()),
             "Invalid ports",
         )?;
         require(
@@ -101,10 +112,15 @@ impl Project {
                 "Requested internal IP address is outside the network/subnetwork range",
             )?;
         }
-        rule["IPAddress"] = json!(if is_ipv6 { format!("{ip}/96") } else { ip.to_owned() });
+        rule["IPAddress"] = json!(if is_ipv6 {
+            format!("{ip}/96")
+        } else {
+            ip.to_owned()
+        });
 
-        for other in
-            self.of_kind("forwardingRules").filter(|other| other["IPAddress"] == rule["IPAddress"])
+        for other in self
+            .of_kind("forwardingRules")
+            .filter(|other| other["IPAddress"] == rule["IPAddress"])
         {
             if is_internal && address["purpose"] != "SHARED_LOADBALANCER_VIP" {
                 return Err(Refusal(
@@ -114,10 +130,14 @@ impl Project {
                 ));
             }
             let meets = other["IPProtocol"] == rule["IPProtocol"]
-                || [other, rule].iter().any(|it| it["IPProtocol"] == "L3_DEFAULT");
-            let overlaps = ranges(other)
-                .iter()
-                .any(|a| ranges(rule).iter().any(|b| a.start() <= b.end() && b.start() <= a.end()));
+                || [other, rule]
+                    .iter()
+                    .any(|it| it["IPProtocol"] == "L3_DEFAULT");
+            let overlaps = ranges(other).iter().any(|a| {
+                ranges(rule)
+                    .iter()
+                    .any(|b| a.start() <= b.end() && b.start() <= a.end())
+            });
             require(
                 !(meets && overlaps),
                 "Forwarding rule's port range is conflicting with forwarding rule",

@@ -34,9 +34,9 @@ impl Project {
                 .complete_backend_service(path, new, old)
                 .map(|()| &["name", "loadBalancingScheme"])?,
             "healthChecks" => complete_health_check(new).map(|()| &["name"])?,
-            "firewalls" => {
-                self.complete_firewall(new).map(|()| &["name", "network", "direction"])?
-            }
+            "firewalls" => self
+                .complete_firewall(new)
+                .map(|()| &["name", "network", "direction"])?,
             _ => return Err(not_found(path)),
         };
         require(
@@ -51,10 +51,16 @@ impl Project {
                 && text(&group["networkEndpointType"]).starts_with("GCE_VM_IP"),
             "Only zonal groups of instances are simulated",
         )?;
-        require(group.get("defaultPort").is_none(), "A GCE_VM_IP group takes no port")?;
+        require(
+            group.get("defaultPort").is_none(),
+            "A GCE_VM_IP group takes no port",
+        )?;
         self.resolve(&mut group["network"], "networks")?;
         let network = self.resolve(&mut group["subnetwork"], "subnetworks")?["network"].clone();
-        require(network == group["network"], "The subnetwork is not in the network")
+        require(
+            network == group["network"],
+            "The subnetwork is not in the network",
+        )
     }
 
     fn complete_backend_service(
@@ -81,7 +87,11 @@ impl Project {
             keeps_protocol || self.users(path).is_empty(),
             "The protocol cannot change while a forwarding rule uses the service",
         )?;
-        let weighted = if is_internal { "WEIGHTED_GCP_RENDEZVOUS" } else { "WEIGHTED_MAGLEV" };
+        let weighted = if is_internal {
+            "WEIGHTED_GCP_RENDEZVOUS"
+        } else {
+            "WEIGHTED_MAGLEV"
+        };
         require(
             ["", "MAGLEV", weighted].contains(&text(&service["localityLbPolicy"])),
             "Invalid localityLbPolicy",
@@ -93,21 +103,30 @@ impl Project {
             "Zonal affinity is for INTERNAL only",
         )?;
 
-        require(list(&service["healthChecks"]).len() == 1, "Exactly one health check is required")?;
+        require(
+            list(&service["healthChecks"]).len() == 1,
+            "Exactly one health check is required",
+        )?;
         self.resolve(&mut service["healthChecks"][0], "healthChecks")?;
         require(
             is_internal || text(&service["healthChecks"][0]).contains("/regions/"),
             "An EXTERNAL service needs a regional health check",
         )?;
         require(list(&service["backends"]).len() <= 50, "Too many backends")?;
-        for backend in
-            service.get_mut("backends").and_then(Value::as_array_mut).into_iter().flatten()
+        for backend in service
+            .get_mut("backends")
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
         {
             require(
                 text(&backend["group"]).starts_with("https://www.googleapis.com/"),
                 "A group must be a full URL",
             )?;
-            require(backend["balancingMode"] == "CONNECTION", "Balancing mode must be CONNECTION")?;
+            require(
+                backend["balancingMode"] == "CONNECTION",
+                "Balancing mode must be CONNECTION",
+            )?;
             self.resolve(&mut backend["group"], "networkEndpointGroups")?;
             defaults(backend, json!({"failover": false}));
         }
@@ -135,13 +154,22 @@ impl Project {
                 .parse::<IpNet>()
                 .map(|net| net.addr())
                 .or_else(|_| text(range).parse::<IpAddr>());
-            address.map(|ip| ip.is_ipv6()).map_err(|_| invalid(format!("Invalid range {range}")))
+            address
+                .map(|ip| ip.is_ipv6())
+                .map_err(|_| invalid(format!("Invalid range {range}")))
         };
-        let ranges =
-            list(&firewall["sourceRanges"]).iter().chain(list(&firewall["destinationRanges"]));
+        let ranges = list(&firewall["sourceRanges"])
+            .iter()
+            .chain(list(&firewall["destinationRanges"]));
         let families = ranges.map(is_ipv6).collect::<Result<Vec<_>, _>>()?;
-        require(families.windows(2).all(|pair| pair[0] == pair[1]), "A rule holds one IP family")?;
-        firewall["sourceRanges"].as_array_mut().into_iter().for_each(|all| all.reverse());
+        require(
+            families.windows(2).all(|pair| pair[0] == pair[1]),
+            "A rule holds one IP family",
+        )?;
+        firewall["sourceRanges"]
+            .as_array_mut()
+            .into_iter()
+            .for_each(|all| all.reverse());
         Ok(())
     }
 }

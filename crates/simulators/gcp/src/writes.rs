@@ -18,7 +18,11 @@ fn require_fingerprint(old: &Value, body: &Value, field: &str) -> Result<(), Ref
     if old[field] == body[field] {
         Ok(())
     } else {
-        Err(Refusal(412, "conditionNotMet", "Invalid fingerprint.".to_owned()))
+        Err(Refusal(
+            412,
+            "conditionNotMet",
+            "Invalid fingerprint.".to_owned(),
+        ))
     }
 }
 
@@ -29,9 +33,15 @@ impl Project {
         target: &Target,
         body: Value,
     ) -> Result<(String, Effect), Refusal> {
-        let Some(name) = target.name else { return self.insert(target, body) };
+        let Some(name) = target.name else {
+            return self.insert(target, body);
+        };
         let path = target.path(name);
-        let old = self.resources.get(&path).cloned().ok_or_else(|| not_found(&path))?;
+        let old = self
+            .resources
+            .get(&path)
+            .cloned()
+            .ok_or_else(|| not_found(&path))?;
         self.require_ready(&path, false)?;
         let effect = match (target.method, target.kind) {
             ("delete", _) => match self.users(&path).first() {
@@ -75,8 +85,10 @@ impl Project {
                 format!("The resource '{path}' already exists"),
             ));
         }
-        if let Some(limit) =
-            self.quotas.get(target.kind).filter(|limit| self.all(target.kind).len() >= **limit)
+        if let Some(limit) = self
+            .quotas
+            .get(target.kind)
+            .filter(|limit| self.all(target.kind).len() >= **limit)
         {
             return Err(Refusal(
                 403,
@@ -117,7 +129,10 @@ fn with_labels(mut resource: Value, body: &Value) -> Result<Value, Refusal> {
     for (key, value) in body["labels"].as_object().into_iter().flatten() {
         let is_plain = |it: &str| {
             is_name(
-                &format!("a{}", it.replace(['_', '-'], "a")).chars().take(63).collect::<String>(),
+                &format!("a{}", it.replace(['_', '-'], "a"))
+                    .chars()
+                    .take(63)
+                    .collect::<String>(),
             ) && it.len() <= 63
         };
         if !(is_plain(key)

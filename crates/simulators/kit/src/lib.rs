@@ -127,7 +127,11 @@ impl<W: World> Simulator<W> {
             keeps_replies: true,
             window: (Instant::now(), 0),
         }));
-        Ok(Self { _stop: server::spawn(listener, Arc::clone(&state))?, url, state })
+        Ok(Self {
+            _stop: server::spawn(listener, Arc::clone(&state))?,
+            url,
+            state,
+        })
     }
 
     pub fn url(&self) -> &str {
@@ -168,12 +172,21 @@ impl<W: World> Simulator<W> {
     }
 
     pub fn count(&self, operation: &str) -> usize {
-        lock(&self.state).log.iter().filter(|call| call.operation == operation).count()
+        lock(&self.state)
+            .log
+            .iter()
+            .filter(|call| call.operation == operation)
+            .count()
     }
 
     /// The operations of all writes so far, refused ones included.
     pub fn writes(&self) -> Vec<String> {
         let state = lock(&self.state);
-        state.log.iter().filter(|call| call.is_write).map(|call| call.operation.clone()).collect()
+        state
+            .log
+            .iter()
+            .filter(|call| call.is_write)
+            .map(|call| call.operation.clone())
+            .collect()
     }
 }

@@ -21,14 +21,20 @@ pub(crate) fn spawn<W: World>(
     state: Shared<W>,
 ) -> io::Result<oneshot::Sender<()>> {
     listener.set_nonblocking(true)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let (stop, stopped) = oneshot::channel();
     let routes = Router::new().fallback(
         move |method: Method, uri: Uri, headers: HeaderMap, body: String| {
-            let decode =
-                |text: &str| form_urlencoded::parse(text.as_bytes()).into_owned().collect();
-            let is_form =
-                headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(FORM));
+            let decode = |text: &str| {
+                form_urlencoded::parse(text.as_bytes())
+                    .into_owned()
+                    .collect()
+            };
+            let is_form = headers
+                .get(CONTENT_TYPE)
+                .is_some_and(|it| it.as_bytes().starts_with(FORM));
             let request = Request {
                 method: method.to_string(),
                 path: uri.path().to_owned(),
@@ -75,12 +81,23 @@ async fn serve<W: World>(state: Shared<W>, request: Request) -> Response {
     };
 
     let code = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    let text = reply.as_str().map_or_else(|| reply.to_string(), str::to_owned);
+    let text = reply
+        .as_str()
+        .map_or_else(|| reply.to_string(), str::to_owned);
     let mut response = (code, [(CONTENT_TYPE, "application/json")], text).into_response();
     if code == StatusCode::TOO_MANY_REQUESTS {
-        response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        response
+            .headers_mut()
+            .insert(RETRY_AFTER, HeaderValue::from_static("1"));
     }
-    let Request { method, path, query, body, form, .. } = request;
+    let Request {
+        method,
+        path,
+        query,
+        body,
+        form,
+        ..
+    } = request;
     let request = serde_json::from_str(&body).unwrap_or(Value::Null);
     let mut exchange = Exchange {
         arrived,
@@ -95,7 +112,10 @@ async fn serve<W: World>(state: Shared<W>, request: Request) -> Response {
         reply,
     };
     if let Err(error) = exchange.record(W::NAME) {
-        return (StatusCode::INTERNAL_SERVER_ERROR, format!("cannot record traffic: {error}"))
+        return (
+            StatusCode::INTERNAL_SERVER_ERROR,
+            format!("cannot record traffic: {error}"),
+        )
             .into_response();
     }
     let mut state = lock(&state);
@@ -115,7 +135,11 @@ impl<W: World> State<W> {
         if self.weather.outage {
             return Some(Fault::Refuse(503, "Service unavailable"));
         }
-        if self.weather.calls_per_second.is_some_and(|limit| self.window.1 > limit) {
+        if self
+            .weather
+            .calls_per_second
+            .is_some_and(|limit| self.window.1 > limit)
+        {
             return Some(Fault::Refuse(429, "Rate limit exceeded"));
         }
         let next = self.faults.iter().position(|(name, _)| name == operation)?;
@@ -125,7 +149,13 @@ impl<W: World> State<W> {
     fn stale_answer(&self, request: &Request) -> Option<Answer> {
         let (_, known) = self.stale.filter(|(until, _)| Instant::now() < *until)?;
         let body = serde_json::from_str(&request.body).unwrap_or(Value::Null);
-        let asked = (&request.method, &request.path, &request.query, &request.form, &body);
+        let asked = (
+            &request.method,
+            &request.path,
+            &request.query,
+            &request.form,
+            &body,
+        );
         let earlier = self.log[..known].iter().rfind(|it| {
             !it.is_write && (&it.method, &it.path, &it.query, &it.form, &it.request) == asked
         })?;
@@ -138,7 +168,9 @@ impl<W: World> State<W> {
             self.stale = Some((Instant::now() + *time, self.log.len()));
         }
         match fault {
-            None => self.stale_answer(request).unwrap_or_else(|| self.world.answer(request, None)),
+            None => self
+                .stale_answer(request)
+                .unwrap_or_else(|| self.world.answer(request, None)),
             Some(Fault::StaleReads(_)) => self.world.answer(request, None),
             Some(Fault::Refuse(status, message)) => {
                 Answer::Now(*status, W::refusal(*status, message))

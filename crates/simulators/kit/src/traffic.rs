@@ -29,10 +29,16 @@ pub struct Exchange {
 
 impl Exchange {
     pub(crate) fn record(&self, cloud: &str) -> io::Result<()> {
-        let Some(directory) = std::env::var_os(TRAFFIC_VARIABLE) else { return Ok(()) };
+        let Some(directory) = std::env::var_os(TRAFFIC_VARIABLE) else {
+            return Ok(());
+        };
         let path = Path::new(&directory).join(format!("{cloud}.jsonl"));
         // One write for each line, so that simulators that run at once do not mix theirs.
         let line = serde_json::to_string(self)? + "\n";
-        File::options().create(true).append(true).open(path)?.write_all(line.as_bytes())
+        File::options()
+            .create(true)
+            .append(true)
+            .open(path)?
+            .write_all(line.as_bytes())
     }
 }

@@ -14,7 +14,13 @@ mod verbs;
 
 use crate::{Case, Cloud, Shape};
 
-const TCP: Shape = Shape { tcp: true, udp: false, ipv4: true, ipv6: false, internal: false };
+const TCP: Shape = Shape {
+    tcp: true,
+    udp: false,
+    ipv4: true,
+    ipv6: false,
+    internal: false,
+};
 const FINALIZER: &str = "trimtab.dev/cleanup";
 
 pub fn cases<C: Cloud>() -> impl Iterator<Item = Case<C>> {

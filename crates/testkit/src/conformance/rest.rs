@@ -1,6 +1,6 @@
 //! Promise 5: at rest it writes nothing, and drift is repaired.
 
-use crate::{Case, Cloud, Scene, assert_mentions, cases, eventually_eq, service};
+use crate::{Case, Cloud, TestContext, assert_mentions, cases, eventually_eq, service};
 
 pub(super) fn cases<C: Cloud>() -> impl Iterator<Item = Case<C>> {
     cases![Shared:
@@ -10,32 +10,35 @@ pub(super) fn cases<C: Cloud>() -> impl Iterator<Item = Case<C>> {
     ]
 }
 
-fn a_restart_writes_nothing<C: Cloud>(scene: &mut Scene<C>) {
-    scene.provision(
+fn a_restart_writes_nothing<C: Cloud>(test: &mut TestContext<C>) {
+    test.provision(
         service("web")
             .ports(&["TCP/18080", "UDP/18053"])
             .annotated("trimtab.dev/labels", "team=edge"),
     );
-    scene.create(service("bad").annotated("trimtab.dev/scheme", "public"));
-    scene.assert_at_rest();
-    let (cloud, kubernetes) = (scene.cloud.writes(), scene.proxy.writes());
-    scene.start(&[]);
-    scene.await_resync();
-    assert_eq!((scene.cloud.writes(), scene.proxy.writes()), (cloud, kubernetes));
+    test.create(service("bad").annotated("trimtab.dev/scheme", "public"));
+    test.assert_at_rest();
+    let (cloud, kubernetes) = (test.cloud.writes(), test.proxy.writes());
+    test.start(&[]);
+    test.await_resync();
+    assert_eq!(
+        (test.cloud.writes(), test.proxy.writes()),
+        (cloud, kubernetes)
+    );
 }
 
-fn deleted_listeners_come_back_on_the_same_address<C: Cloud>(scene: &mut Scene<C>) {
-    let ip = scene.provision(service("web")).ip();
-    scene.cloud.delete_listeners(ip);
-    assert_eq!(scene.await_ports("web", &["TCP/18080"]).ips(), [ip]);
+fn deleted_listeners_come_back_on_the_same_address<C: Cloud>(test: &mut TestContext<C>) {
+    let ip = test.provision(service("web")).ip();
+    test.cloud.delete_listeners(ip);
+    assert_eq!(test.await_ports("web", &["TCP/18080"]).ips(), [ip]);
 }
 
-fn a_deleted_load_balancer_comes_back<C: Cloud>(scene: &mut Scene<C>) {
-    let ip = scene.provision(service("web")).ip();
-    let resources = scene.cloud.resources().len();
-    scene.cloud.delete_load_balancer(ip);
-    scene.await_ports("web", &["TCP/18080"]);
-    eventually_eq(|| scene.events("web").len(), 2);
-    assert_mentions(&scene.events("web")[1], &["create "]);
-    assert_eq!(scene.cloud.resources().len(), resources);
+fn a_deleted_load_balancer_comes_back<C: Cloud>(test: &mut TestContext<C>) {
+    let ip = test.provision(service("web")).ip();
+    let resources = test.cloud.resources().len();
+    test.cloud.delete_load_balancer(ip);
+    test.await_ports("web", &["TCP/18080"]);
+    eventually_eq(|| test.events("web").len(), 2);
+    assert_mentions(&test.events("web")[1], &["create "]);
+    assert_eq!(test.cloud.resources().len(), resources);
 }

@@ -6,8 +6,8 @@ use std::process::Stdio;
 use regex::Regex;
 
 use crate::{
-    Case, Cloud, Manifest, Outcome, Scene, Value, assert_mentions, cases, eventually_eq, json,
-    service,
+    Case, Cloud, Manifest, Outcome, TestContext, Value, assert_mentions, cases, eventually_eq,
+    json, service,
 };
 
 pub(super) fn cases<C: Cloud>() -> impl Iterator<Item = Case<C>> {
@@ -33,67 +33,84 @@ fn assert_snapshot(name: &str, text: &str) {
         (r"\b(127|198)(\.\d+){3}", "<ip>"),
         (r"\b(address|balancer|pool|check|listener|id)-\d+", "$1-<n>"),
     ] {
-        text = Regex::new(varying).unwrap().replace_all(&text, stand_in).into_owned();
+        text = Regex::new(varying)
+            .unwrap()
+            .replace_all(&text, stand_in)
+            .into_owned();
     }
-    let path = std::env::current_dir().unwrap().join(format!("tests/e2e/snapshots/{name}.txt"));
+    let path = std::env::current_dir()
+        .unwrap()
+        .join(format!("tests/e2e/snapshots/{name}.txt"));
     std::fs::create_dir_all(path.with_file_name("")).unwrap();
     expect_test::expect_file![path].assert_eq(&text);
 }
 
-fn each_verb_prints_its_snapshot<C: Cloud>(host: &mut Scene<C>) {
+fn each_verb_prints_its_snapshot<C: Cloud>(host: &mut TestContext<C>) {
     // Names in the cloud follow from the namespace and the cluster ID.
-    let mut scene = Scene::<C>::named(host.stage(), "shop".to_owned());
-    let verb = |scene: &Scene<C>, arguments: &[&str], code| {
-        let writes = (scene.cloud.writes(), scene.proxy.writes());
-        let text = Outcome::of(scene.command(arguments).arg("--cluster-id=prod")).expect(code);
+    let mut test = TestContext::<C>::named(host.test_cluster(), "shop".to_owned());
+    let verb = |test: &TestContext<C>, arguments: &[&str], code| {
+        let writes = (test.cloud.writes(), test.proxy.writes());
+        let text = Outcome::of(test.command(arguments).arg("--cluster-id=prod")).expect(code);
         assert!(
-            arguments[0] == "release" || (scene.cloud.writes(), scene.proxy.writes()) == writes,
+            arguments[0] == "release" || (test.cloud.writes(), test.proxy.writes()) == writes,
             "{arguments:?} wrote"
         );
         text
     };
     // The server allocates no node port this low.
     let port = |protocol: &str, number: u16, node_port: u16| json!([{"name": "main", "protocol": protocol, "port": number, "nodePort": node_port}]);
-    scene.create(service("web").spec("ports", port("TCP", 18080, 30061)));
-    assert_snapshot("check", &verb(&scene, &["check"], 0));
-    assert_snapshot("plan-create", &verb(&scene, &["plan"], 2));
+    test.create(service("web").spec("ports", port("TCP", 18080, 30061)));
+    assert_snapshot("check", &verb(&test, &["check"], 0));
+    assert_snapshot("plan-create", &verb(&test, &["plan"], 2));
 
-    scene.start(&["--cluster-id=prod"]);
-    scene.await_reason("web", "UpToDate");
-    scene.assert_at_rest();
-    assert_eq!(verb(&scene, &["plan"], 0), "No changes.\n");
-    assert_snapshot("describe", &verb(&scene, &["describe", "shop/web"], 0));
-    assert_snapshot("describe-json", &verb(&scene, &["describe", "shop/web", "-o", "json"], 0));
-    scene.provision(service("gone"));
-    scene.kill();
+    test.start(&["--cluster-id=prod"]);
+    test.await_reason("web", "UpToDate");
+    test.assert_at_rest();
+    assert_eq!(verb(&test, &["plan"], 0), "No changes.\n");
+    assert_snapshot("describe", &verb(&test, &["describe", "shop/web"], 0));
+    assert_snapshot(
+        "describe-json",
+        &verb(&test, &["describe", "shop/web", "-o", "json"], 0),
+    );
+    test.provision(service("gone"));
+    test.kill();
 
-    scene.edit("web", json!({"spec": {"ports": port("UDP", 18053, 30062)}}));
-    assert_snapshot("plan-change", &verb(&scene, &["plan"], 2));
-    assert_snapshot("plan-change-json", &verb(&scene, &["plan", "-o", "json"], 2));
-    scene.edit("gone", json!({"metadata": {"finalizers": null}}));
-    scene.remove("gone");
-    assert_snapshot("orphans", &verb(&scene, &["orphans"], 0));
-    assert_snapshot("orphans-json", &verb(&scene, &["orphans", "-o", "json"], 0));
-    assert_snapshot("release", &verb(&scene, &["release", "shop/web"], 0));
+    test.edit("web", json!({"spec": {"ports": port("UDP", 18053, 30062)}}));
+    assert_snapshot("plan-change", &verb(&test, &["plan"], 2));
+    assert_snapshot("plan-change-json", &verb(&test, &["plan", "-o", "json"], 2));
+    test.edit("gone", json!({"metadata": {"finalizers": null}}));
+    test.remove("gone");
+    assert_snapshot("orphans", &verb(&test, &["orphans"], 0));
+    assert_snapshot("orphans-json", &verb(&test, &["orphans", "-o", "json"], 0));
+    assert_snapshot("release", &verb(&test, &["release", "shop/web"], 0));
 
     assert_mentions(
-        &Outcome::of(&mut scene.command(&["completions", "bash"])).expect(0),
+        &Outcome::of(&mut test.command(&["completions", "bash"])).expect(0),
         &["orphans", "--allow-borrow"],
     );
     assert_mentions(
-        &Outcome::of(&mut scene.command(&["--version"])).expect(0),
+        &Outcome::of(&mut test.command(&["--version"])).expect(0),
         &[env!("CARGO_PKG_VERSION")],
     );
-    let mut unread = scene.command(&["check"]).stdout(Stdio::piped()).spawn().unwrap();
+    let mut unread = test
+        .command(&["check"])
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
     drop(unread.stdout.take());
-    assert!(unread.wait().unwrap().success(), "a closed pipe is no error");
+    assert!(
+        unread.wait().unwrap().success(),
+        "a closed pipe is no error"
+    );
 }
 
 /// The steps of the only object in a plan.
 #[track_caller]
-fn steps<C: Cloud>(scene: &Scene<C>, flags: &[&str], input: &str) -> Vec<Value> {
-    let outcome =
-        Outcome::given(&mut scene.command(&[&["plan", "-o", "json"], flags].concat()), input);
+fn steps<C: Cloud>(test: &TestContext<C>, flags: &[&str], input: &str) -> Vec<Value> {
+    let outcome = Outcome::given(
+        &mut test.command(&[&["plan", "-o", "json"], flags].concat()),
+        input,
+    );
     let plan: Value = outcome.expect(2).parse().unwrap();
     plan["objects"][0]["steps"].as_array().unwrap().clone()
 }
@@ -102,9 +119,9 @@ fn is_marked(steps: &[Value], mark: &str) -> bool {
     steps.iter().any(|step| step[mark] == true)
 }
 
-fn the_plan_is_what_run_then_does<C: Cloud>(scene: &mut Scene<C>) {
-    let plan_and_run = |scene: &mut Scene<C>| {
-        let steps = steps(scene, &[], "");
+fn the_plan_is_what_run_then_does<C: Cloud>(test: &mut TestContext<C>) {
+    let plan_and_run = |test: &mut TestContext<C>| {
+        let steps = steps(test, &[], "");
         let lines = |field: &str, holds: &dyn Fn(&Value) -> bool| {
             BTreeSet::from_iter(
                 steps
@@ -114,7 +131,7 @@ fn the_plan_is_what_run_then_does<C: Cloud>(scene: &mut Scene<C>) {
             )
         };
         let replaced = lines("resource", &|step| step["action"] == "replace");
-        scene.start(&[]);
+        test.start(&[]);
         let logged = |log: String| {
             let entries = log
                 .lines()
@@ -124,41 +141,53 @@ fn the_plan_is_what_run_then_does<C: Cloud>(scene: &mut Scene<C>) {
                 BTreeSet::from_iter(entries.map(|it| it["message"].as_str().unwrap().to_owned()));
             // The log shows both halves of a replacement.
             lines.retain(|line| {
-                replaced.iter().all(|it| !line.starts_with(&format!("delete {it}")))
+                replaced
+                    .iter()
+                    .all(|it| !line.starts_with(&format!("delete {it}")))
             });
             lines
         };
-        eventually_eq(|| Outcome::of(&mut scene.command(&["plan"])).code, Some(0));
-        eventually_eq(|| logged(scene.controller().process.log()), lines("summary", &|_| true));
-        if scene
+        eventually_eq(|| Outcome::of(&mut test.command(&["plan"])).code, Some(0));
+        eventually_eq(
+            || logged(test.controller().process.log()),
+            lines("summary", &|_| true),
+        );
+        if test
             .cluster
             .kube
-            .get(&scene.path("web"))
+            .get(&test.path("web"))
             .is_some_and(|it| it["metadata"]["deletionTimestamp"].is_null())
         {
-            scene.assert_at_rest();
+            test.assert_at_rest();
         }
-        scene.kill();
-        [is_marked(&steps, "interruptsTraffic"), is_marked(&steps, "changesAddress")]
+        test.kill();
+        [
+            is_marked(&steps, "interruptsTraffic"),
+            is_marked(&steps, "changesAddress"),
+        ]
     };
-    scene.create(service("web"));
-    assert_eq!(plan_and_run(scene), [false, false]);
-    scene.set_ports("web", &["UDP/18053"]);
-    assert_eq!(plan_and_run(scene), [true, false]);
-    scene.annotate("web", "trimtab.dev/labels", "team=edge");
-    assert_eq!(plan_and_run(scene), [false, false]);
+    test.create(service("web"));
+    assert_eq!(plan_and_run(test), [false, false]);
+    test.set_ports("web", &["UDP/18053"]);
+    assert_eq!(plan_and_run(test), [true, false]);
+    test.annotate("web", "trimtab.dev/labels", "team=edge");
+    assert_eq!(plan_and_run(test), [false, false]);
     if C::HAS_INTERNAL {
-        scene.annotate("web", "trimtab.dev/scheme", "internal");
-        assert!(is_marked(&steps(scene, &[], ""), "changesAddress"));
-        scene.annotate("web", "trimtab.dev/scheme", None);
+        test.annotate("web", "trimtab.dev/scheme", "internal");
+        assert!(is_marked(&steps(test, &[], ""), "changesAddress"));
+        test.annotate("web", "trimtab.dev/scheme", None);
     }
-    scene.delete("web");
-    assert_eq!(plan_and_run(scene), [true, true]);
+    test.delete("web");
+    assert_eq!(plan_and_run(test), [true, true]);
 }
 
-fn a_file_is_merged_as_kubectl_would<C: Cloud>(scene: &mut Scene<C>) {
-    let class = json!(scene.class);
-    let web = |ports: &[&str]| service("web").ports(ports).spec("loadBalancerClass", class.clone());
+fn a_file_is_merged_as_kubectl_would<C: Cloud>(test: &mut TestContext<C>) {
+    let class = json!(test.class);
+    let web = |ports: &[&str]| {
+        service("web")
+            .ports(ports)
+            .spec("loadBalancerClass", class.clone())
+    };
     let file = |Manifest(object): Manifest| {
         format!("\u{feff}---\r\n# empty\r\n---\r\nkind: ConfigMap\r\n---\r\n{object}\r\n")
     };
@@ -167,57 +196,77 @@ fn a_file_is_merged_as_kubectl_would<C: Cloud>(scene: &mut Scene<C>) {
     let Manifest(mut elsewhere) = web(&["TCP/18080"]);
     elsewhere["metadata"]["namespace"] = json!("not-there-yet");
     assert!(
-        steps(scene, &from_input, &file(Manifest(elsewhere)))
+        steps(test, &from_input, &file(Manifest(elsewhere)))
             .iter()
             .all(|step| step["action"] == "create")
     );
 
     let applied = web(&["TCP/18080", "TCP/18443"]).annotated("trimtab.dev/labels", "team=edge");
-    scene.provision(
-        applied
-            .clone()
-            .annotated("kubectl.kubernetes.io/last-applied-configuration", &applied.0.to_string()),
-    );
-    scene.assert_at_rest();
-    let (before, plan) = (scene.get("web").0, |scene: &Scene<C>, text: &str| {
-        Outcome::given(&mut scene.command(&["plan", "-f", "-"]), text)
+    test.provision(applied.clone().annotated(
+        "kubectl.kubernetes.io/last-applied-configuration",
+        &applied.0.to_string(),
+    ));
+    test.assert_at_rest();
+    let (before, plan) = (test.get("web").0, |test: &TestContext<C>, text: &str| {
+        Outcome::given(&mut test.command(&["plan", "-f", "-"]), text)
     });
-    assert_eq!(plan(scene, &file(applied)).expect(0), "No changes.\n");
-    assert_eq!(plan(scene, &before.to_string()).expect(0), "No changes.\n");
+    assert_eq!(plan(test, &file(applied)).expect(0), "No changes.\n");
+    assert_eq!(plan(test, &before.to_string()).expect(0), "No changes.\n");
     assert_mentions(
-        &plan(scene, &file(web(&["TCP/18080"]))).expect(2),
+        &plan(test, &file(web(&["TCP/18080"]))).expect(2),
         &["18443", r#""team=edge" → """#],
     );
-    assert_mentions(&plan(scene, &file(service("other"))).expect(0), &["Skipped", "/other"]);
+    assert_mentions(
+        &plan(test, &file(service("other"))).expect(0),
+        &["Skipped", "/other"],
+    );
 
-    plan(scene, &file(web(&["TCP/18080"]).spec("prots", json!(1))))
+    plan(test, &file(web(&["TCP/18080"]).spec("prots", json!(1))))
         .assert_refused(&["/web", "prots"]);
-    plan(scene, &file(web(&["TCP/18080"])).repeat(2).replace('\u{feff}', ""))
-        .assert_refused(&["twice"]);
-    plan(scene, &" ".repeat((32 << 20) + 1)).assert_refused(&["32 MiB"]);
-    assert_eq!(scene.get("web").0, before);
+    plan(
+        test,
+        &file(web(&["TCP/18080"])).repeat(2).replace('\u{feff}', ""),
+    )
+    .assert_refused(&["twice"]);
+    plan(test, &" ".repeat((32 << 20) + 1)).assert_refused(&["32 MiB"]);
+    assert_eq!(test.get("web").0, before);
 
     // What was applied on the server is merged there.
-    let served =
-        |ports| Manifest(web(ports).0.to_string().replace("\"web\"", "\"api\"").parse().unwrap());
-    scene.cluster.kube.apply(&scene.path("api"), &served(&["TCP/18081", "TCP/18082"]).0).unwrap();
-    scene.await_reason("api", "UpToDate");
+    let served = |ports| {
+        Manifest(
+            web(ports)
+                .0
+                .to_string()
+                .replace("\"web\"", "\"api\"")
+                .parse()
+                .unwrap(),
+        )
+    };
+    test.cluster
+        .kube
+        .apply(&test.path("api"), &served(&["TCP/18081", "TCP/18082"]).0)
+        .unwrap();
+    test.await_reason("api", "UpToDate");
     assert!(is_marked(
-        &steps(scene, &from_input, &file(served(&["TCP/18081"]))),
+        &steps(test, &from_input, &file(served(&["TCP/18081"]))),
         "interruptsTraffic"
     ));
 }
 
-fn a_take_over_is_previewed<C: Cloud>(scene: &mut Scene<C>) {
+fn a_take_over_is_previewed<C: Cloud>(test: &mut TestContext<C>) {
     match C::SERVE_AS_VENDOR {
-        Some(serve) => serve(scene),
+        Some(serve) => serve(test),
         None => {
             // With no vendor, there is nothing that a Service could take over.
-            scene.create(service("web"));
-            return assert!(steps(scene, &[], "").iter().all(|step| step["action"] == "create"));
+            test.create(service("web"));
+            return assert!(
+                steps(test, &[], "")
+                    .iter()
+                    .all(|step| step["action"] == "create")
+            );
         }
     }
-    let steps = steps(scene, &["-f", "-"], &scene.get("web").0.to_string());
+    let steps = steps(test, &["-f", "-"], &test.get("web").0.to_string());
     let adopts = |step: &Value| {
         step["fields"]
             .as_array()
@@ -225,80 +274,102 @@ fn a_take_over_is_previewed<C: Cloud>(scene: &mut Scene<C>) {
             .iter()
             .any(|it| it["field"] == "mark" && it["old"] == "none")
     };
-    assert!(steps.iter().any(adopts) && !is_marked(&steps, "changesAddress"), "{steps:?}");
-    scene.delete("web");
+    assert!(
+        steps.iter().any(adopts) && !is_marked(&steps, "changesAddress"),
+        "{steps:?}"
+    );
+    test.delete("web");
     assert_mentions(
-        &Outcome::of(&mut scene.command(&["plan"])).expect(2),
+        &Outcome::of(&mut test.command(&["plan"])).expect(2),
         &["[changes the address]"],
     );
-    assert_eq!(scene.cloud.writes(), 0);
+    assert_eq!(test.cloud.writes(), 0);
 }
 
-fn a_plan_with_a_problem_ends_in_an_error<C: Cloud>(scene: &mut Scene<C>) {
-    let run = |arguments: &[&str]| Outcome::of(&mut scene.command(arguments));
-    scene.create(service("held").annotated("trimtab.dev/paused", "true"));
+fn a_plan_with_a_problem_ends_in_an_error<C: Cloud>(test: &mut TestContext<C>) {
+    let run = |arguments: &[&str]| Outcome::of(&mut test.command(arguments));
+    test.create(service("held").annotated("trimtab.dev/paused", "true"));
     assert_mentions(
         &run(&["plan"]).expect(0),
         &["paused: these steps wait", "+ create", "No changes."],
     );
 
-    scene.create(service("bad").annotated("trimtab.dev/scheme", "pub\u{1b}[2Jlic"));
+    test.create(service("bad").annotated("trimtab.dev/scheme", "pub\u{1b}[2Jlic"));
     let text = run(&["plan"]).expect(1);
-    assert_mentions(&text, &["InvalidConfiguration: trimtab.dev/scheme", "Problems: 1."]);
+    assert_mentions(
+        &text,
+        &["InvalidConfiguration: trimtab.dev/scheme", "Problems: 1."],
+    );
     assert!(!text.contains('\u{1b}'));
     assert_mentions(
-        &run(&["describe", &format!("{}/bad", scene.namespace)]).expect(0),
+        &run(&["describe", &format!("{}/bad", test.namespace)]).expect(0),
         &["Nothing exists", "trimtab.dev/scheme"],
     );
 
     run(&["plan", "--paused"]).assert_refused(&["--paused"]);
     run(&["describe", "default/kubernetes"]).assert_refused(&["not served"]);
-    scene.proxy.refuse(Some("/nodes"));
+    test.proxy.refuse(Some("/nodes"));
     run(&["plan"]).assert_refused(&["cannot watch nodes"]);
 }
 
-fn check_names_what_is_missing<C: Cloud>(scene: &mut Scene<C>) {
-    let check = || Outcome::of(&mut scene.command(&["check"]));
-    scene.cluster.kube.delete(&format!(
+fn check_names_what_is_missing<C: Cloud>(test: &mut TestContext<C>) {
+    let check = || Outcome::of(&mut test.command(&["check"]));
+    test.cluster.kube.delete(&format!(
         "/apis/rbac.authorization.k8s.io/v1/namespaces/{}/rolebindings/trimtab",
-        scene.namespace
+        test.namespace
     ));
     eventually_eq(|| check().code, Some(1));
     assert_mentions(
         &check().text,
-        &["[FAIL] RBAC: this account lacks leases (get, create, update)", "[ ok ] Cloud"],
+        &[
+            "[FAIL] RBAC: this account lacks leases (get, create, update)",
+            "[ ok ] Cloud",
+        ],
     );
     let term = json!({"holderIdentity": "theirs-0", "leaseDurationSeconds": 15, "renewTime": "2099-01-01T00:00:00.000000Z"});
-    scene.cluster.kube.create(
-        &format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", scene.namespace),
+    test.cluster.kube.create(
+        &format!(
+            "/apis/coordination.k8s.io/v1/namespaces/{}/leases",
+            test.namespace
+        ),
         &json!({"metadata": {"name": "cloud-controller-manager"}, "spec": term}),
     );
-    let beside = Outcome::of(&mut scene.command(&["check", "--default-class"])).text;
-    assert_eq!(beside.contains(r#"runs as "theirs-0""#), C::SERVE_AS_VENDOR.is_some(), "{beside}");
-    scene.cloud.set_outage(true);
+    let beside = Outcome::of(&mut test.command(&["check", "--default-class"])).text;
+    assert_eq!(
+        beside.contains(r#"runs as "theirs-0""#),
+        C::SERVE_AS_VENDOR.is_some(),
+        "{beside}"
+    );
+    test.cloud.set_outage(true);
     assert_mentions(&check().expect(1), &["[FAIL] RBAC", "[FAIL] Cloud"]);
 }
 
-fn borrowing_can_be_limited<C: Cloud>(scene: &mut Scene<C>) {
-    let lent = scene
+fn borrowing_can_be_limited<C: Cloud>(test: &mut TestContext<C>) {
+    let lent = test
         .cloud
         .add_load_balancer("edge")
         .map(|ip| ("trimtab.dev/load-balancer", ip, "edge".to_owned()));
     let lent = lent.or_else(|| {
-        scene.cloud.add_address().map(|ip| ("trimtab.dev/address", ip, ip.to_string()))
+        test.cloud
+            .add_address()
+            .map(|ip| ("trimtab.dev/address", ip, ip.to_string()))
     });
     let Some((key, ip, name)) = lent else {
         // A Service that borrows nothing is not limited.
-        scene.start(&["--allow-borrow=other=other"]);
-        return drop(scene.provision(service("web")));
+        test.start(&["--allow-borrow=other=other"]);
+        return drop(test.provision(service("web")));
     };
-    scene.start(&["--allow-borrow", &format!("other-*={name}"), "--allow-borrow=case-*=else*"]);
-    scene.create(service("web").annotated(key, &name));
+    test.start(&[
+        "--allow-borrow",
+        &format!("other-*={name}"),
+        "--allow-borrow=case-*=else*",
+    ]);
+    test.create(service("web").annotated(key, &name));
     assert_mentions(
-        scene.await_reason("web", "InvalidConfiguration").message(),
+        test.await_reason("web", "InvalidConfiguration").message(),
         &["may not use", "--allow-borrow"],
     );
-    assert!(!scene.cloud.ports(ip).contains(&"TCP/18080".to_owned()));
-    scene.start(&["--allow-borrow", &format!("case-*={}*", &name[..3])]);
-    assert_eq!(scene.await_reason("web", "UpToDate").ips(), [ip]);
+    assert!(!test.cloud.ports(ip).contains(&"TCP/18080".to_owned()));
+    test.start(&["--allow-borrow", &format!("case-*={}*", &name[..3])]);
+    assert_eq!(test.await_reason("web", "UpToDate").ips(), [ip]);
 }

@@ -9,10 +9,10 @@ use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
+use super::injector::{Fault, FaultInjector, Moment};
 use super::run::nudge;
-use super::saboteur::{Mishap, Moment, Saboteur};
 use super::{Tapped, is_full};
-use crate::{Case, Scene, Service, cases, eventually, service};
+use crate::{Case, Service, TestContext, cases, eventually, service};
 
 /// Where the cloud can share a load balancer, the last one has its own all the same.
 const SERVICES: [&str; 3] = ["a", "b", "own"];
@@ -27,7 +27,7 @@ enum Event {
     /// Someone deletes the listeners on a Service's address.
     Drift(usize),
     /// It strikes after this many writes.
-    Arm(usize, Mishap),
+    Arm(usize, Fault),
     Restart,
     Wait(u64),
 }
@@ -38,27 +38,28 @@ pub(super) fn cases<C: Tapped>() -> impl Iterator<Item = Case<C>> {
 
 fn event() -> impl Strategy<Value = Event> {
     let service = || 0..SERVICES.len();
-    let mishaps = vec![
-        Mishap::DieBefore,
-        Mishap::DieAfter,
-        Mishap::LoseReply,
-        Mishap::Fail,
-        Mishap::StaleRead,
+    let faults = vec![
+        Fault::DieBefore,
+        Fault::DieAfter,
+        Fault::LoseReply,
+        Fault::Fail,
+        Fault::StaleRead,
     ];
     prop_oneof![
         5 => (service(), subsequence(vec![0, 1, 2], 1..=3)).prop_map(|(service, ports)| Event::Ask(service, ports)),
         1 => service().prop_map(Event::Delete),
         2 => (2..=4u8).prop_map(Event::Churn),
         1 => service().prop_map(Event::Drift),
-        3 => (0..4usize, select(mishaps)).prop_map(|(writes, mishap)| Event::Arm(writes, mishap)),
+        3 => (0..4usize, select(faults)).prop_map(|(writes, fault)| Event::Arm(writes, fault)),
         1 => Just(Event::Restart),
         5 => (20..700u64).prop_map(Event::Wait),
     ]
 }
 
-fn any_history_ends_as_the_services_ask<C: Tapped>(host: &mut Scene<C>) {
-    let given =
-        std::env::var("SWEEP_SEED").ok().map(|seed| seed.parse().expect("a number in SWEEP_SEED"));
+fn any_history_ends_as_the_services_ask<C: Tapped>(host: &mut TestContext<C>) {
+    let given = std::env::var("SWEEP_SEED")
+        .ok()
+        .map(|seed| seed.parse().expect("a number in SWEEP_SEED"));
     let (seed, cases) = if is_full() {
         (given.unwrap_or_else(|| fastrand::u64(..)), 12)
     } else {
@@ -76,16 +77,20 @@ fn any_history_ends_as_the_services_ask<C: Tapped>(host: &mut Scene<C>) {
     let total = Cell::new(0);
     let outcome = TestRunner::new(config).run(&prop::collection::vec(event(), 1..60), |events| {
         total.set(total.get() + events.len());
-        World::new(Scene::<C>::new(host.stage())).live_through(&events);
+        World::new(TestContext::<C>::new(host.test_cluster())).live_through(&events);
         Ok(())
     });
-    println!("swept {} histories: {cases}, with {} events", C::NAME, total.get());
+    println!(
+        "swept {} histories: {cases}, with {} events",
+        C::NAME,
+        total.get()
+    );
     outcome.unwrap_or_else(|failure| panic!("SWEEP_SEED={seed}: {failure}"));
 }
 
 struct World<C> {
-    scene: Scene<C>,
-    saboteur: Saboteur,
+    test: TestContext<C>,
+    injector: FaultInjector,
     shared: Option<IpAddr>,
     /// Someone else's listener on the shared load balancer, until drift takes it.
     foreign_port: Option<String>,
@@ -96,69 +101,81 @@ struct World<C> {
 }
 
 impl<C: Tapped> World<C> {
-    fn new(scene: Scene<C>) -> Self {
-        scene.cluster.kube.delete("/api/v1/nodes");
-        scene.cluster.add_node(1, &C::provider_id(1));
-        let shared = scene.cloud.add_load_balancer("edge");
+    fn new(test: TestContext<C>) -> Self {
+        test.cluster.kube.delete("/api/v1/nodes");
+        test.cluster.add_node(1, &C::provider_id(1));
+        let shared = test.cloud.add_load_balancer("edge");
         Self {
-            saboteur: Saboteur::attach(&scene),
+            injector: FaultInjector::attach(&test),
             foreign_port: shared.map(|_| "TCP/16443".to_owned()),
             nodes: [1].into(),
             asked: BTreeMap::new(),
             addresses: BTreeMap::new(),
             shared,
-            scene,
+            test,
         }
     }
 
     fn live_through(mut self, events: &[Event]) {
-        self.saboteur.start(&mut self.scene);
+        self.injector.start(&mut self.test);
         for event in events {
             self.undergo(event);
             self.look();
         }
-        self.saboteur.disarm();
+        self.injector.disarm();
         eventually(|| self.judge());
         if !self.asked.is_empty() {
-            self.scene.assert_at_rest();
+            self.test.assert_at_rest();
         }
         self.asked.clear();
-        SERVICES.iter().for_each(|name| self.scene.delete(name));
+        SERVICES.iter().for_each(|name| self.test.delete(name));
         eventually(|| self.judge());
     }
 
     fn service(&self, name: &str) -> Option<Service> {
-        self.scene.cluster.kube.get(&self.scene.path(name)).map(Service)
+        self.test
+            .cluster
+            .kube
+            .get(&self.test.path(name))
+            .map(Service)
     }
 
     fn undergo(&mut self, event: &Event) {
         match event {
             Event::Ask(index, choice) => {
                 let port = |it: &usize| {
-                    format!("{}/{}", if *it == 2 { "UDP" } else { "TCP" }, 18000 + 10 * index + it)
+                    format!(
+                        "{}/{}",
+                        if *it == 2 { "UDP" } else { "TCP" },
+                        18000 + 10 * index + it
+                    )
                 };
                 self.ask(SERVICES[*index], choice.iter().map(port).collect());
             }
             Event::Delete(index) => {
-                self.scene.delete(SERVICES[*index]);
+                self.test.delete(SERVICES[*index]);
                 self.asked.remove(SERVICES[*index]);
                 self.addresses.remove(SERVICES[*index]);
             }
-            Event::Churn(number) if self.nodes.insert(*number) => {
-                self.scene.cluster.add_node(*number, &C::provider_id(*number))
-            }
+            Event::Churn(number) if self.nodes.insert(*number) => self
+                .test
+                .cluster
+                .add_node(*number, &C::provider_id(*number)),
             Event::Churn(number) => {
                 self.nodes.remove(number);
-                self.scene.cluster.kube.delete(&format!("/api/v1/nodes/node-{number}"));
+                self.test
+                    .cluster
+                    .kube
+                    .delete(&format!("/api/v1/nodes/node-{number}"));
             }
             Event::Drift(index) => {
                 if let Some(ip) = self.addresses.get(SERVICES[*index]) {
-                    self.scene.cloud.delete_listeners(*ip);
+                    self.test.cloud.delete_listeners(*ip);
                     self.foreign_port.take_if(|_| self.shared == Some(*ip));
                 }
             }
-            Event::Arm(writes, mishap) => self.saboteur.arm(Moment::After(*writes), *mishap),
-            Event::Restart => self.saboteur.start(&mut self.scene),
+            Event::Arm(writes, fault) => self.injector.arm(Moment::After(*writes), *fault),
+            Event::Restart => self.injector.start(&mut self.test),
             Event::Wait(millis) => std::thread::sleep(Duration::from_millis(*millis)),
         }
     }
@@ -166,15 +183,16 @@ impl<C: Tapped> World<C> {
     fn ask(&mut self, name: &'static str, ports: Vec<String>) {
         let listed: Vec<_> = ports.iter().map(String::as_str).collect();
         if self.asked.contains_key(name) {
-            self.scene.set_ports(name, &listed);
+            self.test.set_ports(name, &listed);
         } else {
             eventually(|| {
                 self.look();
-                self.service(name)
-                    .map_or(Ok(()), |it| Err(format!("{name} is still there: {}", it.message())))
+                self.service(name).map_or(Ok(()), |it| {
+                    Err(format!("{name} is still there: {}", it.message()))
+                })
             });
             let manifest = service(name).ports(&listed);
-            self.scene.create(if self.shares(name) {
+            self.test.create(if self.shares(name) {
                 manifest.annotated("trimtab.dev/load-balancer", "edge")
             } else {
                 manifest
@@ -189,19 +207,23 @@ impl<C: Tapped> World<C> {
 
     /// Restarts a controller that has died, and sees that no address has changed.
     fn look(&mut self) {
-        self.saboteur.revive(&mut self.scene);
+        self.injector.revive(&mut self.test);
         for name in self.asked.keys() {
-            let service = self.scene.get(name);
-            nudge(&self.scene, &service);
+            let service = self.test.get(name);
+            nudge(&self.test, &service);
             if let Some(ip) = service.ips().first() {
-                assert_eq!(self.addresses.entry(name).or_insert(*ip), ip, "the address of {name}");
+                assert_eq!(
+                    self.addresses.entry(name).or_insert(*ip),
+                    ip,
+                    "the address of {name}"
+                );
             }
         }
     }
 
     fn judge(&mut self) -> Result<(), String> {
         self.look();
-        let cloud = &self.scene.cloud;
+        let cloud = &self.test.cloud;
         let mut ports: BTreeMap<_, _> = self
             .shared
             .iter()
@@ -214,7 +236,10 @@ impl<C: Tapped> World<C> {
                     if service.condition("Ready", "status") == "True"
                         && !service.ips().is_empty() =>
                 {
-                    ports.entry(service.ip()).or_default().extend(asked.iter().cloned());
+                    ports
+                        .entry(service.ip())
+                        .or_default()
+                        .extend(asked.iter().cloned());
                     let backends = cloud.backends(service.ip()).filter(|_| !self.shares(name));
                     if let Some(backends) =
                         backends.filter(|it| *it != Vec::from_iter(self.nodes.clone()))
@@ -233,12 +258,19 @@ impl<C: Tapped> World<C> {
                 }
             }
         }
-        if let Some((ip, asked)) =
-            ports.iter().find(|(ip, asked)| BTreeSet::from_iter(cloud.ports(**ip)) != **asked)
+        if let Some((ip, asked)) = ports
+            .iter()
+            .find(|(ip, asked)| BTreeSet::from_iter(cloud.ports(**ip)) != **asked)
         {
             return Err(format!("{ip} has {:?}, not {asked:?}", cloud.ports(*ip)));
         }
-        let left = if self.asked.is_empty() { cloud.resources() } else { Vec::new() };
-        left.is_empty().then_some(()).ok_or(format!("left in the cloud: {left:?}"))
+        let left = if self.asked.is_empty() {
+            cloud.resources()
+        } else {
+            Vec::new()
+        };
+        left.is_empty()
+            .then_some(())
+            .ok_or(format!("left in the cloud: {left:?}"))
     }
 }

@@ -3,21 +3,21 @@
 //! A test run takes a slice. With `SWEEP=all`, which `cargo xtask soak` sets, it takes everything.
 
 mod history;
+mod injector;
 mod run;
-mod saboteur;
 mod scenario;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use self::injector::Fault;
 use self::run::Reference;
-use self::saboteur::Mishap;
 use self::scenario::Scenario;
-use crate::{Case, Cloud, Scene, Tap, cases};
+use crate::{Case, Cloud, Tap, TestContext, cases};
 
 const RUNS_AT_ONCE: usize = 3;
-/// It shares no factor with the number of mishaps, so that a slice meets them all.
+/// It shares no factor with the number of faults, so that a slice meets them all.
 const STRIDE: usize = 17;
 
 /// A cloud whose writes can be watched, and made to fail.
@@ -41,7 +41,7 @@ pub fn cases<C: Tapped>() -> impl Iterator<Item = Case<C>> {
 
 macro_rules! sweeps {
     ($($case:ident: $scenario:ident),+) => {$(
-        fn $case<C: Tapped>(host: &mut Scene<C>) {
+        fn $case<C: Tapped>(host: &mut TestContext<C>) {
             sweep(host, Scenario::$scenario);
         }
     )+};
@@ -53,12 +53,15 @@ fn is_full() -> bool {
     std::env::var("SWEEP").is_ok_and(|it| it == "all")
 }
 
-fn sweep<C: Tapped>(host: &Scene<C>, scenario: Scenario) {
-    let stage = host.stage();
-    let reference = Reference::record::<C>(&stage, scenario);
-    let all = reference.writes.iter().flat_map(|write| Mishap::ALL.map(|mishap| (write, mishap)));
-    let all = all.filter(|(write, mishap)| {
-        *mishap != Mishap::StaleRead || !C::WRITES_IN_PROCESS || write.is_to_kubernetes
+fn sweep<C: Tapped>(host: &TestContext<C>, scenario: Scenario) {
+    let test_cluster = host.test_cluster();
+    let reference = Reference::record::<C>(&test_cluster, scenario);
+    let all = reference
+        .writes
+        .iter()
+        .flat_map(|write| Fault::ALL.map(|fault| (write, fault)));
+    let all = all.filter(|(write, fault)| {
+        *fault != Fault::StaleRead || !C::WRITES_IN_PROCESS || write.is_to_kubernetes
     });
     let chosen: Vec<_> = if is_full() {
         all.collect()
@@ -66,21 +69,28 @@ fn sweep<C: Tapped>(host: &Scene<C>, scenario: Scenario) {
         all.skip(scenario as usize).step_by(STRIDE).collect()
     };
 
-    let (next, reached, failures) =
-        (AtomicUsize::new(0), AtomicUsize::new(0), Mutex::new(Vec::new()));
+    let (next, reached, failures) = (
+        AtomicUsize::new(0),
+        AtomicUsize::new(0),
+        Mutex::new(Vec::new()),
+    );
     let work = || {
-        while let Some((write, mishap)) = chosen.get(next.fetch_add(1, Ordering::Relaxed)) {
-            let name = format!("{scenario:?}: {mishap:?} at {write}");
-            let run =
-                || catch_unwind(AssertUnwindSafe(|| reference.run::<C>(&stage, write, *mishap)));
+        while let Some((write, fault)) = chosen.get(next.fetch_add(1, Ordering::Relaxed)) {
+            let name = format!("{scenario:?}: {fault:?} at {write}");
+            let run = || {
+                catch_unwind(AssertUnwindSafe(|| {
+                    reference.run::<C>(&test_cluster, write, *fault)
+                }))
+            };
             let thread = std::thread::Builder::new().name(name.clone());
             match std::thread::scope(|scope| {
                 thread.spawn_scoped(scope, run).unwrap().join().unwrap()
             }) {
                 Ok(true) => drop(reached.fetch_add(1, Ordering::Relaxed)),
-                Ok(false) if write.is_first_of_its_kind() => {
-                    failures.lock().unwrap().push(format!("{name}: never came to it"))
-                }
+                Ok(false) if write.is_first_of_its_kind() => failures
+                    .lock()
+                    .unwrap()
+                    .push(format!("{name}: never came to it")),
                 Ok(false) => {}
                 Err(_) => failures.lock().unwrap().push(name),
             }

@@ -7,16 +7,16 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use super::Tapped;
-use super::saboteur::{Mishap, Moment, Saboteur, Write};
+use super::injector::{Fault, FaultInjector, Moment, Write};
 use super::scenario::{self, FOREIGN, SERVICE, Scenario};
-use crate::scene::Stage;
-use crate::{Scene, Service, Value, eventually, json};
+use crate::context::TestCluster;
+use crate::{Service, TestContext, Value, eventually, json};
 
-/// Longer than a scene's resync, and than any operation that may still be under way.
+/// Longer than a test's resync, and than any operation that may still be under way.
 const QUIET: Duration = Duration::from_millis(1200);
 const NUDGE: &str = "trimtab.dev/ignore";
 
-/// All that a run leaves behind, in terms that do not differ between scenes.
+/// All that a run leaves behind, in terms that do not differ between tests.
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Ending {
     service: Option<Served>,
@@ -50,8 +50,8 @@ pub(super) struct Reference {
 }
 
 struct Run<C> {
-    scene: Scene<C>,
-    saboteur: Saboteur,
+    test: TestContext<C>,
+    injector: FaultInjector,
     /// The first that the Service has shown.
     addresses: OnceCell<Vec<IpAddr>>,
     /// Only a step that fails may be rolled back.
@@ -64,27 +64,36 @@ impl Ending {
     #[track_caller]
     fn assert_serves(&self, port: &str, keeps_address: bool) {
         let Some(served) = &self.service else { return };
-        assert_eq!(Vec::from_iter(served.addresses.iter().flat_map(|(ports, ..)| ports)), [port]);
+        assert_eq!(
+            Vec::from_iter(served.addresses.iter().flat_map(|(ports, ..)| ports)),
+            [port]
+        );
         assert!(served.keeps_address || !keeps_address, "{self:?}");
-        assert!(served.conditions.iter().all(|(_, is_true)| *is_true), "{self:?}");
+        assert!(
+            served.conditions.iter().all(|(_, is_true)| *is_true),
+            "{self:?}"
+        );
         assert!(served.annotations.contains(&FOREIGN.to_owned()), "{self:?}");
     }
 }
 
 impl Reference {
-    pub(super) fn record<C: Tapped>(stage: &Arc<Stage>, scenario: Scenario) -> Self {
-        let mut run = Run::<C>::prepare(stage, scenario);
-        run.saboteur.start(&mut run.scene);
+    pub(super) fn record<C: Tapped>(test_cluster: &Arc<TestCluster>, scenario: Scenario) -> Self {
+        let mut run = Run::<C>::prepare(test_cluster, scenario);
+        run.injector.start(&mut run.test);
         let plain = run.settle();
-        let (writes, twinning_creates) = (run.saboteur.writes(), run.twinning_creates());
+        let (writes, twinning_creates) = (run.injector.writes(), run.twinning_creates());
         assert_eq!(plain.service.is_none(), scenario == Scenario::Delete);
         let keeps_address = scenario != Scenario::Swap
-            || run.scene.get(SERVICE).0["metadata"]["annotations"]["trimtab.dev/scheme"].is_null();
+            || run.test.get(SERVICE).0["metadata"]["annotations"]["trimtab.dev/scheme"].is_null();
         plain.assert_serves(scenario.port(), keeps_address);
-        run.scene.cluster.kube.merge(&run.scene.path(SERVICE), &scenario::edit());
+        run.test
+            .cluster
+            .kube
+            .merge(&run.test.path(SERVICE), &scenario::edit());
         let edited = run.settle();
         edited.assert_serves(scenario::EDITED_PORT, keeps_address);
-        run.scene.delete(SERVICE);
+        run.test.delete(SERVICE);
         let deleted = run.settle();
         assert_eq!(
             deleted,
@@ -93,18 +102,30 @@ impl Reference {
                 ..Ending::default()
             }
         );
-        Self { scenario, writes, twinning_creates, plain, edited, deleted }
+        Self {
+            scenario,
+            writes,
+            twinning_creates,
+            plain,
+            edited,
+            deleted,
+        }
     }
 
     /// Panics unless the run ends as a clean one. Returns whether it came to the write.
-    pub(super) fn run<C: Tapped>(&self, stage: &Arc<Stage>, write: &Write, mishap: Mishap) -> bool {
-        let mut run = Run::<C>::prepare(stage, self.scenario);
-        run.may_roll_back = mishap == Mishap::Fail;
-        run.saboteur.arm(Moment::At(write.clone()), mishap);
-        run.saboteur.start(&mut run.scene);
+    pub(super) fn run<C: Tapped>(
+        &self,
+        test_cluster: &Arc<TestCluster>,
+        write: &Write,
+        fault: Fault,
+    ) -> bool {
+        let mut run = Run::<C>::prepare(test_cluster, self.scenario);
+        run.may_roll_back = fault == Fault::Fail;
+        run.injector.arm(Moment::At(write.clone()), fault);
+        run.injector.start(&mut run.test);
         let mut done_since = None;
         eventually(|| {
-            if !run.saboteur.is_armed() {
+            if !run.injector.is_armed() {
                 return Ok(());
             }
             let ending = run.ending();
@@ -112,19 +133,23 @@ impl Reference {
                 && done_since.get_or_insert_with(Instant::now).elapsed() > QUIET;
             is_over.then_some(()).ok_or(format!("{ending:?}"))
         });
-        let was_reached = !run.saboteur.disarm();
-        run.arrive_at(match mishap {
-            Mishap::DeleteService if was_reached => &self.deleted,
-            Mishap::EditService if was_reached => &self.edited,
+        let was_reached = !run.injector.disarm();
+        run.arrive_at(match fault {
+            Fault::DeleteService if was_reached => &self.deleted,
+            Fault::EditService if was_reached => &self.edited,
             _ => &self.plain,
         });
         // Writes in the process die with it, although they were counted.
-        let has_lost_writes = C::WRITES_IN_PROCESS && mishap == Mishap::DieAfter;
-        if mishap.only_hides_the_write() && !has_lost_writes {
-            assert_eq!(run.twinning_creates(), self.twinning_creates, "a create was repeated");
+        let has_lost_writes = C::WRITES_IN_PROCESS && fault == Fault::DieAfter;
+        if fault.only_hides_the_write() && !has_lost_writes {
+            assert_eq!(
+                run.twinning_creates(),
+                self.twinning_creates,
+                "a create was repeated"
+            );
         }
         if run.service().is_some() {
-            run.scene.delete(SERVICE);
+            run.test.delete(SERVICE);
             run.arrive_at(&self.deleted);
         }
         was_reached
@@ -132,17 +157,17 @@ impl Reference {
 }
 
 impl<C: Tapped> Run<C> {
-    fn prepare(stage: &Arc<Stage>, scenario: Scenario) -> Self {
-        let mut scene = Scene::<C>::new(Arc::clone(stage));
-        let foreign = scene.cloud.add_load_balancer("theirs");
-        scenario.prepare(&mut scene);
+    fn prepare(test_cluster: &Arc<TestCluster>, scenario: Scenario) -> Self {
+        let mut test = TestContext::<C>::new(Arc::clone(test_cluster));
+        let foreign = test.cloud.add_load_balancer("theirs");
+        scenario.prepare(&mut test);
         let run = Self {
-            saboteur: Saboteur::attach(&scene),
+            injector: FaultInjector::attach(&test),
             addresses: OnceCell::new(),
             may_roll_back: false,
-            resources: scene.cloud.resources(),
+            resources: test.cloud.resources(),
             foreign,
-            scene,
+            test,
         };
         run.service();
         run
@@ -150,7 +175,7 @@ impl<C: Tapped> Run<C> {
 
     /// Also takes note of its first addresses.
     fn service(&self) -> Option<Service> {
-        let web = Service(self.scene.cluster.kube.get(&self.scene.path(SERVICE))?);
+        let web = Service(self.test.cluster.kube.get(&self.test.path(SERVICE))?);
         if !web.ips().is_empty() {
             self.addresses.get_or_init(|| web.ips());
         }
@@ -158,12 +183,15 @@ impl<C: Tapped> Run<C> {
     }
 
     fn twinning_creates(&self) -> usize {
-        let writes = self.saboteur.writes();
-        writes.iter().filter(|write| C::TWINNING_CREATE == Some(&write.operation)).count()
+        let writes = self.injector.writes();
+        writes
+            .iter()
+            .filter(|write| C::TWINNING_CREATE == Some(&write.operation))
+            .count()
     }
 
     fn ending(&self) -> Ending {
-        let cloud = &self.scene.cloud;
+        let cloud = &self.test.cloud;
         let served = |web: Service| {
             let annotations = web.0["metadata"]["annotations"]
                 .as_object()
@@ -202,7 +230,10 @@ impl<C: Tapped> Run<C> {
         let (service, resources) = (self.service().map(served), cloud.resources());
         Ending {
             service,
-            survivors: resources.iter().filter(|it| self.resources.contains(it)).count(),
+            survivors: resources
+                .iter()
+                .filter(|it| self.resources.contains(it))
+                .count(),
             resources: resources.len(),
             foreign_ports: self.foreign.map(|ip| cloud.ports(ip)),
         }
@@ -210,13 +241,16 @@ impl<C: Tapped> Run<C> {
 
     /// Whether the controller writes nothing for a while, although it looks at the Service, if there is one.
     fn is_quiet(&mut self) -> bool {
-        let writes = self.saboteur.writes().len();
-        if self.service().is_some_and(|web| web.0["metadata"]["deletionTimestamp"].is_null()) {
-            self.scene.await_resync();
+        let writes = self.injector.writes().len();
+        if self
+            .service()
+            .is_some_and(|web| web.0["metadata"]["deletionTimestamp"].is_null())
+        {
+            self.test.await_resync();
         } else {
             sleep(QUIET);
         }
-        self.saboteur.writes().len() == writes
+        self.injector.writes().len() == writes
     }
 
     /// How a clean run ends.
@@ -229,17 +263,19 @@ impl<C: Tapped> Run<C> {
                 })
             };
             let is_settled = is_done(self) && self.is_quiet() && self.is_quiet() && is_done(self);
-            is_settled.then(|| self.ending()).ok_or_else(|| format!("{:?}", self.service()))
+            is_settled
+                .then(|| self.ending())
+                .ok_or_else(|| format!("{:?}", self.service()))
         })
     }
 
     #[track_caller]
     fn arrive_at(&mut self, expected: &Ending) {
         eventually(|| {
-            self.saboteur.revive(&mut self.scene);
+            self.injector.revive(&mut self.test);
             let web = self.service();
             if let Some(web) = web.as_ref().filter(|_| self.may_roll_back) {
-                nudge(&self.scene, web);
+                nudge(&self.test, web);
             }
             let is_likely = web.as_ref().map(|web| web.condition("Ready", "reason"))
                 == expected.service.as_ref().map(|it| it.reason.as_str());
@@ -250,28 +286,33 @@ impl<C: Tapped> Run<C> {
                 ));
             }
             let ending = self.ending();
-            self.saboteur.revive(&mut self.scene);
+            self.injector.revive(&mut self.test);
             let has_arrived = ending == *expected && self.is_quiet() && self.ending() == *expected;
-            has_arrived
-                .then_some(())
-                .ok_or(format!("expected, and at rest:\n{expected:?}\nhave:\n{ending:?}"))
+            has_arrived.then_some(()).ok_or(format!(
+                "expected, and at rest:\n{expected:?}\nhave:\n{ending:?}"
+            ))
         });
     }
 }
 
 fn conditions(service: &Service) -> Vec<(String, bool)> {
-    let types = service.condition_types().into_iter().filter(|kind| kind != "BackendsHealthy");
-    types.map(|kind| (kind.clone(), service.condition(&kind, "status") == "True")).collect()
+    let types = service
+        .condition_types()
+        .into_iter()
+        .filter(|kind| kind != "BackendsHealthy");
+    types
+        .map(|kind| (kind.clone(), service.condition(&kind, "status") == "True"))
+        .collect()
 }
 
 /// A replacement that has failed is rolled back, and by design waits for the next edit.
-pub(super) fn nudge<C: Tapped>(scene: &Scene<C>, service: &Service) {
+pub(super) fn nudge<C: Tapped>(test: &TestContext<C>, service: &Service) {
     if service.message().contains("rolled back") {
         let edit =
             json!({"metadata": {"annotations": {NUDGE: format!("{:x}", fastrand::u32(..))}}});
-        scene
-            .cluster
-            .kube
-            .merge(&scene.path(service.0["metadata"]["name"].as_str().unwrap()), &edit);
+        test.cluster.kube.merge(
+            &test.path(service.0["metadata"]["name"].as_str().unwrap()),
+            &edit,
+        );
     }
 }

@@ -1,4 +1,4 @@
-use crate::{Cloud, Scene, eventually, json, service};
+use crate::{Cloud, TestContext, eventually, json, service};
 
 pub(super) const SERVICE: &str = "web";
 pub(super) const FOREIGN: &str = "example.com/theirs";
@@ -26,33 +26,33 @@ impl Scenario {
     }
 
     /// Leaves the controller stopped, and the Service asking for the change.
-    pub(super) fn prepare<C: Cloud>(self, scene: &mut Scene<C>) {
-        let has_pools = self == Self::Swap && scene.cloud.add_pool("green").is_some();
+    pub(super) fn prepare<C: Cloud>(self, test: &mut TestContext<C>) {
+        let has_pools = self == Self::Swap && test.cloud.add_pool("green").is_some();
         match (self, C::SERVE_AS_VENDOR) {
-            (Self::TakeOver, Some(serve)) => serve(scene),
-            (Self::Create | Self::TakeOver, _) => drop(scene.create(service(SERVICE))),
+            (Self::TakeOver, Some(serve)) => serve(test),
+            (Self::Create | Self::TakeOver, _) => drop(test.create(service(SERVICE))),
             _ => {
-                let ip = scene.provision(service(SERVICE)).ip();
+                let ip = test.provision(service(SERVICE)).ip();
                 // The event is the last write of a pass.
                 eventually(|| {
-                    let events = scene.events(SERVICE);
+                    let events = test.events(SERVICE);
                     events
                         .iter()
                         .any(|it| it.starts_with("UpToDate"))
                         .then_some(())
                         .ok_or(format!("{events:?}"))
                 });
-                scene.kill();
-                scene.cloud.add_label(ip, "billing", "theirs");
+                test.kill();
+                test.cloud.add_label(ip, "billing", "theirs");
             }
         }
-        scene.annotate(SERVICE, FOREIGN, "kept");
+        test.annotate(SERVICE, FOREIGN, "kept");
         match self {
             Self::Create | Self::TakeOver => {}
-            Self::PortChange | Self::ProtocolChange => scene.set_ports(SERVICE, &[self.port()]),
-            Self::Swap if has_pools => scene.annotate(SERVICE, "trimtab.dev/pool", "green"),
-            Self::Swap => scene.annotate(SERVICE, "trimtab.dev/scheme", "internal"),
-            Self::Delete => scene.delete(SERVICE),
+            Self::PortChange | Self::ProtocolChange => test.set_ports(SERVICE, &[self.port()]),
+            Self::Swap if has_pools => test.annotate(SERVICE, "trimtab.dev/pool", "green"),
+            Self::Swap => test.annotate(SERVICE, "trimtab.dev/scheme", "internal"),
+            Self::Delete => test.delete(SERVICE),
         }
     }
 }

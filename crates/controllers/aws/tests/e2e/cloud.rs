@@ -10,7 +10,7 @@ use trimtab_simulator_aws::{Network, Service, Simulator, Weather, environment, i
 use trimtab_testkit::sweep::Tapped;
 use trimtab_testkit::{Cloud, Cluster, Moto, Shape, Tap, Value, json, stand_in};
 
-pub type Scene = trimtab_testkit::Scene<Aws>;
+pub type TestContext = trimtab_testkit::TestContext<Aws>;
 
 const POLICY: &str = include_str!("../../../../../deploy/iam/aws.json");
 
@@ -21,7 +21,10 @@ pub fn key(suffix: &str) -> String {
 
 /// From a list of `Key` and `Value` to an object.
 pub fn object(pairs: &Value) -> Value {
-    items(pairs).iter().map(|it| (text(&it["Key"]), it["Value"].clone())).collect()
+    items(pairs)
+        .iter()
+        .map(|it| (text(&it["Key"]), it["Value"].clone()))
+        .collect()
 }
 
 pub struct Aws {
@@ -33,18 +36,25 @@ pub struct Aws {
 impl Aws {
     #[track_caller]
     pub fn call(&self, service: Service, action: &str, input: Value) -> Value {
-        self.api.with(|account| account.call(service, action, &input)).unwrap()
+        self.api
+            .with(|account| account.call(service, action, &input))
+            .unwrap()
     }
 
     /// `null` if there is none.
     pub fn nlb(&self, ip: IpAddr) -> Value {
         let all = self.api.with(|account| account.balancers()).unwrap();
-        all.into_iter().find(|nlb| stand_in(text(&nlb["DNSName"])) == ip).unwrap_or_default()
+        all.into_iter()
+            .find(|nlb| stand_in(text(&nlb["DNSName"])) == ip)
+            .unwrap_or_default()
     }
 
     /// In the order of their ports.
     pub fn listeners(&self, ip: IpAddr) -> Vec<Value> {
-        let (nlb, mut all) = (self.nlb(ip), self.api.with(|account| account.listeners()).unwrap());
+        let (nlb, mut all) = (
+            self.nlb(ip),
+            self.api.with(|account| account.listeners()).unwrap(),
+        );
         all.retain(|listener| listener["LoadBalancerArn"] == nlb["LoadBalancerArn"]);
         all.sort_by_key(|listener| text(&listener["Port"]).parse::<u16>().unwrap());
         all
@@ -62,14 +72,24 @@ impl Aws {
 
     /// The first listener's targets that are not draining, as `id:port`.
     pub fn targets(&self, ip: IpAddr) -> Vec<String> {
-        let Some(group) = self.groups(ip).into_iter().next() else { return Vec::new() };
+        let Some(group) = self.groups(ip).into_iter().next() else {
+            return Vec::new();
+        };
         let input = json!({"TargetGroupArn": group["TargetGroupArn"]});
-        let health =
-            self.api.with(|it| it.call(Elb, "DescribeTargetHealth", &input)).unwrap_or_default();
+        let health = self
+            .api
+            .with(|it| it.call(Elb, "DescribeTargetHealth", &input))
+            .unwrap_or_default();
         let mut targets: Vec<_> = items(&health["TargetHealthDescriptions"])
             .iter()
             .filter(|it| it["TargetHealth"]["State"] != "draining")
-            .map(|it| format!("{}:{}", text(&it["Target"]["Id"]), text(&it["Target"]["Port"])))
+            .map(|it| {
+                format!(
+                    "{}:{}",
+                    text(&it["Target"]["Id"]),
+                    text(&it["Target"]["Port"])
+                )
+            })
             .collect();
         targets.sort();
         targets
@@ -85,13 +105,17 @@ impl Aws {
     /// A security group's rules, as `tcp/80 from 0.0.0.0/0`.
     pub fn rules(&self, id: &str) -> Vec<String> {
         let all = self.api.with(|account| account.security_groups()).unwrap();
-        let permissions =
-            all.iter().filter(|it| it["groupId"] == id).flat_map(|it| items(&it["ipPermissions"]));
+        let permissions = all
+            .iter()
+            .filter(|it| it["groupId"] == id)
+            .flat_map(|it| items(&it["ipPermissions"]));
         let mut rules = Vec::new();
         for it in permissions {
-            for (list, field) in
-                [("ipRanges", "cidrIp"), ("ipv6Ranges", "cidrIpv6"), ("groups", "groupId")]
-            {
+            for (list, field) in [
+                ("ipRanges", "cidrIp"),
+                ("ipv6Ranges", "cidrIpv6"),
+                ("groups", "groupId"),
+            ] {
                 let (protocol, port) = (text(&it["ipProtocol"]), text(&it["fromPort"]));
                 rules.extend(
                     items(&it[list])
@@ -106,7 +130,10 @@ impl Aws {
 
     /// The rules of all groups that an NLB wears.
     pub fn admitted(&self, ip: IpAddr) -> Vec<String> {
-        items(&self.nlb(ip)["SecurityGroups"]).iter().flat_map(|id| self.rules(text(id))).collect()
+        items(&self.nlb(ip)["SecurityGroups"])
+            .iter()
+            .flat_map(|id| self.rules(text(id)))
+            .collect()
     }
 
     fn note(&self, id: &Value) -> String {
@@ -131,7 +158,12 @@ impl Aws {
         groups: &[&str],
         tags: &Value,
     ) -> Value {
-        let subnets: Value = self.network.public.iter().map(|id| json!({"SubnetId": id})).collect();
+        let subnets: Value = self
+            .network
+            .public
+            .iter()
+            .map(|id| json!({"SubnetId": id}))
+            .collect();
         let input = json!({"Name": name, "Type": "network", "Scheme": "internet-facing", "SubnetMappings": subnets, "SecurityGroups": groups, "Tags": tags});
         let nlb = self.call(Elb, "CreateLoadBalancer", input)["LoadBalancers"][0].take();
         let input = json!({"Name": group, "Protocol": "TCP", "Port": 30000, "TargetType": "instance", "VpcId": self.network.vpc, "Tags": tags});
@@ -142,7 +174,11 @@ impl Aws {
             "DefaultActions": [{"Type": "forward", "TargetGroupArn": group}],
         });
         let listener = self.call(Elb, "CreateListener", input);
-        for id in [&nlb["LoadBalancerArn"], &group, &listener["Listeners"][0]["ListenerArn"]] {
+        for id in [
+            &nlb["LoadBalancerArn"],
+            &group,
+            &listener["Listeners"][0]["ListenerArn"],
+        ] {
             self.note(id);
         }
         nlb
@@ -153,7 +189,7 @@ impl Cloud for Aws {
     const NAME: &str = "aws";
     const BINARY: &str = env!("CARGO_BIN_EXE_trimtab-aws");
     const CHART_VALUES: &str = "provider=aws";
-    const SERVE_AS_VENDOR: Option<fn(&Scene)> = Some(crate::take_over::serve_web);
+    const SERVE_AS_VENDOR: Option<fn(&TestContext)> = Some(crate::take_over::serve_web);
     const HAS_IPV6: bool = true;
     const HAS_HOSTNAMES: bool = true;
     const HAS_INTERNAL: bool = true;
@@ -163,12 +199,18 @@ impl Cloud for Aws {
         static MOTO: LazyLock<Moto> = LazyLock::new(|| Moto::start().unwrap());
         let api = trimtab_simulator_aws::start(&MOTO.url).unwrap();
         let policy: Value = POLICY.parse().unwrap();
-        let actions = items(&policy["Statement"]).iter().flat_map(|it| items(&it["Action"]));
+        let actions = items(&policy["Statement"])
+            .iter()
+            .flat_map(|it| items(&it["Action"]));
         let network = api.with(|account| {
             account.allowed = Some(actions.map(|action| text(action).to_owned()).collect());
             account.network.clone()
         });
-        Self { api, network, by_hand: Mutex::default() }
+        Self {
+            api,
+            network,
+            by_hand: Mutex::default(),
+        }
     }
 
     fn provider_id(number: u8) -> String {
@@ -182,13 +224,21 @@ impl Cloud for Aws {
             (true, false) => "TCPListeners",
             (false, _) => "UDPListeners",
         };
-        vec!["LoadBalancer", "TargetGroups", "SecurityGroups", "NodeRules", listeners]
+        vec![
+            "LoadBalancer",
+            "TargetGroups",
+            "SecurityGroups",
+            "NodeRules",
+            listeners,
+        ]
     }
 
     fn configure(&self, command: &mut Command) {
         command.envs(environment(&self.api));
-        command
-            .envs([("TRIMTAB_DEFAULT_SCHEME", "external"), ("TRIMTAB_REPLACED_NLB_GRACE", "0s")]);
+        command.envs([
+            ("TRIMTAB_DEFAULT_SCHEME", "external"),
+            ("TRIMTAB_REPLACED_NLB_GRACE", "0s"),
+        ]);
     }
 
     fn writes(&self) -> usize {
@@ -208,7 +258,10 @@ impl Cloud for Aws {
         for (all, id) in kinds {
             let is_given = |it: &Value| ["default", "nodes"].contains(&text(&it["groupName"]));
             ids.extend(
-                all.unwrap().iter().filter(|it| !is_given(it)).map(|it| text(&it[id]).to_owned()),
+                all.unwrap()
+                    .iter()
+                    .filter(|it| !is_given(it))
+                    .map(|it| text(&it[id]).to_owned()),
             );
         }
         ids.retain(|id| !self.by_hand.lock().unwrap().contains(id));
@@ -254,12 +307,19 @@ impl Cloud for Aws {
     }
 
     fn set_outage(&self, outage: bool) {
-        self.api.set_weather(Weather { outage, ..Weather::default() });
+        self.api.set_weather(Weather {
+            outage,
+            ..Weather::default()
+        });
     }
 
     fn delete_listeners(&self, ip: IpAddr) {
         for listener in self.listeners(ip) {
-            self.call(Elb, "DeleteListener", json!({"ListenerArn": listener["ListenerArn"]}));
+            self.call(
+                Elb,
+                "DeleteListener",
+                json!({"ListenerArn": listener["ListenerArn"]}),
+            );
         }
     }
 
@@ -272,7 +332,9 @@ impl Cloud for Aws {
     }
 
     fn add_load_balancer(&self, name: &str) -> Option<IpAddr> {
-        Some(stand_in(text(&self.add_nlb((name, "theirs"), 16443, &[], &Value::Null)["DNSName"])))
+        Some(stand_in(text(
+            &self.add_nlb((name, "theirs"), 16443, &[], &Value::Null)["DNSName"],
+        )))
     }
 }
 

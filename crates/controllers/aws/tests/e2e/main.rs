@@ -1,6 +1,10 @@
 //! The real `trimtab-aws` against a real API server and moto, with only the documented IAM policy.
 
-#![allow(clippy::expect_used, clippy::unwrap_used, reason = "a panic is how a test fails")]
+#![allow(
+    clippy::expect_used,
+    clippy::unwrap_used,
+    reason = "a panic is how a test fails"
+)]
 
 mod api;
 mod balancers;

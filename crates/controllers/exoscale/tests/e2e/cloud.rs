@@ -9,7 +9,7 @@ use trimtab_simulator_exoscale::{Simulator, Weather, environment, instance_id};
 use trimtab_testkit::sweep::Tapped;
 use trimtab_testkit::{Cloud, Cluster, Shape, Tap, Value, json};
 
-pub type Scene = trimtab_testkit::Scene<Exoscale>;
+pub type TestContext = trimtab_testkit::TestContext<Exoscale>;
 
 pub const ID: &str = "service.beta.kubernetes.io/exoscale-loadbalancer-id";
 pub const NAME: &str = "service.beta.kubernetes.io/exoscale-loadbalancer-name";
@@ -37,25 +37,42 @@ impl Exoscale {
     /// `null` if there is none.
     pub fn nlb(&self, ip: IpAddr) -> Value {
         self.api
-            .with(|account| account.nlbs.iter().find(|nlb| nlb["ip"] == json!(ip)).cloned())
+            .with(|account| {
+                account
+                    .nlbs
+                    .iter()
+                    .find(|nlb| nlb["ip"] == json!(ip))
+                    .cloned()
+            })
             .unwrap_or_default()
     }
 
     pub fn listeners(&self, ip: IpAddr) -> Vec<Value> {
-        self.nlb(ip)["services"].as_array().cloned().unwrap_or_default()
+        self.nlb(ip)["services"]
+            .as_array()
+            .cloned()
+            .unwrap_or_default()
     }
 
     /// Adds an empty NLB, and returns its ID and IP.
     pub fn add_nlb(&self, name: &str) -> (String, IpAddr) {
         let id = self.api.with(|account| account.add_nlb(name));
         self.by_hand.lock().unwrap().push(id.clone());
-        let ip = self.api.with(|account| text(&account.nlb_mut(&id).unwrap()["ip"]));
+        let ip = self
+            .api
+            .with(|account| text(&account.nlb_mut(&id).unwrap()["ip"]));
         (id, ip.parse().unwrap())
     }
 
     pub fn change_nlb(&self, ip: IpAddr, change: impl FnOnce(&mut Value)) {
         self.api.with(|account| {
-            change(account.nlbs.iter_mut().find(|nlb| nlb["ip"] == json!(ip)).unwrap())
+            change(
+                account
+                    .nlbs
+                    .iter_mut()
+                    .find(|nlb| nlb["ip"] == json!(ip))
+                    .unwrap(),
+            )
         });
     }
 }
@@ -64,7 +81,7 @@ impl Cloud for Exoscale {
     const NAME: &str = "exoscale";
     const BINARY: &str = env!("CARGO_BIN_EXE_trimtab-exoscale");
     const CHART_VALUES: &str = "provider=exoscale";
-    const SERVE_AS_VENDOR: Option<fn(&Scene)> = Some(crate::take_over::serve_web);
+    const SERVE_AS_VENDOR: Option<fn(&TestContext)> = Some(crate::take_over::serve_web);
     const HAS_IPV6: bool = false;
     const HAS_INTERNAL: bool = false;
     const FILTERS_SOURCES: bool = false;
@@ -83,9 +100,15 @@ impl Cloud for Exoscale {
     }
 
     fn roles(shape: Shape) -> Vec<&'static str> {
-        let roles =
-            [("LoadBalancer", true), ("TCPListeners", shape.tcp), ("UDPListeners", shape.udp)];
-        roles.into_iter().filter_map(|(role, applies)| applies.then_some(role)).collect()
+        let roles = [
+            ("LoadBalancer", true),
+            ("TCPListeners", shape.tcp),
+            ("UDPListeners", shape.udp),
+        ];
+        roles
+            .into_iter()
+            .filter_map(|(role, applies)| applies.then_some(role))
+            .collect()
     }
 
     fn configure(&self, command: &mut Command) {
@@ -97,12 +120,16 @@ impl Cloud for Exoscale {
     }
 
     fn resources(&self) -> Vec<String> {
-        let (nlbs, by_hand) =
-            (self.api.with(|account| account.nlbs.clone()), self.by_hand.lock().unwrap());
+        let (nlbs, by_hand) = (
+            self.api.with(|account| account.nlbs.clone()),
+            self.by_hand.lock().unwrap(),
+        );
         let all = nlbs
             .iter()
             .flat_map(|nlb| [nlb].into_iter().chain(nlb["services"].as_array().unwrap()));
-        all.map(|resource| text(&resource["id"])).filter(|id| !by_hand.contains(id)).collect()
+        all.map(|resource| text(&resource["id"]))
+            .filter(|id| !by_hand.contains(id))
+            .collect()
     }
 
     fn ports(&self, ip: IpAddr) -> Vec<String> {
@@ -125,7 +152,10 @@ impl Cloud for Exoscale {
     }
 
     fn set_outage(&self, outage: bool) {
-        self.api.set_weather(Weather { outage, ..Weather::default() });
+        self.api.set_weather(Weather {
+            outage,
+            ..Weather::default()
+        });
     }
 
     fn delete_listeners(&self, ip: IpAddr) {
@@ -133,23 +163,31 @@ impl Cloud for Exoscale {
     }
 
     fn delete_load_balancer(&self, ip: IpAddr) {
-        self.api.with(|account| account.nlbs.retain(|nlb| nlb["ip"] != json!(ip)));
+        self.api
+            .with(|account| account.nlbs.retain(|nlb| nlb["ip"] != json!(ip)));
     }
 
     fn add_load_balancer(&self, name: &str) -> Option<IpAddr> {
         let (id, ip) = self.add_nlb(name);
-        let theirs =
-            self.api.with(|account| account.add_service(&id, "theirs", (16443, 6443), &self.pool));
+        let theirs = self
+            .api
+            .with(|account| account.add_service(&id, "theirs", (16443, 6443), &self.pool));
         self.by_hand.lock().unwrap().push(theirs);
         Some(ip)
     }
 
     fn add_pool(&self, name: &str) -> Option<String> {
-        Some(self.api.with(|account| account.add_pool(name, [100 + account.pools.len() as u16])))
+        Some(
+            self.api
+                .with(|account| account.add_pool(name, [100 + account.pools.len() as u16])),
+        )
     }
 
     fn pools(&self, ip: IpAddr) -> Vec<String> {
-        self.listeners(ip).iter().map(|listener| text(&listener["instance-pool"]["id"])).collect()
+        self.listeners(ip)
+            .iter()
+            .map(|listener| text(&listener["instance-pool"]["id"]))
+            .collect()
     }
 }
 

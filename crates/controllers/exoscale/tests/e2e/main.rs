@@ -1,6 +1,10 @@
 //! The real `trimtab-exoscale` against a real API server and the simulator.
 
-#![allow(clippy::expect_used, clippy::unwrap_used, reason = "a panic is how a test fails")]
+#![allow(
+    clippy::expect_used,
+    clippy::unwrap_used,
+    reason = "a panic is how a test fails"
+)]
 
 mod annotations;
 mod cloud;

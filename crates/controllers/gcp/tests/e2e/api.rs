@@ -5,7 +5,7 @@ use std::time::Duration;
 use trimtab_simulator_gcp::{Fault, REFRESH_TOKEN, Weather};
 use trimtab_testkit::{Case, Cloud, Outcome, assert_mentions, cases, eventually_eq, json, service};
 
-use crate::cloud::{Gcp, Scene, path};
+use crate::cloud::{Gcp, TestContext, path};
 
 pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
     cases![Shared:
@@ -20,14 +20,16 @@ pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
     ]
 }
 
-fn never_failed(scene: &Scene) -> bool {
-    scene.events("web").iter().all(|event| event.starts_with("UpToDate"))
+fn never_failed(test: &TestContext) -> bool {
+    test.events("web")
+        .iter()
+        .all(|event| event.starts_with("UpToDate"))
 }
 
-fn a_lost_reply_is_asked_for_again_under_its_id(scene: &mut Scene) {
-    scene.cloud.api.inject("addresses.insert", Fault::LoseReply);
-    scene.provision(service("web"));
-    let inserts: Vec<_> = scene
+fn a_lost_reply_is_asked_for_again_under_its_id(test: &mut TestContext) {
+    test.cloud.api.inject("addresses.insert", Fault::LoseReply);
+    test.provision(service("web"));
+    let inserts: Vec<_> = test
         .cloud
         .api
         .calls()
@@ -35,49 +37,79 @@ fn a_lost_reply_is_asked_for_again_under_its_id(scene: &mut Scene) {
         .filter(|call| call.operation == "addresses.insert")
         .collect();
     assert_eq!(
-        (inserts.len(), &inserts[0].query, scene.cloud.all("addresses").len()),
+        (
+            inserts.len(),
+            &inserts[0].query,
+            test.cloud.all("addresses").len()
+        ),
         (2, &inserts[1].query, 1)
     );
-    assert!(never_failed(scene));
+    assert!(never_failed(test));
 }
 
-fn passing_refusals_are_waited_out(scene: &mut Scene) {
-    let api = &scene.cloud.api;
-    api.inject("backendServices.insert", Fault::Refuse(400, "The resource is not ready"));
-    api.inject("forwardingRules.insert", Fault::Refuse(403, "Rate Limit Exceeded"));
-    api.inject("backendServices.patch", Fault::Refuse(412, "Invalid fingerprint."));
-    let ip = scene.provision(service("web")).ip();
-    scene.cloud.api.set_weather(Weather { calls_per_second: Some(8), ..Weather::default() });
-    scene.edit("web", json!({"spec": {"sessionAffinity": "ClientIP"}}));
+fn passing_refusals_are_waited_out(test: &mut TestContext) {
+    let api = &test.cloud.api;
+    api.inject(
+        "backendServices.insert",
+        Fault::Refuse(400, "The resource is not ready"),
+    );
+    api.inject(
+        "forwardingRules.insert",
+        Fault::Refuse(403, "Rate Limit Exceeded"),
+    );
+    api.inject(
+        "backendServices.patch",
+        Fault::Refuse(412, "Invalid fingerprint."),
+    );
+    let ip = test.provision(service("web")).ip();
+    test.cloud.api.set_weather(Weather {
+        calls_per_second: Some(8),
+        ..Weather::default()
+    });
+    test.edit("web", json!({"spec": {"sessionAffinity": "ClientIP"}}));
     eventually_eq(
-        || scene.cloud.backend_service(ip)["sessionAffinity"].clone(),
+        || test.cloud.backend_service(ip)["sessionAffinity"].clone(),
         json!("CLIENT_IP"),
     );
-    scene.await_reason("web", "UpToDate");
+    test.await_reason("web", "UpToDate");
+    assert!(never_failed(test) && test.controller().metric("trimtab_cloud_throttled_total") >= 1.0);
+}
+
+fn a_fingerprint_that_lags_is_waited_for(test: &mut TestContext) {
+    test.start(&["--resync=1h"]);
+    test.provision(service("web"));
+    let api = &test.cloud.api;
+    (0..3).for_each(|_| {
+        api.inject(
+            "backendServices.patch",
+            Fault::Refuse(412, "Invalid fingerprint."),
+        )
+    });
+    test.set_ports("web", &["UDP/18080"]);
+    test.await_ports("web", &["UDP/18080"]);
+    let calls = test.cloud.api.calls();
+    let patches = Vec::from_iter(
+        calls
+            .iter()
+            .filter(|it| it.operation == "backendServices.patch"),
+    );
+    let span = patches[3]
+        .arrived
+        .duration_since(patches[0].arrived)
+        .unwrap();
     assert!(
-        never_failed(scene) && scene.controller().metric("trimtab_cloud_throttled_total") >= 1.0
+        span > Duration::from_secs(1) && never_failed(test),
+        "{span:?}"
     );
 }
 
-fn a_fingerprint_that_lags_is_waited_for(scene: &mut Scene) {
-    scene.start(&["--resync=1h"]);
-    scene.provision(service("web"));
-    let api = &scene.cloud.api;
-    (0..3).for_each(|_| {
-        api.inject("backendServices.patch", Fault::Refuse(412, "Invalid fingerprint."))
-    });
-    scene.set_ports("web", &["UDP/18080"]);
-    scene.await_ports("web", &["UDP/18080"]);
-    let calls = scene.cloud.api.calls();
-    let patches = Vec::from_iter(calls.iter().filter(|it| it.operation == "backendServices.patch"));
-    let span = patches[3].arrived.duration_since(patches[0].arrived).unwrap();
-    assert!(span > Duration::from_secs(1) && never_failed(scene), "{span:?}");
-}
-
-fn an_expired_operation_is_settled_by_reading(scene: &mut Scene) {
-    scene.cloud.api.inject("operations.wait", Fault::Refuse(404, "The operation was not found"));
-    scene.provision(service("web"));
-    let mut inserts: Vec<_> = scene
+fn an_expired_operation_is_settled_by_reading(test: &mut TestContext) {
+    test.cloud.api.inject(
+        "operations.wait",
+        Fault::Refuse(404, "The operation was not found"),
+    );
+    test.provision(service("web"));
+    let mut inserts: Vec<_> = test
         .cloud
         .api
         .calls()
@@ -86,39 +118,50 @@ fn an_expired_operation_is_settled_by_reading(scene: &mut Scene) {
         .map(|call| (call.path, call.request.to_string()))
         .collect();
     inserts.sort();
-    assert!(inserts.windows(2).all(|pair| pair[0] != pair[1]), "nothing is sent twice");
+    assert!(
+        inserts.windows(2).all(|pair| pair[0] != pair[1]),
+        "nothing is sent twice"
+    );
 }
 
-fn a_policy_is_not_taken_for_a_fingerprint(scene: &mut Scene) {
-    scene.start(&["--resync=1h"]);
-    scene.provision(service("web"));
-    scene
-        .cloud
-        .api
-        .inject("backendServices.patch", Fault::Refuse(412, "Constraint constraints/x violated"));
-    scene.edit("web", json!({"spec": {"sessionAffinity": "ClientIP"}}));
-    assert_mentions(scene.await_reason("web", "CloudError").message(), &["organisation policy"]);
+fn a_policy_is_not_taken_for_a_fingerprint(test: &mut TestContext) {
+    test.start(&["--resync=1h"]);
+    test.provision(service("web"));
+    test.cloud.api.inject(
+        "backendServices.patch",
+        Fault::Refuse(412, "Constraint constraints/x violated"),
+    );
+    test.edit("web", json!({"spec": {"sessionAffinity": "ClientIP"}}));
+    assert_mentions(
+        test.await_reason("web", "CloudError").message(),
+        &["organisation policy"],
+    );
 }
 
-fn a_name_that_another_holds_is_a_conflict(scene: &mut Scene) {
-    let ip = scene.provision(service("web")).ip();
-    let mut theirs = scene.cloud.backend_service(ip);
-    scene.remove("web");
+fn a_name_that_another_holds_is_a_conflict(test: &mut TestContext) {
+    let ip = test.provision(service("web")).ip();
+    let mut theirs = test.cloud.backend_service(ip);
+    test.remove("web");
     let mark = json!({"trimtab.dev/mark": {"format": 1, "cluster": "other", "namespace": "their", "name": "web", "retention": "none"}});
     theirs = json!({"selfLink": theirs["selfLink"], "description": mark.to_string()});
-    scene.cloud.api.with(|project| project.put(&path(&theirs["selfLink"]), theirs.clone()));
-    let writes = scene.cloud.writes();
-    scene.create(service("web"));
+    test.cloud
+        .api
+        .with(|project| project.put(&path(&theirs["selfLink"]), theirs.clone()));
+    let writes = test.cloud.writes();
+    test.create(service("web"));
     assert_mentions(
-        scene.await_reason("web", "Conflict").message(),
+        test.await_reason("web", "Conflict").message(),
         &["their/web in cluster other"],
     );
-    scene.remove("web");
-    assert_eq!((scene.cloud.writes(), scene.cloud.resources().len()), (writes, 1));
+    test.remove("web");
+    assert_eq!(
+        (test.cloud.writes(), test.cloud.resources().len()),
+        (writes, 1)
+    );
 }
 
-fn on_compute_engine_it_needs_no_flags(scene: &mut Scene) {
-    let mut command = scene.command(&["run"]);
+fn on_compute_engine_it_needs_no_flags(test: &mut TestContext) {
+    let mut command = test.command(&["run"]);
     for variable in [
         "GOOGLE_APPLICATION_CREDENTIALS",
         "TRIMTAB_PROJECT",
@@ -127,33 +170,61 @@ fn on_compute_engine_it_needs_no_flags(scene: &mut Scene) {
     ] {
         command.env_remove(variable);
     }
-    scene.start_with(&mut command);
-    scene.provision(service("web"));
-    assert!(scene.cloud.api.calls().iter().all(|call| call.path != "/token"));
+    test.start_with(&mut command);
+    test.provision(service("web"));
+    assert!(
+        test.cloud
+            .api
+            .calls()
+            .iter()
+            .all(|call| call.path != "/token")
+    );
 }
 
-fn bad_configuration_gives_one_line_without_the_secret(scene: &mut Scene) {
-    let good = std::fs::read_to_string(scene.file("credentials.json")).unwrap();
-    std::fs::write(scene.file("cut.json"), &good[..good.len() - 2]).unwrap();
-    std::fs::write(scene.file("revoked.json"), good.replace(REFRESH_TOKEN, "made-up-and-revoked"))
-        .unwrap();
+fn bad_configuration_gives_one_line_without_the_secret(test: &mut TestContext) {
+    let good = std::fs::read_to_string(test.file("credentials.json")).unwrap();
+    std::fs::write(test.file("cut.json"), &good[..good.len() - 2]).unwrap();
+    std::fs::write(
+        test.file("revoked.json"),
+        good.replace(REFRESH_TOKEN, "made-up-and-revoked"),
+    )
+    .unwrap();
     for (variable, value, parts) in [
         (
             "GOOGLE_APPLICATION_CREDENTIALS",
             "absent.json",
             &["GOOGLE_APPLICATION_CREDENTIALS", "cannot be read"][..],
         ),
-        ("GOOGLE_APPLICATION_CREDENTIALS", "cut.json", &["are not valid"]),
-        ("GOOGLE_APPLICATION_CREDENTIALS", "revoked.json", &["access token"]),
-        ("TRIMTAB_SUBNETWORK", "absent", &["subnetworks/absent does not exist"]),
+        (
+            "GOOGLE_APPLICATION_CREDENTIALS",
+            "cut.json",
+            &["are not valid"],
+        ),
+        (
+            "GOOGLE_APPLICATION_CREDENTIALS",
+            "revoked.json",
+            &["access token"],
+        ),
+        (
+            "TRIMTAB_SUBNETWORK",
+            "absent",
+            &["subnetworks/absent does not exist"],
+        ),
         ("TRIMTAB_NETWORK", "other", &["contradicts --network"]),
         ("TRIMTAB_REGION", "a/b", &["--region", "lower-case"]),
-        ("TRIMTAB_COMPUTE_ENDPOINT", "example.com", &["--compute-endpoint", "use a URL"]),
+        (
+            "TRIMTAB_COMPUTE_ENDPOINT",
+            "example.com",
+            &["--compute-endpoint", "use a URL"],
+        ),
     ] {
-        let outcome = Outcome::of(scene.command(&["run"]).env(variable, value));
+        let outcome = Outcome::of(test.command(&["run"]).env(variable, value));
         outcome.assert_refused(parts);
         assert!(!outcome.text.contains("made-up-"), "{outcome:?}");
     }
-    Outcome::of(scene.command(&["run", "--network=vpc"]).env_remove("TRIMTAB_SUBNETWORK"))
-        .assert_refused(&["pass --subnetwork", "nodes, inner, plain"]);
+    Outcome::of(
+        test.command(&["run", "--network=vpc"])
+            .env_remove("TRIMTAB_SUBNETWORK"),
+    )
+    .assert_refused(&["pass --subnetwork", "nodes, inner, plain"]);
 }

@@ -8,7 +8,7 @@ use trimtab_simulator_gcp::{KINDS, Simulator, Weather, environment, in_region, l
 use trimtab_testkit::sweep::Tapped;
 use trimtab_testkit::{Cloud, Cluster, Manifest, Shape, Tap, Value, json, service};
 
-pub type Scene = trimtab_testkit::Scene<Gcp>;
+pub type TestContext = trimtab_testkit::TestContext<Gcp>;
 
 pub const TYPE: &str = "networking.gke.io/load-balancer-type";
 pub const SUBNET: &str = "networking.gke.io/load-balancer-subnet";
@@ -31,13 +31,17 @@ pub fn path(url: &Value) -> String {
     text(url).replace(&link(""), "")
 }
 
-pub fn apply_slice(scene: &Scene, service: &str, endpoints: Value) {
+pub fn apply_slice(test: &TestContext, service: &str, endpoints: Value) {
     let ports = json!([{"name": "http", "port": 80}, {"name": "grpc", "port": 9000}]);
-    scene.apply_slice(service, ports, endpoints);
+    test.apply_slice(service, ports, endpoints);
 }
 
 fn is_ip(value: &Value, ip: IpAddr) -> bool {
-    text(value).split('/').next().and_then(|text| text.parse().ok()) == Some(ip)
+    text(value)
+        .split('/')
+        .next()
+        .and_then(|text| text.parse().ok())
+        == Some(ip)
 }
 
 pub struct Gcp {
@@ -59,11 +63,16 @@ impl Gcp {
 
     /// `null` if there is none.
     pub fn get(&self, url: &Value) -> Value {
-        self.api.with(|project| project.resources.get(&path(url)).cloned()).unwrap_or_default()
+        self.api
+            .with(|project| project.resources.get(&path(url)).cloned())
+            .unwrap_or_default()
     }
 
     pub fn backend_service(&self, ip: IpAddr) -> Value {
-        self.rules(ip).first().map(|rule| self.get(&rule["backendService"])).unwrap_or_default()
+        self.rules(ip)
+            .first()
+            .map(|rule| self.get(&rule["backendService"]))
+            .unwrap_or_default()
     }
 
     /// The rule for clients, or `null`.
@@ -83,7 +92,8 @@ impl Gcp {
     }
 
     pub fn delete(&self, resource: &Value) {
-        self.api.with(|project| project.resources.remove(&path(&resource["selfLink"])));
+        self.api
+            .with(|project| project.resources.remove(&path(&resource["selfLink"])));
     }
 
     /// Reserves `hand-<name>`. An IP in 10.0.0.0/16 is internal.
@@ -91,8 +101,10 @@ impl Gcp {
         let mut address =
             json!({"address": ip, "addressType": "EXTERNAL", "networkTier": "PREMIUM"});
         if ip.starts_with("10.0.") {
-            (address["addressType"], address["subnetwork"]) =
-                (json!("INTERNAL"), json!(link(&in_region("subnetworks/nodes"))));
+            (address["addressType"], address["subnetwork"]) = (
+                json!("INTERNAL"),
+                json!(link(&in_region("subnetworks/nodes"))),
+            );
         }
         self.api.with(|project| {
             project.put(&in_region(&format!("addresses/{BY_HAND}{name}")), address)
@@ -110,7 +122,7 @@ impl Cloud for Gcp {
     const NAME: &str = "gcp";
     const BINARY: &str = env!("CARGO_BIN_EXE_trimtab-gcp");
     const CHART_VALUES: &str = "provider=gcp,gcp.manageNegs=true,crds.install=false";
-    const SERVE_AS_VENDOR: Option<fn(&Scene)> = Some(crate::take_over::serve_web);
+    const SERVE_AS_VENDOR: Option<fn(&TestContext)> = Some(crate::take_over::serve_web);
     const HAS_IPV6: bool = true;
     const HAS_INTERNAL: bool = true;
     const FILTERS_SOURCES: bool = true;
@@ -119,14 +131,25 @@ impl Cloud for Gcp {
         let api = trimtab_simulator_gcp::start().unwrap();
         // Refusals arrive late for half of the cases, and at once for the others.
         api.with(|project| project.refuses_late = subnet.is_multiple_of(2));
-        Self { environment: environment(&api, directory).unwrap(), api }
+        Self {
+            environment: environment(&api, directory).unwrap(),
+            api,
+        }
     }
 
     fn provider_id(number: u8) -> String {
         provider_id(number.into())
     }
 
-    fn roles(Shape { tcp, udp, ipv4, ipv6, internal }: Shape) -> Vec<&'static str> {
+    fn roles(
+        Shape {
+            tcp,
+            udp,
+            ipv4,
+            ipv6,
+            internal,
+        }: Shape,
+    ) -> Vec<&'static str> {
         let (is_mixed, has_one_rule) = (tcp && udp, tcp && udp && internal);
         let roles = [
             ("NetworkEndpointGroups", true),
@@ -135,17 +158,32 @@ impl Cloud for Gcp {
             ("Address", ipv4),
             ("ServiceLoadBalancerFirewallRule", ipv4),
             ("ServiceLoadBalancerFirewallRuleForHealthCheck", ipv4),
-            ("ServiceLoadBalancerTCPForwardingRule", ipv4 && tcp && !has_one_rule),
-            ("ServiceLoadBalancerUDPForwardingRule", ipv4 && udp && !has_one_rule),
+            (
+                "ServiceLoadBalancerTCPForwardingRule",
+                ipv4 && tcp && !has_one_rule,
+            ),
+            (
+                "ServiceLoadBalancerUDPForwardingRule",
+                ipv4 && udp && !has_one_rule,
+            ),
             ("ServiceLoadBalancerL3ForwardingRule", ipv4 && has_one_rule),
             ("IPv6Address", ipv6),
             ("ServiceLoadBalancerIPv6FirewallRule", ipv6),
             ("ServiceLoadBalancerFirewallRuleForHealthCheckIPv6", ipv6),
-            ("ServiceLoadBalancerTCPIPv6ForwardingRule", ipv6 && tcp && !is_mixed),
-            ("ServiceLoadBalancerUDPIPv6ForwardingRule", ipv6 && udp && !is_mixed),
+            (
+                "ServiceLoadBalancerTCPIPv6ForwardingRule",
+                ipv6 && tcp && !is_mixed,
+            ),
+            (
+                "ServiceLoadBalancerUDPIPv6ForwardingRule",
+                ipv6 && udp && !is_mixed,
+            ),
             ("ServiceLoadBalancerL3IPv6ForwardingRule", ipv6 && is_mixed),
         ];
-        roles.into_iter().filter_map(|(role, applies)| applies.then_some(role)).collect()
+        roles
+            .into_iter()
+            .filter_map(|(role, applies)| applies.then_some(role))
+            .collect()
     }
 
     fn configure(&self, command: &mut Command) {
@@ -175,14 +213,16 @@ impl Cloud for Gcp {
         for allowed in firewalls.flat_map(|firewall| list(&firewall["allowed"])) {
             let protocol = text(&allowed["IPProtocol"]).to_uppercase();
             let forwards = |rule: &Value, port| {
-                let mut ranges =
-                    list(&rule["ports"]).into_iter().chain(rule.get("portRange").cloned());
+                let mut ranges = list(&rule["ports"])
+                    .into_iter()
+                    .chain(rule.get("portRange").cloned());
                 (rule["IPProtocol"] == protocol || rule["IPProtocol"] == "L3_DEFAULT")
                     && (rule["allPorts"] == true
                         || ranges.any(|range| ports_in(&text(&range)).contains(&port)))
             };
-            let ports =
-                list(&allowed["ports"]).into_iter().flat_map(|range| ports_in(&text(&range)));
+            let ports = list(&allowed["ports"])
+                .into_iter()
+                .flat_map(|range| ports_in(&text(&range)));
             open.extend(
                 ports
                     .filter(|port| rules.iter().any(|rule| forwards(rule, *port)))
@@ -195,21 +235,28 @@ impl Cloud for Gcp {
 
     fn backends(&self, ip: IpAddr) -> Option<Vec<u8>> {
         let groups = list(&self.backend_service(ip)["backends"]);
-        let members = groups
-            .iter()
-            .flat_map(|it| self.api.with(|project| project.members(&path(&it["group"]))));
-        let mut numbers: Vec<u8> =
-            members.map(|name| name.trim_start_matches("node-").parse().unwrap()).collect();
+        let members = groups.iter().flat_map(|it| {
+            self.api
+                .with(|project| project.members(&path(&it["group"])))
+        });
+        let mut numbers: Vec<u8> = members
+            .map(|name| name.trim_start_matches("node-").parse().unwrap())
+            .collect();
         numbers.sort_unstable();
         Some(numbers)
     }
 
     fn labels(&self, ip: IpAddr) -> Value {
-        self.rules(ip).first().map(|rule| rule["labels"].clone()).unwrap_or_default()
+        self.rules(ip)
+            .first()
+            .map(|rule| rule["labels"].clone())
+            .unwrap_or_default()
     }
 
     fn add_label(&self, ip: IpAddr, key: &str, value: &str) {
-        self.change(&self.rules(ip)[0], |rule| rule["labels"][key] = json!(value));
+        self.change(&self.rules(ip)[0], |rule| {
+            rule["labels"][key] = json!(value)
+        });
     }
 
     fn add_address(&self) -> Option<IpAddr> {
@@ -217,7 +264,10 @@ impl Cloud for Gcp {
     }
 
     fn set_outage(&self, outage: bool) {
-        self.api.set_weather(Weather { outage, ..Weather::default() });
+        self.api.set_weather(Weather {
+            outage,
+            ..Weather::default()
+        });
     }
 
     fn delete_listeners(&self, ip: IpAddr) {

@@ -5,7 +5,7 @@ use trimtab_testkit::{
     Case, Cloud, Service, Value, assert_mentions, cases, eventually, eventually_eq, json,
 };
 
-use crate::cloud::{Gcp, Scene, text};
+use crate::cloud::{Gcp, TestContext, text};
 use crate::mesh::{
     self, CHECK, PORT_NAME, RATE, add_backend_service, assert_quiet, await_groups, global,
     headless, make_groups,
@@ -24,27 +24,34 @@ pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
 }
 
 fn plural(kind: &str) -> &'static str {
-    if kind == BACKEND { "backendservices" } else { "clienttlspolicies" }
+    if kind == BACKEND {
+        "backendservices"
+    } else {
+        "clienttlspolicies"
+    }
 }
 
-fn path(scene: &Scene, kind: &str, name: &str) -> String {
-    format!("{API}/namespaces/{}/{}/{name}", scene.namespace, plural(kind))
+fn path(test: &TestContext, kind: &str, name: &str) -> String {
+    format!(
+        "{API}/namespaces/{}/{}/{name}",
+        test.namespace,
+        plural(kind)
+    )
 }
 
 /// The controller starts first, and finds the CRDs when they come.
-fn start(scene: &mut Scene) {
-    mesh::start(scene, &[]);
+fn start(test: &mut TestContext) {
+    mesh::start(test, &[]);
     for definition in DEFINITIONS.map(|yaml| serde_saphyr::from_str::<Value>(yaml).unwrap()) {
         let path = format!(
             "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{}",
             text(&definition["metadata"]["name"])
         );
-        scene.cluster.kube.apply(&path, &definition).unwrap();
+        test.cluster.kube.apply(&path, &definition).unwrap();
     }
     for kind in [BACKEND, POLICY] {
         eventually(|| {
-            scene
-                .cluster
+            test.cluster
                 .kube
                 .get(&format!("{API}/{}", plural(kind)))
                 .ok_or("not served yet".to_owned())
@@ -56,21 +63,24 @@ fn object(kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": "gcp.trimtab.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
-fn apply(scene: &Scene, kind: &str, name: &str, spec: Value) {
-    scene.cluster.kube.apply(&path(scene, kind, name), &object(kind, name, spec)).unwrap();
+fn apply(test: &TestContext, kind: &str, name: &str, spec: Value) {
+    test.cluster
+        .kube
+        .apply(&path(test, kind, name), &object(kind, name, spec))
+        .unwrap();
 }
 
-fn annotate(scene: &Scene, kind: &str, name: &str, annotations: Value) {
-    scene
-        .cluster
-        .kube
-        .merge(&path(scene, kind, name), &json!({"metadata": {"annotations": annotations}}));
+fn annotate(test: &TestContext, kind: &str, name: &str, annotations: Value) {
+    test.cluster.kube.merge(
+        &path(test, kind, name),
+        &json!({"metadata": {"annotations": annotations}}),
+    );
 }
 
 #[track_caller]
-fn await_reason(scene: &Scene, kind: &str, name: &str, reason: &str) -> Service {
+fn await_reason(test: &TestContext, kind: &str, name: &str, reason: &str) -> Service {
     eventually(|| {
-        let object = Service(scene.cluster.kube.get(&path(scene, kind, name)).unwrap());
+        let object = Service(test.cluster.kube.get(&path(test, kind, name)).unwrap());
         let is_current =
             object.0["status"]["observedGeneration"] == object.0["metadata"]["generation"];
         if is_current && object.condition("Ready", "reason") == reason {
@@ -82,9 +92,9 @@ fn await_reason(scene: &Scene, kind: &str, name: &str, reason: &str) -> Service 
 }
 
 #[track_caller]
-fn remove(scene: &Scene, kind: &str, name: &str) {
-    scene.cluster.kube.delete(&path(scene, kind, name));
-    eventually_eq(|| scene.cluster.kube.get(&path(scene, kind, name)), None);
+fn remove(test: &TestContext, kind: &str, name: &str) {
+    test.cluster.kube.delete(&path(test, kind, name));
+    eventually_eq(|| test.cluster.kube.get(&path(test, kind, name)), None);
 }
 
 fn mesh_spec(policy: Value) -> Value {
@@ -101,33 +111,41 @@ fn policy_spec(location: &str) -> Value {
     json!({"location": location, "clientCertificate": source, "serverValidationCa": [source]})
 }
 
-fn policy_of(scene: &Scene, name: &str) -> String {
-    text(&scene.cloud.get(&json!(global(name)))["securitySettings"]["clientTlsPolicy"])
+fn policy_of(test: &TestContext, name: &str) -> String {
+    text(&test.cloud.get(&json!(global(name)))["securitySettings"]["clientTlsPolicy"])
 }
 
-fn a_headless_service_joins_a_mesh_backend_with_a_policy(scene: &mut Scene) {
-    start(scene);
-    scene.create(headless("web").annotated(PORT_NAME, "grpc").annotated(RATE, "800"));
-    apply(scene, BACKEND, "web-5990", mesh_spec(json!({"name": "tls"})));
-    scene.await_that("web", |web| {
+fn a_headless_service_joins_a_mesh_backend_with_a_policy(test: &mut TestContext) {
+    start(test);
+    test.create(
+        headless("web")
+            .annotated(PORT_NAME, "grpc")
+            .annotated(RATE, "800"),
+    );
+    apply(test, BACKEND, "web-5990", mesh_spec(json!({"name": "tls"})));
+    test.await_that("web", |web| {
         web.annotation(mesh::EXPOSED) == Some(r#"{"exposed_ports":{"5990":{}}}"#)
     });
-    make_groups(scene, "web", &[5990], &["a", "b"]);
+    make_groups(test, "web", &[5990], &["a", "b"]);
     assert_mentions(
-        await_reason(scene, BACKEND, "web-5990", "DependencyNotReady").message(),
-        &[&format!("ClientTLSPolicy {}/tls", scene.namespace)],
+        await_reason(test, BACKEND, "web-5990", "DependencyNotReady").message(),
+        &[&format!("ClientTLSPolicy {}/tls", test.namespace)],
     );
-    assert_eq!(scene.cloud.writes(), 0);
+    assert_eq!(test.cloud.writes(), 0);
 
-    apply(scene, POLICY, "tls", policy_spec("global"));
-    let status = await_reason(scene, BACKEND, "web-5990", "UpToDate").0["status"].clone();
-    await_groups(scene, &global("web-5990"), &["a/hand-web-5990", "b/hand-web-5990"]);
-    let live = scene.cloud.get(&json!(global("web-5990")));
+    apply(test, POLICY, "tls", policy_spec("global"));
+    let status = await_reason(test, BACKEND, "web-5990", "UpToDate").0["status"].clone();
+    await_groups(
+        test,
+        &global("web-5990"),
+        &["a/hand-web-5990", "b/hand-web-5990"],
+    );
+    let live = test.cloud.get(&json!(global("web-5990")));
     assert_eq!(
         (status["generatedId"].to_string(), &status["selfLink"]),
         (text(&live["id"]), &live["selfLink"])
     );
-    let insert = scene
+    let insert = test
         .cloud
         .api
         .calls()
@@ -138,150 +156,181 @@ fn a_headless_service_joins_a_mesh_backend_with_a_policy(scene: &mut Scene) {
         "//networksecurity.googleapis.com/projects/{PROJECT}/locations/global/clientTlsPolicies/tls"
     );
     assert_eq!(
-        (&insert.request["securitySettings"]["clientTlsPolicy"], policy_of(scene, "web-5990")),
+        (
+            &insert.request["securitySettings"]["clientTlsPolicy"],
+            policy_of(test, "web-5990")
+        ),
         (&json!(sent), sent.replace(PROJECT, PROJECT_NUMBER))
     );
     let reasons = || {
-        scene
-            .events("web-5990")
+        test.events("web-5990")
             .iter()
             .map(|event| event.split(':').next().unwrap().to_owned())
             .collect::<Vec<_>>()
     };
     eventually_eq(reasons, ["DependencyNotReady", "Updating", "UpToDate"]);
     eventually_eq(
-        || await_reason(scene, BACKEND, "web-5990", "UpToDate").0["status"]["fingerprint"].clone(),
+        || await_reason(test, BACKEND, "web-5990", "UpToDate").0["status"]["fingerprint"].clone(),
         live["fingerprint"].clone(),
     );
-    assert_quiet(scene, "networksecurity.get", 10);
+    assert_quiet(test, "networksecurity.get", 10);
 
-    scene.cluster.kube.delete(&path(scene, POLICY, "tls"));
+    test.cluster.kube.delete(&path(test, POLICY, "tls"));
     assert_mentions(
-        await_reason(scene, POLICY, "tls", "DependencyNotReady").message(),
+        await_reason(test, POLICY, "tls", "DependencyNotReady").message(),
         &["web-5990"],
     );
-    assert_eq!(scene.cloud.api.with(|project| project.policies.len()), 1);
-    scene.remove("web");
-    remove(scene, BACKEND, "web-5990");
-    remove(scene, POLICY, "tls");
-    scene.assert_nothing_left();
-    assert_eq!(scene.cloud.api.with(|project| project.policies.len()), 0);
+    assert_eq!(test.cloud.api.with(|project| project.policies.len()), 1);
+    test.remove("web");
+    remove(test, BACKEND, "web-5990");
+    remove(test, POLICY, "tls");
+    test.assert_nothing_left();
+    assert_eq!(test.cloud.api.with(|project| project.policies.len()), 0);
 }
 
-fn changes_and_drift_are_seen(scene: &mut Scene) {
-    start(scene);
-    for (name, location) in [("one", "global"), ("two", "global"), ("regional", "europe-west4")] {
-        apply(scene, POLICY, name, policy_spec(location));
-        await_reason(scene, POLICY, name, "UpToDate");
+fn changes_and_drift_are_seen(test: &mut TestContext) {
+    start(test);
+    for (name, location) in [
+        ("one", "global"),
+        ("two", "global"),
+        ("regional", "europe-west4"),
+    ] {
+        apply(test, POLICY, name, policy_spec(location));
+        await_reason(test, POLICY, name, "UpToDate");
     }
     let two = format!("projects/{PROJECT}/locations/global/clientTlsPolicies/two");
     for (reference, name) in [
-        (json!({"name": "one", "namespace": scene.namespace}), "/one"),
+        (json!({"name": "one", "namespace": test.namespace}), "/one"),
         (json!({"external": two}), "/two"),
     ] {
-        apply(scene, BACKEND, "web", mesh_spec(reference));
-        await_reason(scene, BACKEND, "web", "UpToDate");
-        assert!(policy_of(scene, "web").ends_with(name));
+        apply(test, BACKEND, "web", mesh_spec(reference));
+        await_reason(test, BACKEND, "web", "UpToDate");
+        assert!(policy_of(test, "web").ends_with(name));
     }
-    scene.cloud.change(&json!({"selfLink": global("web")}), |it| {
-        (it["securitySettings"], it["portName"]) = (json!({}), json!("theirs"))
-    });
-    scene
-        .cloud
+    test.cloud
+        .change(&json!({"selfLink": global("web")}), |it| {
+            (it["securitySettings"], it["portName"]) = (json!({}), json!("theirs"))
+        });
+    test.cloud
         .api
         .with(|project| project.policies.get_mut(&two).unwrap()["sni"] = json!("by-hand"));
     eventually_eq(
         || {
             (
-                policy_of(scene, "web").ends_with("/two"),
-                scene.cloud.api.with(|it| it.policies[&two].get("sni").is_none()),
+                policy_of(test, "web").ends_with("/two"),
+                test.cloud
+                    .api
+                    .with(|it| it.policies[&two].get("sni").is_none()),
             )
         },
         (true, true),
     );
-    assert_eq!(scene.cloud.get(&json!(global("web")))["portName"], "theirs");
-    scene.cluster.kube.delete(&path(scene, POLICY, "two"));
+    assert_eq!(test.cloud.get(&json!(global("web")))["portName"], "theirs");
+    test.cluster.kube.delete(&path(test, POLICY, "two"));
     assert_mentions(
-        await_reason(scene, POLICY, "two", "DependencyNotReady").message(),
+        await_reason(test, POLICY, "two", "DependencyNotReady").message(),
         &["the backend service \"web\""],
     );
 
-    apply(scene, BACKEND, "web", mesh_spec(json!({"name": "regional"})));
+    apply(test, BACKEND, "web", mesh_spec(json!({"name": "regional"})));
     assert_mentions(
-        await_reason(scene, BACKEND, "web", "CloudError").message(),
+        await_reason(test, BACKEND, "web", "CloudError").message(),
         &["locations/europe-west4/clientTlsPolicies/regional"],
     );
     for (spec, part) in [
-        (mesh_spec(json!({"name": "one", "external": two})), "either name or external"),
-        (json!({"location": "europe-west4"}), "location cannot change"),
+        (
+            mesh_spec(json!({"name": "one", "external": two})),
+            "either name or external",
+        ),
+        (
+            json!({"location": "europe-west4"}),
+            "location cannot change",
+        ),
     ] {
-        let refusal = scene
+        let refusal = test
             .cluster
             .kube
-            .apply(&path(scene, BACKEND, "web"), &object(BACKEND, "web", spec))
+            .apply(&path(test, BACKEND, "web"), &object(BACKEND, "web", spec))
             .unwrap_err();
         assert_mentions(&refusal.to_string(), &[part]);
     }
-    remove(scene, BACKEND, "web");
-    ["one", "two", "regional"].iter().for_each(|name| remove(scene, POLICY, name));
+    remove(test, BACKEND, "web");
+    ["one", "two", "regional"]
+        .iter()
+        .for_each(|name| remove(test, POLICY, name));
 }
 
-fn adoption_retention_and_pause_hold(scene: &mut Scene) {
-    start(scene);
-    add_backend_service(scene, &global("theirs"), "HTTP");
+fn adoption_retention_and_pause_hold(test: &mut TestContext) {
+    start(test);
+    add_backend_service(test, &global("theirs"), "HTTP");
     let (spec, timeout) = (
         json!({"location": "global", "resourceID": "theirs", "timeoutSec": 10}),
-        |scene: &Scene| scene.cloud.get(&json!(global("theirs")))["timeoutSec"].clone(),
+        |test: &TestContext| test.cloud.get(&json!(global("theirs")))["timeoutSec"].clone(),
     );
     for _ in 0..2 {
-        remove(scene, BACKEND, "web");
-        apply(scene, BACKEND, "web", spec.clone());
+        remove(test, BACKEND, "web");
+        apply(test, BACKEND, "web", spec.clone());
         assert_mentions(
-            await_reason(scene, BACKEND, "web", "Conflict").message(),
+            await_reason(test, BACKEND, "web", "Conflict").message(),
             &["trimtab.dev/adopt"],
         );
     }
     annotate(
-        scene,
+        test,
         BACKEND,
         "web",
         json!({"trimtab.dev/adopt": "true", "trimtab.dev/paused": "true"}),
     );
-    await_reason(scene, BACKEND, "web", "Paused");
-    assert_eq!(scene.cloud.writes(), 0);
+    await_reason(test, BACKEND, "web", "Paused");
+    assert_eq!(test.cloud.writes(), 0);
     annotate(
-        scene,
+        test,
         BACKEND,
         "web",
         json!({"trimtab.dev/paused": null, "trimtab.dev/deletion-policy": "Retain"}),
     );
-    await_reason(scene, BACKEND, "web", "UpToDate");
+    await_reason(test, BACKEND, "web", "UpToDate");
 
-    apply(scene, BACKEND, "rival", spec.clone());
-    annotate(scene, BACKEND, "rival", json!({"trimtab.dev/adopt": "true"}));
+    apply(test, BACKEND, "rival", spec.clone());
+    annotate(test, BACKEND, "rival", json!({"trimtab.dev/adopt": "true"}));
     assert_mentions(
-        await_reason(scene, BACKEND, "rival", "Conflict").message(),
+        await_reason(test, BACKEND, "rival", "Conflict").message(),
         &["backendservice.web"],
     );
     // It owns nothing, so a misspelt pause has nothing to hold.
-    annotate(scene, BACKEND, "rival", json!({"trimtab.dev/paused": "ture"}));
-    remove(scene, BACKEND, "rival");
-    annotate(scene, BACKEND, "web", json!({"trimtab.dev/deletion-policy": null}));
-    remove(scene, BACKEND, "web");
-    assert_eq!(timeout(scene), 10);
+    annotate(
+        test,
+        BACKEND,
+        "rival",
+        json!({"trimtab.dev/paused": "ture"}),
+    );
+    remove(test, BACKEND, "rival");
+    annotate(
+        test,
+        BACKEND,
+        "web",
+        json!({"trimtab.dev/deletion-policy": null}),
+    );
+    remove(test, BACKEND, "web");
+    assert_eq!(timeout(test), 10);
 
-    apply(scene, BACKEND, "web", spec);
-    await_reason(scene, BACKEND, "web", "UpToDate");
-    annotate(scene, BACKEND, "web", json!({"trimtab.dev/deletion-policy": "Delete"}));
-    annotate(scene, BACKEND, "web", json!({"trimtab.dev/paused": "ture"}));
-    scene.cluster.kube.delete(&path(scene, BACKEND, "web"));
+    apply(test, BACKEND, "web", spec);
+    await_reason(test, BACKEND, "web", "UpToDate");
+    annotate(
+        test,
+        BACKEND,
+        "web",
+        json!({"trimtab.dev/deletion-policy": "Delete"}),
+    );
+    annotate(test, BACKEND, "web", json!({"trimtab.dev/paused": "ture"}));
+    test.cluster.kube.delete(&path(test, BACKEND, "web"));
     // A deletion raises the generation, so this verdict is on the deleted object.
     assert_mentions(
-        await_reason(scene, BACKEND, "web", "InvalidConfiguration").message(),
+        await_reason(test, BACKEND, "web", "InvalidConfiguration").message(),
         &["deletion waits", r#""ture""#],
     );
-    assert_eq!(timeout(scene), 10);
-    annotate(scene, BACKEND, "web", json!({"trimtab.dev/paused": null}));
-    remove(scene, BACKEND, "web");
-    scene.assert_nothing_left();
+    assert_eq!(timeout(test), 10);
+    annotate(test, BACKEND, "web", json!({"trimtab.dev/paused": null}));
+    remove(test, BACKEND, "web");
+    test.assert_nothing_left();
 }

@@ -1,6 +1,10 @@
 //! The real `trimtab-gcp` against a real API server and the simulator.
 
-#![allow(clippy::expect_used, clippy::unwrap_used, reason = "a panic is how a test fails")]
+#![allow(
+    clippy::expect_used,
+    clippy::unwrap_used,
+    reason = "a panic is how a test fails"
+)]
 
 mod addresses;
 mod api;
@@ -30,6 +34,9 @@ fn main() -> std::process::ExitCode {
         .chain(firewalls::cases())
         .chain(settings::cases());
     trimtab_testkit::run(
-        transitions::cases().chain(conformance::cases()).chain(own).chain(sweep::cases()),
+        transitions::cases()
+            .chain(conformance::cases())
+            .chain(own)
+            .chain(sweep::cases()),
     )
 }

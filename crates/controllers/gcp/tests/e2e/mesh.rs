@@ -3,7 +3,7 @@
 use trimtab_simulator_gcp::{PROJECT, REGION, link};
 use trimtab_testkit::{Manifest, Service, Value, eventually_eq, json, service};
 
-use crate::cloud::{Scene, list, text};
+use crate::cloud::{TestContext, list, text};
 
 pub const ATTACHED: &str = "NEGsAttached";
 pub const LONG: &str = "controller.autoneg.dev/neg";
@@ -14,10 +14,19 @@ pub const RATE: &str = "controller.autoneg.dev/max-rate-per-endpoint";
 pub const PORT_NAME: &str = "controller.autoneg.dev/port-name";
 pub const CHECK: &str = "projects/made-up/global/healthChecks/hand-check";
 
-pub fn start(scene: &mut Scene, flags: &[&str]) {
-    scene.cloud.api.with(|project| project.put(CHECK, json!({"type": "HTTP"})));
-    scene.start(
-        &[&["--enable-autoneg", &format!("--namespaces={}", scene.namespace)], flags].concat(),
+pub fn start(test: &mut TestContext, flags: &[&str]) {
+    test.cloud
+        .api
+        .with(|project| project.put(CHECK, json!({"type": "HTTP"})));
+    test.start(
+        &[
+            &[
+                "--enable-autoneg",
+                &format!("--namespaces={}", test.namespace),
+            ],
+            flags,
+        ]
+        .concat(),
     );
 }
 
@@ -35,7 +44,10 @@ pub fn headless(name: &str) -> Manifest {
 pub fn long_form(name: &str, entries: Value) -> Manifest {
     headless(name)
         .annotated(EXPOSED, r#"{"exposed_ports":{"5990":{}}}"#)
-        .annotated(LONG, &json!({"backend_services": {"5990": entries}}).to_string())
+        .annotated(
+            LONG,
+            &json!({"backend_services": {"5990": entries}}).to_string(),
+        )
 }
 
 pub fn global(name: &str) -> String {
@@ -46,36 +58,39 @@ pub fn group(zone: &str, name: &str) -> String {
     format!("projects/{PROJECT}/zones/{REGION}-{zone}/networkEndpointGroups/{name}")
 }
 
-pub fn add_backend_service(scene: &Scene, path: &str, protocol: &str) {
+pub fn add_backend_service(test: &TestContext, path: &str, protocol: &str) {
     let service = json!({"loadBalancingScheme": "INTERNAL_SELF_MANAGED", "protocol": protocol, "healthChecks": [link(CHECK)]});
-    scene.cloud.api.with(|project| project.put(path, service));
+    test.cloud.api.with(|project| project.put(path, service));
 }
 
 /// Does what GKE's controller does: a group `hand-<service>-<port>` in each zone, and the status.
-pub fn make_groups(scene: &Scene, name: &str, ports: &[u16], zones: &[&str]) {
+pub fn make_groups(test: &TestContext, name: &str, ports: &[u16], zones: &[&str]) {
     let mut status = json!({"network_endpoint_groups": {"0": "an-l4-group"}, "zones": Vec::from_iter(zones.iter().map(|zone| format!("{REGION}-{zone}")))});
     for port in ports {
         let neg = format!("hand-{name}-{port}");
         zones.iter().for_each(|zone| {
-            scene.cloud.api.with(|it| {
-                it.put(&group(zone, &neg), json!({"networkEndpointType": "GCE_VM_IP_PORT"}))
+            test.cloud.api.with(|it| {
+                it.put(
+                    &group(zone, &neg),
+                    json!({"networkEndpointType": "GCE_VM_IP_PORT"}),
+                )
             })
         });
         status["network_endpoint_groups"][port.to_string()] = json!(neg);
     }
-    scene.cluster.kube.acting_as("glbc").merge(
-        &scene.path(name),
+    test.cluster.kube.acting_as("glbc").merge(
+        &test.path(name),
         &json!({"metadata": {"annotations": {GROUP_STATUS: status.to_string()}}}),
     );
 }
 
-pub fn backends(scene: &Scene, path: &str) -> Vec<Value> {
-    list(&scene.cloud.get(&json!(path))["backends"])
+pub fn backends(test: &TestContext, path: &str) -> Vec<Value> {
+    list(&test.cloud.get(&json!(path))["backends"])
 }
 
 /// Waits for exactly these groups, each as `<zone letter>/<name>`.
 #[track_caller]
-pub fn await_groups(scene: &Scene, path: &str, expected: &[&str]) {
+pub fn await_groups(test: &TestContext, path: &str, expected: &[&str]) {
     let short = |backend: &Value| {
         text(&backend["group"])
             .split(&format!("{REGION}-"))
@@ -84,7 +99,7 @@ pub fn await_groups(scene: &Scene, path: &str, expected: &[&str]) {
             .replace("/networkEndpointGroups", "")
     };
     let groups = || {
-        let mut groups: Vec<_> = backends(scene, path).iter().map(short).collect();
+        let mut groups: Vec<_> = backends(test, path).iter().map(short).collect();
         groups.sort();
         groups
     };
@@ -92,25 +107,27 @@ pub fn await_groups(scene: &Scene, path: &str, expected: &[&str]) {
 }
 
 #[track_caller]
-pub fn await_reason(scene: &Scene, name: &str, reason: &str) -> Service {
-    scene.await_that(name, |service| service.condition(ATTACHED, "reason") == reason)
+pub fn await_reason(test: &TestContext, name: &str, reason: &str) -> Service {
+    test.await_that(name, |service| {
+        service.condition(ATTACHED, "reason") == reason
+    })
 }
 
 /// Waits for this many more resyncs, in each of which `operation` is called, and fails on any write.
 #[track_caller]
-pub fn assert_quiet(scene: &Scene, operation: &str, resyncs: u32) {
+pub fn assert_quiet(test: &TestContext, operation: &str, resyncs: u32) {
     let pass = |resyncs| {
-        let (began, before) = (std::time::Instant::now(), scene.cloud.api.count(operation));
+        let (began, before) = (std::time::Instant::now(), test.cloud.api.count(operation));
         eventually_eq(
             || {
                 began.elapsed().as_secs_f32() > resyncs as f32 + 0.1
-                    && scene.cloud.api.count(operation) >= before + resyncs as usize
+                    && test.cloud.api.count(operation) >= before + resyncs as usize
             },
             true,
         );
     };
     pass(1);
-    let before = (scene.cloud.api.writes(), scene.proxy.writes());
+    let before = (test.cloud.api.writes(), test.proxy.writes());
     pass(resyncs);
-    assert_eq!((scene.cloud.api.writes(), scene.proxy.writes()), before);
+    assert_eq!((test.cloud.api.writes(), test.proxy.writes()), before);
 }

@@ -2,7 +2,7 @@
 
 use trimtab_testkit::{Case, Cloud, assert_mentions, cases, eventually_eq, json};
 
-use crate::cloud::{Gcp, Scene};
+use crate::cloud::{Gcp, TestContext};
 use crate::mesh::*;
 
 pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
@@ -20,38 +20,48 @@ fn key(suffix: &str) -> String {
 }
 
 #[track_caller]
-fn await_exposed(scene: &Scene, name: &str, expected: Option<&str>) {
-    scene.await_that(name, |service| service.annotation(EXPOSED) == expected);
+fn await_exposed(test: &TestContext, name: &str, expected: Option<&str>) {
+    test.await_that(name, |service| service.annotation(EXPOSED) == expected);
 }
 
-fn the_short_form_exposes_attaches_and_follows_a_renumbered_port(scene: &mut Scene) {
-    start(scene, &[]);
+fn the_short_form_exposes_attaches_and_follows_a_renumbered_port(test: &mut TestContext) {
+    start(test, &[]);
     ["web-5990", "web-5991"]
         .iter()
-        .for_each(|name| add_backend_service(scene, &global(name), "HTTP2"));
-    scene.create(headless("web").annotated(PORT_NAME, "grpc").annotated(RATE, "800"));
-    await_exposed(scene, "web", Some(r#"{"exposed_ports":{"5990":{}}}"#));
-    make_groups(scene, "web", &[5990], &["a"]);
-    await_groups(scene, &global("web-5990"), &["a/hand-web-5990"]);
-    let backend = &backends(scene, &global("web-5990"))[0];
+        .for_each(|name| add_backend_service(test, &global(name), "HTTP2"));
+    test.create(
+        headless("web")
+            .annotated(PORT_NAME, "grpc")
+            .annotated(RATE, "800"),
+    );
+    await_exposed(test, "web", Some(r#"{"exposed_ports":{"5990":{}}}"#));
+    make_groups(test, "web", &[5990], &["a"]);
+    await_groups(test, &global("web-5990"), &["a/hand-web-5990"]);
+    let backend = &backends(test, &global("web-5990"))[0];
     assert_eq!(
         [&backend["balancingMode"], &backend["maxRatePerEndpoint"]],
         [&json!("RATE"), &json!(800.0)]
     );
 
-    scene.edit("web", json!({"spec": {"ports": [{"name": "grpc", "port": 5991}]}}));
-    await_exposed(scene, "web", Some(r#"{"exposed_ports":{"5991":{}}}"#));
-    make_groups(scene, "web", &[5991], &["a"]);
-    await_groups(scene, &global("web-5991"), &["a/hand-web-5991"]);
-    await_groups(scene, &global("web-5990"), &[]);
+    test.edit(
+        "web",
+        json!({"spec": {"ports": [{"name": "grpc", "port": 5991}]}}),
+    );
+    await_exposed(test, "web", Some(r#"{"exposed_ports":{"5991":{}}}"#));
+    make_groups(test, "web", &[5991], &["a"]);
+    await_groups(test, &global("web-5991"), &["a/hand-web-5991"]);
+    await_groups(test, &global("web-5990"), &[]);
 
-    scene.edit("web", json!({"metadata": {"annotations": {PORT_NAME: null, RATE: null}}}));
-    await_exposed(scene, "web", None);
-    assert_eq!(backends(scene, &global("web-5991")).len(), 0);
+    test.edit(
+        "web",
+        json!({"metadata": {"annotations": {PORT_NAME: null, RATE: null}}}),
+    );
+    await_exposed(test, "web", None);
+    assert_eq!(backends(test, &global("web-5991")).len(), 0);
 }
 
-fn every_way_to_select_ports_works(scene: &mut Scene) {
-    start(scene, &[]);
+fn every_way_to_select_ports_works(test: &mut TestContext) {
+    start(test, &[]);
     let both = r#"{"exposed_ports":{"5990":{},"8080":{}}}"#;
     let forms = [
         ("port-names", " GRPC , http"),
@@ -61,110 +71,160 @@ fn every_way_to_select_ports_works(scene: &mut Scene) {
     ];
     for (number, (suffix, list)) in forms.into_iter().enumerate() {
         let name = format!("web-{number}");
-        scene.create(
+        test.create(
             headless(&name)
                 .annotated(&key(suffix), list)
                 .annotated(&key("max-connections-per-endpoint"), "10"),
         );
-        await_exposed(scene, &name, Some(both));
+        await_exposed(test, &name, Some(both));
     }
-    scene.create(headless("one").annotated(&key("port"), "8080"));
-    scene.create(headless("sole").spec("ports", json!([{"port": 8080}])).annotated(RATE, "1"));
+    test.create(headless("one").annotated(&key("port"), "8080"));
+    test.create(
+        headless("sole")
+            .spec("ports", json!([{"port": 8080}]))
+            .annotated(RATE, "1"),
+    );
     ["one", "sole"]
         .iter()
-        .for_each(|name| await_exposed(scene, name, Some(r#"{"exposed_ports":{"8080":{}}}"#)));
+        .for_each(|name| await_exposed(test, name, Some(r#"{"exposed_ports":{"8080":{}}}"#)));
 }
 
-fn gkes_ingress_key_is_kept_and_a_users_annotation_is_never_written(scene: &mut Scene) {
-    start(scene, &[]);
-    let (ingress, users) = (r#"{"ingress":true}"#, r#"{ "exposed_ports": {"8080": {}} }"#);
+fn gkes_ingress_key_is_kept_and_a_users_annotation_is_never_written(test: &mut TestContext) {
+    start(test, &[]);
+    let (ingress, users) = (
+        r#"{"ingress":true}"#,
+        r#"{ "exposed_ports": {"8080": {}} }"#,
+    );
     for (name, exposed) in [("gkes", ingress), ("users", users)] {
-        scene.create(
+        test.create(
             headless(name)
                 .annotated(EXPOSED, exposed)
                 .annotated(PORT_NAME, "grpc")
                 .annotated(RATE, "1"),
         );
     }
-    await_exposed(scene, "gkes", Some(r#"{"exposed_ports":{"5990":{}},"ingress":true}"#));
+    await_exposed(
+        test,
+        "gkes",
+        Some(r#"{"exposed_ports":{"5990":{}},"ingress":true}"#),
+    );
     assert_mentions(
-        await_reason(scene, "users", "InvalidConfiguration").condition(ATTACHED, "message"),
+        await_reason(test, "users", "InvalidConfiguration").condition(ATTACHED, "message"),
         &[EXPOSED, "add 5990"],
     );
     for (name, exposed) in [("gkes", ingress), ("users", users)] {
-        scene.edit(name, json!({"metadata": {"annotations": {PORT_NAME: null, RATE: null}}}));
-        let after = scene
-            .await_that(name, |it| it.condition_types().is_empty() && it.finalizers().is_empty());
+        test.edit(
+            name,
+            json!({"metadata": {"annotations": {PORT_NAME: null, RATE: null}}}),
+        );
+        let after = test.await_that(name, |it| {
+            it.condition_types().is_empty() && it.finalizers().is_empty()
+        });
         assert_eq!(after.annotation(EXPOSED), Some(exposed));
     }
 }
 
-fn faults_are_named_and_detach_nothing(scene: &mut Scene) {
-    start(scene, &[]);
-    add_backend_service(scene, &global("hand-be"), "HTTPS");
-    scene.create(long_form("web", json!([{"name": "hand-be", "max_rate_per_endpoint": 1}])));
-    make_groups(scene, "web", &[5990], &["a"]);
-    let good = await_reason(scene, "web", "UpToDate").annotation(LONG).unwrap().to_owned();
+fn faults_are_named_and_detach_nothing(test: &mut TestContext) {
+    start(test, &[]);
+    add_backend_service(test, &global("hand-be"), "HTTPS");
+    test.create(long_form(
+        "web",
+        json!([{"name": "hand-be", "max_rate_per_endpoint": 1}]),
+    ));
+    make_groups(test, "web", &[5990], &["a"]);
+    let good = await_reason(test, "web", "UpToDate")
+        .annotation(LONG)
+        .unwrap()
+        .to_owned();
     let long = |entry| json!({LONG: json!({"backend_services": {"5990": [entry]}}).to_string()});
     let typo = key("port-nam");
     for (annotations, parts) in [
-        (json!({LONG: "{\"backend_services\": {"}), [LONG, "line 1 column 22"]),
-        (long(json!({"max_rate": 1})), ["unknown field `max_rate`", "column"]),
-        (long(json!({"capacity_scaler": 5})), [LONG, "from 10 to 100"]),
+        (
+            json!({LONG: "{\"backend_services\": {"}),
+            [LONG, "line 1 column 22"],
+        ),
+        (
+            long(json!({"max_rate": 1})),
+            ["unknown field `max_rate`", "column"],
+        ),
+        (
+            long(json!({"capacity_scaler": 5})),
+            [LONG, "from 10 to 100"],
+        ),
         (long(json!({"name": "../x"})), [LONG, "is no name"]),
-        (long(json!({"name": "hand-be"})), ["speaks HTTPS", "max_rate_per_endpoint"]),
+        (
+            long(json!({"name": "hand-be"})),
+            ["speaks HTTPS", "max_rate_per_endpoint"],
+        ),
         (json!({RATE: "2"}), [RATE, "different things"]),
         (json!({LONG: null, RATE: "fast"}), [RATE, "\"fast\""]),
-        (json!({LONG: null, PORT_NAME: "grcp"}), ["\"grcp\"", "http 8080, grpc 5990"]),
+        (
+            json!({LONG: null, PORT_NAME: "grcp"}),
+            ["\"grcp\"", "http 8080, grpc 5990"],
+        ),
         (
             json!({LONG: null, typo.clone(): "grpc"}),
             [&typo, "did you mean controller.autoneg.dev/port-name?"],
         ),
     ] {
         let mut all = json!({LONG: good, RATE: null, PORT_NAME: null});
-        all.as_object_mut().unwrap().extend(annotations.as_object().unwrap().clone());
-        scene.edit("web", json!({"metadata": {"annotations": all}}));
-        let web = scene.await_that("web", |web| {
-            parts.iter().all(|part| web.condition(ATTACHED, "message").contains(part))
+        all.as_object_mut()
+            .unwrap()
+            .extend(annotations.as_object().unwrap().clone());
+        test.edit("web", json!({"metadata": {"annotations": all}}));
+        let web = test.await_that("web", |web| {
+            parts
+                .iter()
+                .all(|part| web.condition(ATTACHED, "message").contains(part))
         });
         assert_eq!(web.condition(ATTACHED, "reason"), "InvalidConfiguration");
     }
-    scene.create(headless("vague").annotated(RATE, "1"));
+    test.create(headless("vague").annotated(RATE, "1"));
     assert_mentions(
-        await_reason(scene, "vague", "InvalidConfiguration").condition(ATTACHED, "message"),
+        await_reason(test, "vague", "InvalidConfiguration").condition(ATTACHED, "message"),
         &["http 8080, grpc 5990"],
     );
-    assert_eq!(scene.cloud.writes(), 1);
-    assert_mentions(&scene.events("web").concat(), &["InvalidConfiguration: "]);
+    assert_eq!(test.cloud.writes(), 1);
+    assert_mentions(&test.events("web").concat(), &["InvalidConfiguration: "]);
 }
 
-fn flags_and_custom_metrics_work_as_in_autoneg(scene: &mut Scene) {
+fn flags_and_custom_metrics_work_as_in_autoneg(test: &mut TestContext) {
     start(
-        scene,
-        &["--default-backendservice-name={namespace}-{name}", "--max-rate-per-endpoint=3"],
+        test,
+        &[
+            "--default-backendservice-name={namespace}-{name}",
+            "--max-rate-per-endpoint=3",
+        ],
     );
-    let (derived, metered) = (global(&format!("{}-web", scene.namespace)), global("hand-metered"));
-    [&derived, &metered].iter().for_each(|path| add_backend_service(scene, path, "HTTP"));
+    let (derived, metered) = (
+        global(&format!("{}-web", test.namespace)),
+        global("hand-metered"),
+    );
+    [&derived, &metered]
+        .iter()
+        .for_each(|path| add_backend_service(test, path, "HTTP"));
     let metrics = json!([{"name": "orca.cpu_utilization", "max_utilization": "0.8"}]);
-    scene
-        .create(long_form("web", json!([{}, {"name": "hand-metered", "custom_metrics": metrics}])));
-    make_groups(scene, "web", &[5990], &["a"]);
-    await_reason(scene, "web", "UpToDate");
+    test.create(long_form(
+        "web",
+        json!([{}, {"name": "hand-metered", "custom_metrics": metrics}]),
+    ));
+    make_groups(test, "web", &[5990], &["a"]);
+    await_reason(test, "web", "UpToDate");
     assert_eq!(
         [
-            &backends(scene, &derived)[0]["maxRatePerEndpoint"],
-            &backends(scene, &metered)[0]["balancingMode"]
+            &backends(test, &derived)[0]["maxRatePerEndpoint"],
+            &backends(test, &metered)[0]["balancingMode"]
         ],
         [&json!(3.0), &json!("CUSTOM_METRICS")]
     );
-    assert_quiet(scene, "backendServices.get", 1);
+    assert_quiet(test, "backendServices.get", 1);
 
     start(
-        scene,
+        test,
         &[
             "--default-backendservice-name={namespace}-{name}",
             "--enable-custom-service-names=false",
         ],
     );
-    eventually_eq(|| backends(scene, &metered).len(), 0);
+    eventually_eq(|| backends(test, &metered).len(), 0);
 }

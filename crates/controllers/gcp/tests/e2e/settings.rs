@@ -2,7 +2,7 @@
 
 use trimtab_testkit::{Case, Cloud, Value, assert_mentions, cases, eventually_eq, json, service};
 
-use crate::cloud::{Gcp, Scene, internal, list, path, text};
+use crate::cloud::{Gcp, TestContext, internal, list, path, text};
 
 const GLOBAL: &str = "networking.gke.io/internal-load-balancer-allow-global-access";
 const WEIGHTED: &str = "networking.gke.io/weighted-load-balancing";
@@ -21,15 +21,17 @@ pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
     ]
 }
 
-fn conditions_and_annotations_name_each_resource(scene: &mut Scene) {
-    let web = scene.provision(
+fn conditions_and_annotations_name_each_resource(test: &mut TestContext) {
+    let web = test.provision(
         service("web")
             .annotated("cloud.google.com/load-balancer-type", "internal")
             .spec("allocateLoadBalancerNodePorts", json!(false)),
     );
-    let (rule, backend) =
-        (scene.cloud.rules(web.ip()).remove(0), scene.cloud.backend_service(web.ip()));
-    let probes = scene
+    let (rule, backend) = (
+        test.cloud.rules(web.ip()).remove(0),
+        test.cloud.backend_service(web.ip()),
+    );
+    let probes = test
         .cloud
         .all("firewalls")
         .into_iter()
@@ -39,9 +41,21 @@ fn conditions_and_annotations_name_each_resource(scene: &mut Scene) {
     for (role, key, resource) in [
         ("TCPForwardingRule", "tcp-forwarding-rule", &rule),
         ("BackendService", "backend-service", &backend),
-        ("HealthCheck", "healthcheck", &scene.cloud.get(&backend["healthChecks"][0])),
-        ("FirewallRule", "firewall-rule", &scene.cloud.firewall(web.ip())),
-        ("FirewallRuleForHealthCheck", "firewall-rule-for-hc", &probes),
+        (
+            "HealthCheck",
+            "healthcheck",
+            &test.cloud.get(&backend["healthChecks"][0]),
+        ),
+        (
+            "FirewallRule",
+            "firewall-rule",
+            &test.cloud.firewall(web.ip()),
+        ),
+        (
+            "FirewallRuleForHealthCheck",
+            "firewall-rule-for-hc",
+            &probes,
+        ),
     ] {
         let [status, reason, message] = ["status", "reason", "message"]
             .map(|it| web.condition(&format!("ServiceLoadBalancer{role}"), it));
@@ -49,126 +63,156 @@ fn conditions_and_annotations_name_each_resource(scene: &mut Scene) {
             [status, reason, message],
             ["True", "GCEResourceAllocated", &text(&resource["name"])]
         );
-        assert_eq!(web.annotation(&format!("service.kubernetes.io/{key}")), Some(message));
+        assert_eq!(
+            web.annotation(&format!("service.kubernetes.io/{key}")),
+            Some(message)
+        );
     }
-    let status = json!({"network_endpoint_groups": {"0": scene.cloud.all("networkEndpointGroups")[0]["name"]}, "zones": ["europe-west4-a", "europe-west4-b"]});
-    assert_eq!(web.annotation("cloud.google.com/neg-status"), Some(&*status.to_string()));
+    let status = json!({"network_endpoint_groups": {"0": test.cloud.all("networkEndpointGroups")[0]["name"]}, "zones": ["europe-west4-a", "europe-west4-b"]});
+    assert_eq!(
+        web.annotation("cloud.google.com/neg-status"),
+        Some(&*status.to_string())
+    );
     assert_eq!(web.condition("BackendsHealthy", "status"), "True");
 }
 
-fn a_half_built_load_balancer_shows_how_far_it_got(scene: &mut Scene) {
-    scene.cloud.api.with(|project| project.quotas.insert("forwardingRules", 0));
-    scene.start(&[]);
-    scene.create(service("web"));
-    let web = scene.await_reason("web", "CloudError");
+fn a_half_built_load_balancer_shows_how_far_it_got(test: &mut TestContext) {
+    test.cloud
+        .api
+        .with(|project| project.quotas.insert("forwardingRules", 0));
+    test.start(&[]);
+    test.create(service("web"));
+    let web = test.await_reason("web", "CloudError");
     assert_mentions(web.message(), &["forwarding rule", "the quota is used up"]);
     let status = |role| web.condition(&format!("ServiceLoadBalancer{role}"), "status");
     assert_eq!(
-        (status("BackendService"), status("TCPForwardingRule"), web.ips().len()),
+        (
+            status("BackendService"),
+            status("TCPForwardingRule"),
+            web.ips().len()
+        ),
         ("True", "", 0)
     );
-    scene.cloud.api.with(|project| project.quotas.clear());
-    scene.await_ports("web", &["TCP/18080"]);
+    test.cloud.api.with(|project| project.quotas.clear());
+    test.await_ports("web", &["TCP/18080"]);
 }
 
-fn past_five_ports_the_firewall_stays_exact(scene: &mut Scene) {
-    for (manifest, field, value) in
-        [(internal("web"), "allPorts", json!(true)), (service("web"), "portRange", json!("10-60"))]
-    {
-        let ip = scene.provision(manifest.ports(&SIX[..5])).ip();
-        assert_eq!(scene.cloud.rules(ip)[0]["ports"], json!(["10", "11", "30", "40", "50"]));
-        scene.set_ports("web", &SIX);
-        assert_eq!(scene.await_ports("web", &SIX).ips(), [ip]);
-        assert_eq!(scene.cloud.rules(ip)[0][field], value);
+fn past_five_ports_the_firewall_stays_exact(test: &mut TestContext) {
+    for (manifest, field, value) in [
+        (internal("web"), "allPorts", json!(true)),
+        (service("web"), "portRange", json!("10-60")),
+    ] {
+        let ip = test.provision(manifest.ports(&SIX[..5])).ip();
         assert_eq!(
-            scene.cloud.firewall(ip)["allowed"],
+            test.cloud.rules(ip)[0]["ports"],
+            json!(["10", "11", "30", "40", "50"])
+        );
+        test.set_ports("web", &SIX);
+        assert_eq!(test.await_ports("web", &SIX).ips(), [ip]);
+        assert_eq!(test.cloud.rules(ip)[0][field], value);
+        assert_eq!(
+            test.cloud.firewall(ip)["allowed"],
             json!([{"IPProtocol": "tcp", "ports": ["10-11", "30", "40", "50", "60"]}])
         );
-        scene.assert_at_rest();
-        scene.remove("web");
+        test.assert_at_rest();
+        test.remove("web");
     }
 }
 
-fn global_access_changes_in_place(scene: &mut Scene) {
-    let ip = scene.provision(internal("web").annotated(GLOBAL, "true")).ip();
-    assert_eq!(scene.cloud.rules(ip)[0]["allowGlobalAccess"], true);
-    let writes = scene.cloud.writes();
-    scene.annotate("web", GLOBAL, None);
-    scene.assert_at_rest();
-    assert_eq!(scene.cloud.rules(ip)[0].get("allowGlobalAccess"), None);
-    assert_eq!(scene.cloud.api.writes()[writes..], ["forwardingRules.patch"]);
+fn global_access_changes_in_place(test: &mut TestContext) {
+    let ip = test
+        .provision(internal("web").annotated(GLOBAL, "true"))
+        .ip();
+    assert_eq!(test.cloud.rules(ip)[0]["allowGlobalAccess"], true);
+    let writes = test.cloud.writes();
+    test.annotate("web", GLOBAL, None);
+    test.assert_at_rest();
+    assert_eq!(test.cloud.rules(ip)[0].get("allowGlobalAccess"), None);
+    assert_eq!(test.cloud.api.writes()[writes..], ["forwardingRules.patch"]);
 }
 
-fn affinity_and_weights_come_and_go(scene: &mut Scene) {
+fn affinity_and_weights_come_and_go(test: &mut TestContext) {
     let spillover = |backend: &Value| {
         text(&backend["networkPassThroughLbTrafficPolicy"]["zonalAffinity"]["spillover"])
     };
     for (manifest, policy, zonal) in [
-        (internal("web"), "WEIGHTED_GCP_RENDEZVOUS", "ZONAL_AFFINITY_SPILL_CROSS_ZONE"),
+        (
+            internal("web"),
+            "WEIGHTED_GCP_RENDEZVOUS",
+            "ZONAL_AFFINITY_SPILL_CROSS_ZONE",
+        ),
         (service("web"), "WEIGHTED_MAGLEV", ""),
     ] {
         let manifest = manifest
             .spec("externalTrafficPolicy", json!("Local"))
             .spec("sessionAffinity", json!("ClientIP"));
-        let ip = scene
+        let ip = test
             .provision(
                 manifest
                     .spec("trafficDistribution", json!("PreferClose"))
                     .annotated(WEIGHTED, "pods-per-node"),
             )
             .ip();
-        let settings = |scene: &Scene| {
-            let backend = scene.cloud.backend_service(ip);
+        let settings = |test: &TestContext| {
+            let backend = test.cloud.backend_service(ip);
             [
                 text(&backend["sessionAffinity"]),
                 text(&backend["localityLbPolicy"]),
                 spillover(&backend).replace("ZONAL_AFFINITY_DISABLED", ""),
             ]
         };
-        assert_eq!(settings(scene), ["CLIENT_IP", policy, zonal]);
-        scene.edit("web", json!({"spec": {"sessionAffinity": "None", "trafficDistribution": null}, "metadata": {"annotations": {WEIGHTED: null}}}));
-        scene.assert_at_rest();
-        assert_eq!(settings(scene), ["NONE", "", ""]);
-        scene.remove("web");
+        assert_eq!(settings(test), ["CLIENT_IP", policy, zonal]);
+        test.edit("web", json!({"spec": {"sessionAffinity": "None", "trafficDistribution": null}, "metadata": {"annotations": {WEIGHTED: null}}}));
+        test.assert_at_rest();
+        assert_eq!(settings(test), ["NONE", "", ""]);
+        test.remove("web");
     }
 }
 
-fn labels_return_on_a_new_rule(scene: &mut Scene) {
-    let ip = scene.provision(service("web").annotated("trimtab.dev/labels", "team=edge")).ip();
-    scene.set_ports("web", &["TCP/81"]);
-    scene.await_ports("web", &["TCP/81"]);
-    eventually_eq(|| scene.cloud.labels(ip)["team"].clone(), json!("edge"));
-    assert_eq!(scene.cloud.all("addresses")[0]["labels"]["team"], "edge");
-    scene.annotate("web", "trimtab.dev/labels", "Team=Edge");
+fn labels_return_on_a_new_rule(test: &mut TestContext) {
+    let ip = test
+        .provision(service("web").annotated("trimtab.dev/labels", "team=edge"))
+        .ip();
+    test.set_ports("web", &["TCP/81"]);
+    test.await_ports("web", &["TCP/81"]);
+    eventually_eq(|| test.cloud.labels(ip)["team"].clone(), json!("edge"));
+    assert_eq!(test.cloud.all("addresses")[0]["labels"]["team"], "edge");
+    test.annotate("web", "trimtab.dev/labels", "Team=Edge");
     assert_mentions(
-        scene.await_reason("web", "InvalidConfiguration").message(),
+        test.await_reason("web", "InvalidConfiguration").message(),
         &["Team=Edge", "lower-case"],
     );
 }
 
-fn what_others_set_survives_an_update(scene: &mut Scene) {
-    let ip = scene.provision(service("web")).ip();
-    let (backend, firewall) = (scene.cloud.backend_service(ip), scene.cloud.firewall(ip));
+fn what_others_set_survives_an_update(test: &mut TestContext) {
+    let ip = test.provision(service("web")).ip();
+    let (backend, firewall) = (test.cloud.backend_service(ip), test.cloud.firewall(ip));
     let theirs = json!({"group": text(&backend["backends"][0]["group"]).replace("/tt1-", "/hand-"), "balancingMode": "CONNECTION", "failover": true});
-    scene.cloud.api.with(|project| {
-        project.put(&path(&theirs["group"]), json!({"networkEndpointType": "GCE_VM_IP"}))
+    test.cloud.api.with(|project| {
+        project.put(
+            &path(&theirs["group"]),
+            json!({"networkEndpointType": "GCE_VM_IP"}),
+        )
     });
-    scene.cloud.change(&backend, |it| {
-        (it["logConfig"], it["connectionDraining"]["drainingTimeoutSec"]) =
-            (json!({"enable": true}), json!(90));
+    test.cloud.change(&backend, |it| {
+        (
+            it["logConfig"],
+            it["connectionDraining"]["drainingTimeoutSec"],
+        ) = (json!({"enable": true}), json!(90));
         it["backends"][0]["description"] = json!("noted");
         it["backends"].as_array_mut().unwrap().push(theirs.clone());
     });
-    scene.cloud.change(&firewall, |it| {
+    test.cloud.change(&firewall, |it| {
         (it["targetTags"], it["priority"]) = (json!(["node", "theirs"]), json!(900))
     });
-    scene.cloud.change(&scene.cloud.get(&backend["healthChecks"][0]), |it| {
-        (it["checkIntervalSec"], it["unhealthyThreshold"]) = (json!(30), json!(1))
-    });
+    test.cloud
+        .change(&test.cloud.get(&backend["healthChecks"][0]), |it| {
+            (it["checkIntervalSec"], it["unhealthyThreshold"]) = (json!(30), json!(1))
+        });
 
-    scene.edit("web", json!({"spec": {"sessionAffinity": "ClientIP", "loadBalancerSourceRanges": ["192.0.2.0/24"]}}));
-    scene.assert_at_rest();
-    let (backend, firewall) = (scene.cloud.backend_service(ip), scene.cloud.firewall(ip));
+    test.edit("web", json!({"spec": {"sessionAffinity": "ClientIP", "loadBalancerSourceRanges": ["192.0.2.0/24"]}}));
+    test.assert_at_rest();
+    let (backend, firewall) = (test.cloud.backend_service(ip), test.cloud.firewall(ip));
     assert_eq!(
         [
             &backend["sessionAffinity"],
@@ -182,14 +226,25 @@ fn what_others_set_survives_an_update(scene: &mut Scene) {
             && backend["backends"].to_string().contains("noted")
     );
     assert_eq!(
-        [&firewall["sourceRanges"], &firewall["targetTags"], &firewall["priority"]],
-        [&json!(["192.0.2.0/24"]), &json!(["node", "theirs"]), &json!(900)]
+        [
+            &firewall["sourceRanges"],
+            &firewall["targetTags"],
+            &firewall["priority"]
+        ],
+        [
+            &json!(["192.0.2.0/24"]),
+            &json!(["node", "theirs"]),
+            &json!(900)
+        ]
     );
-    let check = scene.cloud.get(&backend["healthChecks"][0]);
-    assert_eq!([&check["checkIntervalSec"], &check["unhealthyThreshold"]], [30, 3]);
+    let check = test.cloud.get(&backend["healthChecks"][0]);
+    assert_eq!(
+        [&check["checkIntervalSec"], &check["unhealthyThreshold"]],
+        [30, 3]
+    );
 }
 
-fn what_has_no_effect_is_named(scene: &mut Scene) {
+fn what_has_no_effect_is_named(test: &mut TestContext) {
     let named = [
         (GLOBAL, "true"),
         (WEIGHTED, "pods-per-node"),
@@ -203,13 +258,20 @@ fn what_has_no_effect_is_named(scene: &mut Scene) {
         ("cloud.google.com/neg", "{}"),
         ("cloud.google.com/neg-status", "theirs"),
     ];
-    let web = scene.provision(
+    let web = test.provision(
         named
             .iter()
             .chain(&silent)
             .fold(service("web"), |it, (key, value)| it.annotated(key, value)),
     );
     assert_mentions(web.warnings(), &named.map(|(key, _)| key));
-    assert!(!web.warnings().contains("cloud.google.com"), "{}", web.warnings());
-    assert_eq!(web.annotation("cloud.google.com/neg-status"), Some("theirs"));
+    assert!(
+        !web.warnings().contains("cloud.google.com"),
+        "{}",
+        web.warnings()
+    );
+    assert_eq!(
+        web.annotation("cloud.google.com/neg-status"),
+        Some("theirs")
+    );
 }

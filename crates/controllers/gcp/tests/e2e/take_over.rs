@@ -6,7 +6,7 @@ use trimtab_testkit::{
     service,
 };
 
-use crate::cloud::{Gcp, Scene, TYPE, internal, path, text};
+use crate::cloud::{Gcp, TYPE, TestContext, internal, path, text};
 
 pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
     cases![Alone:
@@ -26,14 +26,14 @@ fn gke_hash(text: &str) -> String {
         .collect()
 }
 
-fn group_objects(scene: &Scene) -> String {
+fn group_objects(test: &TestContext) -> String {
     format!(
         "/apis/networking.gke.io/v1beta1/namespaces/{}/servicenetworkendpointgroups",
-        scene.namespace
+        test.namespace
     )
 }
 
-fn define_group_objects(scene: &Scene) {
+fn define_group_objects(test: &TestContext) {
     let name = "servicenetworkendpointgroups.networking.gke.io";
     let version = json!({"name": "v1beta1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
     let definition = json!({
@@ -41,8 +41,7 @@ fn define_group_objects(scene: &Scene) {
         "spec": {"group": "networking.gke.io", "scope": "Namespaced", "versions": [version],
             "names": {"kind": "ServiceNetworkEndpointGroup", "plural": "servicenetworkendpointgroups"}},
     });
-    scene
-        .cluster
+    test.cluster
         .kube
         .apply(
             &format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}"),
@@ -50,37 +49,49 @@ fn define_group_objects(scene: &Scene) {
         )
         .unwrap();
     eventually(|| {
-        scene.cluster.kube.get(&group_objects(scene)).ok_or("the kind is not served yet".to_owned())
+        test.cluster
+            .kube
+            .get(&group_objects(test))
+            .ok_or("the kind is not served yet".to_owned())
     });
 }
 
 /// Leaves a Service and the cloud as GKE's controller does, with an ephemeral IP.
-fn served_by_gke(scene: &Scene, manifest: Manifest, ip: &str) -> Service {
-    serve_as_gke(scene, scene.create(manifest.without_class()), ip)
+fn served_by_gke(test: &TestContext, manifest: Manifest, ip: &str) -> Service {
+    serve_as_gke(test, test.create(manifest.without_class()), ip)
 }
 
-pub fn serve_web(scene: &Scene) {
-    serve_as_gke(scene, scene.create(internal("web")), "10.0.200.1");
+pub fn serve_web(test: &TestContext) {
+    serve_as_gke(test, test.create(internal("web")), "10.0.200.1");
 }
 
-fn serve_as_gke(scene: &Scene, created: Service, ip: &str) -> Service {
+fn serve_as_gke(test: &TestContext, created: Service, ip: &str) -> Service {
     let (name, namespace, is_internal) = (
         text(&created.0["metadata"]["name"]),
-        &scene.namespace,
+        &test.namespace,
         created.annotation(TYPE).is_some(),
     );
-    let system_uid =
-        text(&scene.cluster.kube.get("/api/v1/namespaces/kube-system").unwrap()["metadata"]["uid"]);
+    let system_uid = text(
+        &test
+            .cluster
+            .kube
+            .get("/api/v1/namespaces/kube-system")
+            .unwrap()["metadata"]["uid"],
+    );
     let hash = gke_hash(&system_uid);
     let suffix = gke_hash(&format!("{hash};{namespace};{name}"));
-    let (base, shared) =
-        (format!("k8s2-{hash}-{namespace}-{name}-{suffix}"), format!("k8s2-{hash}-l4-shared-hc"));
+    let (base, shared) = (
+        format!("k8s2-{hash}-{namespace}-{name}-{suffix}"),
+        format!("k8s2-{hash}-l4-shared-hc"),
+    );
     let described = |owner: &str| {
         json!({"networking.gke.io/service-name": owner, "networking.gke.io/api-version": "ga"})
             .to_string()
     };
-    let (own, global) =
-        (described(&format!("{namespace}/{name}")), format!("projects/{PROJECT}/global"));
+    let (own, global) = (
+        described(&format!("{namespace}/{name}")),
+        format!("projects/{PROJECT}/global"),
+    );
     let (network, subnet, scheme) = (
         link(&format!("{global}/networks/vpc")),
         link(&in_region("subnetworks/nodes")),
@@ -101,7 +112,7 @@ fn serve_as_gke(scene: &Scene, created: Service, ip: &str) -> Service {
         rule["portRange"] = json!("18080-18443");
         format!("a{:.31}", created.uid().replace('-', ""))
     };
-    scene.cloud.api.with(|project| {
+    test.cloud.api.with(|project| {
         let mut backends = Vec::new();
         for node in [1, 2] {
             let group = format!("projects/{PROJECT}/zones/{}/networkEndpointGroups/{base}", zone(node));
@@ -118,48 +129,62 @@ fn serve_as_gke(scene: &Scene, created: Service, ip: &str) -> Service {
         project.put(&format!("{global}/firewalls/{base}"), clients);
         project.put(&in_region(&format!("forwardingRules/{rule_name}")), rule);
     });
-    let finalizer =
-        if is_internal { "gke.networking.io/l4-ilb-v2" } else { "gke.networking.io/l4-netlb-v3" };
+    let finalizer = if is_internal {
+        "gke.networking.io/l4-ilb-v2"
+    } else {
+        "gke.networking.io/l4-netlb-v3"
+    };
     let metadata = json!({"finalizers": [finalizer], "annotations": {"service.kubernetes.io/backend-service": base, "service.kubernetes.io/healthcheck": shared}});
     let patch =
         json!({"metadata": metadata, "status": {"loadBalancer": {"ingress": [{"ip": ip}]}}});
-    scene.cluster.kube.acting_as("glbc").merge(&format!("{}/status", scene.path(&name)), &patch);
-    scene.get(&name)
+    test.cluster
+        .kube
+        .acting_as("glbc")
+        .merge(&format!("{}/status", test.path(&name)), &patch);
+    test.get(&name)
 }
 
 fn netlb(name: &str) -> Manifest {
-    service(name).ports(&["TCP/18080", "TCP/18443"]).annotated("cloud.google.com/l4-rbs", "enabled")
+    service(name)
+        .ports(&["TCP/18080", "TCP/18443"])
+        .annotated("cloud.google.com/l4-rbs", "enabled")
 }
 
-fn ids(scene: &Scene) -> Vec<Value> {
-    let kinds = ["forwardingRules", "backendServices", "networkEndpointGroups"];
+fn ids(test: &TestContext) -> Vec<Value> {
+    let kinds = [
+        "forwardingRules",
+        "backendServices",
+        "networkEndpointGroups",
+    ];
     kinds
         .iter()
-        .flat_map(|kind| scene.cloud.all(kind))
+        .flat_map(|kind| test.cloud.all(kind))
         .map(|resource| resource["id"].clone())
         .collect()
 }
 
-fn adoption_promotes_the_ip_and_cleans_up_later(scene: &mut Scene) {
-    define_group_objects(scene);
+fn adoption_promotes_the_ip_and_cleans_up_later(test: &mut TestContext) {
+    define_group_objects(test);
     let before = [
-        ("ilb", served_by_gke(scene, internal("ilb"), "10.0.200.1")),
-        ("netlb", served_by_gke(scene, netlb("netlb"), "203.0.113.1")),
+        ("ilb", served_by_gke(test, internal("ilb"), "10.0.200.1")),
+        ("netlb", served_by_gke(test, netlb("netlb"), "203.0.113.1")),
     ];
     let owner =
         json!({"apiVersion": "v1", "kind": "Service", "name": "ilb", "uid": before[0].1.uid()});
     let metadata = json!({"name": "groups", "labels": {"networking.gke.io/service-port": "0"}, "finalizers": ["networking.gke.io/neg-finalizer"], "ownerReferences": [owner]});
-    scene.cluster.kube.create(&group_objects(scene), &json!({"apiVersion": "networking.gke.io/v1beta1", "kind": "ServiceNetworkEndpointGroup", "metadata": metadata}));
-    let untouched = ids(scene);
-    served_by_gke(scene, internal("leaving"), "10.0.200.2");
-    scene.delete("leaving");
+    test.cluster.kube.create(&group_objects(test), &json!({"apiVersion": "networking.gke.io/v1beta1", "kind": "ServiceNetworkEndpointGroup", "metadata": metadata}));
+    let untouched = ids(test);
+    served_by_gke(test, internal("leaving"), "10.0.200.2");
+    test.delete("leaving");
 
-    scene.cloud.api.with(|project| project.quotas.insert("addresses", 0));
-    scene.start(&["--default-class", "--cluster-id=not-the-uid"]);
-    scene.remove("leaving");
-    scene.cloud.api.with(|project| project.quotas.clear());
+    test.cloud
+        .api
+        .with(|project| project.quotas.insert("addresses", 0));
+    test.start(&["--default-class", "--cluster-id=not-the-uid"]);
+    test.remove("leaving");
+    test.cloud.api.with(|project| project.quotas.clear());
     for (name, before) in &before {
-        let after = scene.await_reason(name, "UpToDate");
+        let after = test.await_reason(name, "UpToDate");
         assert_eq!((after.ips(), after.warnings()), (before.ips(), ""));
         assert_eq!(
             after.annotation("service.kubernetes.io/backend-service"),
@@ -167,62 +192,85 @@ fn adoption_promotes_the_ip_and_cleans_up_later(scene: &mut Scene) {
         );
     }
     eventually_eq(
-        || scene.cloud.resources().iter().filter(|it| it.contains("l4-shared-hc")).count(),
+        || {
+            test.cloud
+                .resources()
+                .iter()
+                .filter(|it| it.contains("l4-shared-hc"))
+                .count()
+        },
         0,
     );
-    scene.assert_at_rest();
-    assert_eq!((ids(scene), scene.cloud.all("addresses").len()), (untouched, 2));
-
-    scene.set_ports("ilb", &["UDP/53"]);
-    assert_eq!(scene.await_ports("ilb", &["UDP/53"]).ips(), before[0].1.ips());
-    scene.remove("ilb");
-    scene.remove("netlb");
-    scene.assert_nothing_left();
+    test.assert_at_rest();
     assert_eq!(
-        scene.cluster.kube.list(&group_objects(scene))[0]["metadata"].get("finalizers"),
+        (ids(test), test.cloud.all("addresses").len()),
+        (untouched, 2)
+    );
+
+    test.set_ports("ilb", &["UDP/53"]);
+    assert_eq!(
+        test.await_ports("ilb", &["UDP/53"]).ips(),
+        before[0].1.ips()
+    );
+    test.remove("ilb");
+    test.remove("netlb");
+    test.assert_nothing_left();
+    assert_eq!(
+        test.cluster.kube.list(&group_objects(test))[0]["metadata"].get("finalizers"),
         None
     );
 }
 
-fn an_edit_during_take_over_waits_for_the_promotion(scene: &mut Scene) {
-    let ip = served_by_gke(scene, internal("web"), "10.0.200.1").ip();
-    let copy = scene.cloud.firewall(ip);
+fn an_edit_during_take_over_waits_for_the_promotion(test: &mut TestContext) {
+    let ip = served_by_gke(test, internal("web"), "10.0.200.1").ip();
+    let copy = test.cloud.firewall(ip);
     let office = format!("{}-office", path(&copy["selfLink"]));
     let rule = json!({"description": copy["description"], "allowed": copy["allowed"]});
-    scene.cloud.api.with(|project| project.put(&office, rule));
-    scene.edit("web", json!({"metadata": {"annotations": null}}));
-    scene.set_ports("web", &["TCP/81"]);
-    scene.cloud.api.inject("addresses.insert", Fault::FailOperation("Internal error"));
-    scene.start(&["--default-class"]);
-    assert_eq!(scene.await_ports("web", &["TCP/81"]).ips(), [ip]);
-    assert_mentions(scene.get("web").warnings(), &["stays internal"]);
-    scene.remove("web");
-    assert!(scene.cloud.resources().len() == 1 && scene.cloud.resources()[0].starts_with(&office));
+    test.cloud.api.with(|project| project.put(&office, rule));
+    test.edit("web", json!({"metadata": {"annotations": null}}));
+    test.set_ports("web", &["TCP/81"]);
+    test.cloud
+        .api
+        .inject("addresses.insert", Fault::FailOperation("Internal error"));
+    test.start(&["--default-class"]);
+    assert_eq!(test.await_ports("web", &["TCP/81"]).ips(), [ip]);
+    assert_mentions(test.get("web").warnings(), &["stays internal"]);
+    test.remove("web");
+    assert!(test.cloud.resources().len() == 1 && test.cloud.resources()[0].starts_with(&office));
 }
 
-fn what_cannot_be_adopted_is_left_whole(scene: &mut Scene) {
-    let ip = served_by_gke(scene, netlb("web"), "203.0.113.1").ip();
+fn what_cannot_be_adopted_is_left_whole(test: &mut TestContext) {
+    let ip = served_by_gke(test, netlb("web"), "203.0.113.1").ip();
     let groups = json!([{"group": link(&format!("projects/{PROJECT}/zones/{}/instanceGroups/k8s-ig", zone(1)))}]);
-    scene.cloud.change(&scene.cloud.backend_service(ip), |backend| backend["backends"] = groups);
-    scene.edit("web", json!({"metadata": {"finalizers": ["gke.networking.io/l4-netlb-v2"]}}));
-    scene.start(&["--default-class"]);
-    let web = scene.await_reason("web", "Conflict");
+    test.cloud
+        .change(&test.cloud.backend_service(ip), |backend| {
+            backend["backends"] = groups
+        });
+    test.edit(
+        "web",
+        json!({"metadata": {"finalizers": ["gke.networking.io/l4-netlb-v2"]}}),
+    );
+    test.start(&["--default-class"]);
+    let web = test.await_reason("web", "Conflict");
     assert_mentions(web.message(), &["cannot take over", "trimtab.dev/address"]);
-    assert_eq!((web.ips(), scene.cloud.writes()), (vec![ip], 0));
+    assert_eq!((web.ips(), test.cloud.writes()), (vec![ip], 0));
 }
 
 /// The user reserves the IP first. GKE's controller then deletes all else that it made.
-fn beside_gke_a_service_moves_by_being_recreated(scene: &mut Scene) {
-    scene.start(&[]);
-    let ip = served_by_gke(scene, netlb("web"), "203.0.113.1").ip();
-    scene.cloud.reserve("kept", &ip.to_string());
-    scene.cloud.api.with(|project| {
-        project.resources.retain(|_, it| !text(&it["description"]).contains("service-name"))
+fn beside_gke_a_service_moves_by_being_recreated(test: &mut TestContext) {
+    test.start(&[]);
+    let ip = served_by_gke(test, netlb("web"), "203.0.113.1").ip();
+    test.cloud.reserve("kept", &ip.to_string());
+    test.cloud.api.with(|project| {
+        project
+            .resources
+            .retain(|_, it| !text(&it["description"]).contains("service-name"))
     });
-    scene.edit("web", json!({"metadata": {"finalizers": null}}));
-    scene.remove("web");
+    test.edit("web", json!({"metadata": {"finalizers": null}}));
+    test.remove("web");
     assert_eq!(
-        scene.provision(netlb("web").annotated("trimtab.dev/address", "hand-kept")).ips(),
+        test.provision(netlb("web").annotated("trimtab.dev/address", "hand-kept"))
+            .ips(),
         [ip]
     );
 }

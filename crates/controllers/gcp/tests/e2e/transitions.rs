@@ -9,19 +9,19 @@ use trimtab_testkit::{
     Case, Cloud, Manifest, Service, Shape, Value, cases, eventually_eq, json, service,
 };
 
-use crate::cloud::{Gcp, SUBNET, Scene, TYPE, text};
+use crate::cloud::{Gcp, SUBNET, TYPE, TestContext, text};
 
 pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
     cases![Shared: between_all_states_with_ipv4_first, between_all_states_with_ipv6_first]
 }
 
-fn between_all_states_with_ipv4_first(scene: &mut Scene) {
-    tour(scene, false);
+fn between_all_states_with_ipv4_first(test: &mut TestContext) {
+    tour(test, false);
 }
 
 /// Kubernetes does not let the first family change.
-fn between_all_states_with_ipv6_first(scene: &mut Scene) {
-    tour(scene, true);
+fn between_all_states_with_ipv6_first(test: &mut TestContext) {
+    tour(test, true);
 }
 
 fn states(ipv6_first: bool) -> Vec<Shape> {
@@ -44,8 +44,9 @@ fn states(ipv6_first: bool) -> Vec<Shape> {
 
 /// A walk that takes every step from one state to another exactly once.
 fn walk(states: usize) -> Vec<usize> {
-    let mut exits: Vec<Vec<_>> =
-        (0..states).map(|from| (0..states).filter(|to| *to != from).collect()).collect();
+    let mut exits: Vec<Vec<_>> = (0..states)
+        .map(|from| (0..states).filter(|to| *to != from).collect())
+        .collect();
     let (mut stack, mut walk) = (vec![0], Vec::new());
     while let Some(&here) = stack.last() {
         match exits[here].pop() {
@@ -65,27 +66,49 @@ fn ports(shape: Shape) -> Vec<&'static str> {
 }
 
 fn request(shape: Shape, ipv6_first: bool) -> Value {
-    let order = if ipv6_first { ["IPv6", "IPv4"] } else { ["IPv4", "IPv6"] };
+    let order = if ipv6_first {
+        ["IPv6", "IPv4"]
+    } else {
+        ["IPv4", "IPv6"]
+    };
     let is_dual = shape.ipv4 && shape.ipv6;
     let manifest = service("web")
         .ports(&ports(shape))
         .spec("ipFamilies", json!(order[..1 + usize::from(is_dual)]));
-    let manifest = manifest
-        .spec("ipFamilyPolicy", json!(if is_dual { "RequireDualStack" } else { "SingleStack" }));
-    let mut request =
-        manifest.annotated(TYPE, if shape.internal { "Internal" } else { "External" }).0;
+    let manifest = manifest.spec(
+        "ipFamilyPolicy",
+        json!(if is_dual {
+            "RequireDualStack"
+        } else {
+            "SingleStack"
+        }),
+    );
+    let mut request = manifest
+        .annotated(
+            TYPE,
+            if shape.internal {
+                "Internal"
+            } else {
+                "External"
+            },
+        )
+        .0;
     request["metadata"]["annotations"][SUBNET] = json!(shape.internal.then_some("inner"));
     request
 }
 
 /// The conditions, annotations and cloud resources, without what differs from run to run.
-fn picture(scene: &Scene, web: &Service) -> Vec<String> {
-    let conditions = web
-        .conditions()
-        .map(|it| ["type", "status", "reason", "message"].map(|field| text(&it[field])).join(" "));
-    let mut lines: Vec<_> = conditions.filter(|line| !line.starts_with("example.com")).collect();
+fn picture(test: &TestContext, web: &Service) -> Vec<String> {
+    let conditions = web.conditions().map(|it| {
+        ["type", "status", "reason", "message"]
+            .map(|field| text(&it[field]))
+            .join(" ")
+    });
+    let mut lines: Vec<_> = conditions
+        .filter(|line| !line.starts_with("example.com"))
+        .collect();
     lines.push(web.0["metadata"]["annotations"].to_string());
-    for mut resource in KINDS.iter().flat_map(|kind| scene.cloud.all(kind)) {
+    for mut resource in KINDS.iter().flat_map(|kind| test.cloud.all(kind)) {
         resource
             .as_object_mut()
             .unwrap()
@@ -93,28 +116,35 @@ fn picture(scene: &Scene, web: &Service) -> Vec<String> {
         if let Some(backends) = resource.get_mut("backends").and_then(Value::as_array_mut) {
             backends.sort_by_key(Value::to_string);
         }
-        lines.push(
-            web.ips()
-                .iter()
-                .fold(resource.to_string(), |line, ip| line.replace(&format!("\"{ip}"), "\"IP")),
-        );
+        lines.push(web.ips().iter().fold(resource.to_string(), |line, ip| {
+            line.replace(&format!("\"{ip}"), "\"IP")
+        }));
     }
     lines.sort();
     lines
 }
 
 /// Waits until the Service is ready, with exactly the conditions of this state.
-fn await_state(scene: &Scene, shape: Shape) -> Service {
+fn await_state(test: &TestContext, shape: Shape) -> Service {
     let expected = [Gcp::roles(shape), vec!["BackendsHealthy", "Ready"]].concat();
-    scene.await_that("web", |web| {
-        let rules: Vec<_> = web.ips().into_iter().flat_map(|ip| scene.cloud.rules(ip)).collect();
+    test.await_that("web", |web| {
+        let rules: Vec<_> = web
+            .ips()
+            .into_iter()
+            .flat_map(|ip| test.cloud.rules(ip))
+            .collect();
         web.condition("Ready", "status") == "True"
             && web.ips().len() == usize::from(shape.ipv4) + usize::from(shape.ipv6)
-            && web.ips().iter().all(|ip| scene.cloud.ports(*ip) == ports(shape))
+            && web
+                .ips()
+                .iter()
+                .all(|ip| test.cloud.ports(*ip) == ports(shape))
             && rules
                 .iter()
                 .all(|rule| (rule["loadBalancingScheme"] == "INTERNAL") == shape.internal)
-            && expected.iter().all(|kind| web.condition(kind, "status") == "True")
+            && expected
+                .iter()
+                .all(|kind| web.condition(kind, "status") == "True")
             && web
                 .condition_types()
                 .iter()
@@ -122,40 +152,43 @@ fn await_state(scene: &Scene, shape: Shape) -> Service {
     })
 }
 
-fn tour(scene: &mut Scene, ipv6_first: bool) {
-    scene.cloud.api.with(|project| {
+fn tour(test: &mut TestContext, ipv6_first: bool) {
+    test.cloud.api.with(|project| {
         (project.operation_time, project.page_size) = (Duration::from_millis(2), 500)
     });
-    scene.start(&["--resync=1h"]);
+    test.start(&["--resync=1h"]);
     let states = states(ipv6_first);
-    let create = |scene: &Scene, shape| {
+    let create = |test: &TestContext, shape| {
         let mut request = request(shape, ipv6_first);
         request["metadata"]["annotations"]
             .as_object_mut()
             .unwrap()
             .retain(|_, value| !value.is_null());
-        scene.create(Manifest(request));
-        await_state(scene, shape)
+        test.create(Manifest(request));
+        await_state(test, shape)
     };
     let mut pictures = BTreeMap::new();
     for (index, shape) in states.iter().enumerate() {
-        pictures.insert(index, picture(scene, &create(scene, *shape)));
-        scene.remove("web");
-        scene.assert_nothing_left();
+        pictures.insert(index, picture(test, &create(test, *shape)));
+        test.remove("web");
+        test.assert_nothing_left();
     }
 
     let walk = walk(states.len());
-    let mut ips: Vec<IpAddr> = create(scene, states[walk[0]]).ips();
+    let mut ips: Vec<IpAddr> = create(test, states[walk[0]]).ips();
     let foreign = json!({"type": "example.com/Seen", "status": "True", "reason": "Seen", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
-    scene.cluster.kube.merge_lists(
-        &format!("{}/status", scene.path("web")),
+    test.cluster.kube.merge_lists(
+        &format!("{}/status", test.path("web")),
         &json!({"status": {"conditions": [foreign]}}),
     );
     for step in walk.windows(2) {
         let (from, to) = (states[step[0]], states[step[1]]);
-        scene.edit("web", request(to, ipv6_first));
-        let web = await_state(scene, to);
-        eventually_eq(|| picture(scene, &scene.get("web")), pictures[&step[1]].clone());
+        test.edit("web", request(to, ipv6_first));
+        let web = await_state(test, to);
+        eventually_eq(
+            || picture(test, &test.get("web")),
+            pictures[&step[1]].clone(),
+        );
         assert_eq!(web.condition("example.com/Seen", "status"), "True");
         let before = std::mem::replace(&mut ips, web.ips());
         let kept =

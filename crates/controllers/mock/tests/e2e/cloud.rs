@@ -60,18 +60,29 @@ impl Mock {
     /// Returns its ID and IP.
     pub fn add_address(&self, name: &str) -> (String, IpAddr) {
         let ip = Ipv4Addr::from_bits(self.pool.to_bits() + 200 + self.entries().len() as u32);
-        (self.add(name, json!({"kind": "address", "ip": ip, "scheme": "external"})), ip.into())
+        (
+            self.add(
+                name,
+                json!({"kind": "address", "ip": ip, "scheme": "external"}),
+            ),
+            ip.into(),
+        )
     }
 
     /// The entries whose `field` has this value.
     fn having(&self, field: &str, value: &Value) -> Vec<Value> {
-        self.entries().into_iter().filter(|entry| entry["spec"][field] == *value).collect()
+        self.entries()
+            .into_iter()
+            .filter(|entry| entry["spec"][field] == *value)
+            .collect()
     }
 
     /// The address, its load balancer, and that one's listeners.
     fn chain(&self, ip: IpAddr) -> [Vec<Value>; 3] {
         let users = |of: &[Value], field| {
-            of.iter().flat_map(|it| self.having(field, &it["id"])).collect::<Vec<_>>()
+            of.iter()
+                .flat_map(|it| self.having(field, &it["id"]))
+                .collect::<Vec<_>>()
         };
         let addresses = self.having("ip", &json!(ip));
         let balancers = users(&addresses, "address");
@@ -119,11 +130,18 @@ impl Cloud for Mock {
             ("TCPIPv6Listeners", shape.ipv6 && shape.tcp),
             ("UDPIPv6Listeners", shape.ipv6 && shape.udp),
         ];
-        roles.into_iter().filter_map(|(role, applies)| applies.then_some(role)).collect()
+        roles
+            .into_iter()
+            .filter_map(|(role, applies)| applies.then_some(role))
+            .collect()
     }
 
     fn configure(&self, command: &mut Command) {
-        command.envs(self.hook.get().map(|hook| ("TRIMTAB_FAULT_HOOK", hook.to_string())));
+        command.envs(
+            self.hook
+                .get()
+                .map(|hook| ("TRIMTAB_FAULT_HOOK", hook.to_string())),
+        );
         command
             .env("TRIMTAB_STATE_FILE", &self.file)
             .env("TRIMTAB_ADDRESS_POOL", format!("{}/25,::1/128", self.pool));
@@ -199,7 +217,10 @@ impl Cloud for Mock {
     }
 
     fn pools(&self, ip: IpAddr) -> Vec<String> {
-        self.listeners(ip).iter().map(|listener| text(&listener["spec"]["pool"])).collect()
+        self.listeners(ip)
+            .iter()
+            .map(|listener| text(&listener["spec"]["pool"]))
+            .collect()
     }
 }
 

@@ -1,6 +1,10 @@
 //! The real `trimtab-mock` against a real API server.
 
-#![allow(clippy::expect_used, clippy::unwrap_used, reason = "a panic is how a test fails")]
+#![allow(
+    clippy::expect_used,
+    clippy::unwrap_used,
+    reason = "a panic is how a test fails"
+)]
 
 mod cloud;
 mod gateways;

@@ -1,6 +1,6 @@
 //! Named addresses and load balancers.
 
-use trimtab_testkit::{Case, Scene, assert_mentions, cases, json, service};
+use trimtab_testkit::{Case, TestContext, assert_mentions, cases, json, service};
 
 use crate::cloud::Mock;
 
@@ -15,54 +15,65 @@ pub fn cases() -> impl Iterator<Item = Case<Mock>> {
     ]
 }
 
-fn a_static_address_is_used_and_never_released(scene: &mut Scene<Mock>) {
-    let (id, ip) = scene.cloud.add_address("front");
+fn a_static_address_is_used_and_never_released(test: &mut TestContext<Mock>) {
+    let (id, ip) = test.cloud.add_address("front");
     for reference in ["front", &id, &ip.to_string()] {
-        assert_eq!(scene.provision(service("web").annotated(ADDRESS, reference)).ips(), [ip]);
-        scene.remove("web");
-        scene.assert_nothing_left();
+        assert_eq!(
+            test.provision(service("web").annotated(ADDRESS, reference))
+                .ips(),
+            [ip]
+        );
+        test.remove("web");
+        test.assert_nothing_left();
     }
-    scene.provision(service("web").spec("loadBalancerIP", json!(ip)));
-    scene.create(service("second").annotated(ADDRESS, "front"));
-    assert_mentions(scene.await_reason("second", "Conflict").message(), &["/web"]);
-    scene.annotate("second", "trimtab.dev/scheme", "internal");
+    test.provision(service("web").spec("loadBalancerIP", json!(ip)));
+    test.create(service("second").annotated(ADDRESS, "front"));
+    assert_mentions(test.await_reason("second", "Conflict").message(), &["/web"]);
+    test.annotate("second", "trimtab.dev/scheme", "internal");
     assert_mentions(
-        scene.await_reason("second", "InvalidConfiguration").message(),
+        test.await_reason("second", "InvalidConfiguration")
+            .message(),
         &[ADDRESS, "trimtab.dev/scheme"],
     );
 }
 
-fn an_own_address_that_is_named_is_retained(scene: &mut Scene<Mock>) {
-    let ip = scene.provision(service("web")).ip();
-    scene.annotate("web", ADDRESS, &*ip.to_string());
-    scene.await_resync();
-    scene.annotate("web", ADDRESS, None);
-    scene.annotate("web", "trimtab.dev/deletion-policy", "Delete");
-    scene.remove("web");
-    assert_eq!(scene.provision(service("heir").annotated(ADDRESS, &ip.to_string())).ips(), [ip]);
-}
-
-fn a_load_balancer_with_anothers_listener_is_retained(scene: &mut Scene<Mock>) {
-    let ip = scene.provision(service("web")).ip();
-    let name = format!("{}.web", scene.namespace);
-    scene.provision(
-        service("guest").ports(&["TCP/18443"]).annotated("trimtab.dev/load-balancer", &name),
+fn an_own_address_that_is_named_is_retained(test: &mut TestContext<Mock>) {
+    let ip = test.provision(service("web")).ip();
+    test.annotate("web", ADDRESS, &*ip.to_string());
+    test.await_resync();
+    test.annotate("web", ADDRESS, None);
+    test.annotate("web", "trimtab.dev/deletion-policy", "Delete");
+    test.remove("web");
+    assert_eq!(
+        test.provision(service("heir").annotated(ADDRESS, &ip.to_string()))
+            .ips(),
+        [ip]
     );
-    scene.remove("web");
-    scene.assert_at_rest();
-    assert_eq!(scene.await_ports("guest", &["TCP/18443"]).ips(), [ip]);
 }
 
-fn a_full_address_pool_is_named(scene: &mut Scene<Mock>) {
-    let only = scene.cluster.address(0, 250);
-    scene.start(&[&format!("--address-pool={only}/32")]);
-    let first = scene.provision(service("first").spec("ipFamilyPolicy", json!("PreferDualStack")));
+fn a_load_balancer_with_anothers_listener_is_retained(test: &mut TestContext<Mock>) {
+    let ip = test.provision(service("web")).ip();
+    let name = format!("{}.web", test.namespace);
+    test.provision(
+        service("guest")
+            .ports(&["TCP/18443"])
+            .annotated("trimtab.dev/load-balancer", &name),
+    );
+    test.remove("web");
+    test.assert_at_rest();
+    assert_eq!(test.await_ports("guest", &["TCP/18443"]).ips(), [ip]);
+}
+
+fn a_full_address_pool_is_named(test: &mut TestContext<Mock>) {
+    let only = test.cluster.address(0, 250);
+    test.start(&[&format!("--address-pool={only}/32")]);
+    let first = test.provision(service("first").spec("ipFamilyPolicy", json!("PreferDualStack")));
     assert_mentions(first.warnings(), &["--address-pool has no IPv6"]);
-    scene.create(service("second"));
+    test.create(service("second"));
     assert_mentions(
-        scene.await_reason("second", "CloudError").message(),
+        test.await_reason("second", "CloudError").message(),
         &["--address-pool", "no free IPv4"],
     );
-    scene.remove("first");
-    assert_eq!(scene.await_reason("second", "UpToDate").ip(), only);
+    test.remove("first");
+    assert_eq!(test.await_reason("second", "UpToDate").ip(), only);
 }

@@ -6,7 +6,7 @@ use std::net::{SocketAddr, TcpListener};
 
 use trimtab_testkit::echo::{Backend, ask_tcp, ask_udp};
 use trimtab_testkit::{
-    Case, Cloud, Scene, Service, assert_mentions, cases, eventually_eq, json, service,
+    Case, Cloud, Service, TestContext, assert_mentions, cases, eventually_eq, json, service,
 };
 
 use crate::cloud::Mock;
@@ -26,8 +26,8 @@ pub fn cases() -> impl Iterator<Item = Case<Mock>> {
 
 type Ask = fn(SocketAddr, &str) -> io::Result<String>;
 
-fn backend(scene: &Scene<Mock>, service: &Service, node: u8) -> Backend {
-    let address = (scene.cluster.node_address(node), service.node_port(0));
+fn backend(test: &TestContext<Mock>, service: &Service, node: u8) -> Backend {
+    let address = (test.cluster.node_address(node), service.node_port(0));
     Backend::echo(&format!("node-{node}"), address.into()).unwrap()
 }
 
@@ -37,111 +37,140 @@ fn await_answers(ask: Ask, address: impl Into<SocketAddr> + Copy, names: &[&str]
     let answer = |_| {
         ask(address.into(), "hi").map_or("nobody".to_owned(), |reply| reply.replace(": hi", ""))
     };
-    eventually_eq(|| Vec::from_iter((0..6).map(answer).collect::<BTreeSet<_>>()), names);
+    eventually_eq(
+        || Vec::from_iter((0..6).map(answer).collect::<BTreeSet<_>>()),
+        names,
+    );
 }
 
-fn tcp_and_udp_reach_every_node(scene: &mut Scene<Mock>) {
-    let web = scene.provision(service("web").ports(&["TCP/18080", "UDP/18080"]));
-    let _backends = [backend(scene, &web, 1), backend(scene, &web, 2)];
+fn tcp_and_udp_reach_every_node(test: &mut TestContext<Mock>) {
+    let web = test.provision(service("web").ports(&["TCP/18080", "UDP/18080"]));
+    let _backends = [backend(test, &web, 1), backend(test, &web, 2)];
     for ask in [ask_tcp, ask_udp] {
         await_answers(ask, (web.ip(), 18080), &["node-1", "node-2"]);
     }
-    scene.start(&[]);
+    test.start(&[]);
     await_answers(ask_tcp, (web.ip(), 18080), &["node-1", "node-2"]);
-    scene.remove("web");
+    test.remove("web");
     await_answers(ask_tcp, (web.ip(), 18080), &["nobody"]);
 }
 
-fn a_node_that_fails_its_check_gets_nothing(scene: &mut Scene<Mock>) {
-    let web = scene.provision(service("web"));
+fn a_node_that_fails_its_check_gets_nothing(test: &mut TestContext<Mock>) {
+    let web = test.provision(service("web"));
     assert_eq!(web.condition("BackendsHealthy", "status"), "False");
-    assert_mentions(web.condition("BackendsHealthy", "message"), &[&web.node_port(0).to_string()]);
-    let _backend = backend(scene, &web, 2);
+    assert_mentions(
+        web.condition("BackendsHealthy", "message"),
+        &[&web.node_port(0).to_string()],
+    );
+    let _backend = backend(test, &web, 2);
     await_answers(ask_tcp, (web.ip(), 18080), &["node-2"]);
-    scene.await_that("web", |web| web.condition("BackendsHealthy", "status") == "True");
+    test.await_that("web", |web| {
+        web.condition("BackendsHealthy", "status") == "True"
+    });
 }
 
-fn under_local_only_nodes_with_a_pod_get_traffic(scene: &mut Scene<Mock>) {
+fn under_local_only_nodes_with_a_pod_get_traffic(test: &mut TestContext<Mock>) {
     let local = service("web")
         .ports(&["TCP/18080", "UDP/18080"])
         .spec("externalTrafficPolicy", json!("Local"));
-    let web = scene.provision(local);
+    let web = test.provision(local);
     let _backends = [1, 2].map(|node| {
-        let health = (scene.cluster.node_address(node), web.health_check_node_port());
-        (backend(scene, &web, node), Backend::health(health.into(), node == 1).unwrap())
+        let health = (
+            test.cluster.node_address(node),
+            web.health_check_node_port(),
+        );
+        (
+            backend(test, &web, node),
+            Backend::health(health.into(), node == 1).unwrap(),
+        )
     });
     for ask in [ask_tcp, ask_udp] {
         await_answers(ask, (web.ip(), 18080), &["node-1"]);
     }
 }
 
-fn source_ranges_keep_others_out(scene: &mut Scene<Mock>) {
-    let web = scene.provision(service("web").ports(&["TCP/18080", "UDP/18080"]));
-    let _backends = [backend(scene, &web, 1), backend(scene, &web, 2)];
+fn source_ranges_keep_others_out(test: &mut TestContext<Mock>) {
+    let web = test.provision(service("web").ports(&["TCP/18080", "UDP/18080"]));
+    let _backends = [backend(test, &web, 1), backend(test, &web, 2)];
     // A family without a range is closed, not open.
-    for (ranges, names) in
-        [("127.0.0.0/8", &["node-1", "node-2"][..]), ("2001:db8::/32", &["nobody"])]
-    {
-        scene.annotate("web", "service.beta.kubernetes.io/load-balancer-source-ranges", ranges);
-        scene.await_resync();
+    for (ranges, names) in [
+        ("127.0.0.0/8", &["node-1", "node-2"][..]),
+        ("2001:db8::/32", &["nobody"]),
+    ] {
+        test.annotate(
+            "web",
+            "service.beta.kubernetes.io/load-balancer-source-ranges",
+            ranges,
+        );
+        test.await_resync();
         for ask in [ask_tcp, ask_udp] {
             await_answers(ask, (web.ip(), 18080), names);
         }
     }
 }
 
-fn ipv6_is_forwarded(scene: &mut Scene<Mock>) {
-    let web = scene.provision(
-        service("web").ports(&["TCP/18067", "UDP/18067"]).spec("ipFamilies", json!(["IPv6"])),
+fn ipv6_is_forwarded(test: &mut TestContext<Mock>) {
+    let web = test.provision(
+        service("web")
+            .ports(&["TCP/18067", "UDP/18067"])
+            .spec("ipFamilies", json!(["IPv6"])),
     );
     assert!(web.ip().is_ipv6());
-    let _backends = [backend(scene, &web, 1), backend(scene, &web, 2)];
+    let _backends = [backend(test, &web, 1), backend(test, &web, 2)];
     for ask in [ask_tcp, ask_udp] {
         await_answers(ask, (web.ip(), 18067), &["node-1", "node-2"]);
     }
 }
 
-fn client_affinity_keeps_one_node(scene: &mut Scene<Mock>) {
-    let web = scene.provision(service("web"));
-    let _backends = [backend(scene, &web, 1), backend(scene, &web, 2)];
+fn client_affinity_keeps_one_node(test: &mut TestContext<Mock>) {
+    let web = test.provision(service("web"));
+    let _backends = [backend(test, &web, 1), backend(test, &web, 2)];
     await_answers(ask_tcp, (web.ip(), 18080), &["node-1", "node-2"]);
-    scene.edit("web", json!({"spec": {"sessionAffinity": "ClientIP"}}));
+    test.edit("web", json!({"spec": {"sessionAffinity": "ClientIP"}}));
     let answers = || {
-        (0..6).filter_map(|_| ask_tcp((web.ip(), 18080).into(), "hi").ok()).collect::<BTreeSet<_>>()
+        (0..6)
+            .filter_map(|_| ask_tcp((web.ip(), 18080).into(), "hi").ok())
+            .collect::<BTreeSet<_>>()
     };
     eventually_eq(|| answers().len(), 1);
 }
 
-fn a_port_that_cannot_be_bound_is_a_cloud_error(scene: &mut Scene<Mock>) {
-    let ip = scene.provision(service("web")).ip();
+fn a_port_that_cannot_be_bound_is_a_cloud_error(test: &mut TestContext<Mock>) {
+    let ip = test.provision(service("web")).ip();
     let squatter = TcpListener::bind((ip, 18443)).unwrap();
-    scene.set_ports("web", &["TCP/18080", "TCP/18443"]);
-    assert_mentions(scene.await_reason("web", "CloudError").message(), &["18443", "free the port"]);
-    assert_eq!(scene.cloud.ports(ip), ["TCP/18080"]);
+    test.set_ports("web", &["TCP/18080", "TCP/18443"]);
+    assert_mentions(
+        test.await_reason("web", "CloudError").message(),
+        &["18443", "free the port"],
+    );
+    assert_eq!(test.cloud.ports(ip), ["TCP/18080"]);
     drop(squatter);
-    scene.await_ports("web", &["TCP/18080", "TCP/18443"]);
+    test.await_ports("web", &["TCP/18080", "TCP/18443"]);
 
-    scene.kill();
+    test.kill();
     let squatter = TcpListener::bind((ip, 18080)).unwrap();
-    scene.start(&[]);
-    assert_mentions(scene.await_reason("web", "CloudError").message(), &["18080"]);
+    test.start(&[]);
+    assert_mentions(test.await_reason("web", "CloudError").message(), &["18080"]);
     drop(squatter);
-    scene.await_reason("web", "UpToDate");
+    test.await_reason("web", "UpToDate");
 }
 
-fn a_node_selector_narrows_the_backends(scene: &mut Scene<Mock>) {
-    scene
-        .cluster
-        .kube
-        .merge("/api/v1/nodes/node-2", &json!({"metadata": {"labels": {"tier": "edge"}}}));
-    let ip = scene
+fn a_node_selector_narrows_the_backends(test: &mut TestContext<Mock>) {
+    test.cluster.kube.merge(
+        "/api/v1/nodes/node-2",
+        &json!({"metadata": {"labels": {"tier": "edge"}}}),
+    );
+    let ip = test
         .provision(service("web").annotated("trimtab.dev/node-selector", "tier in (edge)"))
         .ip();
-    assert_eq!(scene.cloud.backends(ip), Some(vec![2]));
-    scene.cluster.kube.merge("/api/v1/nodes/node-2", &json!({"metadata": {"labels": null}}));
+    assert_eq!(test.cloud.backends(ip), Some(vec![2]));
+    test.cluster.kube.merge(
+        "/api/v1/nodes/node-2",
+        &json!({"metadata": {"labels": null}}),
+    );
     assert_mentions(
-        scene.await_reason("web", "DependencyNotReady").message(),
+        test.await_reason("web", "DependencyNotReady").message(),
         &["matches no Node"],
     );
-    assert_eq!(scene.cloud.backends(ip), Some(vec![2]));
+    assert_eq!(test.cloud.backends(ip), Some(vec![2]));
 }

@@ -10,7 +10,8 @@ impl Api {
         let found = if arn.contains(":server-certificate/") {
             let name = arn.rsplit('/').next().unwrap_or_default().to_owned();
             let parameters = [("ServerCertificateName".to_owned(), name)];
-            self.query(iam, "2010-05-08", "GetServerCertificate", &parameters).await
+            self.query(iam, "2010-05-08", "GetServerCertificate", &parameters)
+                .await
         } else if arn.split(':').nth(3) == Some(acm.region()) {
             let headers = [
                 ("content-type", "application/x-amz-json-1.1"),
@@ -30,8 +31,12 @@ impl Api {
     }
 
     pub(crate) async fn has_tls_policy(&self, name: &str) -> Result<bool, CloudError> {
-        let found =
-            send!(self, "DescribeSSLPolicies", self.elb.describe_ssl_policies().names(name)).await;
+        let found = send!(
+            self,
+            "DescribeSSLPolicies",
+            self.elb.describe_ssl_policies().names(name)
+        )
+        .await;
         Ok(optional(found)?.is_some_and(|found| !found.ssl_policies().is_empty()))
     }
 }

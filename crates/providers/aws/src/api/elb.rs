@@ -27,16 +27,24 @@ where
 /// The three kinds of attribute are three types of one shape.
 macro_rules! attributes {
     ($reply:expr) => {{
-        let all = optional($reply)?.and_then(|reply| reply.attributes).into_iter().flatten();
-        Ok(all.filter_map(|it| Some((it.key?, it.value.unwrap_or_default()))).collect())
+        let all = optional($reply)?
+            .and_then(|reply| reply.attributes)
+            .into_iter()
+            .flatten();
+        Ok(all
+            .filter_map(|it| Some((it.key?, it.value.unwrap_or_default())))
+            .collect())
     }};
 }
 
 impl Api {
     pub(super) async fn list_balancers(&self) -> Result<Vec<LoadBalancer>, CloudError> {
         let mut all = pages(|marker| async {
-            let request =
-                self.elb.describe_load_balancers().page_size(PAGE_SIZE).set_marker(marker);
+            let request = self
+                .elb
+                .describe_load_balancers()
+                .page_size(PAGE_SIZE)
+                .set_marker(marker);
             send!(self, "DescribeLoadBalancers", request)
                 .await
                 .map(|it| (it.load_balancers, it.next_marker))
@@ -49,8 +57,11 @@ impl Api {
     /// Empty if the load balancer has gone.
     pub(super) async fn list_listeners(&self, balancer: &str) -> Result<Vec<Listener>, CloudError> {
         let all = pages(|marker| async {
-            let request =
-                self.elb.describe_listeners().load_balancer_arn(balancer).page_size(PAGE_SIZE);
+            let request = self
+                .elb
+                .describe_listeners()
+                .load_balancer_arn(balancer)
+                .page_size(PAGE_SIZE);
             send!(self, "DescribeListeners", request.set_marker(marker))
                 .await
                 .map(|it| (it.listeners, it.next_marker))
@@ -64,8 +75,11 @@ impl Api {
         listener: &str,
     ) -> Result<Vec<String>, CloudError> {
         let all = pages(|marker| async {
-            let request =
-                self.elb.describe_listener_certificates().listener_arn(listener).set_marker(marker);
+            let request = self
+                .elb
+                .describe_listener_certificates()
+                .listener_arn(listener)
+                .set_marker(marker);
             send!(self, "DescribeListenerCertificates", request)
                 .await
                 .map(|it| (it.certificates, it.next_marker))
@@ -86,16 +100,24 @@ impl Api {
             "DescribeTargetHealth",
             self.elb.describe_target_health().target_group_arn(group)
         );
-        Ok(optional(reply.await)?.and_then(|it| it.target_health_descriptions).unwrap_or_default())
+        Ok(optional(reply.await)?
+            .and_then(|it| it.target_health_descriptions)
+            .unwrap_or_default())
     }
 
     pub(crate) async fn balancer_attributes(&self, arn: &str) -> Result<Attributes, CloudError> {
-        let request = self.elb.describe_load_balancer_attributes().load_balancer_arn(arn);
+        let request = self
+            .elb
+            .describe_load_balancer_attributes()
+            .load_balancer_arn(arn);
         attributes!(send!(self, "DescribeLoadBalancerAttributes", request).await)
     }
 
     pub(crate) async fn group_attributes(&self, arn: &str) -> Result<Attributes, CloudError> {
-        let request = self.elb.describe_target_group_attributes().target_group_arn(arn);
+        let request = self
+            .elb
+            .describe_target_group_attributes()
+            .target_group_arn(arn);
         attributes!(send!(self, "DescribeTargetGroupAttributes", request).await)
     }
 

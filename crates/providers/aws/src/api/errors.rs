@@ -74,11 +74,21 @@ pub(super) fn of_reply(operation: &str, status: u16, code: &str, message: &str) 
         _ => (ErrorKind::Rejected, ""),
     };
     // EC2 appends a blob that differs each time.
-    let message = message.split("Encoded authorization failure message").next().unwrap_or_default();
-    let code = if code.is_empty() { format!("HTTP {status}") } else { code.to_owned() };
+    let message = message
+        .split("Encoded authorization failure message")
+        .next()
+        .unwrap_or_default();
+    let code = if code.is_empty() {
+        format!("HTTP {status}")
+    } else {
+        code.to_owned()
+    };
     CloudError::new(
         kind,
-        format!("{operation}: {code}: {}{advice}", message.trim_end_matches(['.', ' '])),
+        format!(
+            "{operation}: {code}: {}{advice}",
+            message.trim_end_matches(['.', ' '])
+        ),
     )
 }
 
@@ -88,8 +98,12 @@ mod tests {
 
     #[test]
     fn a_refusal_holds_no_token_and_nothing_that_differs_each_time() {
-        let signed =
-            of_reply("DescribeTags", 403, "SignatureDoesNotMatch", "x-amz-security-token:secret");
+        let signed = of_reply(
+            "DescribeTags",
+            403,
+            "SignatureDoesNotMatch",
+            "x-amz-security-token:secret",
+        );
         assert!(signed.kind() == ErrorKind::Denied && !signed.to_string().contains("secret"));
         let message = "Not authorized. Encoded authorization failure message: 4GIOHl";
         assert_eq!(

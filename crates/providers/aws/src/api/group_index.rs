@@ -39,7 +39,10 @@ impl GroupIndex {
 impl Api {
     /// The time from which an index serves, unless it has to be `fresh` as of then.
     pub(crate) fn index_time(as_of: Instant, is_fresh: bool) -> Instant {
-        as_of.checked_sub(LIFE).filter(|_| !is_fresh).unwrap_or(as_of)
+        as_of
+            .checked_sub(LIFE)
+            .filter(|_| !is_fresh)
+            .unwrap_or(as_of)
     }
 
     /// The groups as they are now, of those that an index made at `indexed` or later names.
@@ -48,12 +51,18 @@ impl Api {
         prefixes: &[String],
         indexed: Instant,
     ) -> Result<Vec<TargetGroup>, CloudError> {
-        self.group_index.listing.get(indexed, self.index_groups()).await?;
+        self.group_index
+            .listing
+            .get(indexed, self.index_groups())
+            .await?;
         let index = self.group_index.names.lock().await;
         let mut names = Vec::new();
         for prefix in prefixes {
             names.extend(
-                index.range(prefix.clone()..).take_while(|name| name.starts_with(prefix)).cloned(),
+                index
+                    .range(prefix.clone()..)
+                    .take_while(|name| name.starts_with(prefix))
+                    .cloned(),
             );
         }
         drop(index);
@@ -74,16 +83,29 @@ impl Api {
         &self,
         names: &[String],
     ) -> Result<Vec<TargetGroup>, CloudError> {
-        let request = self.elb.describe_target_groups().set_names(Some(names.to_vec()));
-        Ok(send!(self, "DescribeTargetGroups", request).await?.target_groups.unwrap_or_default())
+        let request = self
+            .elb
+            .describe_target_groups()
+            .set_names(Some(names.to_vec()));
+        Ok(send!(self, "DescribeTargetGroups", request)
+            .await?
+            .target_groups
+            .unwrap_or_default())
     }
 
     async fn index_groups(&self) -> Result<(), CloudError> {
         let names = pages(|marker| async {
-            let request = self.elb.describe_target_groups().page_size(PAGE_SIZE).set_marker(marker);
+            let request = self
+                .elb
+                .describe_target_groups()
+                .page_size(PAGE_SIZE)
+                .set_marker(marker);
             let reply = send!(self, "DescribeTargetGroups", request).await?;
-            let names =
-                reply.target_groups.into_iter().flatten().filter_map(|it| it.target_group_name);
+            let names = reply
+                .target_groups
+                .into_iter()
+                .flatten()
+                .filter_map(|it| it.target_group_name);
             let names =
                 names.filter(|name| GROUP_PREFIXES.iter().any(|prefix| name.starts_with(prefix)));
             Ok((Some(names.collect()), reply.next_marker))

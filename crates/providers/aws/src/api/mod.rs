@@ -1,6 +1,6 @@
 //! The clients: the SDK for Elastic Load Balancing, and signed requests for the rest.
 //!
-//! The SDK's own retries are off, so that every attempt passes the [`Gate`].
+//! The SDK's own retries are off, so that every attempt passes the [`RateLimiter`].
 
 mod certificates;
 pub(crate) mod ec2;
@@ -21,18 +21,19 @@ use aws_sdk_elasticloadbalancingv2::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_elasticloadbalancingv2::types::{Listener, LoadBalancer};
 use tokio::time::{Instant, sleep};
 use trimtab_core::SetupError;
-use trimtab_core::cloud::{Access, CloudError, ErrorKind, Gate, SharedRead, SharedReads};
+use trimtab_core::cloud::{Access, CloudError, ErrorKind, RateLimiter, SharedRead, SharedReads};
 
 use self::group_index::GroupIndex;
 use self::signed::Signer;
 use self::tags::TagReader;
 
-/// Sends a request of the SDK through the gate: `send!(api, "DeleteListener", request)`.
+/// Sends a request of the SDK through the limiter: `send!(api, "DeleteListener", request)`.
 macro_rules! send {
     ($api:expr, $operation:literal, $request:expr) => {
         async {
             let request = $request;
-            $api.call($operation, || Box::pin(request.clone().send())).await
+            $api.call($operation, || Box::pin(request.clone().send()))
+                .await
         }
     };
 }
@@ -41,7 +42,7 @@ pub(crate) use send;
 pub(crate) struct Api {
     pub(crate) elb: Client,
     signer: Signer,
-    gate: Gate,
+    limiter: RateLimiter,
     vpc_id: Option<String>,
     balancers: SharedRead<Vec<LoadBalancer>>,
     listeners: SharedReads<String, Vec<Listener>>,
@@ -51,7 +52,10 @@ pub(crate) struct Api {
 }
 
 impl Api {
-    pub(crate) async fn connect(vpc_id: Option<String>, gate: Gate) -> Result<Self, SetupError> {
+    pub(crate) async fn connect(
+        vpc_id: Option<String>,
+        limiter: RateLimiter,
+    ) -> Result<Self, SetupError> {
         let deadlines = TimeoutConfig::builder()
             .connect_timeout(Duration::from_secs(5))
             .operation_attempt_timeout(Duration::from_secs(30));
@@ -65,7 +69,7 @@ impl Api {
         Ok(Self {
             elb: Client::from_conf(elb.build()),
             signer,
-            gate,
+            limiter,
             vpc_id,
             balancers: SharedRead::default(),
             listeners: SharedReads::default(),
@@ -84,8 +88,14 @@ impl Api {
         E: ProvideErrorMetadata + std::error::Error + 'static,
         F: Future<Output = Result<T, SdkError<E>>>,
     {
-        let attempt = || async { send().await.map_err(|error| errors::of_sdk(operation, &error)) };
-        self.gate.call(operation, access(operation), attempt).await
+        let attempt = || async {
+            send()
+                .await
+                .map_err(|error| errors::of_sdk(operation, &error))
+        };
+        self.limiter
+            .call(operation, access(operation), attempt)
+            .await
     }
 
     /// Load balancers of every type, oldest first, from a list that began at `as_of` or later.
@@ -101,7 +111,9 @@ impl Api {
         balancer: &str,
         as_of: Instant,
     ) -> Result<Arc<Vec<Listener>>, CloudError> {
-        self.listeners.get(balancer.to_owned(), as_of, self.list_listeners(balancer)).await
+        self.listeners
+            .get(balancer.to_owned(), as_of, self.list_listeners(balancer))
+            .await
     }
 }
 
@@ -146,5 +158,8 @@ where
 }
 
 pub(crate) fn not_visible(what: &str) -> CloudError {
-    CloudError::new(ErrorKind::NotFound, format!("{what} does not show in a read"))
+    CloudError::new(
+        ErrorKind::NotFound,
+        format!("{what} does not show in a read"),
+    )
 }

@@ -47,8 +47,15 @@ impl Endpoint {
             .service_config()
             .zip(key.build().ok())
             .and_then(|(all, key)| all.load_config(key));
-        let fips = if config.use_fips() == Some(true) { "-fips" } else { "" };
-        let domain = match (region.starts_with("cn-"), config.use_dual_stack() == Some(true)) {
+        let fips = if config.use_fips() == Some(true) {
+            "-fips"
+        } else {
+            ""
+        };
+        let domain = match (
+            region.starts_with("cn-"),
+            config.use_dual_stack() == Some(true),
+        ) {
             (true, _) => "amazonaws.com.cn",
             (false, true) if service != "iam" => "api.aws",
             (false, _) => "amazonaws.com",
@@ -62,14 +69,20 @@ impl Endpoint {
         let url = own
             .or(config.endpoint_url().map(str::to_owned))
             .unwrap_or(format!("https://{host}.{domain}"));
-        let parsed = Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let parsed = Url::parse(&url)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = parsed.ok_or_else(|| {
             SetupError(format!(
                 "AWS_ENDPOINT_URL: {} is not allowed: use a URL that starts with https://",
                 quoted(&url)
             ))
         })?;
-        Ok(Self { service, region: region.to_owned(), url })
+        Ok(Self {
+            service,
+            region: region.to_owned(),
+            url,
+        })
     }
 
     pub(super) fn region(&self) -> &str {
@@ -80,14 +93,22 @@ impl Endpoint {
 impl Signer {
     pub(super) fn new(config: &SdkConfig) -> Result<Self, SetupError> {
         let region = config.region().map_or("", AsRef::as_ref);
-        if region.is_empty() || !region.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-')) {
+        if region.is_empty()
+            || !region
+                .chars()
+                .all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
+        {
             return Err(SetupError(format!(
                 "AWS_REGION: {} is no region: use one such as eu-west-1",
                 quoted(region)
             )));
         }
-        let no_credentials =
-            || SetupError(format!("found no credentials: {}", errors::CREDENTIALS_ADVICE));
+        let no_credentials = || {
+            SetupError(format!(
+                "found no credentials: {}",
+                errors::CREDENTIALS_ADVICE
+            ))
+        };
         Ok(Self {
             http: http_client()?,
             provider: config.credentials_provider().ok_or_else(no_credentials)?,
@@ -101,7 +122,8 @@ impl Signer {
     async fn credentials(&self) -> Result<Credentials, CloudError> {
         let mut cached = self.credentials.lock().await;
         let lasts = |it: &Credentials| {
-            it.expiry().is_none_or(|end| SystemTime::now() + RENEW_BEFORE_EXPIRY < end)
+            it.expiry()
+                .is_none_or(|end| SystemTime::now() + RENEW_BEFORE_EXPIRY < end)
         };
         if let Some(credentials) = cached.clone().filter(lasts) {
             return Ok(credentials);
@@ -123,12 +145,20 @@ impl Signer {
         body: &str,
     ) -> Result<String, CloudError> {
         let unsigned = |why: String| {
-            CloudError::new(ErrorKind::Rejected, format!("{operation}: cannot sign: {why}"))
+            CloudError::new(
+                ErrorKind::Rejected,
+                format!("{operation}: cannot sign: {why}"),
+            )
         };
         let identity = self.credentials().await?.into();
-        let params =
-            SigningParams::builder().identity(&identity).region(&to.region).name(to.service);
-        let params = params.time(SystemTime::now()).settings(SigningSettings::default()).build();
+        let params = SigningParams::builder()
+            .identity(&identity)
+            .region(&to.region)
+            .name(to.service);
+        let params = params
+            .time(SystemTime::now())
+            .settings(SigningSettings::default())
+            .build();
         let params = params.map_err(|error| unsigned(error.to_string()))?.into();
         let signable = SignableRequest::new(
             "POST",
@@ -137,14 +167,18 @@ impl Signer {
             SignableBody::Bytes(body.as_bytes()),
         );
         let signed = signable.and_then(|request| sign(request, &params));
-        let (signature, _) = signed.map_err(|error| unsigned(error.to_string()))?.into_parts();
+        let (signature, _) = signed
+            .map_err(|error| unsigned(error.to_string()))?
+            .into_parts();
 
         let mut request = self.http.post(to.url.clone()).body(body.to_owned());
         for (name, value) in headers.iter().copied().chain(signature.headers()) {
             request = request.header(name, value);
         }
         match Reply::to(operation, request).await? {
-            Reply { status: 200, body, .. } => Ok(body),
+            Reply {
+                status: 200, body, ..
+            } => Ok(body),
             Reply { status, body, .. } => {
                 let Refusal { code, message } = Refusal::read(&body).unwrap_or_default();
                 let error = errors::of_reply(operation, status, &code, &message);
@@ -171,7 +205,9 @@ impl Refusal {
     /// JSON, or XML at any depth.
     fn read(body: &str) -> Option<Self> {
         let element = || body.get(body.find("<Error>")?..body.find("</Error>")? + "</Error>".len());
-        serde_json::from_str(body).ok().or_else(|| quick_xml::de::from_str(element()?).ok())
+        serde_json::from_str(body)
+            .ok()
+            .or_else(|| quick_xml::de::from_str(element()?).ok())
     }
 }
 
@@ -183,8 +219,10 @@ impl Api {
         headers: &[(&str, &str)],
         body: &str,
     ) -> Result<String, CloudError> {
-        self.gate
-            .call(operation, access(operation), || self.signer.send(to, operation, headers, body))
+        self.limiter
+            .call(operation, access(operation), || {
+                self.signer.send(to, operation, headers, body)
+            })
             .await
     }
 
@@ -200,7 +238,12 @@ impl Api {
             .extend_pairs([("Action", operation), ("Version", version)])
             .extend_pairs(parameters)
             .finish();
-        self.post(to, operation, &[("content-type", "application/x-www-form-urlencoded")], &body)
-            .await
+        self.post(
+            to,
+            operation,
+            &[("content-type", "application/x-www-form-urlencoded")],
+            &body,
+        )
+        .await
     }
 }

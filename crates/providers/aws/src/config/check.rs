@@ -26,20 +26,31 @@ pub(super) fn parse(
 ) -> (Check, CheckPort) {
     let given_port = port(target_type, reader);
     let (node_agent, timeout, threshold) = match (target_type, policy) {
-        (TargetType::Instance, TrafficPolicy::Local { health_check_node_port }) => {
-            (Some(health_check_node_port), 6, 2)
-        }
+        (
+            TargetType::Instance,
+            TrafficPolicy::Local {
+                health_check_node_port,
+            },
+        ) => (Some(health_check_node_port), 6, 2),
         // No check speaks UDP.
         (TargetType::Instance, _) if transport == Transport::Udp && given_port.is_none() => {
             (Some(KUBE_PROXY_PORT), 10, 3)
         }
         _ => (None, 10, 3),
     };
-    let (protocol, path) = if node_agent.is_some() { ("HTTP", "/healthz") } else { ("TCP", "/") };
+    let (protocol, path) = if node_agent.is_some() {
+        ("HTTP", "/healthz")
+    } else {
+        ("TCP", "/")
+    };
     let protocol = reader.get(&CHECK_PROTOCOL).unwrap_or(protocol.to_owned());
     let http = (
-        reader.parse(&CHECK_PATH, valid_path).unwrap_or(path.to_owned()),
-        reader.parse(&CHECK_CODES, valid_codes).unwrap_or("200-399".to_owned()),
+        reader
+            .parse(&CHECK_PATH, valid_path)
+            .unwrap_or(path.to_owned()),
+        reader
+            .parse(&CHECK_CODES, valid_codes)
+            .unwrap_or("200-399".to_owned()),
     );
     let interval = reader.get(&CHECK_INTERVAL).unwrap_or(10);
     let timeout = reader.get(&CHECK_TIMEOUT).unwrap_or(timeout.min(interval));
@@ -64,14 +75,21 @@ pub(super) fn parse(
 }
 
 fn port(target_type: TargetType, reader: &mut Reader) -> Option<CheckPort> {
-    let (text, service) =
-        (reader.get::<String>(&CHECK_PORT)?.to_ascii_lowercase(), reader.service());
-    let named = service.ports().iter().find(|port| service.port_name(port) == text);
+    let (text, service) = (
+        reader.get::<String>(&CHECK_PORT)?.to_ascii_lowercase(),
+        reader.service(),
+    );
+    let named = service
+        .ports()
+        .iter()
+        .find(|port| service.port_name(port) == text);
     match (text.parse::<u16>(), named) {
         _ if text == TRAFFIC_PORT => Some(CheckPort::Fixed(text)),
         (Ok(number @ 1..), _) => Some(CheckPort::Fixed(number.to_string())),
         (_, Some(_)) if target_type == TargetType::Ip => Some(CheckPort::OfPods(text)),
-        (_, Some(port)) => port.node_port.map(|port| CheckPort::Fixed(port.to_string())),
+        (_, Some(port)) => port
+            .node_port
+            .map(|port| CheckPort::Fixed(port.to_string())),
         _ => {
             let names = service
                 .ports()
@@ -97,7 +115,9 @@ fn valid_path(text: &str) -> Option<String> {
 fn valid_codes(text: &str) -> Option<String> {
     let text: String = text.split_whitespace().collect();
     let code = |text: &str| {
-        text.parse().ok().filter(|code| text.len() == 3 && (200..=599u16).contains(code))
+        text.parse()
+            .ok()
+            .filter(|code| text.len() == 3 && (200..=599u16).contains(code))
     };
     let is_valid = match text.split_once('-') {
         Some((first, last)) => code(first)? < code(last)?,

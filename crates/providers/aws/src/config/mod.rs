@@ -49,7 +49,9 @@ pub struct Config {
 
 pub(crate) fn asks_for_pods(service: &Service) -> bool {
     let is = |annotation, word: &str| {
-        service.annotation(annotation).map(|it| it.value.eq_ignore_ascii_case(word))
+        service
+            .annotation(annotation)
+            .map(|it| it.value.eq_ignore_ascii_case(word))
     };
     is(&TARGET_TYPE, "ip").or(is(&TYPE, "nlb-ip")) == Some(true)
 }
@@ -63,15 +65,26 @@ pub(crate) fn may_have_pod_targets(service: &Service) -> bool {
 }
 
 fn words(list: &str) -> impl Iterator<Item = &str> {
-    list.split([',', '\n']).map(str::trim).filter(|word| !word.is_empty())
+    list.split([',', '\n'])
+        .map(str::trim)
+        .filter(|word| !word.is_empty())
 }
 
 fn split(Reference { source, target }: &Reference) -> Vec<Reference> {
-    words(target).map(|word| Reference { source, target: word.to_owned() }).collect()
+    words(target)
+        .map(|word| Reference {
+            source,
+            target: word.to_owned(),
+        })
+        .collect()
 }
 
 fn references(annotation: &Annotation, reader: &mut Reader) -> Vec<Reference> {
-    reader.reference(annotation).iter().flat_map(split).collect()
+    reader
+        .reference(annotation)
+        .iter()
+        .flat_map(split)
+        .collect()
 }
 
 impl Config {
@@ -79,8 +92,11 @@ impl Config {
         parse_scheme(request, reader);
         reader.get::<String>(&TARGET_TYPE);
         reader.get::<bool>(&TCP_UDP);
-        let target_type =
-            if asks_for_pods(reader.service()) { TargetType::Ip } else { TargetType::Instance };
+        let target_type = if asks_for_pods(reader.service()) {
+            TargetType::Ip
+        } else {
+            TargetType::Instance
+        };
         let security_groups = references(&SECURITY_GROUPS, reader);
         let is_waived =
             reader.is_ignored(SOURCE_RANGES) || reader.is_ignored(common::SOURCE_RANGES.key);
@@ -112,7 +128,10 @@ impl Config {
             ));
         }
         if self.needs_source_filter && !self.security_groups.is_empty() {
-            let why = format!("the groups in {} decide who may connect", SECURITY_GROUPS.key);
+            let why = format!(
+                "the groups in {} decide who may connect",
+                SECURITY_GROUPS.key
+            );
             reader.cannot_do_without(SOURCE_RANGES, &why);
         }
         if self.target_type == TargetType::Ip {
@@ -129,8 +148,11 @@ impl Config {
                     reader.not_honoured(annotation.key, &why);
                 }
             }
-            for reference in
-                self.elastic_ips.first().into_iter().chain(self.security_groups.first())
+            for reference in self
+                .elastic_ips
+                .first()
+                .into_iter()
+                .chain(self.security_groups.first())
             {
                 reader.cannot_do_without(reference.source, &why);
             }
@@ -139,7 +161,13 @@ impl Config {
 }
 
 fn parse_scheme(request: &mut Request, reader: &mut Reader) {
-    let of = |is_internal| if is_internal { Scheme::Internal } else { Scheme::External };
+    let of = |is_internal| {
+        if is_internal {
+            Scheme::Internal
+        } else {
+            Scheme::External
+        }
+    };
     let newer = reader.parse(&SCHEME, |word| Some((SCHEME.key, of(word == "internal"))));
     let older = reader.parse(&INTERNAL, |word| Some((INTERNAL.key, of(word != "false"))));
     match (newer.or(older), request.scheme) {
@@ -152,7 +180,11 @@ fn parse_scheme(request: &mut Request, reader: &mut Reader) {
     let is_said = request.scheme.is_some()
         || request.load_balancer.is_some()
         || reader.given(&SCHEME).is_some();
-    if reader.get::<String>(&TYPE).is_some_and(|word| word == "nlb") && !is_said {
+    if reader
+        .get::<String>(&TYPE)
+        .is_some_and(|word| word == "nlb")
+        && !is_said
+    {
         reader.reject(format!(
             "{}: \"nlb\" is internet-facing under one of AWS's controllers and internal under the other: \
              add {}: internet-facing, or internal",
@@ -171,11 +203,20 @@ fn name(text: &str) -> Option<String> {
 }
 
 fn elastic_ips(request: &Request, reader: &mut Reader) -> Vec<Reference> {
-    let given: Vec<_> =
-        reader.reference(&ELASTIC_IPS).into_iter().chain(request.addresses.clone()).collect();
-    let targets = |reference| split(reference).into_iter().map(|it| it.target).collect::<Vec<_>>();
-    if let Some([first, second]) =
-        given.windows(2).find(|pair| targets(&pair[0]) != targets(&pair[1]))
+    let given: Vec<_> = reader
+        .reference(&ELASTIC_IPS)
+        .into_iter()
+        .chain(request.addresses.clone())
+        .collect();
+    let targets = |reference| {
+        split(reference)
+            .into_iter()
+            .map(|it| it.target)
+            .collect::<Vec<_>>()
+    };
+    if let Some([first, second]) = given
+        .windows(2)
+        .find(|pair| targets(&pair[0]) != targets(&pair[1]))
     {
         reader.reject(first.contradicts(second).message);
     }
@@ -204,13 +245,18 @@ fn tags(request: &Request, reader: &mut Reader) -> Pairs {
         (false, false) => format!("{} with {}", TAGS.key, common::LABELS.key),
     };
     for (key, value) in &request.labels {
-        if tags.insert(key.clone(), value.clone()).is_some_and(|other| other != *value) {
+        if tags
+            .insert(key.clone(), value.clone())
+            .is_some_and(|other| other != *value)
+        {
             reader.reject(format!(
                 "{source}: the two values of {} contradict each other: remove one",
                 quoted(key)
             ));
         }
     }
-    tag_faults(&tags).into_iter().for_each(|fault| reader.reject(format!("{source}: {fault}")));
+    tag_faults(&tags)
+        .into_iter()
+        .for_each(|fault| reader.reject(format!("{source}: {fault}")));
     tags
 }

@@ -36,7 +36,10 @@ pub(super) fn parse(
     reader: &mut Reader,
 ) -> Vec<PortConfig> {
     let mut by_number: BTreeMap<u16, Vec<Port>> = BTreeMap::new();
-    request.ports.iter().for_each(|port| by_number.entry(port.number).or_default().push(*port));
+    request
+        .ports
+        .iter()
+        .for_each(|port| by_number.entry(port.number).or_default().push(*port));
     if by_number.len() > MOST_LISTENERS {
         reader.reject(format!(
             "spec.ports: {} ports are too many: an NLB has at most {MOST_LISTENERS}",
@@ -44,8 +47,9 @@ pub(super) fn parse(
         ));
     }
     let (tls, tls_ports) = (tls(reader), port_list(&TLS_PORTS, reader));
-    let has_tls_backends =
-        reader.get::<String>(&BACKEND_PROTOCOL).is_some_and(|word| word == "ssl");
+    let has_tls_backends = reader
+        .get::<String>(&BACKEND_PROTOCOL)
+        .is_some_and(|word| word == "ssl");
     let config = |(number, ports): (u16, Vec<Port>)| {
         if target_type == TargetType::Instance {
             check_node_ports(&ports, reader);
@@ -91,8 +95,16 @@ fn check_node_ports(ports: &[Port], reader: &mut Reader) {
             TARGET_TYPE.key
         ));
     }
-    if let [first @ Port { node_port: Some(one), .. }, second @ Port { node_port: Some(other), .. }] =
-        ports
+    if let [
+        first @ Port {
+            node_port: Some(one),
+            ..
+        },
+        second @ Port {
+            node_port: Some(other),
+            ..
+        },
+    ] = ports
         && one != other
     {
         reader.reject(format!(
@@ -110,7 +122,9 @@ fn tls(reader: &mut Reader) -> Option<Tls> {
     };
     let (policy, alpn) = (reader.get(&TLS_POLICY), reader.get(&ALPN));
     let all: Vec<_> = reader.parse(&CERTIFICATES, |list| {
-        words(list).map(|arn| is_certificate(arn).then(|| arn.to_owned())).collect()
+        words(list)
+            .map(|arn| is_certificate(arn).then(|| arn.to_owned()))
+            .collect()
     })?;
     if all.len() > MOST_CERTIFICATES {
         reader.reject(format!(
@@ -121,7 +135,12 @@ fn tls(reader: &mut Reader) -> Option<Tls> {
     }
     let (first, rest) = all.split_first()?;
     let extra_certificates = rest.iter().filter(|arn| *arn != first).cloned().collect();
-    Some(Tls { certificate: first.clone(), extra_certificates, policy: policy?, alpn: alpn? })
+    Some(Tls {
+        certificate: first.clone(),
+        extra_certificates,
+        policy: policy?,
+        alpn: alpn?,
+    })
 }
 
 /// The numbers of the ports that an annotation lists by number or name.
@@ -150,18 +169,26 @@ fn add_group_attributes(all: &mut [PortConfig], request: &Request, reader: &mut 
     let common = OF_GROUP.check(GROUP_ATTRIBUTES.key, common, reader);
     for port in all.iter_mut() {
         if request.client_affinity && port.tls.is_none() {
-            port.group_attributes.insert(attributes::STICKINESS.to_owned(), "true".to_owned());
+            port.group_attributes
+                .insert(attributes::STICKINESS.to_owned(), "true".to_owned());
         }
         port.group_attributes.extend(common.clone());
     }
     for (key, number, given) in reader.parse_family(&PORT_ATTRIBUTES, pairs) {
-        match all.iter_mut().find(|port| port.number.to_string() == number) {
-            Some(port) => port.group_attributes.extend(OF_GROUP.check(key, given, reader)),
+        match all
+            .iter_mut()
+            .find(|port| port.number.to_string() == number)
+        {
+            Some(port) => port
+                .group_attributes
+                .extend(OF_GROUP.check(key, given, reader)),
             None => reader.not_honoured(key, "the Service has no such port"),
         }
     }
-    let (everywhere, listed) =
-        (reader.get::<String>(&PROXY_PROTOCOL).is_some(), port_list(&PROXY_PORTS, reader));
+    let (everywhere, listed) = (
+        reader.get::<String>(&PROXY_PROTOCOL).is_some(),
+        port_list(&PROXY_PORTS, reader),
+    );
     for port in all {
         let is_on = everywhere
             .then_some(true)
@@ -229,7 +256,11 @@ fn warn_of_traps(
         (&TLS_PORTS, has_tls, "no port has TLS"),
         (&TLS_POLICY, has_tls, "no port has TLS"),
         (&ALPN, has_tls, "no port has TLS"),
-        (&CERTIFICATES, has_tls, "only a port that is TCP alone can have TLS"),
+        (
+            &CERTIFICATES,
+            has_tls,
+            "only a port that is TCP alone can have TLS",
+        ),
         (&CHECK_PATH, has_http_check, "the check is TCP"),
         (&CHECK_CODES, has_http_check, "the check is TCP"),
     ] {

@@ -1,7 +1,7 @@
 //! The security groups and node rules that exist for a Service.
 
 use aws_sdk_elasticloadbalancingv2::types::LoadBalancer;
-use trimtab_core::{Found, Ownership};
+use trimtab_core::{Observed, Ownership};
 
 use super::claim::Parts;
 use crate::api::ec2::SecurityGroup;
@@ -14,18 +14,27 @@ pub(super) fn existing(
     all: &[LoadBalancer],
     own: &[&LoadBalancer],
     parts: &Parts,
-) -> Vec<Found<Item>> {
-    let owner = parts.subject.owner;
-    let (name, description) = (names::security_group(owner), marks::node_rule(&owner.cluster));
+) -> Vec<Observed<Item>> {
+    let owner = parts.context.owner;
+    let (name, description) = (
+        names::security_group(owner),
+        marks::node_rule(&owner.cluster),
+    );
     let mut found = Vec::new();
     for group in groups {
         let (id, tags) = (&group.group_id, &group.tag_set);
-        let wearers = || all.iter().filter(|balancer| balancer.security_groups().contains(id));
+        let wearers = || {
+            all.iter()
+                .filter(|balancer| balancer.security_groups().contains(id))
+        };
         let used_by_others = || wearers().any(|balancer| !own.contains(&balancer));
         let item = |spec| Item::existing(id, &group.group_name, tags, spec);
         if tags.is_shared_by(&owner.cluster) {
             let used_by_others = used_by_others();
-            let shared = |item| Found { used_by_others, ..Found::new(item, Ownership::Shared) };
+            let shared = |item| Observed {
+                used_by_others,
+                ..Observed::new(item, Ownership::Shared)
+            };
             found.push(shared(item(Spec::BackendGroup)));
             let admits = |nodes: &&SecurityGroup| {
                 Rule::all_of(nodes).any(|(rule, text)| rule.source == *id && text == description)
@@ -39,13 +48,14 @@ pub(super) fn existing(
                     }),
                 )));
             }
-        } else if let Some(ownership) =
-            parts.ownership(tags, group.group_name == name && wearers().any(|it| own.contains(&it)))
-        {
+        } else if let Some(ownership) = parts.ownership(
+            tags,
+            group.group_name == name && wearers().any(|it| own.contains(&it)),
+        ) {
             let rules = Rule::all_of(group).map(|(rule, _)| rule).collect();
-            found.push(Found {
+            found.push(Observed {
                 used_by_others: used_by_others(),
-                ..Found::new(item(Spec::SecurityGroup(rules)), ownership)
+                ..Observed::new(item(Spec::SecurityGroup(rules)), ownership)
             });
         }
     }

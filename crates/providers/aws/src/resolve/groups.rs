@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use trimtab_core::request::IpFamily;
 use trimtab_core::text::listed;
-use trimtab_core::{Problem, Problems, Resource, Wish};
+use trimtab_core::{DesireInput, Problem, Problems, Resource};
 
 use super::Notes;
 use crate::Aws;
@@ -20,13 +20,13 @@ const STOPPED_POLL: Duration = Duration::from_secs(30);
 
 /// One instance that is not running would fail the registration of all.
 pub(super) fn running_instances(
-    wish: &Wish<Aws>,
+    input: &DesireInput<Aws>,
     instances: &Instances,
     notes: &mut Notes,
 ) -> Result<BTreeSet<String>, Problem> {
-    let labels = &wish.config.node_labels;
-    let is_for_nodes = wish.config.target_type == TargetType::Instance;
-    let nodes = targets::labelled(wish.nodes, labels);
+    let labels = &input.config.node_labels;
+    let is_for_nodes = input.config.target_type == TargetType::Instance;
+    let nodes = targets::labelled(input.nodes, labels);
     if nodes.is_empty() && !labels.is_empty() && is_for_nodes {
         return Err(Problem::missing(format!(
             "{} matches no Node, so the current backends stay: label a Node, or correct the labels",
@@ -39,8 +39,9 @@ pub(super) fn running_instances(
             .and_then(Option::as_ref)
             .is_some_and(|it| it.instance_state.name == "running")
     };
-    let (running, others): (BTreeSet<_>, BTreeSet<_>) =
-        targets::instance_ids(nodes).into_iter().partition(is_running);
+    let (running, others): (BTreeSet<_>, BTreeSet<_>) = targets::instance_ids(nodes)
+        .into_iter()
+        .partition(is_running);
     if !others.is_empty() && is_for_nodes {
         notes.warnings.push(format!(
             "the Nodes on {} are no targets until those instances run",
@@ -54,60 +55,69 @@ pub(super) fn running_instances(
 impl Aws {
     pub(super) fn groups(
         &self,
-        wish: &Wish<Self>,
+        input: &DesireInput<Self>,
         site: &Site,
         is_dual_stack: bool,
         instances: &BTreeSet<String>,
         notes: &mut Notes,
     ) -> Result<BTreeMap<u16, Group>, Problems> {
         let (target_type, mut groups, mut refusals) =
-            (wish.config.target_type, BTreeMap::new(), BTreeSet::new());
-        for port in &wish.config.ports {
-            let place = Place { port: port.number, balancer: site.to_string() };
-            let in_place = wish
+            (input.config.target_type, BTreeMap::new(), BTreeSet::new());
+        for port in &input.config.ports {
+            let place = Place {
+                port: port.number,
+                balancer: site.to_string(),
+            };
+            let in_place = input
                 .existing
                 .iter()
                 .map(|found| &found.resource)
                 .filter(|it| it.key() == place.group_key());
-            let in_place: Vec<_> =
-                in_place.filter_map(|item| Some((item, item.spec.group()?))).collect();
-            let family =
-                family(wish, port, is_dual_stack, in_place.first().map(|(_, group)| group.family))?;
+            let in_place: Vec<_> = in_place
+                .filter_map(|item| Some((item, item.spec.group()?)))
+                .collect();
+            let family = family(
+                input,
+                port,
+                is_dual_stack,
+                in_place.first().map(|(_, group)| group.family),
+            )?;
             let fits = |it: &Group| {
                 (it.target_type, it.transport, it.family)
                     == (target_type, port.group_transport, family)
             };
-            let existing =
-                in_place.into_iter().find(|(_, group)| fits(group)).map(|(item, _)| item);
+            let existing = in_place
+                .into_iter()
+                .find(|(_, group)| fits(group))
+                .map(|(item, _)| item);
 
-            let mut wanted = port
-                .ports
-                .iter()
-                .map(|port| targets::wanted(wish.subject, port, (target_type, family), instances));
-            let (wanted, other) = (wanted.next().unwrap_or_default(), wanted.next());
-            if other.is_some_and(|other| other != wanted) {
+            let mut desired = port.ports.iter().map(|port| {
+                targets::desired(input.context, port, (target_type, family), instances)
+            });
+            let (desired, other) = (desired.next().unwrap_or_default(), desired.next());
+            if other.is_some_and(|other| other != desired) {
                 return Err(Problem::invalid(format!(
                     "spec.ports: TCP and UDP on {} lead to different ports of the pods, but share one target group: give both one targetPort",
                     port.number
                 ))
                 .into());
             }
-            let members = self.roster.members(existing, &wanted);
+            let members = self.roster.members(existing, &desired);
             let is_registered = |target| {
                 existing
                     .and_then(|it| it.spec.group())
                     .is_some_and(|it| it.members.contains_key(target))
             };
             refusals.extend(
-                wanted
+                desired
                     .iter()
                     .filter(|it| !is_registered(it))
                     .filter_map(|it| self.roster.refusal(&it.id, REFUSAL_MEMORY)),
             );
-            if members.keys().any(|target| !wanted.contains(target)) {
+            if members.keys().any(|target| !desired.contains(target)) {
                 notes.look_again_within(HANDOVER_POLL);
             }
-            let check = check(wish, port, existing);
+            let check = check(input, port, existing);
             groups.insert(
                 port.number,
                 Group {
@@ -133,19 +143,20 @@ impl Aws {
 
 /// A group keeps its family for as long as the Service has it.
 fn family(
-    wish: &Wish<Aws>,
+    input: &DesireInput<Aws>,
     port: &PortConfig,
     is_dual_stack: bool,
     now: Option<IpFamily>,
 ) -> Result<IpFamily, Problem> {
     let (allowed, why): (&[_], _) = match is_dual_stack {
         false => (&[IpFamily::IPv4], "an IPv4 NLB needs IPv4 targets"),
-        true if port.transport.has_udp() => {
-            (&[IpFamily::IPv6], "UDP on a dual-stack NLB needs IPv6 targets")
-        }
+        true if port.transport.has_udp() => (
+            &[IpFamily::IPv6],
+            "UDP on a dual-stack NLB needs IPv6 targets",
+        ),
         true => (&[IpFamily::IPv4, IpFamily::IPv6], ""),
     };
-    let families = &wish.request.families;
+    let families = &input.request.families;
     now.iter()
         .chain(families)
         .copied()
@@ -159,16 +170,24 @@ fn family(
         })
 }
 
-fn check(wish: &Wish<Aws>, port: &PortConfig, existing: Option<&Item>) -> Check {
+fn check(input: &DesireInput<Aws>, port: &PortConfig, existing: Option<&Item>) -> Check {
     let resolved = match &port.check_port {
         CheckPort::Fixed(port) => Some(port.clone()),
         CheckPort::OfPods(name) => {
-            let on_pods =
-                wish.subject.endpoints.targets.iter().filter_map(|pod| pod.ports.get(name)).min();
+            let on_pods = input
+                .context
+                .endpoints
+                .targets
+                .iter()
+                .filter_map(|pod| pod.ports.get(name))
+                .min();
             on_pods
                 .map(u16::to_string)
                 .or(existing.and_then(|it| Some(it.spec.group()?.check.port.clone())))
         }
     };
-    Check { port: resolved.unwrap_or(port.check.port.clone()), ..port.check.clone() }
+    Check {
+        port: resolved.unwrap_or(port.check.port.clone()),
+        ..port.check.clone()
+    }
 }

@@ -9,11 +9,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use trimtab_core::text::{listed, quoted};
-use trimtab_core::{Problem, Problems, Wish};
+use trimtab_core::{DesireInput, Problem, Problems};
 
 pub(crate) use self::placement::Placement;
 pub(crate) use self::security::Security;
-pub(crate) use self::subnets::Footing;
+pub(crate) use self::subnets::Subnets;
 use crate::annotations::{CERTIFICATES, TLS_POLICY};
 use crate::api::ec2::Instances;
 use crate::resource::{Group, Item};
@@ -23,7 +23,7 @@ pub struct Resolved {
     pub(crate) vpc: String,
     pub(crate) placement: Placement,
     /// `None` for an NLB that is used as it is.
-    pub(crate) own: Option<(Footing, Security)>,
+    pub(crate) own: Option<(Subnets, Security)>,
     /// By port number.
     pub(crate) groups: BTreeMap<u16, Group>,
     /// The NLBs that have a successor and still serve, with their listeners and target groups.
@@ -44,29 +44,43 @@ impl Notes {
 }
 
 impl Aws {
-    pub(crate) async fn look_up(&self, wish: &Wish<'_, Self>) -> Result<Resolved, Problems> {
+    pub(crate) async fn look_up(
+        &self,
+        input: &DesireInput<'_, Self>,
+    ) -> Result<Resolved, Problems> {
         let mut notes = Notes::default();
-        let placement = self.placement(wish, &mut notes).await?;
-        let instances =
-            self.api.instances(&targets::instance_ids(wish.all_nodes), wish.subject.as_of).await?;
+        let placement = self.placement(input, &mut notes).await?;
+        let instances = self
+            .api
+            .instances(&targets::instance_ids(input.all_nodes), input.context.as_of)
+            .await?;
         let vpc = self.vpc(&placement, &instances)?;
         let own = if placement.is_as_it_is {
-            self.warn_of_closed_ports(wish, &placement, &mut notes).await?;
+            self.warn_of_closed_ports(input, &placement, &mut notes)
+                .await?;
             Ok(None)
         } else {
-            let footing = self.footing(wish, &placement, &vpc, &mut notes).await;
-            let security = self.security(wish, &placement, (&vpc, &instances), &mut notes).await;
-            Problems::both(footing, security).map(Some)
+            let placement_subnets = self
+                .placement_subnets(input, &placement, &vpc, &mut notes)
+                .await;
+            let security = self
+                .security(input, &placement, (&vpc, &instances), &mut notes)
+                .await;
+            Problems::both(placement_subnets, security).map(Some)
         };
-        let (own, ()) = Problems::both(own, self.check_tls(wish).await)?;
+        let (own, ()) = Problems::both(own, self.check_tls(input).await)?;
         let is_dual_stack = match &own {
-            Some((footing, _)) => footing.is_dual_stack,
-            None => placement.balancer().is_some_and(|balancer| balancer.is_dual_stack),
+            Some((placement_subnets, _)) => placement_subnets.is_dual_stack,
+            None => placement
+                .balancer()
+                .is_some_and(|balancer| balancer.is_dual_stack),
         };
-        let running = groups::running_instances(wish, &instances, &mut notes)?;
+        let running = groups::running_instances(input, &instances, &mut notes)?;
         Ok(Resolved {
-            groups: self.groups(wish, &placement.site, is_dual_stack, &running, &mut notes)?,
-            retiring: self.retiring(wish, &placement.site, &running, &mut notes).await?,
+            groups: self.groups(input, &placement.site, is_dual_stack, &running, &mut notes)?,
+            retiring: self
+                .retiring(input, &placement.site, &running, &mut notes)
+                .await?,
             vpc,
             placement,
             own,
@@ -75,8 +89,12 @@ impl Aws {
     }
 
     fn vpc(&self, placement: &Placement, instances: &Instances) -> Result<String, Problem> {
-        let mut found: BTreeSet<_> =
-            instances.values().flatten().map(|it| &it.vpc_id).filter(|id| !id.is_empty()).collect();
+        let mut found: BTreeSet<_> = instances
+            .values()
+            .flatten()
+            .map(|it| &it.vpc_id)
+            .filter(|id| !id.is_empty())
+            .collect();
         if let Some(given) = &self.options.vpc_id {
             found = BTreeSet::from([given]);
         }
@@ -102,23 +120,28 @@ impl Aws {
     }
 
     /// What a listener already has is not looked up again.
-    async fn check_tls(&self, wish: &Wish<'_, Self>) -> Result<(), Problems> {
-        let Some(tls) = wish.config.ports.iter().find_map(|port| port.tls.as_ref()) else {
+    async fn check_tls(&self, input: &DesireInput<'_, Self>) -> Result<(), Problems> {
+        let Some(tls) = input.config.ports.iter().find_map(|port| port.tls.as_ref()) else {
             return Ok(());
         };
-        let in_use: Vec<_> = wish
+        let in_use: Vec<_> = input
             .existing
             .iter()
             .filter_map(|it| it.resource.spec.listener()?.tls.as_ref())
             .collect();
         let mut problems = Problems::default();
-        for arn in [&tls.certificate].into_iter().chain(&tls.extra_certificates) {
+        for arn in [&tls.certificate]
+            .into_iter()
+            .chain(&tls.extra_certificates)
+        {
             let is_known = in_use
                 .iter()
                 .any(|it| it.certificate == *arn || it.extra_certificates.contains(arn));
             if !is_known && !self.api.has_certificate(arn).await? {
-                let (key, name) =
-                    (CERTIFICATES.key, quoted(arn.rsplit(':').next().unwrap_or_default()));
+                let (key, name) = (
+                    CERTIFICATES.key,
+                    quoted(arn.rsplit(':').next().unwrap_or_default()),
+                );
                 problems.push(Problem::missing(format!("{key}: {name} matches no certificate in this region: create it, or correct the ARN")));
             }
         }

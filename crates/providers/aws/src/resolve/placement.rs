@@ -8,7 +8,7 @@ use trimtab_core::annotation::common;
 use trimtab_core::request::Scheme;
 use trimtab_core::text::{listed, quoted};
 use trimtab_core::{
-    Candidate, Found, Ownership, Problem, Problems, Resource, Wish, still_borrowed,
+    Candidate, DesireInput, Observed, Ownership, Problem, Problems, Resource, still_borrowed,
 };
 
 use super::Notes;
@@ -33,7 +33,12 @@ pub(crate) struct Placement {
 impl Placement {
     fn on(item: &Item, is_as_it_is: bool) -> Option<Self> {
         let site = item.spec.balancer()?.site.clone();
-        Some(Self { site, name: item.name.clone(), item: Some(item.clone()), is_as_it_is })
+        Some(Self {
+            site,
+            name: item.name.clone(),
+            item: Some(item.clone()),
+            is_as_it_is,
+        })
     }
 
     pub(crate) fn balancer(&self) -> Option<&Balancer> {
@@ -53,12 +58,18 @@ impl Candidate for Named<'_> {
     }
 }
 
-fn balancers<'a>(wish: &Wish<'a, Aws>) -> impl Iterator<Item = (&'a Found<Item>, &'a Balancer)> {
-    wish.existing.iter().filter_map(|found| Some((found, found.resource.spec.balancer()?)))
+fn balancers<'a>(
+    input: &DesireInput<'a, Aws>,
+) -> impl Iterator<Item = (&'a Observed<Item>, &'a Balancer)> {
+    input
+        .existing
+        .iter()
+        .filter_map(|found| Some((found, found.resource.spec.balancer()?)))
 }
 
-fn has_listeners(wish: &Wish<Aws>, site: &Site) -> bool {
-    wish.existing
+fn has_listeners(input: &DesireInput<Aws>, site: &Site) -> bool {
+    input
+        .existing
         .iter()
         .filter_map(|it| it.resource.spec.listener())
         .any(|it| it.place.balancer == site.to_string())
@@ -67,24 +78,28 @@ fn has_listeners(wish: &Wish<Aws>, site: &Site) -> bool {
 impl Aws {
     pub(super) async fn placement(
         &self,
-        wish: &Wish<'_, Self>,
+        input: &DesireInput<'_, Self>,
         notes: &mut Notes,
     ) -> Result<Placement, Problems> {
-        let all = self.api.balancers(wish.subject.as_of).await?;
-        for shown in all.iter().filter(|it| is_shown(it, wish.subject.service)) {
-            let tags = self.api.tags([arn(shown)], wish.subject.as_of).await?;
+        let all = self.api.balancers(input.context.as_of).await?;
+        for shown in all.iter().filter(|it| is_shown(it, input.context.service)) {
+            let tags = self.api.tags([arn(shown)], input.context.as_of).await?;
             if let Some(mark) = tags.values().find_map(Tags::mark) {
-                wish.subject
+                input
+                    .context
                     .check_cluster(&format!("the NLB {}", Named(shown).name()), &mark.owner)?;
             }
         }
-        let placement = match named(wish, &all)?.or_else(|| still_on_borrowed(wish, notes)) {
+        let placement = match named(input, &all)?.or_else(|| still_on_borrowed(input, notes)) {
             Some(placement) => placement,
-            None => self.own(wish, &all, notes).await?,
+            None => self.own(input, &all, notes).await?,
         };
-        if let Some(read) =
-            all.iter().find(|read| placement.item.as_ref().is_some_and(|it| it.id() == arn(read)))
-        {
+        if let Some(read) = all.iter().find(|read| {
+            placement
+                .item
+                .as_ref()
+                .is_some_and(|it| it.id() == arn(read))
+        }) {
             if read.state().and_then(|state| state.code()) == Some(&LoadBalancerStateEnum::Failed) {
                 return Err(Problem::cloud(format!(
                     "the NLB {} has failed: delete it in AWS",
@@ -92,9 +107,9 @@ impl Aws {
                 ))
                 .into());
             }
-            self.check_ports(wish, read).await?;
+            self.check_ports(input, read).await?;
         }
-        if placement.is_as_it_is && wish.config.needs_source_filter {
+        if placement.is_as_it_is && input.config.needs_source_filter {
             return Err(Problem::invalid(format!(
                 "{SOURCE_RANGES} cannot be honoured: the security groups of the NLB {} decide who may connect; \
                  to go on without it, add loadBalancerSourceRanges to {}",
@@ -108,21 +123,21 @@ impl Aws {
 
     async fn own(
         &self,
-        wish: &Wish<'_, Self>,
+        input: &DesireInput<'_, Self>,
         all: &[LoadBalancer],
         notes: &mut Notes,
     ) -> Result<Placement, Problem> {
-        let (site, asked) = (Site::Own(wish.scheme), wish.config.name.as_ref());
-        if wish.request.scheme.is_none()
+        let (site, asked) = (Site::Own(input.scheme), input.config.name.as_ref());
+        if input.request.scheme.is_none()
             && self.options.default_scheme.is_none()
-            && wish.scheme == Scheme::Internal
+            && input.scheme == Scheme::Internal
         {
             notes.warnings.push(format!(
                 "the NLB is internal, since nothing names a scheme: set {} to internal or internet-facing, or pass --default-scheme",
                 SCHEME.key
             ));
         }
-        let existing = balancers(wish).find(|(_, balancer)| balancer.site == site);
+        let existing = balancers(input).find(|(_, balancer)| balancer.site == site);
         if let Some(placement) =
             existing.and_then(|(found, _)| Placement::on(&found.resource, false))
         {
@@ -134,8 +149,8 @@ impl Aws {
             }
             return Ok(placement);
         }
-        let service = wish.subject.service;
-        if balancers(wish).next().is_none()
+        let service = input.context.service;
+        if balancers(input).next().is_none()
             && !service.has_our_finalizer()
             && service.addresses().next().is_some()
         {
@@ -146,15 +161,23 @@ impl Aws {
                 common::LOAD_BALANCER.key
             )));
         }
-        let name =
-            asked.cloned().unwrap_or_else(|| names::balancer(wish.subject.owner, wish.scheme));
-        let holder = all.iter().find(|other| Named(other).name().eq_ignore_ascii_case(&name));
+        let name = asked
+            .cloned()
+            .unwrap_or_else(|| names::balancer(input.context.owner, input.scheme));
+        let holder = all
+            .iter()
+            .find(|other| Named(other).name().eq_ignore_ascii_case(&name));
         // The list may still show one that has gone.
-        let tags = self.api.tags(holder.map(arn), wish.subject.as_of).await?;
+        let tags = self.api.tags(holder.map(arn), input.context.as_of).await?;
         match holder.filter(|_| !tags.is_empty()) {
-            None => Ok(Placement { site, name, item: None, is_as_it_is: false }),
+            None => Ok(Placement {
+                site,
+                name,
+                item: None,
+                is_as_it_is: false,
+            }),
             Some(old)
-                if balancers(wish)
+                if balancers(input)
                     .any(|(it, _)| it.ownership.is_own() && it.resource.id() == arn(old)) =>
             {
                 Err(Problem::invalid(format!(
@@ -175,27 +198,39 @@ impl Aws {
 
     async fn check_ports(
         &self,
-        wish: &Wish<'_, Self>,
+        input: &DesireInput<'_, Self>,
         balancer: &LoadBalancer,
     ) -> Result<(), Problems> {
         let mut conflicts = Problems::default();
-        for rival in self.api.listeners(arn(balancer), wish.subject.as_of).await?.iter() {
+        for rival in self
+            .api
+            .listeners(arn(balancer), input.context.as_of)
+            .await?
+            .iter()
+        {
             let id = rival.listener_arn().unwrap_or_default();
-            let port =
-                wish.request.ports.iter().find(|port| port.number == Listener::port_of(rival));
-            let Some(port) = port.filter(|_| wish.existing.iter().all(|it| it.resource.id() != id))
+            let port = input
+                .request
+                .ports
+                .iter()
+                .find(|port| port.number == Listener::port_of(rival));
+            let Some(port) =
+                port.filter(|_| input.existing.iter().all(|it| it.resource.id() != id))
             else {
                 continue;
             };
             let whose = match self
                 .api
-                .tags([id], wish.subject.as_of)
+                .tags([id], input.context.as_of)
                 .await?
                 .values()
                 .find_map(Tags::mark)
             {
                 Some(mark) => {
-                    format!("of Service {} in cluster {}", mark.owner.service, mark.owner.cluster)
+                    format!(
+                        "of Service {} in cluster {}",
+                        mark.owner.object, mark.owner.cluster
+                    )
                 }
                 None => format!(
                     "for the target group {}",
@@ -213,14 +248,14 @@ impl Aws {
     /// The Service's other NLBs and what hangs on them, until DNS has had its time.
     pub(super) async fn retiring(
         &self,
-        wish: &Wish<'_, Self>,
+        input: &DesireInput<'_, Self>,
         site: &Site,
         instances: &BTreeSet<String>,
         notes: &mut Notes,
     ) -> Result<Vec<Item>, Problems> {
         let mut retiring = Vec::new();
-        for (found, old) in balancers(wish).filter(|(it, old)| {
-            it.ownership.is_own() && old.site != *site && has_listeners(wish, &old.site)
+        for (found, old) in balancers(input).filter(|(it, old)| {
+            it.ownership.is_own() && old.site != *site && has_listeners(input, &old.site)
         }) {
             let item = &found.resource;
             let waited = item
@@ -245,13 +280,18 @@ impl Aws {
                 continue;
             }
             notes.look_again_within(
-                self.options.replaced_nlb_grace.saturating_sub(waited.unwrap_or_default()),
+                self.options
+                    .replaced_nlb_grace
+                    .saturating_sub(waited.unwrap_or_default()),
             );
             retiring.push(Item {
-                spec: Spec::Balancer(Balancer { is_retired: true, ..old.clone() }),
+                spec: Spec::Balancer(Balancer {
+                    is_retired: true,
+                    ..old.clone()
+                }),
                 ..item.clone()
             });
-            for part in wish.existing.iter().map(|found| &found.resource) {
+            for part in input.existing.iter().map(|found| &found.resource) {
                 let place = part
                     .spec
                     .listener()
@@ -262,7 +302,7 @@ impl Aws {
                 {
                     retiring.push(
                         self.roster
-                            .follow(wish.subject, part, instances)
+                            .follow(input.context, part, instances)
                             .unwrap_or_else(|| part.clone()),
                     );
                 }
@@ -272,31 +312,43 @@ impl Aws {
     }
 }
 
-fn named(wish: &Wish<Aws>, all: &[LoadBalancer]) -> Result<Option<Placement>, Problem> {
-    let Some(reference) = &wish.request.load_balancer else { return Ok(None) };
+fn named(input: &DesireInput<Aws>, all: &[LoadBalancer]) -> Result<Option<Placement>, Problem> {
+    let Some(reference) = &input.request.load_balancer else {
+        return Ok(None);
+    };
     let candidates: Vec<_> = all.iter().filter(is_network).map(Named).collect();
     let found = reference.resolve("NLB", &candidates)?;
     let balancer = Balancer::of(found.0, Site::Borrowed(found.name().to_owned()));
-    if let Some(scheme) = wish.request.scheme.filter(|scheme| *scheme != balancer.scheme) {
+    if let Some(scheme) = input
+        .request
+        .scheme
+        .filter(|scheme| *scheme != balancer.scheme)
+    {
         return Err(Problem::invalid(format!(
             "{reference} is {}, which contradicts the scheme {scheme}: remove one of them",
             balancer.scheme
         )));
     }
-    let mut item =
-        Item::existing(found.id(), found.name(), &Tags::default(), Spec::Balancer(balancer));
+    let mut item = Item::existing(
+        found.id(),
+        found.name(),
+        &Tags::default(),
+        Spec::Balancer(balancer),
+    );
     item.vpc = found.0.vpc_id.clone().unwrap_or_default();
-    let known = balancers(wish).map(|(known, _)| &known.resource).find(|known| known.id == item.id);
+    let known = balancers(input)
+        .map(|(known, _)| &known.resource)
+        .find(|known| known.id == item.id);
     Ok(Placement::on(known.unwrap_or(&item), true))
 }
 
 /// Only another scheme takes a Service off an NLB whose annotation has gone.
-fn still_on_borrowed(wish: &Wish<Aws>, notes: &mut Notes) -> Option<Placement> {
+fn still_on_borrowed(input: &DesireInput<Aws>, notes: &mut Notes) -> Option<Placement> {
     let (found, balancer) =
-        balancers(wish).find(|(found, _)| found.ownership == Ownership::Borrowed)?;
-    let has_left = balancer.scheme != wish.scheme
-        || balancers(wish).any(|(own, it)| {
-            own.ownership.is_own() && !it.is_retired && has_listeners(wish, &it.site)
+        balancers(input).find(|(found, _)| found.ownership == Ownership::Borrowed)?;
+    let has_left = balancer.scheme != input.scheme
+        || balancers(input).any(|(own, it)| {
+            own.ownership.is_own() && !it.is_retired && has_listeners(input, &it.site)
         });
     if has_left {
         return None;

@@ -75,7 +75,11 @@ impl Balancer {
             site,
             scheme: Self::scheme_of(read),
             hostname: read.dns_name().map(str::to_lowercase),
-            subnets: read.availability_zones().iter().filter_map(mapping).collect(),
+            subnets: read
+                .availability_zones()
+                .iter()
+                .filter_map(mapping)
+                .collect(),
             is_dual_stack: read.ip_address_type == Some(IpAddressType::Dualstack),
             has_source_nat: read.enable_prefix_for_ipv6_source_nat
                 == Some(EnablePrefixForIpv6SourceNatEnum::On),
@@ -96,7 +100,9 @@ impl Balancer {
     }
 
     pub(crate) fn elastic_ips(&self) -> impl Iterator<Item = &String> {
-        self.subnets.values().filter_map(|mapping| mapping.elastic_ip.as_ref())
+        self.subnets
+            .values()
+            .filter_map(|mapping| mapping.elastic_ip.as_ref())
     }
 
     pub(super) fn fields(&self) -> Vec<Field> {
@@ -105,10 +111,18 @@ impl Balancer {
             None => id.clone(),
         };
         vec![
-            Field::new("subnets", listed(self.subnets.iter().map(subnet)), Change::InPlace),
+            Field::new(
+                "subnets",
+                listed(self.subnets.iter().map(subnet)),
+                Change::InPlace,
+            ),
             Field::new("dual-stack", self.is_dual_stack, Change::InPlace),
             Field::new("ipv6-source-nat", self.has_source_nat, Change::InPlace),
-            Field::output("security-groups", self.groups().map(listed), Change::InPlace),
+            Field::output(
+                "security-groups",
+                self.groups().map(listed),
+                Change::InPlace,
+            ),
             Field::new("retired", self.is_retired, Change::InPlace),
         ]
     }

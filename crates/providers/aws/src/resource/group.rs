@@ -81,7 +81,10 @@ impl Group {
         place: Option<Place>,
         targets: Vec<TargetHealthDescription>,
     ) -> Self {
-        let protocol = read.health_check_protocol().map_or("TCP", |it| it.as_str()).to_owned();
+        let protocol = read
+            .health_check_protocol()
+            .map_or("TCP", |it| it.as_str())
+            .to_owned();
         let codes = read.matcher().and_then(|matcher| matcher.http_code());
         let is_ipv6 = read.ip_address_type == Some(TargetGroupIpAddressTypeEnum::Ipv6);
         Self {
@@ -92,7 +95,11 @@ impl Group {
                 TargetType::Instance
             },
             transport: Transport::of(read.protocol()),
-            family: if is_ipv6 { IpFamily::IPv6 } else { IpFamily::IPv4 },
+            family: if is_ipv6 {
+                IpFamily::IPv6
+            } else {
+                IpFamily::IPv4
+            },
             check: Check {
                 http: (protocol != "TCP")
                     .then(|| (listed(read.health_check_path()), listed(codes))),
@@ -131,8 +138,16 @@ impl Group {
             Field::new("healthcheck.success-codes", codes, Change::InPlace),
             Field::new("healthcheck.interval", check.interval, Change::InPlace),
             Field::new("healthcheck.timeout", check.timeout, Change::InPlace),
-            Field::new("healthcheck.healthy-threshold", check.healthy, Change::InPlace),
-            Field::new("healthcheck.unhealthy-threshold", check.unhealthy, Change::InPlace),
+            Field::new(
+                "healthcheck.healthy-threshold",
+                check.healthy,
+                Change::InPlace,
+            ),
+            Field::new(
+                "healthcheck.unhealthy-threshold",
+                check.unhealthy,
+                Change::InPlace,
+            ),
             Field::new("targets", listed(self.members.keys()), Change::Backends),
         ]
     }
@@ -150,6 +165,14 @@ fn member(read: TargetHealthDescription) -> Option<(Target, State)> {
     };
     let target = read.target?;
     // An IPv6 address has many spellings.
-    let id = target.id.map(|id| id.parse::<IpAddr>().map_or(id, |ip| ip.to_string()))?;
-    Some((Target { id, port: target.port?.try_into().ok()? }, state))
+    let id = target
+        .id
+        .map(|id| id.parse::<IpAddr>().map_or(id, |ip| ip.to_string()))?;
+    Some((
+        Target {
+            id,
+            port: target.port?.try_into().ok()?,
+        },
+        state,
+    ))
 }

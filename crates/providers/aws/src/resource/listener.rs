@@ -36,7 +36,10 @@ pub(crate) enum Transport {
 impl Transport {
     pub(crate) fn of(protocol: Option<&ProtocolEnum>) -> Self {
         let known = [Self::Tcp, Self::Udp, Self::TcpUdp, Self::Tls];
-        known.into_iter().find(|it| protocol == Some(&it.protocol())).unwrap_or(Self::Other)
+        known
+            .into_iter()
+            .find(|it| protocol == Some(&it.protocol()))
+            .unwrap_or(Self::Other)
     }
 
     pub(crate) fn protocol(self) -> ProtocolEnum {
@@ -90,20 +93,32 @@ impl Listener {
     }
 
     pub(crate) fn port_of(read: &sdk::Listener) -> u16 {
-        read.port.and_then(|port| port.try_into().ok()).unwrap_or_default()
+        read.port
+            .and_then(|port| port.try_into().ok())
+            .unwrap_or_default()
     }
 
     /// Without the certificates for SNI, which take a call of their own.
     pub(crate) fn of(read: &sdk::Listener, balancer: String, hostname: Option<String>) -> Self {
         let transport = Transport::of(read.protocol());
         let tls = Tls {
-            certificate: listed(read.certificates().first().and_then(|it| it.certificate_arn())),
+            certificate: listed(
+                read.certificates()
+                    .first()
+                    .and_then(|it| it.certificate_arn()),
+            ),
             extra_certificates: BTreeSet::new(),
             policy: read.ssl_policy.clone().unwrap_or_default(),
-            alpn: read.alpn_policy().first().map_or("None".to_owned(), Clone::clone),
+            alpn: read
+                .alpn_policy()
+                .first()
+                .map_or("None".to_owned(), Clone::clone),
         };
         Self {
-            place: Place { port: Self::port_of(read), balancer },
+            place: Place {
+                port: Self::port_of(read),
+                balancer,
+            },
             transport,
             tls: (transport == Transport::Tls).then_some(tls),
             balancer: read.load_balancer_arn.clone(),
@@ -119,7 +134,11 @@ impl Listener {
             Field::new("protocol", self.transport, Change::InPlace),
             Field::output("target-group", self.group.as_ref(), Change::InPlace),
             Field::new("certificate", tls.certificate, Change::InPlace),
-            Field::new("sni-certificates", listed(tls.extra_certificates), Change::InPlace),
+            Field::new(
+                "sni-certificates",
+                listed(tls.extra_certificates),
+                Change::InPlace,
+            ),
             Field::new("tls-policy", tls.policy, Change::InPlace),
             Field::new("alpn", tls.alpn, Change::InPlace),
         ]

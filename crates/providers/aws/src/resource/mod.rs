@@ -65,15 +65,27 @@ pub(crate) enum Spec {
 
 impl Spec {
     pub(crate) fn balancer(&self) -> Option<&Balancer> {
-        if let Self::Balancer(balancer) = self { Some(balancer) } else { None }
+        if let Self::Balancer(balancer) = self {
+            Some(balancer)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn listener(&self) -> Option<&Listener> {
-        if let Self::Listener(listener) = self { Some(listener) } else { None }
+        if let Self::Listener(listener) = self {
+            Some(listener)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn group(&self) -> Option<&Group> {
-        if let Self::Group(group) = self { Some(group) } else { None }
+        if let Self::Group(group) = self {
+            Some(group)
+        } else {
+            None
+        }
     }
 }
 
@@ -110,7 +122,9 @@ impl Resource for Item {
         Key::new(match &self.spec {
             Spec::Balancer(balancer) => balancer.site.to_string(),
             Spec::Listener(listener) => return listener.place.listener_key(),
-            Spec::Group(Group { place: Some(place), .. }) => return place.group_key(),
+            Spec::Group(Group {
+                place: Some(place), ..
+            }) => return place.group_key(),
             Spec::Group(_) => format!("target group {}", self.name),
             Spec::SecurityGroup(_) => "security group".to_owned(),
             Spec::BackendGroup => return NodeRule::source_key(),
@@ -159,7 +173,11 @@ impl Resource for Item {
             Spec::Group(group) => group.fields(),
             Spec::SecurityGroup(rules) => vec![Field::new("rules", listed(rules), Change::InPlace)],
             Spec::NodeRule(rule) => {
-                return vec![Field::output("source", rule.source.as_ref(), Change::Replace)];
+                return vec![Field::output(
+                    "source",
+                    rule.source.as_ref(),
+                    Change::Replace,
+                )];
             }
             Spec::BackendGroup | Spec::ElasticIp => return Vec::new(),
         };
@@ -175,7 +193,10 @@ impl Resource for Item {
         match &self.spec {
             Spec::Balancer(it) => match address(&it.hostname) {
                 Some(address) if it.is_retired => Traffic::Retired(address),
-                address => Traffic::Reserves { address, scheme: it.scheme },
+                address => Traffic::Reserves {
+                    address,
+                    scheme: it.scheme,
+                },
             },
             Spec::Listener(it) => Traffic::Listens(Vec::from_iter(address(&it.hostname))),
             _ => Traffic::Supports,
@@ -186,10 +207,15 @@ impl Resource for Item {
         match &self.spec {
             Spec::Balancer(it) => {
                 let groups = it.managed_groups.keys().cloned().map(Link::holds);
-                groups.chain(it.follows.iter().cloned().map(Link::after)).collect()
+                groups
+                    .chain(it.follows.iter().cloned().map(Link::after))
+                    .collect()
             }
             Spec::Listener(it) => {
-                vec![Link::holds(Key::new(&it.place.balancer)), Link::holds(it.place.group_key())]
+                vec![
+                    Link::holds(Key::new(&it.place.balancer)),
+                    Link::holds(it.place.group_key()),
+                ]
             }
             Spec::NodeRule(_) => vec![Link::holds(NodeRule::source_key())],
             _ => Vec::new(),
@@ -211,7 +237,7 @@ impl Resource for Item {
     }
 
     /// Every Service may find that a shared resource is missing, and only one must create it.
-    fn lane(&self) -> Option<String> {
+    fn lock_key(&self) -> Option<String> {
         matches!(self.spec, Spec::BackendGroup | Spec::NodeRule(_)).then(|| self.key().to_string())
     }
 }

@@ -20,7 +20,9 @@ pub(crate) type Rules = BTreeSet<Rule>;
 
 impl Rule {
     pub(crate) fn covers(&self, port: &Port) -> bool {
-        let has_protocol = self.protocol.eq_ignore_ascii_case(&port.protocol.to_string());
+        let has_protocol = self
+            .protocol
+            .eq_ignore_ascii_case(&port.protocol.to_string());
         self.ports
             .is_none_or(|(from, to)| has_protocol && (from..=to).contains(&port.number.into()))
     }
@@ -28,23 +30,37 @@ impl Rule {
     /// Each with its description.
     pub(crate) fn all_of(group: &SecurityGroup) -> impl Iterator<Item = (Self, &str)> {
         group.ip_permissions.iter().flat_map(|it| {
-            let ports = it.from_port.zip(it.to_port).filter(|_| it.ip_protocol != ALL_PROTOCOLS);
-            [&it.ip_ranges, &it.ipv6_ranges, &it.groups, &it.prefix_list_ids]
-                .into_iter()
-                .flatten()
-                .map(move |peer| {
-                    (
-                        Self { protocol: it.ip_protocol.clone(), ports, source: peer.id.clone() },
-                        peer.description.as_str(),
-                    )
-                })
+            let ports = it
+                .from_port
+                .zip(it.to_port)
+                .filter(|_| it.ip_protocol != ALL_PROTOCOLS);
+            [
+                &it.ip_ranges,
+                &it.ipv6_ranges,
+                &it.groups,
+                &it.prefix_list_ids,
+            ]
+            .into_iter()
+            .flatten()
+            .map(move |peer| {
+                (
+                    Self {
+                        protocol: it.ip_protocol.clone(),
+                        ports,
+                        source: peer.id.clone(),
+                    },
+                    peer.description.as_str(),
+                )
+            })
         })
     }
 }
 
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { protocol, source, .. } = self;
+        let Self {
+            protocol, source, ..
+        } = self;
         match self.ports {
             Some((from, to)) if from == to => write!(f, "{protocol}/{from} from {source}"),
             Some((from, to)) => write!(f, "{protocol}/{from}-{to} from {source}"),

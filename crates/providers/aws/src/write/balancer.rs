@@ -20,7 +20,10 @@ const PROVISIONING_PATIENCE: Duration = Duration::from_secs(600);
 
 fn mappings(balancer: &Balancer) -> Option<Vec<SubnetMapping>> {
     let mapping = |(subnet, it): (&String, &Mapping)| {
-        let private_ip = it.private_ip.clone().filter(|_| balancer.scheme == Scheme::Internal);
+        let private_ip = it
+            .private_ip
+            .clone()
+            .filter(|_| balancer.scheme == Scheme::Internal);
         SubnetMapping::builder()
             .subnet_id(subnet)
             .set_allocation_id(it.elastic_ip.clone())
@@ -31,18 +34,26 @@ fn mappings(balancer: &Balancer) -> Option<Vec<SubnetMapping>> {
 }
 
 fn address_type(balancer: &Balancer) -> IpAddressType {
-    if balancer.is_dual_stack { IpAddressType::Dualstack } else { IpAddressType::Ipv4 }
+    if balancer.is_dual_stack {
+        IpAddressType::Dualstack
+    } else {
+        IpAddressType::Ipv4
+    }
 }
 
 fn source_nat(balancer: &Balancer) -> SourceNat {
-    if balancer.has_source_nat { SourceNat::On } else { SourceNat::Off }
+    if balancer.has_source_nat {
+        SourceNat::On
+    } else {
+        SourceNat::Off
+    }
 }
 
 impl Aws {
     pub(super) async fn create_balancer(
         &self,
         item: &Item,
-        wanted: &Balancer,
+        desired: &Balancer,
         tags: &Tags,
     ) -> Result<(String, Spec), CloudError> {
         let request = self
@@ -51,16 +62,25 @@ impl Aws {
             .create_load_balancer()
             .name(&item.name)
             .r#type(LoadBalancerTypeEnum::Network)
-            .scheme(names::scheme_word(wanted.scheme).into())
-            .ip_address_type(address_type(wanted))
-            .set_enable_prefix_for_ipv6_source_nat(wanted.has_source_nat.then_some(SourceNat::On))
-            .set_subnet_mappings(mappings(wanted))
-            .set_security_groups(wanted.groups().map(Vec::from_iter))
+            .scheme(names::scheme_word(desired.scheme).into())
+            .ip_address_type(address_type(desired))
+            .set_enable_prefix_for_ipv6_source_nat(desired.has_source_nat.then_some(SourceNat::On))
+            .set_subnet_mappings(mappings(desired))
+            .set_security_groups(desired.groups().map(Vec::from_iter))
             .set_tags(tag_list(&tags.0));
         let reply = send!(self.api, "CreateLoadBalancer", request).await?;
-        let made = reply.load_balancers().first().ok_or_else(|| not_visible(&item.name))?;
+        let made = reply
+            .load_balancers()
+            .first()
+            .ok_or_else(|| not_visible(&item.name))?;
         let hostname = made.dns_name().map(str::to_lowercase);
-        Ok((arn(made).to_owned(), Spec::Balancer(Balancer { hostname, ..wanted.clone() })))
+        Ok((
+            arn(made).to_owned(),
+            Spec::Balancer(Balancer {
+                hostname,
+                ..desired.clone()
+            }),
+        ))
     }
 
     /// The API has no wait call, so all pending NLBs share one poll of the list.
@@ -68,16 +88,27 @@ impl Aws {
         let began = Instant::now();
         let look = || async {
             // A list that began during the last pause will do.
-            let all = self.api.balancers(Instant::now() - began.elapsed() / 32).await?;
-            let state = all.iter().find(|it| arn(it) == id).and_then(|it| it.state());
+            let all = self
+                .api
+                .balancers(Instant::now() - began.elapsed() / 32)
+                .await?;
+            let state = all
+                .iter()
+                .find(|it| arn(it) == id)
+                .and_then(|it| it.state());
             match state.and_then(|state| state.code()) {
-                None | Some(LoadBalancerStateEnum::Provisioning) => {
-                    Err(CloudError::new(ErrorKind::Busy, "it is still being provisioned"))
-                }
+                None | Some(LoadBalancerStateEnum::Provisioning) => Err(CloudError::new(
+                    ErrorKind::Busy,
+                    "it is still being provisioned",
+                )),
                 Some(LoadBalancerStateEnum::Failed) => {
-                    let reason =
-                        state.and_then(|state| state.reason()).unwrap_or("no reason is given");
-                    Err(CloudError::new(ErrorKind::Rejected, format!("it has failed: {reason}")))
+                    let reason = state
+                        .and_then(|state| state.reason())
+                        .unwrap_or("no reason is given");
+                    Err(CloudError::new(
+                        ErrorKind::Rejected,
+                        format!("it has failed: {reason}"),
+                    ))
                 }
                 Some(_) => Ok(()),
             }
@@ -105,13 +136,19 @@ impl Aws {
                 .load_balancer_arn(id)
                 .set_subnet_mappings(mappings(new))
                 .ip_address_type(address_type(new));
-            send!(api, "SetSubnets", request.enable_prefix_for_ipv6_source_nat(source_nat(new)))
-                .await?;
+            send!(
+                api,
+                "SetSubnets",
+                request.enable_prefix_for_ipv6_source_nat(source_nat(new))
+            )
+            .await?;
         } else if old.is_dual_stack != new.is_dual_stack {
             send!(
                 api,
                 "SetIpAddressType",
-                elb.set_ip_address_type().load_balancer_arn(id).ip_address_type(address_type(new))
+                elb.set_ip_address_type()
+                    .load_balancer_arn(id)
+                    .ip_address_type(address_type(new))
             )
             .await?;
         }
@@ -120,10 +157,22 @@ impl Aws {
 
     pub(super) async fn delete_balancer(&self, item: &Item) -> Result<(), CloudError> {
         // It would take them along, and another Service may have added one since the plan was made.
-        if !self.api.listeners(item.id(), Instant::now()).await?.is_empty() {
-            return Err(CloudError::new(ErrorKind::Unavailable, "it still has listeners"));
+        if !self
+            .api
+            .listeners(item.id(), Instant::now())
+            .await?
+            .is_empty()
+        {
+            return Err(CloudError::new(
+                ErrorKind::Unavailable,
+                "it still has listeners",
+            ));
         }
-        if item.attributes.get(DELETION_PROTECTION).is_some_and(|it| it == "true") {
+        if item
+            .attributes
+            .get(DELETION_PROTECTION)
+            .is_some_and(|it| it == "true")
+        {
             self.set_attributes(
                 item,
                 Attributes::from([(DELETION_PROTECTION.to_owned(), "false".to_owned())]),
@@ -133,7 +182,10 @@ impl Aws {
         send!(
             self.api,
             "DeleteLoadBalancer",
-            self.api.elb.delete_load_balancer().load_balancer_arn(item.id())
+            self.api
+                .elb
+                .delete_load_balancer()
+                .load_balancer_arn(item.id())
         )
         .await
         .map(drop)

@@ -31,20 +31,28 @@ fn described(targets: &[&Target]) -> Option<Vec<TargetDescription>> {
     Some(
         targets
             .iter()
-            .map(|it| TargetDescription::builder().id(&it.id).port(it.port.into()).build())
+            .map(|it| {
+                TargetDescription::builder()
+                    .id(&it.id)
+                    .port(it.port.into())
+                    .build()
+            })
             .collect(),
     )
 }
 
 fn only_in<'a>(these: &'a Members, those: &Members) -> Vec<&'a Target> {
-    these.keys().filter(|target| !those.contains_key(target)).collect()
+    these
+        .keys()
+        .filter(|target| !those.contains_key(target))
+        .collect()
 }
 
 impl Aws {
     pub(super) async fn create_group(
         &self,
         item: &Item,
-        wanted: &Group,
+        desired: &Group,
         tags: &Tags,
     ) -> Result<(String, Spec), CloudError> {
         let request = self
@@ -53,22 +61,32 @@ impl Aws {
             .create_target_group()
             .name(&item.name)
             .vpc_id(&item.vpc)
-            .target_type(wanted.target_type.to_string().as_str().into())
-            .protocol(wanted.transport.protocol())
+            .target_type(desired.target_type.to_string().as_str().into())
+            .protocol(desired.transport.protocol())
             // Never used, since every target has a port of its own.
-            .port(wanted.place.as_ref().map_or(1, |place| place.port.into()))
-            .ip_address_type(wanted.family.to_string().to_lowercase().as_str().into())
+            .port(desired.place.as_ref().map_or(1, |place| place.port.into()))
+            .ip_address_type(desired.family.to_string().to_lowercase().as_str().into())
             .set_tags(tag_list(&tags.0));
         self.api.group_index.add(&item.name).await;
-        let reply =
-            send!(self.api, "CreateTargetGroup", with_check!(request, wanted.check)).await?;
+        let reply = send!(
+            self.api,
+            "CreateTargetGroup",
+            with_check!(request, desired.check)
+        )
+        .await?;
         let id = reply
             .target_groups()
             .first()
             .and_then(|it| it.target_group_arn.clone())
             .ok_or_else(|| not_visible(&item.name))?;
         once_visible(|| self.api.groups_named(slice::from_ref(&item.name))).await?;
-        Ok((id, Spec::Group(Group { members: Members::new(), ..wanted.clone() })))
+        Ok((
+            id,
+            Spec::Group(Group {
+                members: Members::new(),
+                ..desired.clone()
+            }),
+        ))
     }
 
     pub(super) async fn update_group(
@@ -86,12 +104,15 @@ impl Aws {
             )
             .await?;
         }
-        self.register(id, &only_in(&new.members, &old.members)).await?;
+        self.register(id, &only_in(&new.members, &old.members))
+            .await?;
         for batch in only_in(&old.members, &new.members).chunks(TARGETS_PER_CALL) {
             send!(
                 api,
                 "DeregisterTargets",
-                elb.deregister_targets().target_group_arn(id).set_targets(described(batch))
+                elb.deregister_targets()
+                    .target_group_arn(id)
+                    .set_targets(described(batch))
             )
             .await?;
         }
@@ -102,13 +123,20 @@ impl Aws {
     async fn register(&self, id: &str, targets: &[&Target]) -> Result<(), CloudError> {
         let (mut batches, mut outcome) = (Vec::from_iter(targets.chunks(TARGETS_PER_CALL)), Ok(()));
         while let Some(batch) = batches.pop() {
-            let request =
-                self.api.elb.register_targets().target_group_arn(id).set_targets(described(batch));
+            let request = self
+                .api
+                .elb
+                .register_targets()
+                .target_group_arn(id)
+                .set_targets(described(batch));
             match (send!(self.api, "RegisterTargets", request).await, batch) {
                 (Ok(_), _) => {}
                 (Err(error), _) if error.kind() != ErrorKind::Rejected => return Err(error),
                 (Err(error), [refused]) => {
-                    if self.roster.refuse(refused, format!("{} ({error})", refused.id)) {
+                    if self
+                        .roster
+                        .refuse(refused, format!("{} ({error})", refused.id))
+                    {
                         outcome = Err(CloudError::new(ErrorKind::Unavailable, error.to_string()));
                     }
                 }

@@ -30,29 +30,36 @@ macro_rules! with_settings {
 
 /// What those calls set of TLS.
 fn without_extras(tls: &Option<Tls>) -> Option<Tls> {
-    tls.clone().map(|tls| Tls { extra_certificates: Default::default(), ..tls })
+    tls.clone().map(|tls| Tls {
+        extra_certificates: Default::default(),
+        ..tls
+    })
 }
 
 impl Aws {
     pub(super) async fn create_listener(
         &self,
-        wanted: &Listener,
+        desired: &Listener,
         tags: &Tags,
     ) -> Result<(String, Spec), CloudError> {
-        let balancer = wanted.balancer.as_deref().unwrap_or_default();
+        let balancer = desired.balancer.as_deref().unwrap_or_default();
         let request = self
             .api
             .elb
             .create_listener()
             .load_balancer_arn(balancer)
-            .port(wanted.place.port.into());
+            .port(desired.place.port.into());
         let reply = send!(
             self.api,
             "CreateListener",
-            with_settings!(request.set_tags(tag_list(&tags.0)), wanted)
+            with_settings!(request.set_tags(tag_list(&tags.0)), desired)
         )
         .await?;
-        let id = reply.listeners().first().and_then(|it| it.listener_arn()).unwrap_or_default();
+        let id = reply
+            .listeners()
+            .first()
+            .and_then(|it| it.listener_arn())
+            .unwrap_or_default();
         let is_listed = || async {
             let all = self.api.listeners(balancer, Instant::now()).await?;
             all.iter()
@@ -63,7 +70,10 @@ impl Aws {
         once_visible(is_listed).await?;
         Ok((
             id.to_owned(),
-            Spec::Listener(Listener { tls: without_extras(&wanted.tls), ..wanted.clone() }),
+            Spec::Listener(Listener {
+                tls: without_extras(&desired.tls),
+                ..desired.clone()
+            }),
         ))
     }
 
@@ -85,24 +95,33 @@ impl Aws {
             .await?;
         }
         // Without TLS, AWS drops them by itself.
-        let Some(Tls { extra_certificates: wanted, certificate: default, .. }) = &new.tls else {
+        let Some(Tls {
+            extra_certificates: desired,
+            certificate: default,
+            ..
+        }) = &new.tls
+        else {
             return Ok(());
         };
         let present = old.tls.clone().unwrap_or_default().extra_certificates;
-        for arn in wanted.difference(&present) {
+        for arn in desired.difference(&present) {
             send!(
                 api,
                 "AddListenerCertificates",
-                elb.add_listener_certificates().listener_arn(id).certificates(certificate(arn))
+                elb.add_listener_certificates()
+                    .listener_arn(id)
+                    .certificates(certificate(arn))
             )
             .await?;
         }
         // The default certificate cannot be removed from the list.
-        for arn in present.difference(wanted).filter(|arn| *arn != default) {
+        for arn in present.difference(desired).filter(|arn| *arn != default) {
             send!(
                 api,
                 "RemoveListenerCertificates",
-                elb.remove_listener_certificates().listener_arn(id).certificates(certificate(arn))
+                elb.remove_listener_certificates()
+                    .listener_arn(id)
+                    .certificates(certificate(arn))
             )
             .await?;
         }

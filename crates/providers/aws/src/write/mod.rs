@@ -24,7 +24,11 @@ use crate::resource::{Item, Spec};
 const RELEASE_PATIENCE: Duration = Duration::from_secs(120);
 
 fn tag_list(tags: &Pairs) -> Option<Vec<Tag>> {
-    Some(tags.iter().map(|(key, value)| Tag::builder().key(key).value(value).build()).collect())
+    Some(
+        tags.iter()
+            .map(|(key, value)| Tag::builder().key(key).value(value).build())
+            .collect(),
+    )
 }
 
 fn mismatch() -> CloudError {
@@ -33,17 +37,20 @@ fn mismatch() -> CloudError {
 
 impl Aws {
     /// Creates the bare resource with its tags, and then updates it to the rest.
-    pub(crate) async fn make(&self, wanted: &Item, mark: &Mark) -> Result<Item, CloudError> {
-        let tags = Tags::default().with(wanted, Some(mark));
-        let (id, spec) = match &wanted.spec {
-            Spec::Balancer(it) => self.create_balancer(wanted, it, &tags).await?,
-            Spec::Group(it) => self.create_group(wanted, it, &tags).await?,
+    pub(crate) async fn make(&self, desired: &Item, mark: &Mark) -> Result<Item, CloudError> {
+        let tags = Tags::default().with(desired, Some(mark));
+        let (id, spec) = match &desired.spec {
+            Spec::Balancer(it) => self.create_balancer(desired, it, &tags).await?,
+            Spec::Group(it) => self.create_group(desired, it, &tags).await?,
             Spec::Listener(it) => self.create_listener(it, &tags).await?,
             Spec::SecurityGroup(_) | Spec::BackendGroup => {
-                self.create_security_group(wanted, &tags, mark).await?
+                self.create_security_group(desired, &tags, mark).await?
             }
             Spec::NodeRule(it) => {
-                return self.create_node_rule(it, mark).await.map(|()| wanted.clone());
+                return self
+                    .create_node_rule(it, mark)
+                    .await
+                    .map(|()| desired.clone());
             }
             Spec::ElasticIp => return Err(mismatch()),
         };
@@ -53,13 +60,22 @@ impl Aws {
         if spec.balancer().is_some() {
             self.await_active(&id).await?;
         }
-        self.change(&Item::existing(&id, &wanted.name, &tags, spec), wanted, Some(mark)).await
+        self.change(
+            &Item::existing(&id, &desired.name, &tags, spec),
+            desired,
+            Some(mark),
+        )
+        .await
     }
 
     /// A create with the name and settings of an existing resource succeeds, whoever's that is.
     async fn confirm_mark(&self, id: &str, mark: &Mark) -> Result<(), CloudError> {
         let read = || async {
-            self.api.tags([id], Instant::now()).await?.remove(id).ok_or_else(|| not_visible(id))
+            self.api
+                .tags([id], Instant::now())
+                .await?
+                .remove(id)
+                .ok_or_else(|| not_visible(id))
         };
         match once_visible(read).await?.retention_for(&mark.owner) {
             Some(_) => Ok(()),
@@ -92,8 +108,11 @@ impl Aws {
             _ => self.retag(id, changes).await?,
         }
         let differs = |(key, value): &(String, String)| old.attributes.get(key) != Some(value);
-        self.set_attributes(old, new.attributes.clone().into_iter().filter(differs).collect())
-            .await?;
+        self.set_attributes(
+            old,
+            new.attributes.clone().into_iter().filter(differs).collect(),
+        )
+        .await?;
 
         match (&old.spec, &mut spec) {
             (Spec::Balancer(old), Spec::Balancer(new)) => {
@@ -110,7 +129,13 @@ impl Aws {
             (Spec::BackendGroup, Spec::BackendGroup) => {}
             _ => return Err(mismatch()),
         }
-        Ok(Item { id: old.id.clone(), name: old.name.clone(), tags, spec, ..new.clone() })
+        Ok(Item {
+            id: old.id.clone(),
+            name: old.name.clone(),
+            tags,
+            spec,
+            ..new.clone()
+        })
     }
 
     pub(crate) async fn remove(&self, item: &Item) -> Result<(), CloudError> {
@@ -118,16 +143,20 @@ impl Aws {
         let delete = || async {
             match &item.spec {
                 Spec::Balancer(_) => self.delete_balancer(item).await,
-                Spec::Listener(_) => {
-                    send!(api, "DeleteListener", elb.delete_listener().listener_arn(id))
-                        .await
-                        .map(drop)
-                }
-                Spec::Group(_) => {
-                    send!(api, "DeleteTargetGroup", elb.delete_target_group().target_group_arn(id))
-                        .await
-                        .map(drop)
-                }
+                Spec::Listener(_) => send!(
+                    api,
+                    "DeleteListener",
+                    elb.delete_listener().listener_arn(id)
+                )
+                .await
+                .map(drop),
+                Spec::Group(_) => send!(
+                    api,
+                    "DeleteTargetGroup",
+                    elb.delete_target_group().target_group_arn(id)
+                )
+                .await
+                .map(drop),
                 Spec::SecurityGroup(_) | Spec::BackendGroup => api.delete_security_group(id).await,
                 Spec::NodeRule(it) => api.revoke(&it.group, &[&it.rule()]).await,
                 Spec::ElasticIp => Err(mismatch()),
@@ -147,13 +176,19 @@ impl Aws {
             send!(
                 api,
                 "RemoveTags",
-                elb.remove_tags().resource_arns(id).set_tag_keys(Some(remove))
+                elb.remove_tags()
+                    .resource_arns(id)
+                    .set_tag_keys(Some(remove))
             )
             .await?;
         }
         if !set.is_empty() {
-            send!(api, "AddTags", elb.add_tags().resource_arns(id).set_tags(tag_list(&set)))
-                .await?;
+            send!(
+                api,
+                "AddTags",
+                elb.add_tags().resource_arns(id).set_tags(tag_list(&set))
+            )
+            .await?;
         }
         Ok(())
     }
@@ -165,9 +200,13 @@ impl Aws {
                 let list = attributes
                     .iter()
                     .map(|(key, value)| $kind::builder().key(key).value(value).build());
-                send!(api, $operation, $request.set_attributes(Some(list.collect())))
-                    .await
-                    .map(drop)
+                send!(
+                    api,
+                    $operation,
+                    $request.set_attributes(Some(list.collect()))
+                )
+                .await
+                .map(drop)
             }};
         }
         match item.spec {

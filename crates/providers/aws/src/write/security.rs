@@ -17,7 +17,9 @@ impl Aws {
         let is_shared = matches!(item.spec, Spec::BackendGroup);
         let find = || async {
             let all = self.api.security_groups(Instant::now()).await?;
-            let group = all.iter().find(|it| it.group_name == item.name && it.vpc_id == item.vpc);
+            let group = all
+                .iter()
+                .find(|it| it.group_name == item.name && it.vpc_id == item.vpc);
             let group = group.ok_or_else(|| not_visible(&item.name))?;
             if group.tag_set.is_shared_by(&mark.owner.cluster)
                 || group.tag_set.retention_for(&mark.owner).is_some()
@@ -32,12 +34,18 @@ impl Aws {
                 ),
             ))
         };
-        let spec = if is_shared { Spec::BackendGroup } else { Spec::SecurityGroup(Rules::new()) };
+        let spec = if is_shared {
+            Spec::BackendGroup
+        } else {
+            Spec::SecurityGroup(Rules::new())
+        };
         // Another pass may have made the shared one while this one waited its turn.
         if is_shared && let Ok(id) = find().await {
             return Ok((id, spec));
         }
-        self.api.create_security_group(&item.vpc, &item.name, &tags.0).await?;
+        self.api
+            .create_security_group(&item.vpc, &item.name, &tags.0)
+            .await?;
         Ok((once_visible(find).await?, spec))
     }
 
@@ -48,8 +56,10 @@ impl Aws {
         old: &Rules,
         new: &Rules,
     ) -> Result<(), CloudError> {
-        let (added, removed) =
-            (Vec::from_iter(new.difference(old)), Vec::from_iter(old.difference(new)));
+        let (added, removed) = (
+            Vec::from_iter(new.difference(old)),
+            Vec::from_iter(old.difference(new)),
+        );
         match self.api.authorize(id, &added, None).await {
             // Both sets do not fit into the group, and the old one may be the wider.
             Err(error) if error.kind() == ErrorKind::Quota && added.len() <= removed.len() => {
@@ -63,14 +73,16 @@ impl Aws {
 
     pub(super) async fn create_node_rule(
         &self,
-        wanted: &NodeRule,
+        desired: &NodeRule,
         mark: &Mark,
     ) -> Result<(), CloudError> {
-        let (rule, description) = (wanted.rule(), marks::node_rule(&mark.owner.cluster));
+        let (rule, description) = (desired.rule(), marks::node_rule(&mark.owner.cluster));
         let find = || async {
             let all = self.api.security_groups(Instant::now()).await?;
-            let mut rules =
-                all.iter().filter(|group| group.group_id == wanted.group).flat_map(Rule::all_of);
+            let mut rules = all
+                .iter()
+                .filter(|group| group.group_id == desired.group)
+                .flat_map(Rule::all_of);
             rules
                 .find(|found| *found == (rule.clone(), &description))
                 .map(drop)
@@ -79,7 +91,9 @@ impl Aws {
         if find().await.is_ok() {
             return Ok(());
         }
-        self.api.authorize(&wanted.group, &[&rule], Some(&description)).await?;
+        self.api
+            .authorize(&desired.group, &[&rule], Some(&description))
+            .await?;
         once_visible(find).await
     }
 }

@@ -31,8 +31,10 @@ pub(super) fn of_reply(
 
 /// `None` unless the operation has failed.
 pub(super) fn of_operation(name: &str, operation: &Operation) -> Option<CloudError> {
-    let (reason, text) =
-        (operation.reason.as_deref(), operation.message.as_deref().unwrap_or_default());
+    let (reason, text) = (
+        operation.reason.as_deref(),
+        operation.message.as_deref().unwrap_or_default(),
+    );
     let kind = match (operation.state, reason) {
         (OperationState::Pending | OperationState::Success, _) => return None,
         (OperationState::Timeout, _) | (_, Some("partial" | "interrupted")) => ErrorKind::Uncertain,
@@ -46,7 +48,10 @@ pub(super) fn of_operation(name: &str, operation: &Operation) -> Option<CloudErr
     Some(explained(
         kind,
         name,
-        &format!("the operation failed ({}) {text}", reason.unwrap_or("no reason")),
+        &format!(
+            "the operation failed ({}) {text}",
+            reason.unwrap_or("no reason")
+        ),
     ))
 }
 
@@ -70,7 +75,9 @@ fn explained(kind: ErrorKind, operation: &str, answer: &str) -> CloudError {
 fn message(body: &Value) -> Option<String> {
     let text = |value: &Value| {
         let keyed = || {
-            ["message", "error", "detail", "title"].into_iter().find_map(|key| value[key].as_str())
+            ["message", "error", "detail", "title"]
+                .into_iter()
+                .find_map(|key| value[key].as_str())
         };
         value.as_str().or_else(keyed).map(str::to_owned)
     };
@@ -100,10 +107,17 @@ mod tests {
 
     #[test]
     fn a_throttled_reply_may_give_its_delay_in_the_body() {
-        let error = of_reply("op", 429, None, r#"{"error": "slow down", "retry_after": 3}"#);
+        let error = of_reply(
+            "op",
+            429,
+            None,
+            r#"{"error": "slow down", "retry_after": 3}"#,
+        );
         assert_eq!(
             error.kind(),
-            ErrorKind::Throttled { retry_after: Some(Duration::from_secs(3)) }
+            ErrorKind::Throttled {
+                retry_after: Some(Duration::from_secs(3))
+            }
         );
     }
 }

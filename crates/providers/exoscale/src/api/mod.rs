@@ -16,7 +16,9 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::Instant;
-use trimtab_core::cloud::{Access, CloudError, ErrorKind, Gate, Reply, SharedRead, optional};
+use trimtab_core::cloud::{
+    Access, CloudError, ErrorKind, RateLimiter, Reply, SharedRead, optional,
+};
 use trimtab_core::text::{listed, quoted};
 use uuid::Uuid;
 
@@ -37,25 +39,45 @@ pub(crate) struct Call {
 
 impl Call {
     pub(crate) fn get(operation: &'static str, path: impl Into<String>) -> Self {
-        Self { operation, method: Method::GET, path: path.into(), body: None }
+        Self {
+            operation,
+            method: Method::GET,
+            path: path.into(),
+            body: None,
+        }
     }
 
     pub(crate) fn post(operation: &'static str, path: impl Into<String>, body: Value) -> Self {
-        Self { operation, method: Method::POST, path: path.into(), body: Some(body) }
+        Self {
+            operation,
+            method: Method::POST,
+            path: path.into(),
+            body: Some(body),
+        }
     }
 
     pub(crate) fn put(operation: &'static str, path: impl Into<String>, body: Value) -> Self {
-        Self { operation, method: Method::PUT, path: path.into(), body: Some(body) }
+        Self {
+            operation,
+            method: Method::PUT,
+            path: path.into(),
+            body: Some(body),
+        }
     }
 
     pub(crate) fn delete(operation: &'static str, path: impl Into<String>) -> Self {
-        Self { operation, method: Method::DELETE, path: path.into(), body: None }
+        Self {
+            operation,
+            method: Method::DELETE,
+            path: path.into(),
+            body: None,
+        }
     }
 }
 
 pub(crate) struct Api {
     setup: Setup,
-    gate: Gate,
+    limiter: RateLimiter,
     endpoint: OnceCell<Url>,
     zones: SharedRead<Vec<Zone>>,
     inventory: SharedRead<Inventory>,
@@ -64,10 +86,10 @@ pub(crate) struct Api {
 }
 
 impl Api {
-    pub(crate) fn new(setup: Setup, gate: Gate) -> Self {
+    pub(crate) fn new(setup: Setup, limiter: RateLimiter) -> Self {
         Self {
             setup,
-            gate,
+            limiter,
             endpoint: OnceCell::new(),
             zones: SharedRead::default(),
             inventory: SharedRead::default(),
@@ -85,8 +107,12 @@ impl Api {
     }
 
     pub(crate) async fn nlb(&self, id: Uuid) -> Result<Option<Arc<MarkedNlb>>, CloudError> {
-        let nlb: Option<Nlb> =
-            self.find(&Call::get("get-load-balancer", format!("load-balancer/{id}"))).await?;
+        let nlb: Option<Nlb> = self
+            .find(&Call::get(
+                "get-load-balancer",
+                format!("load-balancer/{id}"),
+            ))
+            .await?;
         Ok(nlb.map(|nlb| Arc::new(MarkedNlb::new(nlb))))
     }
 
@@ -96,7 +122,9 @@ impl Api {
         call: &Call,
     ) -> Result<Option<T>, CloudError> {
         let endpoint = self.endpoint().await?;
-        optional(self.send(endpoint, call).await)?.map(|body| parse(call, &body)).transpose()
+        optional(self.send(endpoint, call).await)?
+            .map(|body| parse(call, &body))
+            .transpose()
     }
 
     pub(crate) async fn list<T: DeserializeOwned>(
@@ -112,17 +140,29 @@ impl Api {
             return Ok(endpoint);
         }
         let call = Call::get("list-zones", "zone");
-        let list =
-            async { items(&call, "zones", &self.send(&self.setup.first_endpoint, &call).await?) };
-        let zones = self.zones.get(Instant::now(), list).await.map_err(|error| {
-            let advice = "check that EXOSCALE_API_ENDPOINT is right and ends in /v2";
-            CloudError::new(error.kind(), format!("{error}: {advice}"))
-        })?;
+        let list = async {
+            items(
+                &call,
+                "zones",
+                &self.send(&self.setup.first_endpoint, &call).await?,
+            )
+        };
+        let zones = self
+            .zones
+            .get(Instant::now(), list)
+            .await
+            .map_err(|error| {
+                let advice = "check that EXOSCALE_API_ENDPOINT is right and ends in /v2";
+                CloudError::new(error.kind(), format!("{error}: {advice}"))
+            })?;
         let zone = zones.iter().find(|zone| zone.name == self.setup.zone);
-        let endpoint =
-            zone.and_then(|zone| zone.api_endpoint.as_ref()?.parse().ok()).ok_or_else(|| {
-                let (asked, known) =
-                    (quoted(&self.setup.zone), listed(zones.iter().map(|zone| &zone.name)));
+        let endpoint = zone
+            .and_then(|zone| zone.api_endpoint.as_ref()?.parse().ok())
+            .ok_or_else(|| {
+                let (asked, known) = (
+                    quoted(&self.setup.zone),
+                    listed(zones.iter().map(|zone| &zone.name)),
+                );
                 CloudError::new(
                     ErrorKind::Rejected,
                     format!("EXOSCALE_API_ZONE: {asked} is no zone: use one of {known}"),
@@ -133,9 +173,17 @@ impl Api {
 
     async fn send(&self, endpoint: &Url, call: &Call) -> Result<String, CloudError> {
         let mut url = endpoint.clone();
-        url.set_path(&format!("{}/{}", endpoint.path().trim_end_matches('/'), call.path));
+        url.set_path(&format!(
+            "{}/{}",
+            endpoint.path().trim_end_matches('/'),
+            call.path
+        ));
         let body = call.body.as_ref().map(Value::to_string).unwrap_or_default();
-        let access = if call.method == Method::GET { Access::Read } else { Access::Write };
+        let access = if call.method == Method::GET {
+            Access::Read
+        } else {
+            Access::Write
+        };
         let attempt = || async {
             let credentials = self.setup.credentials.current();
             let mut request = self.setup.http.request(call.method.clone(), url.clone());
@@ -153,11 +201,21 @@ impl Api {
                 request = request.header(AUTHORIZATION, header);
             }
             if call.body.is_some() {
-                request = request.header(CONTENT_TYPE, "application/json").body(body.clone());
+                request = request
+                    .header(CONTENT_TYPE, "application/json")
+                    .body(body.clone());
             }
             match Reply::to(call.operation, request).await? {
-                Reply { status: 200..300, body, .. } => Ok(body),
-                Reply { status, retry_after, body } => Err(errors::of_reply(
+                Reply {
+                    status: 200..300,
+                    body,
+                    ..
+                } => Ok(body),
+                Reply {
+                    status,
+                    retry_after,
+                    body,
+                } => Err(errors::of_reply(
                     call.operation,
                     status,
                     retry_after,
@@ -165,7 +223,7 @@ impl Api {
                 )),
             }
         };
-        self.gate.call(call.operation, access, attempt).await
+        self.limiter.call(call.operation, access, attempt).await
     }
 }
 
@@ -176,7 +234,13 @@ fn parse<'a, T: serde::Deserialize<'a>>(call: &Call, body: &'a str) -> Result<T,
 /// A reply without the list is an error: taken for an empty list, it would mean "nothing exists".
 fn items<T: DeserializeOwned>(call: &Call, key: &str, body: &str) -> Result<Vec<T>, CloudError> {
     let reply: HashMap<&str, &RawValue> = parse(call, body)?;
-    parse(call, reply.get(key).ok_or_else(|| unreadable(call, format!("it lacks {key}")))?.get())
+    parse(
+        call,
+        reply
+            .get(key)
+            .ok_or_else(|| unreadable(call, format!("it lacks {key}")))?
+            .get(),
+    )
 }
 
 fn unreadable(call: &Call, fault: impl std::fmt::Display) -> CloudError {

@@ -51,7 +51,10 @@ impl Api {
     ) -> Result<T, CloudError> {
         let uncertain =
             |why: &str| CloudError::new(ErrorKind::Uncertain, format!("{}: {why}", call.operation));
-        let reference = operation.reference.as_ref().and_then(|reference| reference.id);
+        let reference = operation
+            .reference
+            .as_ref()
+            .and_then(|reference| reference.id);
         let ending = async {
             if let Some(failure) = self.failure(call, operation).await {
                 return failure;
@@ -84,7 +87,11 @@ impl Api {
                 (accepted.elapsed() / 16).clamp(Duration::from_millis(100), Duration::from_secs(5));
             let as_of = Instant::now();
             sleep(pause * (1 + 4 * failures)).await;
-            match self.inventory(as_of).await.map(|inventory| outcome(&inventory)) {
+            match self
+                .inventory(as_of)
+                .await
+                .map(|inventory| outcome(&inventory))
+            {
                 Ok(Some(seen)) => return Ok(seen),
                 Ok(None) => failures = 0,
                 Err(error) if failures + 1 >= FAILED_POLLS => return Err(error),
@@ -108,10 +115,16 @@ impl Api {
             *next_turn = Instant::now() + BETWEEN_OPERATION_POLLS;
             drop(next_turn);
             // The list decides if the operation cannot be read.
-            match self.find(&Call::get("get-operation", format!("operation/{id}"))).await {
+            match self
+                .find(&Call::get("get-operation", format!("operation/{id}")))
+                .await
+            {
                 Ok(operation) => latest = operation,
                 Err(error) => {
-                    tracing::warn!("a failure of {} would go unnoticed: {error}", call.operation)
+                    tracing::warn!(
+                        "a failure of {} would go unnoticed: {error}",
+                        call.operation
+                    )
                 }
             }
         }

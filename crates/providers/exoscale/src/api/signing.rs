@@ -15,7 +15,10 @@ pub(super) fn authorization(
     body: &str,
     expires: u64,
 ) -> String {
-    let key = hmac::Key::new(hmac::HMAC_SHA256, credentials.secret.expose_secret().as_bytes());
+    let key = hmac::Key::new(
+        hmac::HMAC_SHA256,
+        credentials.secret.expose_secret().as_bytes(),
+    );
     let text = format!("{method} {path}\n{body}\n\n\n{expires}");
     let signature = BASE64_STANDARD.encode(hmac::sign(&key, text.as_bytes()));
     format!(
@@ -30,8 +33,10 @@ mod tests {
 
     #[test]
     fn it_agrees_with_the_vendors_signer() {
-        let credentials =
-            Credentials::new("EXO0123456789abcdef01234567", &"made-up-secret-for-tests".into());
+        let credentials = Credentials::new(
+            "EXO0123456789abcdef01234567",
+            &"made-up-secret-for-tests".into(),
+        );
         let header = authorization(
             &credentials.unwrap(),
             "POST",

@@ -29,11 +29,18 @@ impl Membership {
         let instances: BTreeSet<Uuid> = nodes.iter().filter_map(|node| instance_id(node)).collect();
         let mut known = self.0.lock().await;
         let unknown = |known: &HashMap<_, _>| {
-            Vec::from_iter(instances.iter().copied().filter(|id| !known.contains_key(id)))
+            Vec::from_iter(
+                instances
+                    .iter()
+                    .copied()
+                    .filter(|id| !known.contains_key(id)),
+            )
         };
         let count = unknown(&known).len();
         if count >= WORTH_A_LIST {
-            match api.list::<Instance>(&Call::get("list-instances", "instance"), "instances").await
+            match api
+                .list::<Instance>(&Call::get("list-instances", "instance"), "instances")
+                .await
             {
                 Ok(all) => known.extend(all.iter().map(|instance| (instance.id, instance.pool()))),
                 // The vendor controller's role does not have this operation.
@@ -42,10 +49,15 @@ impl Membership {
             }
         }
         let look_up = async |id| {
-            (id, api.find::<Instance>(&Call::get("get-instance", format!("instance/{id}"))).await)
+            (
+                id,
+                api.find::<Instance>(&Call::get("get-instance", format!("instance/{id}")))
+                    .await,
+            )
         };
-        let mut lookups =
-            stream::iter(unknown(&known)).map(look_up).buffer_unordered(LOOKUPS_AT_ONCE);
+        let mut lookups = stream::iter(unknown(&known))
+            .map(look_up)
+            .buffer_unordered(LOOKUPS_AT_ONCE);
         while let Some((id, instance)) = lookups.next().await {
             known.insert(id, instance?.and_then(|instance| instance.pool()));
         }
@@ -57,6 +69,9 @@ impl Membership {
 }
 
 fn instance_id(node: &Node) -> Option<Uuid> {
-    let from_provider = node.provider_id.as_deref().and_then(|id| id.strip_prefix("exoscale://"));
+    let from_provider = node
+        .provider_id
+        .as_deref()
+        .and_then(|id| id.strip_prefix("exoscale://"));
     from_provider.or(node.system_uuid.as_deref())?.parse().ok()
 }

@@ -4,7 +4,7 @@ mod inference;
 mod nlb;
 mod pool;
 
-use trimtab_core::{Problems, Wish};
+use trimtab_core::{DesireInput, Problems};
 use uuid::Uuid;
 
 pub(crate) use self::nlb::{Placement, description};
@@ -20,9 +20,9 @@ pub struct Resolved {
 pub(crate) async fn resolve(
     api: &Api,
     pools: &Pools,
-    wish: &Wish<'_, Exoscale>,
+    input: &DesireInput<'_, Exoscale>,
 ) -> Result<Resolved, Problems> {
-    let (placement, pool) = tokio::join!(nlb::place(api, wish), pools.choose(api, wish));
+    let (placement, pool) = tokio::join!(nlb::place(api, input), pools.choose(api, input));
     let (placement, pool) =
         Problems::both(placement.map_err(Into::into), pool.map_err(Into::into))?;
     Ok(Resolved { placement, pool })

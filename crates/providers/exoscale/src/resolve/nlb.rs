@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use trimtab_core::annotation::common;
 use trimtab_core::text::quoted;
-use trimtab_core::{Found, Ownership, Problem, Reference, Wish, still_borrowed};
+use trimtab_core::{DesireInput, Observed, Ownership, Problem, Reference, still_borrowed};
 use uuid::Uuid;
 
 use crate::Exoscale;
@@ -25,16 +25,27 @@ pub(crate) struct Placement {
     pub(crate) warning: Option<String>,
 }
 
-pub(super) async fn place(api: &Api, wish: &Wish<'_, Exoscale>) -> Result<Placement, Problem> {
-    let inventory = api.inventory(wish.subject.as_of).await?;
-    let search = Search { api, wish, inventory: &inventory };
-    let is_existing = wish.config.external == Some(true) || wish.request.load_balancer.is_some();
-    if is_existing { search.existing().await } else { search.own().await }
+pub(super) async fn place(
+    api: &Api,
+    input: &DesireInput<'_, Exoscale>,
+) -> Result<Placement, Problem> {
+    let inventory = api.inventory(input.context.as_of).await?;
+    let search = Search {
+        api,
+        input,
+        inventory: &inventory,
+    };
+    let is_existing = input.config.external == Some(true) || input.request.load_balancer.is_some();
+    if is_existing {
+        search.existing().await
+    } else {
+        search.own().await
+    }
 }
 
 struct Search<'a> {
     api: &'a Api,
-    wish: &'a Wish<'a, Exoscale>,
+    input: &'a DesireInput<'a, Exoscale>,
     inventory: &'a Inventory,
 }
 
@@ -47,22 +58,35 @@ impl Search<'_> {
         }
     }
 
-    fn listeners(&self) -> impl Iterator<Item = &Found<Item>> {
-        self.wish.existing.iter().filter(|found| found.resource.as_listener().is_some())
+    fn listeners(&self) -> impl Iterator<Item = &Observed<Item>> {
+        self.input
+            .existing
+            .iter()
+            .filter(|found| found.resource.as_listener().is_some())
     }
 
     /// Where the listeners are, else the NLB that the Service has.
     fn current(&self) -> Option<Site> {
-        self.listeners().next().or(self.wish.existing.first()).map(|found| found.resource.site())
+        self.listeners()
+            .next()
+            .or(self.input.existing.first())
+            .map(|found| found.resource.site())
     }
 
     async fn existing(&self) -> Result<Placement, Problem> {
-        let (config, generic) = (self.wish.config, self.wish.request.load_balancer.as_ref());
-        let mut placement = Placement { as_it_is: true, ..Placement::default() };
+        let (config, generic) = (self.input.config, self.input.request.load_balancer.as_ref());
+        let mut placement = Placement {
+            as_it_is: true,
+            ..Placement::default()
+        };
         let id = match (generic, &config.name, &config.id) {
             (Some(generic), name, id) => {
                 let chosen = self.find(generic)?;
-                match name.iter().chain(id).find(|other| self.find(other) != Ok(chosen)) {
+                match name
+                    .iter()
+                    .chain(id)
+                    .find(|other| self.find(other) != Ok(chosen))
+                {
                     Some(other) => return Err(generic.contradicts(other)),
                     None => chosen,
                 }
@@ -79,7 +103,10 @@ impl Search<'_> {
                 None => {
                     let named = self.find(name)?;
                     // An ID that is gone is only out of date.
-                    match id.as_ref().filter(|id| self.find(id).is_ok_and(|live| live != named)) {
+                    match id
+                        .as_ref()
+                        .filter(|id| self.find(id).is_ok_and(|live| live != named))
+                    {
                         Some(id) => return Err(name.contradicts(id)),
                         None => named,
                     }
@@ -95,10 +122,16 @@ impl Search<'_> {
     }
 
     fn find(&self, reference: &Reference) -> Result<Uuid, Problem> {
-        let found = reference.resolve("NLB", self.inventory.all()).map(|marked| marked.nlb.id);
+        let found = reference
+            .resolve("NLB", self.inventory.all())
+            .map(|marked| marked.nlb.id);
         // One that observe found by its ID exists, even if the list lags.
         let id = reference.target.parse().ok();
-        let is_known = self.wish.existing.iter().any(|found| found.resource.site().id == id);
+        let is_known = self
+            .input
+            .existing
+            .iter()
+            .any(|found| found.resource.site().id == id);
         found.or_else(|problem| id.filter(|_| is_known).ok_or(problem))
     }
 
@@ -106,7 +139,7 @@ impl Search<'_> {
     fn overruling(&self, name: &Reference) -> Option<Uuid> {
         let current = self.current()?.id.filter(|id| self.find(name) != Ok(*id))?;
         let digest = Some(short_digest(&name.target));
-        let holds = |found: &Found<Item>| {
+        let holds = |found: &Observed<Item>| {
             found.ownership == Ownership::Adoptable
                 || found
                     .resource
@@ -120,32 +153,42 @@ impl Search<'_> {
 
     fn is_shown(&self, id: Uuid) -> bool {
         let address = self.inventory.get(id).and_then(|marked| marked.address());
-        address.is_some_and(|address| self.wish.subject.service.shows(&address))
+        address.is_some_and(|address| self.input.context.service.shows(&address))
     }
 
     fn last_used(&self) -> Result<Uuid, Problem> {
-        let written = || annotated_id(self.wish.subject.service, &ID);
-        self.current().and_then(|site| site.id).or_else(written).ok_or_else(|| {
-            Problem::invalid(format!(
-                "{}: \"true\" needs an NLB: set {} or {}",
-                EXTERNAL.key, NAME.key, ID.key
-            ))
-        })
+        let written = || annotated_id(self.input.context.service, &ID);
+        self.current()
+            .and_then(|site| site.id)
+            .or_else(written)
+            .ok_or_else(|| {
+                Problem::invalid(format!(
+                    "{}: \"true\" needs an NLB: set {} or {}",
+                    EXTERNAL.key, NAME.key, ID.key
+                ))
+            })
     }
 
     async fn own(&self) -> Result<Placement, Problem> {
-        let borrowed =
-            self.current().filter(|site| site.is_borrowed && self.wish.config.external.is_none());
+        let borrowed = self
+            .current()
+            .filter(|site| site.is_borrowed && self.input.config.external.is_none());
         if let Some(marked) = self.get(borrowed.and_then(|site| site.id)).await? {
             let advice = format!("{} (or {})", EXTERNAL.key, common::LOAD_BALANCER.key);
             let warning = Some(still_borrowed(&description(&marked), &advice));
             // The record outlives the annotations, which may come back.
-            let overruled_name =
-                self.listeners().find_map(|it| it.resource.as_listener()?.overruled_name.clone());
-            return Ok(Placement { nlb: Some(marked), as_it_is: true, overruled_name, warning });
+            let overruled_name = self
+                .listeners()
+                .find_map(|it| it.resource.as_listener()?.overruled_name.clone());
+            return Ok(Placement {
+                nlb: Some(marked),
+                as_it_is: true,
+                overruled_name,
+                warning,
+            });
         }
         let own = self
-            .wish
+            .input
             .existing
             .iter()
             .map(|found| found.resource.site())
@@ -154,23 +197,38 @@ impl Search<'_> {
         if own.is_none() {
             self.refuse_a_second_nlb()?;
         }
-        let annotated = annotated_id(self.wish.subject.service, &ID).filter(|id| Some(*id) != own);
+        let annotated = annotated_id(self.input.context.service, &ID).filter(|id| Some(*id) != own);
         let warning = match self.get(annotated).await? {
             Some(stranger) => self.judge_stranger(&stranger)?,
             None => None,
         };
-        Ok(Placement { nlb: self.get(own).await?, warning, ..Placement::default() })
+        Ok(Placement {
+            nlb: self.get(own).await?,
+            warning,
+            ..Placement::default()
+        })
     }
 
     /// A controller has served this Service from an NLB that cannot be proven to be its own.
     fn refuse_a_second_nlb(&self) -> Result<(), Problem> {
-        let subject = self.wish.subject;
-        let written = annotated_id(subject.service, &ID).filter(|_| self.wish.config.id.is_none());
-        let leads = subject.service.addresses().map(Lead::Address).chain(written.map(Lead::Id));
-        let is_known =
-            |id| self.wish.existing.iter().any(|found| found.resource.site().id == Some(id));
-        for marked in
-            self.inventory.follow(leads).into_iter().filter(|marked| !is_known(marked.nlb.id))
+        let context = self.input.context;
+        let written = annotated_id(context.service, &ID).filter(|_| self.input.config.id.is_none());
+        let leads = context
+            .service
+            .addresses()
+            .map(Lead::Address)
+            .chain(written.map(Lead::Id));
+        let is_known = |id| {
+            self.input
+                .existing
+                .iter()
+                .any(|found| found.resource.site().id == Some(id))
+        };
+        for marked in self
+            .inventory
+            .follow(leads)
+            .into_iter()
+            .filter(|marked| !is_known(marked.nlb.id))
         {
             let (nlb, external, id) = (description(marked), EXTERNAL.key, ID.key);
             let Some(mark) = marked.marking.mark() else {
@@ -180,7 +238,7 @@ impl Search<'_> {
                      {id} to its ID; to get a new one, create the Service anew"
                 )));
             };
-            subject.check_cluster(&nlb, &mark.owner)?;
+            context.check_cluster(&nlb, &mark.owner)?;
         }
         Ok(())
     }
@@ -189,14 +247,23 @@ impl Search<'_> {
     fn judge_stranger(&self, stranger: &MarkedNlb) -> Result<Option<String>, Problem> {
         let description = description(stranger);
         if let Some(mark) = stranger.marking.mark() {
-            self.wish.subject.check_cluster(&description, &mark.owner)?;
+            self.input
+                .context
+                .check_cluster(&description, &mark.owner)?;
         }
-        let Some(id) = &self.wish.config.id else { return Ok(None) };
-        let has_vendors_name =
-            stranger.nlb.name.strip_prefix("k8s-").is_some_and(|uid| Uuid::try_parse(uid).is_ok());
+        let Some(id) = &self.input.config.id else {
+            return Ok(None);
+        };
+        let has_vendors_name = stranger
+            .nlb
+            .name
+            .strip_prefix("k8s-")
+            .is_some_and(|uid| Uuid::try_parse(uid).is_ok());
         if has_vendors_name || stranger.marking != Marking::Unmarked {
             // A copied manifest. The copy gets an NLB of its own.
-            return Ok(Some(format!("{id} is not honoured: that NLB is another Service's")));
+            return Ok(Some(format!(
+                "{id} is not honoured: that NLB is another Service's"
+            )));
         }
         Err(Problem::conflict(format!(
             "{id} names {description}, which is not this Service's: set {} to \"true\" to put the \

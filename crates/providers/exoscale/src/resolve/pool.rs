@@ -5,7 +5,7 @@ use std::sync::Arc;
 use trimtab_core::annotation::common;
 use trimtab_core::cloud::{CloudError, ErrorKind, SharedRead, SharedReads};
 use trimtab_core::text::{listed, quoted};
-use trimtab_core::{Problem, Reason, Reference, Wish};
+use trimtab_core::{DesireInput, Problem, Reason, Reference};
 use uuid::Uuid;
 
 use super::inference::Membership;
@@ -28,19 +28,26 @@ impl Pools {
     pub(super) async fn choose(
         &self,
         api: &Api,
-        wish: &Wish<'_, Exoscale>,
+        input: &DesireInput<'_, Exoscale>,
     ) -> Result<Uuid, Problem> {
-        let search = Search { pools: self, api, wish };
-        let vendors = match (&wish.config.nodepool, wish.config.pool_id) {
+        let search = Search {
+            pools: self,
+            api,
+            input,
+        };
+        let vendors = match (&input.config.nodepool, input.config.pool_id) {
             (Some(name), _) => Some((name.clone(), search.nodepool(name).await?)),
             (None, Some(id)) => {
-                let reference = Reference { source: POOL_ID.key, target: id.to_string() };
+                let reference = Reference {
+                    source: POOL_ID.key,
+                    target: id.to_string(),
+                };
                 search.prove(&reference, id).await?;
                 Some((reference, id))
             }
             (None, None) => None,
         };
-        let Some(generic) = &wish.request.pool else {
+        let Some(generic) = &input.request.pool else {
             return match vendors {
                 Some((_, pool)) => Ok(pool),
                 None => search.infer().await,
@@ -57,23 +64,32 @@ impl Pools {
 struct Search<'a> {
     pools: &'a Pools,
     api: &'a Api,
-    wish: &'a Wish<'a, Exoscale>,
+    input: &'a DesireInput<'a, Exoscale>,
 }
 
 impl Search<'_> {
     fn in_use(&self) -> impl Iterator<Item = Uuid> {
-        self.wish.existing.iter().filter_map(|found| found.resource.as_listener()?.pool)
+        self.input
+            .existing
+            .iter()
+            .filter_map(|found| found.resource.as_listener()?.pool)
     }
 
     async fn clusters(&self) -> Result<Arc<Vec<Group>>, CloudError> {
         let call = Call::get("list-sks-clusters", "sks-cluster");
-        self.pools.clusters.get(self.wish.subject.as_of, self.api.list(&call, "sks-clusters")).await
+        self.pools
+            .clusters
+            .get(
+                self.input.context.as_of,
+                self.api.list(&call, "sks-clusters"),
+            )
+            .await
     }
 
     async fn nodepool(&self, name: &Reference) -> Result<Uuid, Problem> {
         let all = self.clusters().await?;
         let mut chosen: Option<(&Reference, &Group)> = None;
-        for reference in &self.wish.config.clusters {
+        for reference in &self.input.config.clusters {
             let cluster = reference.resolve("SKS cluster", all.iter())?;
             match chosen.replace((reference, cluster)) {
                 Some((first, other)) if other.id != cluster.id => {
@@ -84,12 +100,13 @@ impl Search<'_> {
         }
         let clusters = chosen.map_or(&all[..], |(_, cluster)| std::slice::from_ref(cluster));
         let nodepool =
-            name.resolve("SKS nodepool", nodepools(clusters)).map_err(|mut problem| {
-                if problem.reason == Reason::InvalidConfiguration && chosen.is_none() {
-                    problem.message += &format!(", or set {}", CLUSTER.key);
-                }
-                problem
-            })?;
+            name.resolve("SKS nodepool", nodepools(clusters))
+                .map_err(|mut problem| {
+                    if problem.reason == Reason::InvalidConfiguration && chosen.is_none() {
+                        problem.message += &format!(", or set {}", CLUSTER.key);
+                    }
+                    problem
+                })?;
         pool_of(name, nodepool)
     }
 
@@ -111,10 +128,10 @@ impl Search<'_> {
             nodepool => return pool_of(reference, nodepool?),
         };
         let call = Call::get("list-instance-pools", "instance-pool");
-        let list = self
-            .pools
-            .instance_pools
-            .get(self.wish.subject.as_of, self.api.list(&call, "instance-pools"));
+        let list = self.pools.instance_pools.get(
+            self.input.context.as_of,
+            self.api.list(&call, "instance-pools"),
+        );
         let Some(plain) = if_allowed(list.await)? else {
             let advice = "to name a pool outside SKS, allow the IAM operation list-instance-pools";
             return Err(Problem::missing(format!("{}; {advice}", missing.message)));
@@ -132,9 +149,16 @@ impl Search<'_> {
         }
         let call = Call::get("get-instance-pool", format!("instance-pool/{id}"));
         let read = if_allowed(
-            self.pools.by_id.get(id, self.wish.subject.as_of, self.api.find(&call)).await,
+            self.pools
+                .by_id
+                .get(id, self.input.context.as_of, self.api.find(&call))
+                .await,
         )?;
-        if read.as_deref().and_then(Option::as_ref).is_some_and(|pool| !pool.is_going()) {
+        if read
+            .as_deref()
+            .and_then(Option::as_ref)
+            .is_some_and(|pool| !pool.is_going())
+        {
             return Ok(());
         }
 
@@ -154,7 +178,13 @@ impl Search<'_> {
         }
         let is_in_sks =
             nodepools(&clusters).any(|it| it.instance_pool.is_some_and(|pool| pool.id == id));
-        if is_in_sks || self.pools.membership.pools(self.api, self.wish.nodes).await?.contains(&id)
+        if is_in_sks
+            || self
+                .pools
+                .membership
+                .pools(self.api, self.input.nodes)
+                .await?
+                .contains(&id)
         {
             return Ok(());
         }
@@ -165,12 +195,23 @@ impl Search<'_> {
     }
 
     async fn infer(&self) -> Result<Uuid, Problem> {
-        let pools = self.pools.membership.pools(self.api, self.wish.nodes).await?;
-        let mut so_far = self.in_use().chain(annotated_id(self.wish.subject.service, &POOL_ID));
+        let pools = self
+            .pools
+            .membership
+            .pools(self.api, self.input.nodes)
+            .await?;
+        let mut so_far = self
+            .in_use()
+            .chain(annotated_id(self.input.context.service, &POOL_ID));
         if let Some(kept) = so_far.find(|pool| pools.contains(pool)) {
             return Ok(kept);
         }
-        let advice = format!("set {}, {} or {}", NODEPOOL.key, POOL_ID.key, common::POOL.key);
+        let advice = format!(
+            "set {}, {} or {}",
+            NODEPOOL.key,
+            POOL_ID.key,
+            common::POOL.key
+        );
         match pools.first() {
             Some(only) if pools.len() == 1 => Ok(*only),
             Some(_) => Err(Problem::invalid(format!(
@@ -190,13 +231,22 @@ impl Search<'_> {
 }
 
 fn nodepools(clusters: &[Group]) -> impl Iterator<Item = &Group> {
-    clusters.iter().flat_map(|cluster| &cluster.nodepools).filter(|nodepool| !nodepool.is_going())
+    clusters
+        .iter()
+        .flat_map(|cluster| &cluster.nodepools)
+        .filter(|nodepool| !nodepool.is_going())
 }
 
 fn pool_of(reference: &Reference, nodepool: &Group) -> Result<Uuid, Problem> {
-    let missing =
-        || Problem::missing(format!("{reference} has no instance pool yet: wait for the nodepool"));
-    nodepool.instance_pool.map(|pool| pool.id).ok_or_else(missing)
+    let missing = || {
+        Problem::missing(format!(
+            "{reference} has no instance pool yet: wait for the nodepool"
+        ))
+    };
+    nodepool
+        .instance_pool
+        .map(|pool| pool.id)
+        .ok_or_else(missing)
 }
 
 /// `None` if the key may not make the call.

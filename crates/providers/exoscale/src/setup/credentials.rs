@@ -26,7 +26,10 @@ impl Credentials {
         if secret.is_empty() {
             return Err("the API secret is empty".to_owned());
         }
-        Ok(Self { key: key.to_owned(), secret: secret.into() })
+        Ok(Self {
+            key: key.to_owned(),
+            secret: secret.into(),
+        })
     }
 
     fn from_file(path: &Path) -> Result<Self, String> {
@@ -65,24 +68,38 @@ struct Last {
 
 impl CredentialSource {
     pub(crate) fn fixed(credentials: Credentials) -> Self {
-        let last =
-            Last { credentials: Arc::new(credentials), read_at: Instant::now(), fault: None };
-        Self { file: None, last: Mutex::new(last) }
+        let last = Last {
+            credentials: Arc::new(credentials),
+            read_at: Instant::now(),
+            fault: None,
+        };
+        Self {
+            file: None,
+            last: Mutex::new(last),
+        }
     }
 
     pub(crate) fn file(path: PathBuf) -> Result<Self, String> {
         let credentials = Credentials::from_file(&path)
             .map_err(|fault| format!("the credentials file: {fault}"))?;
-        Ok(Self { file: Some(path), ..Self::fixed(credentials) })
+        Ok(Self {
+            file: Some(path),
+            ..Self::fixed(credentials)
+        })
     }
 
     /// Reading on use also follows a mounted Secret, whose update swaps a link that watchers miss.
     pub(crate) fn current(&self) -> Arc<Credentials> {
         let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(path) = self.file.as_ref().filter(|_| last.read_at.elapsed() >= REREAD_AFTER) {
+        if let Some(path) = self
+            .file
+            .as_ref()
+            .filter(|_| last.read_at.elapsed() >= REREAD_AFTER)
+        {
             last.read_at = Instant::now();
-            let fault =
-                Credentials::from_file(path).map(|new| last.credentials = Arc::new(new)).err();
+            let fault = Credentials::from_file(path)
+                .map(|new| last.credentials = Arc::new(new))
+                .err();
             if let Some(fault) = fault.as_ref().filter(|_| fault != last.fault) {
                 tracing::warn!("keeping the previous credentials: {fault}");
             }

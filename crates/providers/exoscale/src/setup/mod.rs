@@ -25,7 +25,11 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     cloud_config: Option<PathBuf>,
     /// Asked for the zone if neither EXOSCALE_API_ZONE nor EXOSCALE_ZONE is set
-    #[arg(long, value_name = "URL", default_value = "http://metadata.exoscale.com")]
+    #[arg(
+        long,
+        value_name = "URL",
+        default_value = "http://metadata.exoscale.com"
+    )]
     metadata_endpoint: Url,
 }
 
@@ -55,7 +59,11 @@ pub(crate) struct Setup {
 
 impl Setup {
     pub(crate) async fn load(options: &Options) -> Result<Self, SetupError> {
-        let file = options.cloud_config.as_deref().map(config_file).transpose()?;
+        let file = options
+            .cloud_config
+            .as_deref()
+            .map(config_file)
+            .transpose()?;
         let global = file.and_then(|file| file.global).unwrap_or_default();
         let key = setting("EXOSCALE_API_KEY", global.api_key);
         let secret = setting("EXOSCALE_API_SECRET", global.api_secret).map(SecretString::from);
@@ -78,14 +86,20 @@ impl Setup {
                 Some(zone) => zone,
                 None => own_zone(&http, &options.metadata_endpoint).await?,
             };
-        Ok(Self { credentials, first_endpoint, zone: zone.to_lowercase(), http })
+        Ok(Self {
+            credentials,
+            first_endpoint,
+            zone: zone.to_lowercase(),
+            http,
+        })
     }
 }
 
 /// A variable that is set overrides its key, even when it is empty.
 fn setting(variable: &str, key: Option<String>) -> Option<String> {
-    let value =
-        std::env::var_os(variable).map(|value| value.to_string_lossy().into_owned()).or(key)?;
+    let value = std::env::var_os(variable)
+        .map(|value| value.to_string_lossy().into_owned())
+        .or(key)?;
     Some(value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
@@ -95,15 +109,21 @@ fn first_endpoint(
     variable_or: impl FnOnce(Option<String>) -> Option<String>,
     key: Option<String>,
 ) -> Result<Url, SetupError> {
-    let key =
-        if environment == Some("ppapi") { Some(PREPRODUCTION_ENDPOINT.to_owned()) } else { key };
+    let key = if environment == Some("ppapi") {
+        Some(PREPRODUCTION_ENDPOINT.to_owned())
+    } else {
+        key
+    };
     let text = variable_or(key).unwrap_or_else(|| ENDPOINT.to_owned());
-    Url::parse(&text).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
-        SetupError(format!(
-            "EXOSCALE_API_ENDPOINT: {} is not allowed: use a URL such as {ENDPOINT}",
-            quoted(&text)
-        ))
-    })
+    Url::parse(&text)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"))
+        .ok_or_else(|| {
+            SetupError(format!(
+                "EXOSCALE_API_ENDPOINT: {} is not allowed: use a URL such as {ENDPOINT}",
+                quoted(&text)
+            ))
+        })
 }
 
 fn config_file(path: &Path) -> Result<ConfigFile, SetupError> {
@@ -137,7 +157,13 @@ async fn own_zone(http: &reqwest::Client, metadata: &Url) -> Result<String, Setu
     let mut url = metadata.clone();
     url.set_path("/latest/meta-data/availability-zone");
     let answer = async {
-        http.get(url).timeout(METADATA_PATIENCE).send().await?.error_for_status()?.text().await
+        http.get(url)
+            .timeout(METADATA_PATIENCE)
+            .send()
+            .await?
+            .error_for_status()?
+            .text()
+            .await
     };
     answer.await.map(|zone| zone.trim().to_owned()).map_err(|error| {
         SetupError(format!(
@@ -153,8 +179,11 @@ mod tests {
 
     #[test]
     fn only_the_environment_ppapi_selects_another_endpoint() {
-        let endpoint =
-            |environment| first_endpoint(environment, |key| key, None).unwrap().to_string();
+        let endpoint = |environment| {
+            first_endpoint(environment, |key| key, None)
+                .unwrap()
+                .to_string()
+        };
         assert_eq!(endpoint(Some("ppapi")), PREPRODUCTION_ENDPOINT);
         assert_eq!([endpoint(Some("other")), endpoint(None)], [ENDPOINT; 2]);
     }

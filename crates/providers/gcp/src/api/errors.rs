@@ -24,7 +24,10 @@ pub(crate) enum Cause {
 
 impl From<CloudError> for Refusal {
     fn from(error: CloudError) -> Self {
-        Self { cause: Cause::Other, error }
+        Self {
+            cause: Cause::Other,
+            error,
+        }
     }
 }
 
@@ -83,23 +86,29 @@ fn classify(
         (_, reason) if reason.contains("ratelimit") || reason.contains("rateexceeded") => {
             (ErrorKind::Throttled { retry_after }, Cause::Other, "")
         }
-        (_, "quotaexceeded") => {
-            (ErrorKind::Quota, Cause::Other, ": the quota is used up, so raise it or free some")
-        }
+        (_, "quotaexceeded") => (
+            ErrorKind::Quota,
+            Cause::Other,
+            ": the quota is used up, so raise it or free some",
+        ),
         (_, "resourcenotready") => (ErrorKind::Busy, Cause::Other, ""),
         (_, "resourceinusebyanotherresource") => (ErrorKind::Rejected, Cause::InUse, ""),
         (_, "alreadyexists" | "resourcealreadyexists") => {
             (ErrorKind::Rejected, Cause::AlreadyExists, "")
         }
-        (412, _) if message.contains("Constraint") => {
-            (ErrorKind::Rejected, Cause::Other, ": an organisation policy forbids this")
-        }
+        (412, _) if message.contains("Constraint") => (
+            ErrorKind::Rejected,
+            Cause::Other,
+            ": an organisation policy forbids this",
+        ),
         (412, _) if message.to_lowercase().contains("fingerprint") => {
             (ErrorKind::Rejected, Cause::StaleFingerprint, "")
         }
-        (401 | 403, _) => {
-            (ErrorKind::Denied, Cause::Other, ": check the credentials and their IAM role")
-        }
+        (401 | 403, _) => (
+            ErrorKind::Denied,
+            Cause::Other,
+            ": check the credentials and their IAM role",
+        ),
         (404, _) => (ErrorKind::NotFound, Cause::Other, ""),
         (400..500, _) => (ErrorKind::Rejected, Cause::Other, ""),
         _ => (ErrorKind::Unavailable, Cause::Other, ""),
@@ -108,7 +117,10 @@ fn classify(
         cause,
         error: CloudError::new(
             kind,
-            format!("{operation}: {status} {}{advice}", message.trim_end_matches('.')),
+            format!(
+                "{operation}: {status} {}{advice}",
+                message.trim_end_matches('.')
+            ),
         ),
     }
 }

@@ -13,7 +13,10 @@ pub(crate) fn items(value: &Value) -> impl Iterator<Item = &Value> {
 }
 
 pub(crate) fn number<T: TryFrom<u64> + Default>(value: &Value) -> T {
-    value.as_u64().and_then(|number| number.try_into().ok()).unwrap_or_default()
+    value
+        .as_u64()
+        .and_then(|number| number.try_into().ok())
+        .unwrap_or_default()
 }
 
 pub(crate) fn path(value: &Value) -> Path {

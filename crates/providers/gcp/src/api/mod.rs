@@ -11,7 +11,7 @@ use reqwest::{Method, Url};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 use trimtab_core::SetupError;
-use trimtab_core::cloud::{Access, CloudError, ErrorKind, Gate, Reply, optional};
+use trimtab_core::cloud::{Access, CloudError, ErrorKind, RateLimiter, Reply, optional};
 use uuid::Uuid;
 
 pub(crate) use self::errors::{Cause, Refusal};
@@ -41,15 +41,30 @@ pub(crate) struct Call<'a> {
 
 impl<'a> Call<'a> {
     pub(crate) fn get(operation: &'static str, path: &'a Path) -> Self {
-        Self { operation, method: &Method::GET, path, body: None }
+        Self {
+            operation,
+            method: &Method::GET,
+            path,
+            body: None,
+        }
     }
 
     pub(crate) fn patch(operation: &'static str, path: &'a Path, body: &'a Value) -> Self {
-        Self { operation, method: &Method::PATCH, path, body: Some(body) }
+        Self {
+            operation,
+            method: &Method::PATCH,
+            path,
+            body: Some(body),
+        }
     }
 
     pub(crate) fn post(operation: &'static str, path: &'a Path, body: &'a Value) -> Self {
-        Self { operation, method: &Method::POST, path, body: Some(body) }
+        Self {
+            operation,
+            method: &Method::POST,
+            path,
+            body: Some(body),
+        }
     }
 }
 
@@ -60,11 +75,11 @@ pub(crate) struct Api {
     base: &'static str,
     http: reqwest::Client,
     credentials: Credentials,
-    gate: Gate,
+    limiter: RateLimiter,
 }
 
 impl Api {
-    pub(crate) fn new(endpoint: Url, gate: Gate) -> Result<Self, SetupError> {
+    pub(crate) fn new(endpoint: Url, limiter: RateLimiter) -> Result<Self, SetupError> {
         // The library's own words can quote the file, which holds a key.
         let credentials = Builder::default().with_scopes([SCOPE]).build().map_err(|error| {
             let fault = if error.is_loading() { "cannot be read" } else { "are not valid" };
@@ -77,13 +92,17 @@ impl Api {
             base: "/compute/v1",
             http: trimtab_core::cloud::http_client()?,
             credentials,
-            gate,
+            limiter,
         })
     }
 
     /// A client for another API, with the same credentials.
     pub(crate) fn beside(&self, endpoint: Url, base: &'static str) -> Self {
-        Self { endpoint, base, ..self.clone() }
+        Self {
+            endpoint,
+            base,
+            ..self.clone()
+        }
     }
 
     /// A write to an API whose operations have no wait call.
@@ -113,7 +132,9 @@ impl Api {
                 format!("{}: {}", call.operation, text(&error["message"])),
             )
         };
-        operation.get("error").map_or(Ok(()), |error| Err(failed(error)))
+        operation
+            .get("error")
+            .map_or(Ok(()), |error| Err(failed(error)))
     }
 
     /// `None` for a 404.
@@ -138,13 +159,20 @@ impl Api {
         let (mut all, mut token) = (Vec::new(), None::<String>);
         loop {
             let page = self
-                .send(call, Access::Read, token.as_deref().map(|token| ("pageToken", token)))
+                .send(
+                    call,
+                    Access::Read,
+                    token.as_deref().map(|token| ("pageToken", token)),
+                )
                 .await?;
             if items(&page["unreachables"]).next().is_some() {
                 let message = format!("{}: cannot reach {}", call.operation, page["unreachables"]);
                 return Err(CloudError::new(ErrorKind::Unavailable, message));
             }
-            let scopes = page["items"].as_object().into_iter().flat_map(|scopes| scopes.values());
+            let scopes = page["items"]
+                .as_object()
+                .into_iter()
+                .flat_map(|scopes| scopes.values());
             let aggregated = scopes.flat_map(|scope| items(&scope[call.path.name()]));
             all.extend(items(&page["items"]).chain(aggregated).filter_map(&keep));
             match text(&page["nextPageToken"]) {
@@ -178,7 +206,15 @@ impl Api {
 
     /// What is gone already counts as deleted.
     pub(crate) async fn delete(&self, operation: &'static str, path: &Path) -> Result<(), Refusal> {
-        match self.write(Call { operation, method: &Method::DELETE, path, body: None }).await {
+        match self
+            .write(Call {
+                operation,
+                method: &Method::DELETE,
+                path,
+                body: None,
+            })
+            .await
+        {
             Err(refusal) if refusal.error.kind() == ErrorKind::NotFound => Ok(()),
             outcome => outcome,
         }
@@ -190,14 +226,20 @@ impl Api {
         group: &Path,
         keep: impl Fn(&Value) -> Option<T>,
     ) -> Result<Vec<T>, CloudError> {
-        let (list, body) = (group.join("listNetworkEndpoints"), json!({"healthStatus": "SHOW"}));
+        let (list, body) = (
+            group.join("listNetworkEndpoints"),
+            json!({"healthStatus": "SHOW"}),
+        );
         // A detached endpoint stays listed while it drains, and needs attaching again if it is wanted back.
         let is_draining = |endpoint: &Value| {
             items(&endpoint["healths"])
                 .any(|it| it["healthState"] == "DRAINING" || it["ipv6HealthState"] == "DRAINING")
         };
         let call = Call::post("networkEndpointGroups.listNetworkEndpoints", &list, &body);
-        self.list(call, |endpoint| keep(endpoint).filter(|_| !is_draining(endpoint))).await
+        self.list(call, |endpoint| {
+            keep(endpoint).filter(|_| !is_draining(endpoint))
+        })
+        .await
     }
 
     /// Attaches before it detaches.
@@ -208,8 +250,16 @@ impl Api {
         detach: Vec<Value>,
     ) -> Result<(), CloudError> {
         for (operation, verb, endpoints) in [
-            ("networkEndpointGroups.attachNetworkEndpoints", "attachNetworkEndpoints", attach),
-            ("networkEndpointGroups.detachNetworkEndpoints", "detachNetworkEndpoints", detach),
+            (
+                "networkEndpointGroups.attachNetworkEndpoints",
+                "attachNetworkEndpoints",
+                attach,
+            ),
+            (
+                "networkEndpointGroups.detachNetworkEndpoints",
+                "detachNetworkEndpoints",
+                detach,
+            ),
         ] {
             for batch in endpoints.chunks(ENDPOINTS_IN_A_CALL) {
                 self.write(Call::post(
@@ -257,7 +307,10 @@ impl Api {
     }
 
     async fn finish(&self, name: &'static str, mut operation: Value) -> Result<(), Refusal> {
-        let (began, path) = (Instant::now(), json::path(&operation["selfLink"]).join("wait"));
+        let (began, path) = (
+            Instant::now(),
+            json::path(&operation["selfLink"]).join("wait"),
+        );
         let uncertain = |why: &str| CloudError::new(ErrorKind::Uncertain, format!("{name}: {why}"));
         while operation["status"] != "DONE" {
             if began.elapsed() > LONGEST_OPERATION {
@@ -296,7 +349,7 @@ impl Api {
         if let Some((name, value)) = query {
             url.query_pairs_mut().append_pair(name, value);
         }
-        // The gate sees only the kind of a refusal. Its cause comes out beside it.
+        // The limiter sees only the kind of a refusal. Its cause comes out beside it.
         let cause = std::sync::OnceLock::new();
         let attempt = || async {
             let mut request = self
@@ -314,15 +367,24 @@ impl Api {
                 request = request.timeout(WAIT_PATIENCE);
             }
             match Reply::to(call.operation, request).await? {
-                Reply { status: 200..300, body, .. } => {
-                    serde_json::from_str(&body).ok().filter(Value::is_object).ok_or_else(|| {
+                Reply {
+                    status: 200..300,
+                    body,
+                    ..
+                } => serde_json::from_str(&body)
+                    .ok()
+                    .filter(Value::is_object)
+                    .ok_or_else(|| {
                         CloudError::new(
                             ErrorKind::Uncertain,
                             format!("{}: the reply is not JSON", call.operation),
                         )
-                    })
-                }
-                Reply { status, retry_after, body } => {
+                    }),
+                Reply {
+                    status,
+                    retry_after,
+                    body,
+                } => {
                     let refusal = errors::of_reply(call.operation, status, retry_after, &body);
                     if refusal.cause != Cause::Other {
                         cause.get_or_init(|| refusal.cause);
@@ -331,9 +393,11 @@ impl Api {
                 }
             }
         };
-        let result = self.gate.call(call.operation, access, attempt).await;
-        result
-            .map_err(|error| Refusal { cause: cause.get().copied().unwrap_or(Cause::Other), error })
+        let result = self.limiter.call(call.operation, access, attempt).await;
+        result.map_err(|error| Refusal {
+            cause: cause.get().copied().unwrap_or(Cause::Other),
+            error,
+        })
     }
 
     async fn authorization(&self) -> Result<HeaderMap, CloudError> {

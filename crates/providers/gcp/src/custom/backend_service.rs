@@ -11,7 +11,7 @@ use trimtab_core::companion::{
     Charter, Companion, Conclusion, Draft, FINALIZER, Object, Operations, Related, Visit,
 };
 use trimtab_core::text::quoted;
-use trimtab_core::{Found, Mark, Problem, Problems, ServiceName};
+use trimtab_core::{Mark, ObjectName, Observed, Problem, Problems};
 
 use super::policy::{self, PolicyName};
 use super::remote::{self, Remote};
@@ -35,7 +35,10 @@ pub(crate) struct BackendServices {
 
 impl BackendServices {
     pub(crate) fn new(gcp: Arc<Gcp>) -> Self {
-        Self { gcp, projects: Mutex::default() }
+        Self {
+            gcp,
+            projects: Mutex::default(),
+        }
     }
 
     /// The policy's name in the form that the API takes, from the policy's own location.
@@ -54,7 +57,9 @@ impl BackendServices {
             .await?
             .ok_or_else(|| waiting("does not exist: create it"))?;
         // One that is being deleted waits for this object to let go of it.
-        let is_ready = policy.condition("Ready").is_some_and(|ready| ready["status"] == "True")
+        let is_ready = policy
+            .condition("Ready")
+            .is_some_and(|ready| ready["status"] == "True")
             || (policy.is_deleting() && policy.content()["status"]["createTime"].is_string());
         if !is_ready {
             return Err(waiting("is not ready: see its Ready condition").into());
@@ -68,7 +73,9 @@ impl BackendServices {
 
     /// The API reads a policy back with the project's number in place of its ID.
     async fn normalised(&self, policy: &str) -> Result<String, CloudError> {
-        let Some(mut name) = PolicyName::parse(policy) else { return Ok(policy.to_owned()) };
+        let Some(mut name) = PolicyName::parse(policy) else {
+            return Ok(policy.to_owned());
+        };
         if name.project.bytes().all(|byte| byte.is_ascii_digit()) {
             let mut projects = self.projects.lock().await;
             if !projects.contains_key(&name.project) {
@@ -96,16 +103,17 @@ impl BackendServices {
     ) -> Result<Remote, CloudError> {
         let mut fields = Vec::new();
         for name in managed {
-            let value =
-                json.pointer(&format!("/{}", name.replace('.', "/"))).unwrap_or(&Value::Null);
+            let value = json
+                .pointer(&format!("/{}", name.replace('.', "/")))
+                .unwrap_or(&Value::Null);
             let value = match *name {
                 "description" => marks::parse_description(text(value))["note"]
                     .as_str()
                     .unwrap_or_default()
                     .into(),
-                "healthChecks" => {
-                    items(value).map(|check| Path::of(text(check)).to_string()).collect()
-                }
+                "healthChecks" => items(value)
+                    .map(|check| Path::of(text(check)).to_string())
+                    .collect(),
                 "securitySettings.subjectAltNames" => items(value).cloned().collect(),
                 POLICY_FIELD => self.normalised(text(value)).await?.into(),
                 // The API leaves zeros out.
@@ -114,30 +122,37 @@ impl BackendServices {
             };
             fields.push((*name, value));
         }
-        Ok(Remote { path: path.clone(), fields, json })
+        Ok(Remote {
+            path: path.clone(),
+            fields,
+            json,
+        })
     }
 
-    async fn reread(&self, wanted: &Remote) -> Result<Remote, CloudError> {
+    async fn reread(&self, desired: &Remote) -> Result<Remote, CloudError> {
         Ok(Remote {
             json: self
                 .gcp
                 .api
-                .read(Call::get(operation(&wanted.path, false), &wanted.path))
+                .read(Call::get(operation(&desired.path, false), &desired.path))
                 .await?,
-            ..wanted.clone()
+            ..desired.clone()
         })
     }
 }
 
 /// The ClientTLSPolicy object that a BackendService names, if it names one.
-pub(super) fn policy_of(object: &Object) -> Option<ServiceName> {
+pub(super) fn policy_of(object: &Object) -> Option<ObjectName> {
     let spec: BackendServiceSpec = remote::spec(object).ok()?;
     referenced(object, &spec.security_settings?.client_tls_policy_ref?)
 }
 
-fn referenced(object: &Object, reference: &PolicyReference) -> Option<ServiceName> {
-    Some(ServiceName {
-        namespace: reference.namespace.clone().unwrap_or(object.name().namespace),
+fn referenced(object: &Object, reference: &PolicyReference) -> Option<ObjectName> {
+    Some(ObjectName {
+        namespace: reference
+            .namespace
+            .clone()
+            .unwrap_or(object.name().namespace),
         name: reference.name.clone()?,
     })
 }
@@ -145,13 +160,20 @@ fn referenced(object: &Object, reference: &PolicyReference) -> Option<ServiceNam
 /// The fields that the spec sets, by their paths in the API.
 fn settings(spec: &BackendServiceSpec, policy: Option<String>) -> Vec<(&'static str, Value)> {
     let checks = spec.health_checks.as_ref().map(|all| {
-        Vec::from_iter(all.iter().map(|it| Path::of(&it.health_check_ref.external).url()))
+        Vec::from_iter(
+            all.iter()
+                .map(|it| Path::of(&it.health_check_ref.external).url()),
+        )
     });
     let security = spec.security_settings.as_ref();
     let all = [
         (
             "description",
-            json!(spec.description.as_ref().map(|note| json!({"note": note}).to_string())),
+            json!(
+                spec.description
+                    .as_ref()
+                    .map(|note| json!({"note": note}).to_string())
+            ),
         ),
         ("loadBalancingScheme", json!(spec.load_balancing_scheme)),
         ("protocol", json!(spec.protocol)),
@@ -159,7 +181,10 @@ fn settings(spec: &BackendServiceSpec, policy: Option<String>) -> Vec<(&'static 
         ("timeoutSec", json!(spec.timeout_sec)),
         ("sessionAffinity", json!(spec.session_affinity)),
         ("affinityCookieTtlSec", json!(spec.affinity_cookie_ttl_sec)),
-        ("connectionDraining.drainingTimeoutSec", json!(spec.connection_draining_timeout_sec)),
+        (
+            "connectionDraining.drainingTimeoutSec",
+            json!(spec.connection_draining_timeout_sec),
+        ),
         ("localityLbPolicy", json!(spec.locality_lb_policy)),
         ("healthChecks", json!(checks)),
         (
@@ -193,7 +218,10 @@ impl Companion for BackendServices {
     }
 
     fn related(&self) -> Vec<Related> {
-        vec![Related { kind: POLICY, concerns: |_| None }]
+        vec![Related {
+            kind: POLICY,
+            concerns: |_| None,
+        }]
     }
 
     async fn survey(&self, visit: &Visit<'_>) -> Result<Draft<Remote, ()>, Problems> {
@@ -216,14 +244,21 @@ impl Companion for BackendServices {
             .and_then(|it| it.client_tls_policy_ref.as_ref())
             .filter(|_| !visit.is_leaving);
         let policy = match reference {
-            Some(reference) => {
-                self.policy(visit, reference).await.map_err(|all| problems.extend(all)).ok()
-            }
+            Some(reference) => self
+                .policy(visit, reference)
+                .await
+                .map_err(|all| problems.extend(all))
+                .ok(),
             None => None,
         };
         let (mut body, mut managed) = (json!({}), Vec::new());
-        for (name, value) in settings(&spec, policy).into_iter().filter(|_| !visit.is_leaving) {
-            *name.split('.').fold(&mut body, |parent, field| &mut parent[field]) = value;
+        for (name, value) in settings(&spec, policy)
+            .into_iter()
+            .filter(|_| !visit.is_leaving)
+        {
+            *name
+                .split('.')
+                .fold(&mut body, |parent, field| &mut parent[field]) = value;
             managed.push(name);
         }
         let live = if is_name(&id) {
@@ -257,16 +292,22 @@ impl Companion for BackendServices {
         &self,
         _: &Visit<'_>,
         (): (),
-        existing: &[Found<Remote>],
+        existing: &[Observed<Remote>],
         _: bool,
     ) -> Conclusion {
         remote::conclusion(existing, |json| {
             let [fingerprint, self_link, creation_timestamp] =
                 ["fingerprint", "selfLink", "creationTimestamp"]
                     .map(|it| json[it].as_str().map(str::to_owned));
-            let generated_id =
-                text(&json["id"]).parse::<i64>().map_or_else(|_| json["id"].clone(), Value::from);
-            BackendServiceStatus { fingerprint, generated_id, self_link, creation_timestamp }
+            let generated_id = text(&json["id"])
+                .parse::<i64>()
+                .map_or_else(|_| json["id"].clone(), Value::from);
+            BackendServiceStatus {
+                fingerprint,
+                generated_id,
+                self_link,
+                creation_timestamp,
+            }
         })
     }
 }
@@ -275,45 +316,58 @@ impl Companion for BackendServices {
 impl Operations for BackendServices {
     type Resource = Remote;
 
-    async fn create(&self, wanted: &Remote, mark: &Mark) -> Result<Remote, CloudError> {
-        let mut body = wanted.json.clone();
+    async fn create(&self, desired: &Remote, mark: &Mark) -> Result<Remote, CloudError> {
+        let mut body = desired.json.clone();
         body["description"] =
             marks::description(text(&body["description"]), Some(mark), false, &[]).into();
-        body["name"] = wanted.path.name().into();
-        if let Some(security) = body.get_mut("securitySettings").and_then(Value::as_object_mut) {
+        body["name"] = desired.path.name().into();
+        if let Some(security) = body
+            .get_mut("securitySettings")
+            .and_then(Value::as_object_mut)
+        {
             security.retain(|_, value| !value.is_null());
         }
-        let name = if wanted.path.part("regions").is_some() {
+        let name = if desired.path.part("regions").is_some() {
             "regionBackendServices.insert"
         } else {
             "backendServices.insert"
         };
-        self.gcp.api.write(Call::post(name, &wanted.path.collection(), &body)).await?;
-        self.reread(wanted).await
+        self.gcp
+            .api
+            .write(Call::post(name, &desired.path.collection(), &body))
+            .await?;
+        self.reread(desired).await
     }
 
     async fn update(
         &self,
         existing: &Remote,
-        wanted: &Remote,
+        desired: &Remote,
         mark: Option<&Mark>,
     ) -> Result<Remote, CloudError> {
         // One that only gets a new mark was read from the cloud, and has nothing else to send.
-        let mut body =
-            if wanted.json.get("selfLink").is_some() { json!({}) } else { wanted.json.clone() };
+        let mut body = if desired.json.get("selfLink").is_some() {
+            json!({})
+        } else {
+            desired.json.clone()
+        };
         let mut description = marks::parse_description(text(&existing.json["description"]));
-        if let Some(wanted) = body.get("description") {
-            description["note"] = marks::parse_description(text(wanted))["note"].take();
+        if let Some(desired) = body.get("description") {
+            description["note"] = marks::parse_description(text(desired))["note"].take();
         }
         body["description"] = marks::description(&description.to_string(), mark, false, &[]).into();
-        let (api, path) = (&self.gcp.api, &wanted.path);
+        let (api, path) = (&self.gcp.api, &desired.path);
         let patch = |live: Value| {
             let mut body = body.clone();
             body["fingerprint"] = live["fingerprint"].clone();
-            async move { api.write(Call::patch(operation(path, true), path, &body)).await }
+            async move {
+                api.write(Call::patch(operation(path, true), path, &body))
+                    .await
+            }
         };
-        api.with_fingerprint(operation(path, false), path, patch).await?;
-        self.reread(wanted).await
+        api.with_fingerprint(operation(path, false), path, patch)
+            .await?;
+        self.reread(desired).await
     }
 
     async fn delete(&self, existing: &Remote) -> Result<(), CloudError> {

@@ -12,7 +12,7 @@ use trimtab_core::companion::{
 };
 use trimtab_core::request::DeletionPolicy;
 use trimtab_core::text::{listed, quoted};
-use trimtab_core::{Found, Mark, Ownership, Problem, Problems, Retention};
+use trimtab_core::{Mark, Observed, Ownership, Problem, Problems, Retention};
 
 use super::backend_service::policy_of;
 use super::remote::{self, Remote};
@@ -24,7 +24,12 @@ use crate::inventory::labels_of;
 use crate::marks::{self, Labels, Marking};
 use crate::names::Path;
 
-const FIELDS: [&str; 4] = ["description", "sni", "clientCertificate", "serverValidationCa"];
+const FIELDS: [&str; 4] = [
+    "description",
+    "sni",
+    "clientCertificate",
+    "serverValidationCa",
+];
 
 /// A policy's name, from any form that has `projects/` in it.
 pub(super) struct PolicyName {
@@ -35,7 +40,10 @@ pub(super) struct PolicyName {
 impl PolicyName {
     pub(super) fn parse(text: &str) -> Option<Self> {
         let (project, rest) = text.split_once("projects/")?.1.split_once('/')?;
-        (!project.is_empty()).then(|| Self { project: project.to_owned(), rest: rest.to_owned() })
+        (!project.is_empty()).then(|| Self {
+            project: project.to_owned(),
+            rest: rest.to_owned(),
+        })
     }
 }
 
@@ -58,9 +66,18 @@ pub(super) fn path(place: &Place, object: &Object, default_project: &str) -> Pat
 fn view(path: &Path, json: Value) -> Remote {
     let is_empty = |value: &Value| *value == json!("") || *value == json!([]);
     let field = |name| {
-        (name, Some(json[name].clone()).filter(|value| !is_empty(value)).unwrap_or_default())
+        (
+            name,
+            Some(json[name].clone())
+                .filter(|value| !is_empty(value))
+                .unwrap_or_default(),
+        )
     };
-    Remote { path: path.clone(), fields: FIELDS.map(field).into(), json }
+    Remote {
+        path: path.clone(),
+        fields: FIELDS.map(field).into(),
+        json,
+    }
 }
 
 pub(crate) struct Policies(pub(crate) Arc<Gcp>);
@@ -102,19 +119,22 @@ impl Policies {
         &self,
         call: Call<'_>,
         query: (&str, &str),
-        wanted: &Remote,
+        desired: &Remote,
     ) -> Result<Remote, CloudError> {
         self.0.security.write_and_poll(call, Some(query)).await?;
         Ok(view(
-            &wanted.path,
-            self.0.security.read(Call::get("clientTlsPolicies.get", &wanted.path)).await?,
+            &desired.path,
+            self.0
+                .security
+                .read(Call::get("clientTlsPolicies.get", &desired.path))
+                .await?,
         ))
     }
 }
 
-fn body(wanted: &Remote, old_labels: &Labels, mark: Option<&Mark>) -> Value {
+fn body(desired: &Remote, old_labels: &Labels, mark: Option<&Mark>) -> Value {
     let mut body = json!({"labels": marks::labels(old_labels, &Labels::new(), &Value::Null, mark)});
-    for (name, value) in wanted.fields.iter().filter(|(_, value)| !value.is_null()) {
+    for (name, value) in desired.fields.iter().filter(|(_, value)| !value.is_null()) {
         body[name] = value.clone();
     }
     body
@@ -139,13 +159,18 @@ impl Companion for Policies {
     }
 
     fn related(&self) -> Vec<Related> {
-        vec![Related { kind: BACKEND_SERVICE, concerns: policy_of }]
+        vec![Related {
+            kind: BACKEND_SERVICE,
+            concerns: policy_of,
+        }]
     }
 
     async fn survey(&self, visit: &Visit<'_>) -> Result<Draft<Remote, ()>, Problems> {
         let spec: PolicySpec = remote::spec(visit.object)?;
-        let (id, path) =
-            (spec.place.id(visit.object), path(&spec.place, visit.object, &self.0.project));
+        let (id, path) = (
+            spec.place.id(visit.object),
+            path(&spec.place, visit.object, &self.0.project),
+        );
         let is_valid = id.len() <= 63
             && !id.contains('.')
             && id.starts_with(|c: char| c.is_ascii_alphabetic());
@@ -162,12 +187,15 @@ impl Companion for Policies {
             None
         };
         let live = live.map(|json| {
-            (view(&path, json.clone()), Marking::read(&Value::Null, &labels_of(&json)))
+            (
+                view(&path, json.clone()),
+                Marking::read(&Value::Null, &labels_of(&json)),
+            )
         });
-        let wanted = json!({"description": spec.description, "sni": spec.sni, "clientCertificate": spec.client_certificate, "serverValidationCa": spec.server_validation_ca});
-        let mut draft = remote::draft(Self::CHARTER, visit, view(&path, wanted), live, problems);
+        let desired = json!({"description": spec.description, "sni": spec.sni, "clientCertificate": spec.client_certificate, "serverValidationCa": spec.server_validation_ca});
+        let mut draft = remote::draft(Self::CHARTER, visit, view(&path, desired), live, problems);
 
-        let is_retained = |found: &Found<Remote>| match visit.deletion_policy {
+        let is_retained = |found: &Observed<Remote>| match visit.deletion_policy {
             Some(policy) => policy == DeletionPolicy::Retain,
             None => found.ownership != Ownership::Owned(Retention::None),
         };
@@ -187,13 +215,16 @@ impl Companion for Policies {
         &self,
         _: &Visit<'_>,
         (): (),
-        existing: &[Found<Remote>],
+        existing: &[Observed<Remote>],
         _: bool,
     ) -> Conclusion {
         remote::conclusion(existing, |json| {
             let [create_time, update_time] =
                 ["createTime", "updateTime"].map(|field| json[field].as_str().map(str::to_owned));
-            PolicyStatus { create_time, update_time }
+            PolicyStatus {
+                create_time,
+                update_time,
+            }
         })
     }
 }
@@ -202,13 +233,15 @@ impl Companion for Policies {
 impl Operations for Policies {
     type Resource = Remote;
 
-    async fn create(&self, wanted: &Remote, mark: &Mark) -> Result<Remote, CloudError> {
-        let (collection, body) =
-            (wanted.path.collection(), body(wanted, &Labels::new(), Some(mark)));
+    async fn create(&self, desired: &Remote, mark: &Mark) -> Result<Remote, CloudError> {
+        let (collection, body) = (
+            desired.path.collection(),
+            body(desired, &Labels::new(), Some(mark)),
+        );
         self.put(
             Call::post("clientTlsPolicies.create", &collection, &body),
-            ("clientTlsPolicyId", wanted.path.name()),
-            wanted,
+            ("clientTlsPolicyId", desired.path.name()),
+            desired,
         )
         .await
     }
@@ -216,12 +249,17 @@ impl Operations for Policies {
     async fn update(
         &self,
         existing: &Remote,
-        wanted: &Remote,
+        desired: &Remote,
         mark: Option<&Mark>,
     ) -> Result<Remote, CloudError> {
-        let body = body(wanted, &labels_of(&existing.json), mark);
-        let call = Call::patch("clientTlsPolicies.patch", &wanted.path, &body);
-        self.put(call, ("updateMask", &format!("labels,{}", FIELDS.join(","))), wanted).await
+        let body = body(desired, &labels_of(&existing.json), mark);
+        let call = Call::patch("clientTlsPolicies.patch", &desired.path, &body);
+        self.put(
+            call,
+            ("updateMask", &format!("labels,{}", FIELDS.join(","))),
+            desired,
+        )
+        .await
     }
 
     async fn delete(&self, existing: &Remote) -> Result<(), CloudError> {

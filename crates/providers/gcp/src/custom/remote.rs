@@ -7,8 +7,8 @@ use trimtab_core::companion::{Annotations, Charter, Conclusion, Draft, Object, V
 use trimtab_core::request::Scheme;
 use trimtab_core::text::quoted;
 use trimtab_core::{
-    Change, Field, Found, Key, Owner, Ownership, Problem, Problems, Resource, Role, ServiceName,
-    Traffic, Wanted,
+    Change, Desired, Field, Key, ObjectName, Observed, Owner, Ownership, Problem, Problems,
+    Resource, Role, Traffic,
 };
 
 use super::specs::Place;
@@ -43,7 +43,9 @@ impl Resource for Remote {
         let field = |(name, value): &(&'static str, Value)| {
             Field::new(
                 name,
-                value.as_str().map_or_else(|| value.to_string(), str::to_owned),
+                value
+                    .as_str()
+                    .map_or_else(|| value.to_string(), str::to_owned),
                 Change::InPlace,
             )
         };
@@ -52,7 +54,10 @@ impl Resource for Remote {
 
     /// It holds no address, but is what the deletion policy is about.
     fn traffic(&self) -> Traffic {
-        Traffic::Reserves { address: None, scheme: Scheme::Internal }
+        Traffic::Reserves {
+            address: None,
+            scheme: Scheme::Internal,
+        }
     }
 }
 
@@ -63,9 +68,9 @@ pub(super) fn spec<T: DeserializeOwned>(object: &Object) -> Result<T, Problem> {
 
 impl Place {
     pub(super) fn project<'a>(&'a self, default: &'a str) -> &'a str {
-        self.project_ref
-            .as_ref()
-            .map_or(default, |project| project.external.trim_start_matches("projects/"))
+        self.project_ref.as_ref().map_or(default, |project| {
+            project.external.trim_start_matches("projects/")
+        })
     }
 
     pub(super) fn id(&self, object: &Object) -> String {
@@ -79,26 +84,35 @@ impl Place {
 pub(super) fn draft(
     charter: &Charter,
     visit: &Visit,
-    wanted: Remote,
+    desired: Remote,
     live: Option<(Remote, Marking)>,
     mut problems: Problems,
 ) -> Draft<Remote, ()> {
     let name = visit.object.name();
-    let service = ServiceName { name: format!("{}{}", charter.owner_prefix, name.name), ..name };
-    let owner = Owner { cluster: visit.cluster_id.clone(), service }.digest();
-    let adopts =
-        visit.object.annotation(ADOPT).is_some_and(|value| value.eq_ignore_ascii_case("true"));
+    let service = ObjectName {
+        name: format!("{}{}", charter.owner_prefix, name.name),
+        ..name
+    };
+    let owner = Owner {
+        cluster: visit.cluster_id.clone(),
+        object: service,
+    }
+    .digest();
+    let adopts = visit
+        .object
+        .annotation(ADOPT)
+        .is_some_and(|value| value.eq_ignore_ascii_case("true"));
     let existing = live.and_then(|(live, marking)| match marking {
-        Marking::Service { digest, retention, .. } if digest == owner => {
-            Some(Found::new(live, Ownership::Owned(retention)))
-        }
+        Marking::Service {
+            digest, retention, ..
+        } if digest == owner => Some(Observed::new(live, Ownership::Owned(retention))),
         // What was never ours is not deleted, and does not hold the object back.
         _ if visit.is_leaving => {
             problems = Problems::default();
             None
         }
         Marking::Unmarked if adopts => match visit.refusal_to_lend(live.path.name()) {
-            None => Some(Found::new(live, Ownership::Adoptable)),
+            None => Some(Observed::new(live, Ownership::Adoptable)),
             Some(refusal) => {
                 problems.push(refusal);
                 None
@@ -113,7 +127,11 @@ pub(super) fn draft(
         }
         other => {
             let whose = other.owner().map_or("another object".to_owned(), |it| {
-                format!("{} in cluster {}", quoted(&it.service.to_string()), it.cluster)
+                format!(
+                    "{} in cluster {}",
+                    quoted(&it.object.to_string()),
+                    it.cluster
+                )
             });
             problems.push(Problem::conflict(format!(
                 "{} is marked for {whose}: choose another resourceID",
@@ -125,7 +143,7 @@ pub(super) fn draft(
     let is_wanted = problems.is_empty() && !visit.is_leaving;
     Draft {
         existing: Vec::from_iter(existing),
-        wanted: Vec::from_iter(is_wanted.then(|| Wanted::owned(wanted))),
+        desired: Vec::from_iter(is_wanted.then(|| Desired::owned(desired))),
         problems,
         first: Annotations::new(),
         notes: (),
@@ -134,10 +152,12 @@ pub(super) fn draft(
 
 /// The status that `of` makes from the resource as it was last read.
 pub(super) fn conclusion<S: Serialize + Default>(
-    existing: &[Found<Remote>],
+    existing: &[Observed<Remote>],
     of: impl Fn(&Value) -> S,
 ) -> Conclusion {
-    let status = existing.first().map_or_else(S::default, |found| of(&found.resource.json));
+    let status = existing
+        .first()
+        .map_or_else(S::default, |found| of(&found.resource.json));
     Conclusion {
         status: json!(status).as_object().cloned().unwrap_or_else(Map::new),
         ..Conclusion::default()

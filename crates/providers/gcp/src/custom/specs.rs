@@ -5,8 +5,12 @@ use serde::{Deserialize, Serialize};
 use trimtab_core::companion::Kind;
 
 const GROUP: &str = "gcp.trimtab.dev";
-pub(crate) const BACKEND_SERVICE: Kind =
-    Kind { group: GROUP, version: "v1alpha1", kind: "BackendService", plural: "backendservices" };
+pub(crate) const BACKEND_SERVICE: Kind = Kind {
+    group: GROUP,
+    version: "v1alpha1",
+    kind: "BackendService",
+    plural: "backendservices",
+};
 pub(super) const POLICY: Kind = Kind {
     group: GROUP,
     version: "v1alpha1",

@@ -3,7 +3,7 @@
 use trimtab_core::annotation::common;
 use trimtab_core::request::{IpFamily, Scheme};
 use trimtab_core::{
-    Found, Ownership, Problem, Problems, Reference, Retention, Wanted, still_borrowed,
+    Desired, Observed, Ownership, Problem, Problems, Reference, Retention, still_borrowed,
 };
 
 use super::Draft;
@@ -13,7 +13,7 @@ use crate::resource::{Item, Spec};
 
 impl<'a> Draft<'a> {
     pub(super) fn addresses(&mut self) -> Result<Vec<Item>, Problems> {
-        let request = self.wish.request;
+        let request = self.input.request;
         let named = self
             .resolved
             .addresses
@@ -31,9 +31,9 @@ impl<'a> Draft<'a> {
                 Ok(item) => addresses.push(self.want_address(item)),
                 Err(why) => {
                     let serves =
-                        |it: &Address| it.family == family && it.scheme == self.wish.scheme;
+                        |it: &Address| it.family == family && it.scheme == self.input.scheme;
                     would_lose_one |= self
-                        .wish
+                        .input
                         .existing
                         .iter()
                         .filter_map(|found| found.resource.spec.address())
@@ -45,7 +45,7 @@ impl<'a> Draft<'a> {
         match lacking {
             Some(why) if request.needs_all_families || would_lose_one || addresses.is_empty() => {
                 return Err(
-                    Problem::invalid(format!("spec.ipFamilies cannot be honoured: {why}")).into()
+                    Problem::invalid(format!("spec.ipFamilies cannot be honoured: {why}")).into(),
                 );
             }
             Some(why) => self.not_honoured("spec.ipFamilies", &why),
@@ -56,22 +56,30 @@ impl<'a> Draft<'a> {
 
     /// How an address differs from what the Service asks for in so many words.
     fn misfit(&self, address: &Address) -> Option<String> {
-        let (wish, subnet) = (self.wish, &self.resolved.subnet);
-        if address.scheme != wish.scheme {
+        let (input, subnet) = (self.input, &self.resolved.subnet);
+        if address.scheme != input.scheme {
             Some(format!(
                 "is {}, and the load balancer is {} (see {})",
-                address.scheme, wish.scheme, TYPE.key
+                address.scheme, input.scheme, TYPE.key
             ))
-        } else if wish.scheme == Scheme::External
-            && wish.config.tier.is_some_and(|tier| tier != address.tier)
+        } else if input.scheme == Scheme::External
+            && input.config.tier.is_some_and(|tier| tier != address.tier)
         {
-            Some(format!("is of the tier {}, which contradicts {}", address.tier.word(), TIER.key))
+            Some(format!(
+                "is of the tier {}, which contradicts {}",
+                address.tier.word(),
+                TIER.key
+            ))
         } else {
             let other = address
                 .subnet
                 .as_ref()
                 .filter(|other| subnet.is_named && **other != subnet.path)?;
-            Some(format!("is in the subnet {}, which contradicts {}", other.name(), SUBNET.key))
+            Some(format!(
+                "is in the subnet {}, which contradicts {}",
+                other.name(),
+                SUBNET.key
+            ))
         }
     }
 
@@ -79,7 +87,7 @@ impl<'a> Draft<'a> {
         let address = item.spec.address()?;
         let why = if address.purpose == Purpose::Other {
             "is reserved for another purpose than load balancing".to_owned()
-        } else if !self.wish.request.families.contains(&address.family) {
+        } else if !self.input.request.families.contains(&address.family) {
             format!("is {}, which spec.ipFamilies does not list", address.family)
         } else if address.ip.is_none() {
             return Some(Problem::missing(format!(
@@ -98,11 +106,13 @@ impl<'a> Draft<'a> {
         let mut named = all
             .iter()
             .filter(|(_, item)| item.spec.address().is_some_and(|it| it.family == family));
-        let Some((reference, item)) = named.next() else { return Ok(None) };
+        let Some((reference, item)) = named.next() else {
+            return Ok(None);
+        };
         if let Some((other, _)) = named.find(|(_, other)| other.path != item.path) {
             return Err(reference.contradicts(other));
         }
-        let is_fleeting = |found: &Found<Item>| {
+        let is_fleeting = |found: &Observed<Item>| {
             found.resource.path == item.path
                 && !found.named
                 && matches!(
@@ -110,8 +120,8 @@ impl<'a> Draft<'a> {
                     Ownership::Owned(Retention::None) | Ownership::Adoptable
                 )
         };
-        if self.wish.existing.iter().any(is_fleeting)
-            && !self.wish.config.ignored.contains(&reference.source)
+        if self.input.existing.iter().any(is_fleeting)
+            && !self.input.config.ignored.contains(&reference.source)
         {
             self.desired.warnings.push(format!(
                 "{reference} is not an address of yours, and is released with the Service: to keep it, put it into {}",
@@ -123,14 +133,14 @@ impl<'a> Draft<'a> {
 
     /// A lost annotation, whether for the address, its subnet or its tier, changes nothing.
     fn in_use(&mut self, family: IpFamily) -> Option<Item> {
-        let fits = |found: &&Found<Item>| {
+        let fits = |found: &&Observed<Item>| {
             found
                 .resource
                 .spec
                 .address()
                 .is_some_and(|it| it.family == family && self.misfit(it).is_none())
         };
-        let found = self.wish.existing.iter().find(fits)?;
+        let found = self.input.existing.iter().find(fits)?;
         if found.ownership == Ownership::Borrowed {
             self.desired.warnings.push(still_borrowed(
                 &format!("the address {}", found.resource.path.name()),
@@ -141,9 +151,13 @@ impl<'a> Draft<'a> {
     }
 
     fn fresh(&self, family: IpFamily) -> Result<Item, String> {
-        let (scheme, subnet) = (self.wish.scheme, &self.resolved.subnet);
-        let tier =
-            self.wish.config.tier.filter(|_| scheme == Scheme::External).unwrap_or(Tier::Premium);
+        let (scheme, subnet) = (self.input.scheme, &self.resolved.subnet);
+        let tier = self
+            .input
+            .config
+            .tier
+            .filter(|_| scheme == Scheme::External)
+            .unwrap_or(Tier::Premium);
         if family == IpFamily::IPv6 && tier == Tier::Standard {
             return Err(format!("IPv6 needs the tier Premium in {}", TIER.key));
         }
@@ -155,20 +169,32 @@ impl<'a> Draft<'a> {
             ));
         }
         let has_subnet = scheme == Scheme::Internal || family == IpFamily::IPv6;
-        let address = Address::new(family, scheme, tier, has_subnet.then(|| subnet.path.clone()));
-        let path = self.path(self.resolved.site.regional("addresses"), &address.suffix(), false);
+        let address = Address::new(
+            family,
+            scheme,
+            tier,
+            has_subnet.then(|| subnet.path.clone()),
+        );
+        let path = self.path(
+            self.resolved.site.regional("addresses"),
+            &address.suffix(),
+            false,
+        );
         Ok(Item::new(address::key(&path), path, Spec::Address(address)))
     }
 
     fn want_address(&mut self, mut item: Item) -> Item {
         let is_own =
-            |found: &Found<Item>| found.resource.path == item.path && found.ownership.is_own();
-        if item.spec.address().is_some_and(|address| address.ip.is_some())
-            && !self.wish.existing.iter().any(is_own)
+            |found: &Observed<Item>| found.resource.path == item.path && found.ownership.is_own();
+        if item
+            .spec
+            .address()
+            .is_some_and(|address| address.ip.is_some())
+            && !self.input.existing.iter().any(is_own)
         {
-            self.desired.resources.push(Wanted::borrowed(item.clone()));
+            self.desired.resources.push(Desired::borrowed(item.clone()));
         } else {
-            item.labels.clone_from(&self.wish.request.labels);
+            item.labels.clone_from(&self.input.request.labels);
             self.want(item.clone());
         }
         item

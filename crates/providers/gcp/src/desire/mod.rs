@@ -8,7 +8,9 @@ mod rules;
 use std::collections::BTreeMap;
 
 use trimtab_core::request::Scheme;
-use trimtab_core::{Desired, Key, Ownership, Problem, Problems, Protocol, Wanted, Wish};
+use trimtab_core::{
+    DesireInput, Desired, DesiredState, Key, Ownership, Problem, Problems, Protocol,
+};
 
 use crate::Gcp;
 use crate::annotations::{GLOBAL_ACCESS, OLD_SUBNET, SUBNET, TIER};
@@ -19,9 +21,16 @@ use crate::resource::ports::Ports;
 use crate::resource::rule::Transport;
 use crate::resource::{Item, Spec};
 
-pub(crate) fn desire(wish: &Wish<Gcp>, resolved: &Resolved) -> Result<Desired<Item>, Problems> {
-    let mut draft =
-        Draft { wish, resolved, desired: Desired::default(), faults: Problems::default() };
+pub(crate) fn desire(
+    input: &DesireInput<Gcp>,
+    resolved: &Resolved,
+) -> Result<DesiredState<Item>, Problems> {
+    let mut draft = Draft {
+        input,
+        resolved,
+        desired: DesiredState::default(),
+        faults: Problems::default(),
+    };
     draft.refuse_a_second_load_balancer()?;
     draft.name_what_is_moot();
     let addresses = draft.addresses()?;
@@ -37,25 +46,32 @@ pub(crate) fn desire(wish: &Wish<Gcp>, resolved: &Resolved) -> Result<Desired<It
 }
 
 struct Draft<'a> {
-    wish: &'a Wish<'a, Gcp>,
+    input: &'a DesireInput<'a, Gcp>,
     resolved: &'a Resolved,
-    desired: Desired<Item>,
+    desired: DesiredState<Item>,
     /// With any of these, nothing is changed.
     faults: Problems,
 }
 
 impl<'a> Draft<'a> {
     fn existing(&self, key: &Key) -> Option<&'a Item> {
-        self.wish.existing.iter().map(|found| &found.resource).find(|item| item.key == *key)
+        self.input
+            .existing
+            .iter()
+            .map(|found| &found.resource)
+            .find(|item| item.key == *key)
     }
 
     fn is_ours(&self, path: &Path) -> bool {
-        self.wish.existing.iter().any(|found| found.resource.path == *path)
+        self.input
+            .existing
+            .iter()
+            .any(|found| found.resource.path == *path)
     }
 
     /// A path in `collection` for a resource of this Service, or of the cluster.
     fn path(&self, collection: Path, suffix: &str, is_shared: bool) -> Path {
-        let owner = self.wish.subject.owner;
+        let owner = self.input.context.owner;
         collection.join(&if is_shared {
             names::shared(&owner.cluster, suffix)
         } else {
@@ -64,8 +80,11 @@ impl<'a> Draft<'a> {
     }
 
     fn want(&mut self, item: Item) {
-        if let Some(holder) =
-            self.resolved.inventory.get(&item.path).filter(|_| !self.is_ours(&item.path))
+        if let Some(holder) = self
+            .resolved
+            .inventory
+            .get(&item.path)
+            .filter(|_| !self.is_ours(&item.path))
         {
             self.faults.push(Problem::conflict(format!(
                 "the {} needs the name of {}, which is not marked as this Service's: delete that resource, or rename the Service",
@@ -74,22 +93,24 @@ impl<'a> Draft<'a> {
             )));
         }
         self.desired.resources.push(if item.is_shared {
-            Wanted::shared(item)
+            Desired::shared(item)
         } else {
-            Wanted::owned(item)
+            Desired::owned(item)
         });
     }
 
     fn not_honoured(&mut self, name: &str, why: &str) {
-        if !self.wish.config.ignored.contains(&name) {
-            self.desired.warnings.push(format!("{name} is not honoured: {why}"));
+        if !self.input.config.ignored.contains(&name) {
+            self.desired
+                .warnings
+                .push(format!("{name} is not honoured: {why}"));
         }
     }
 
     fn ports(&self) -> BTreeMap<Transport, Ports> {
         let of = |protocol| {
             Ports::of(
-                self.wish
+                self.input
                     .request
                     .ports
                     .iter()
@@ -97,12 +118,17 @@ impl<'a> Draft<'a> {
                     .map(|it| it.number..=it.number),
             )
         };
-        let both = [(Transport::Tcp, of(Protocol::Tcp)), (Transport::Udp, of(Protocol::Udp))];
-        both.into_iter().filter(|(_, ports)| *ports != Ports::default()).collect()
+        let both = [
+            (Transport::Tcp, of(Protocol::Tcp)),
+            (Transport::Udp, of(Protocol::Udp)),
+        ];
+        both.into_iter()
+            .filter(|(_, ports)| *ports != Ports::default())
+            .collect()
     }
 
     fn name_what_is_moot(&mut self) {
-        let (config, is_internal) = (self.wish.config, self.wish.scheme == Scheme::Internal);
+        let (config, is_internal) = (self.input.config, self.input.scheme == Scheme::Internal);
         for (key, is_moot, why) in [
             (
                 GLOBAL_ACCESS.key,
@@ -133,9 +159,10 @@ impl<'a> Draft<'a> {
 
     /// The Service is served by something that is not ours, and building another would change its address.
     fn refuse_a_second_load_balancer(&self) -> Result<(), Problem> {
-        let (subject, existing) = (self.wish.subject, self.wish.existing);
-        if let Some(deny) =
-            existing.iter().find(|found| found.resource.spec.firewall().is_some_and(|it| it.denies))
+        let (context, existing) = (self.input.context, self.input.existing);
+        if let Some(deny) = existing
+            .iter()
+            .find(|found| found.resource.spec.firewall().is_some_and(|it| it.denies))
         {
             return Err(Problem::conflict(format!(
                 "GKE's deny rule {} cannot be taken over, and would outrank trimtab's rules: delete it",
@@ -146,17 +173,19 @@ impl<'a> Draft<'a> {
             found.ownership != Ownership::Shared
                 && matches!(found.resource.spec, Spec::Rule(_) | Spec::Address(_))
         });
-        for address in subject.service.addresses().filter(|_| !has_own) {
-            let trimtab_core::Address::Ip(ip) = address else { continue };
+        for address in context.service.addresses().filter(|_| !has_own) {
+            let trimtab_core::Address::Ip(ip) = address else {
+                continue;
+            };
             let is_named = self
                 .resolved
                 .addresses
                 .iter()
                 .any(|(_, item)| item.spec.address().is_some_and(|it| it.ip == Some(ip)));
             for rule in self.resolved.inventory.rules_on(ip) {
-                rule.marking
-                    .owner()
-                    .map_or(Ok(()), |owner| subject.check_cluster(&rule.path.to_string(), owner))?;
+                rule.marking.owner().map_or(Ok(()), |owner| {
+                    context.check_cluster(&rule.path.to_string(), owner)
+                })?;
                 if !is_named {
                     return Err(Problem::conflict(format!(
                         "the address {ip} is served by {}, which trimtab cannot take over: reserve the \

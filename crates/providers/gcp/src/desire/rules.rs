@@ -12,8 +12,10 @@ use crate::resource::{Item, Spec, backend, firewall};
 
 impl Draft<'_> {
     pub(super) fn rules(&mut self, on: &Item) {
-        let Some(address) = on.spec.address() else { return };
-        let is_shared = self.wish.request.traffic_policy == TrafficPolicy::Cluster;
+        let Some(address) = on.spec.address() else {
+            return;
+        };
+        let is_shared = self.input.request.traffic_policy == TrafficPolicy::Cluster;
         let subnet = address.subnet.clone().or_else(|| {
             (address.family == IpFamily::IPv6).then(|| self.resolved.subnet.path.clone())
         });
@@ -25,22 +27,34 @@ impl Draft<'_> {
                 transport,
                 ports,
                 backend: Path::default(),
-                global_access: self.wish.config.global_access && address.scheme == Scheme::Internal,
+                global_access: self.input.config.global_access
+                    && address.scheme == Scheme::Internal,
                 tier: address.tier,
                 subnet: subnet.clone(),
             };
             self.check_for_rivals(on, address, &rule);
-            let suffix =
-                format!("{}-{}", transport.word("L3").to_lowercase(), variant(on.path.name()));
-            let path = self.path(self.resolved.site.regional("forwardingRules"), &suffix, false);
-            let held =
-                [on.key.clone(), backend::key(), firewall::clients_key(&on.path)].map(Link::holds);
+            let suffix = format!(
+                "{}-{}",
+                transport.word("L3").to_lowercase(),
+                variant(on.path.name())
+            );
+            let path = self.path(
+                self.resolved.site.regional("forwardingRules"),
+                &suffix,
+                false,
+            );
+            let held = [
+                on.key.clone(),
+                backend::key(),
+                firewall::clients_key(&on.path),
+            ]
+            .map(Link::holds);
             self.want(Item {
                 links: held
                     .into_iter()
                     .chain([Link::after(firewall::probes_key(address.family, is_shared))])
                     .collect(),
-                labels: self.wish.request.labels.clone(),
+                labels: self.input.request.labels.clone(),
                 ..Item::new(rule.key(), path, Spec::Rule(rule))
             });
         }
@@ -50,7 +64,7 @@ impl Draft<'_> {
     fn shapes(&self, address: &Address) -> Vec<(Transport, Ports)> {
         let (ports, is_internal) = (self.ports(), address.scheme == Scheme::Internal);
         let on_this_address = || {
-            self.wish
+            self.input
                 .existing
                 .iter()
                 .filter_map(|found| found.resource.spec.rule())
@@ -67,13 +81,15 @@ impl Draft<'_> {
             // GKE's controller makes ranges, and replacing one would only interrupt traffic.
             let is_gkes_range = || {
                 let rules = self
-                    .wish
+                    .input
                     .existing
                     .iter()
                     .filter(|found| stem_of(found.resource.path.name()).is_none());
-                rules.filter_map(|found| found.resource.spec.rule()).any(|it| {
-                    (it.ip, it.transport, &it.ports) == (address.ip, transport, &ports.span())
-                })
+                rules
+                    .filter_map(|found| found.resource.spec.rule())
+                    .any(|it| {
+                        (it.ip, it.transport, &it.ports) == (address.ip, transport, &ports.span())
+                    })
             };
             match (is_internal, is_too_long) {
                 (true, true) => (transport, Ports::all()),
@@ -86,8 +102,10 @@ impl Draft<'_> {
 
     fn check_for_rivals(&mut self, on: &Item, address: &Address, rule: &Rule) {
         let (inventory, name) = (&self.resolved.inventory, on.path.name());
-        if let Some(user) =
-            address.users.iter().find(|user| user.collection().name() != "forwardingRules")
+        if let Some(user) = address
+            .users
+            .iter()
+            .find(|user| user.collection().name() != "forwardingRules")
         {
             self.faults.push(Problem::conflict(format!(
                 "the address {name} is in use by {user}: name another"
@@ -100,7 +118,9 @@ impl Draft<'_> {
             .filter(|other| !self.is_ours(&other.path))
             .collect::<Vec<_>>()
         {
-            let Some(theirs) = other.spec.rule() else { continue };
+            let Some(theirs) = other.spec.rule() else {
+                continue;
+            };
             let holder = other.description();
             if theirs.transport.overlaps(rule.transport) && theirs.ports.overlaps(&rule.ports) {
                 let (word, ours, theirs) = (rule.transport.word("L3"), &rule.ports, &theirs.ports);

@@ -7,7 +7,7 @@ use serde_json::Value;
 use trimtab_core::cloud::CloudError;
 use trimtab_core::companion::{Draft, Visit};
 use trimtab_core::text::{listed, quoted};
-use trimtab_core::{Change, Field, Found, Ownership, Problem, Problems, Retention, Wanted};
+use trimtab_core::{Change, Desired, Field, Observed, Ownership, Problem, Problems, Retention};
 
 use super::batch::{Edit, operation};
 use super::entry::{CONNECTION, Settings};
@@ -29,9 +29,17 @@ pub(crate) struct Attachment {
 impl Attachment {
     pub(super) fn fields(&self) -> Vec<Field> {
         let backend = |(group, settings): (&Path, _)| {
-            format!("{}/{} {settings}", group.part("zones").unwrap_or_default(), group.name())
+            format!(
+                "{}/{} {settings}",
+                group.part("zones").unwrap_or_default(),
+                group.name()
+            )
         };
-        vec![Field::new("backends", listed(self.backends.iter().map(backend)), Change::InPlace)]
+        vec![Field::new(
+            "backends",
+            listed(self.backends.iter().map(backend)),
+            Change::InPlace,
+        )]
     }
 }
 
@@ -41,16 +49,16 @@ impl Negs {
         visit: &Visit<'_>,
         draft: &mut Draft<Part, Notes>,
     ) -> Result<(), Problems> {
-        let mut wanted = self.wanted(draft);
+        let mut desired = self.desired(draft);
         let (mut held, is_copy) = match record::claim(visit, &self.gcp.project)? {
             Claim::Own(held) => (held, false),
             Claim::Copied { owner, groups } => {
-                if wanted
+                if desired
                     .values()
                     .flat_map(|attachment| attachment.backends.keys())
                     .any(|group| groups.contains(group))
                 {
-                    wanted.clear();
+                    desired.clear();
                     draft.problems.push(Problem::conflict(format!(
                         "{GROUP_STATUS} names the groups that {RECORD} records for {}: if this is a copy, remove {GROUP_STATUS}; \
                          if it replaces that Service, remove {RECORD}",
@@ -61,14 +69,18 @@ impl Negs {
             }
         };
         // The records are the user's to edit, so what may not be attached to is not detached from either.
-        let refusals: Problems =
-            wanted.keys().filter_map(|it| visit.refusal_to_lend(it.name())).collect();
+        let refusals: Problems = desired
+            .keys()
+            .filter_map(|it| visit.refusal_to_lend(it.name()))
+            .collect();
         draft.problems.extend(refusals);
-        wanted.retain(|service, _| visit.refusal_to_lend(service.name()).is_none());
+        desired.retain(|service, _| visit.refusal_to_lend(service.name()).is_none());
         held.retain(|service, _| visit.refusal_to_lend(service.name()).is_none());
         let confirmed = record::autonegs(visit.object, &self.gcp.project);
-        for (service, attachment) in &wanted {
-            held.entry(service.clone()).or_default().extend(attachment.backends.keys().cloned());
+        for (service, attachment) in &desired {
+            held.entry(service.clone())
+                .or_default()
+                .extend(attachment.backends.keys().cloned());
         }
         let read = |service: &Path| {
             let (service, api) = (service.clone(), &self.gcp.api);
@@ -90,8 +102,9 @@ impl Negs {
                 .iter()
                 .flat_map(|live| items(&live["backends"]))
                 .map(|it| (path(&it["group"]), Settings::read(it)));
-            let mut backends: BTreeMap<_, _> =
-                backends.filter(|(group, _)| groups.contains(group)).collect();
+            let mut backends: BTreeMap<_, _> = backends
+                .filter(|(group, _)| groups.contains(group))
+                .collect();
             if visit.is_leaving && live.is_some() {
                 // An attach that was cut off may yet land. Detaching it anyway waits for that.
                 for group in groups
@@ -102,22 +115,27 @@ impl Negs {
                 }
             }
             let mut ours: Vec<_> = backends.keys().cloned().collect();
-            match wanted
+            match desired
                 .get(service)
-                .map(|wanted| fit(wanted.clone(), live.as_ref().as_ref(), &backends))
+                .map(|desired| fit(desired.clone(), live.as_ref().as_ref(), &backends))
             {
                 Some(Ok(attachment)) => {
                     ours.extend(attachment.backends.keys().cloned());
-                    draft.wanted.push(Wanted::owned(Part::Attachment(attachment)));
+                    draft
+                        .desired
+                        .push(Desired::owned(Part::Attachment(attachment)));
                 }
                 Some(Err(problem)) => draft.problems.push(problem),
                 None => {}
             }
             recorded.insert(service.clone(), ours.into_iter().collect());
             if !backends.is_empty() {
-                let attachment =
-                    Attachment { service: service.clone(), backends, syncs_scaler: false };
-                draft.existing.push(Found::new(
+                let attachment = Attachment {
+                    service: service.clone(),
+                    backends,
+                    syncs_scaler: false,
+                };
+                draft.existing.push(Observed::new(
                     Part::Attachment(attachment),
                     Ownership::Owned(Retention::None),
                 ));
@@ -125,19 +143,26 @@ impl Negs {
         }
         if let Some(value) = record::annotation(visit, &recorded).filter(|_| !visit.is_leaving) {
             draft.first.insert(RECORD, Some(value));
-            draft
-                .first
-                .extend([(STATUS, None), (LEGACY_STATUS, None)].into_iter().filter(|_| is_copy));
+            draft.first.extend(
+                [(STATUS, None), (LEGACY_STATUS, None)]
+                    .into_iter()
+                    .filter(|_| is_copy),
+            );
         }
         Ok(())
     }
 
     /// Nothing while the request has a fault, or a port has no groups yet.
-    fn wanted(&self, draft: &mut Draft<Part, Notes>) -> BTreeMap<Path, Attachment> {
-        let (mut wanted, project, Notes { request, status, .. }) =
-            (BTreeMap::new(), &self.gcp.project, &draft.notes);
+    fn desired(&self, draft: &mut Draft<Part, Notes>) -> BTreeMap<Path, Attachment> {
+        let (
+            mut desired,
+            project,
+            Notes {
+                request, status, ..
+            },
+        ) = (BTreeMap::new(), &self.gcp.project, &draft.notes);
         let Some(request) = request.as_ref().filter(|_| draft.problems.is_empty()) else {
-            return wanted;
+            return desired;
         };
         let lacking: Vec<_> = request
             .targets
@@ -149,7 +174,7 @@ impl Negs {
                 "{GROUP_STATUS} names no groups for port {} yet: GKE makes them from {EXPOSED}, and elsewhere --manage-negs does",
                 listed(lacking)
             )));
-            return wanted;
+            return desired;
         }
         for (port, entry) in request
             .targets
@@ -157,16 +182,18 @@ impl Negs {
             .flat_map(|(port, entries)| entries.iter().map(move |entry| (*port, entry)))
         {
             let (service, syncs_scaler) = (entry.path(project), request.syncs_scaler == Some(true));
-            let attachment = wanted.entry(service.clone()).or_insert(Attachment {
+            let attachment = desired.entry(service.clone()).or_insert(Attachment {
                 service,
                 backends: BTreeMap::new(),
                 syncs_scaler,
             });
-            attachment
-                .backends
-                .extend(status.groups(project, port).map(|group| (group, entry.settings())));
+            attachment.backends.extend(
+                status
+                    .groups(project, port)
+                    .map(|group| (group, entry.settings())),
+            );
         }
-        wanted
+        desired
     }
 
     /// Takes the backends from `old` to `new`, in one write with whatever else is waiting for that service.
@@ -179,7 +206,10 @@ impl Negs {
             return Ok(());
         };
         let edit = Edit {
-            remove: old.into_iter().flat_map(|old| old.backends.keys().cloned()).collect(),
+            remove: old
+                .into_iter()
+                .flat_map(|old| old.backends.keys().cloned())
+                .collect(),
             set: new.cloned(),
         };
         self.batches.apply(&self.gcp.api, service, edit).await
@@ -188,18 +218,18 @@ impl Negs {
 
 /// Checks an attachment against the backend service, and keeps the scalers that are not ours to set.
 fn fit(
-    mut wanted: Attachment,
+    mut desired: Attachment,
     live: Option<&Value>,
     existing: &BTreeMap<Path, Settings>,
 ) -> Result<Attachment, Problem> {
-    let service = wanted.service.clone();
+    let service = desired.service.clone();
     let live = live.ok_or_else(|| {
         Problem::missing(format!(
             "the backend service {service} does not exist: create it, or name another"
         ))
     })?;
     let protocol = text(&live["protocol"]);
-    for (group, settings) in &mut wanted.backends {
+    for (group, settings) in &mut desired.backends {
         if settings.mode == CONNECTION
             && matches!(protocol, "HTTP" | "HTTPS" | "HTTP2" | "H2C" | "GRPC")
         {
@@ -207,9 +237,9 @@ fn fit(
                 "the backend service {service} speaks {protocol}, which is balanced by rate: set max_rate_per_endpoint (max-rate-per-endpoint in the short form)"
             )));
         }
-        if let Some(old) = existing.get(group).filter(|_| !wanted.syncs_scaler) {
+        if let Some(old) = existing.get(group).filter(|_| !desired.syncs_scaler) {
             settings.scaler = old.scaler;
         }
     }
-    Ok(wanted)
+    Ok(desired)
 }

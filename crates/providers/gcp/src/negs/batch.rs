@@ -31,14 +31,20 @@ pub(super) struct Edit {
 impl Edit {
     /// Others' backends stay as raw JSON: dropping a field of theirs could undrain them.
     fn apply(&self, backends: &mut Vec<Value>) {
-        let is_wanted =
-            |group: &Path| self.set.as_ref().is_some_and(|set| set.backends.contains_key(group));
+        let is_wanted = |group: &Path| {
+            self.set
+                .as_ref()
+                .is_some_and(|set| set.backends.contains_key(group))
+        };
         backends.retain(|backend| {
             is_wanted(&path(&backend["group"])) || !self.remove.contains(&path(&backend["group"]))
         });
         let Some(set) = &self.set else { return };
         for (group, settings) in &set.backends {
-            match backends.iter_mut().find(|backend| path(&backend["group"]) == *group) {
+            match backends
+                .iter_mut()
+                .find(|backend| path(&backend["group"]) == *group)
+            {
                 Some(backend) => settings.write(backend, set.syncs_scaler),
                 None => settings.write(backends.push_mut(json!({"group": group.url()})), true),
             }
@@ -66,7 +72,10 @@ impl Batches {
     ) -> Result<(), CloudError> {
         let mut queues = self.0.lock().await;
         queues.retain(|_, queue| queue.strong_count() > 0);
-        let queue = queues.get(service).and_then(Weak::upgrade).unwrap_or_default();
+        let queue = queues
+            .get(service)
+            .and_then(Weak::upgrade)
+            .unwrap_or_default();
         queues.insert(service.clone(), Arc::downgrade(&queue));
         drop(queues);
 
@@ -76,8 +85,9 @@ impl Batches {
         if let Ok(done_by_another) = outcome.try_recv() {
             return done_by_another;
         }
-        let (edits, senders): (Vec<_>, Vec<_>) =
-            std::mem::take(&mut *queue.waiting.lock().await).into_iter().unzip();
+        let (edits, senders): (Vec<_>, Vec<_>) = std::mem::take(&mut *queue.waiting.lock().await)
+            .into_iter()
+            .unzip();
         let together = write(api, service, &edits).await;
         // One Service's bad edit must not fail the others.
         let is_someones_fault = edits.len() > 1
@@ -93,9 +103,12 @@ impl Batches {
             // A waiter that is gone has no use for it.
             let _ = sender.send(result);
         }
-        outcome
-            .await
-            .unwrap_or_else(|_| Err(CloudError::new(ErrorKind::Uncertain, "the write was cut off")))
+        outcome.await.unwrap_or_else(|_| {
+            Err(CloudError::new(
+                ErrorKind::Uncertain,
+                "the write was cut off",
+            ))
+        })
     }
 }
 
@@ -108,10 +121,14 @@ async fn write(api: &Api, service: &Path, edits: &[Edit]) -> Result<(), CloudErr
         edits.iter().for_each(|edit| edit.apply(&mut backends));
         // An empty list is sent as such: left out, it would remove nothing.
         let body = json!({"backends": backends, "fingerprint": live["fingerprint"]});
-        api.write(Call::patch(operation(service, true), service, &body)).await
+        api.write(Call::patch(operation(service, true), service, &body))
+            .await
     };
     let only_removes = edits.iter().all(|edit| edit.set.is_none());
-    match api.with_fingerprint(operation(service, false), service, patch).await {
+    match api
+        .with_fingerprint(operation(service, false), service, patch)
+        .await
+    {
         // A backend service that is gone holds no backends.
         Err(error)
             if error.kind() == ErrorKind::NotFound && only_removes && !is_there.into_inner() =>

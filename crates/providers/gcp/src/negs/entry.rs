@@ -18,7 +18,10 @@ pub(super) fn parse_json<T: DeserializeOwned>(key: &str, text: &str) -> Result<T
         )));
     }
     serde_json::from_str(text).map_err(|error| {
-        Problem::invalid(format!("{key} is not valid: {}", one_line(&error.to_string(), 400)))
+        Problem::invalid(format!(
+            "{key} is not valid: {}",
+            one_line(&error.to_string(), 400)
+        ))
     })
 }
 
@@ -50,7 +53,9 @@ fn percent<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u8>, D::Error> {
     match text.trim().parse() {
         Ok(percent @ (0 | 10..=100)) => Ok(Some(percent)),
         _ if value.is_null() => Ok(None),
-        _ => Err(D::Error::custom(format!("{value}: use 0, or a whole number from 10 to 100"))),
+        _ => Err(D::Error::custom(format!(
+            "{value}: use 0, or a whole number from 10 to 100"
+        ))),
     }
 }
 
@@ -104,8 +109,11 @@ impl Entry {
 
     pub(super) fn settings(&self) -> Settings {
         let mut settings = Settings {
-            scaler: f32::from(self.capacity_scaler.or(self.initial_capacity).unwrap_or(100))
-                / 100.0,
+            scaler: f32::from(
+                self.capacity_scaler
+                    .or(self.initial_capacity)
+                    .unwrap_or(100),
+            ) / 100.0,
             ..Settings::default()
         };
         if !self.custom_metrics.is_empty() {
@@ -118,8 +126,10 @@ impl Entry {
         } else if self.max_rate_per_endpoint > 0.0 {
             (settings.mode, settings.rate) = ("RATE".to_owned(), self.max_rate_per_endpoint as f32);
         } else {
-            (settings.mode, settings.connections) =
-                (CONNECTION.to_owned(), self.max_connections_per_endpoint as u32);
+            (settings.mode, settings.connections) = (
+                CONNECTION.to_owned(),
+                self.max_connections_per_endpoint as u32,
+            );
         }
         settings
     }
@@ -141,7 +151,11 @@ impl Settings {
     pub(super) fn read(backend: &Value) -> Self {
         let float = |value: &Value, default| value.as_f64().unwrap_or(default) as f32;
         let metric = |it: &Value| {
-            (text(&it["name"]).to_owned(), float(&it["maxUtilization"], 0.0), it["dryRun"] == true)
+            (
+                text(&it["name"]).to_owned(),
+                float(&it["maxUtilization"], 0.0),
+                it["dryRun"] == true,
+            )
         };
         Self {
             mode: text(&backend["balancingMode"]).to_owned(),
@@ -154,13 +168,24 @@ impl Settings {
 
     /// Sets the managed fields of a backend, and leaves its others.
     pub(super) fn write(&self, backend: &mut Value, with_scaler: bool) {
-        let Some(fields) = backend.as_object_mut() else { return };
+        let Some(fields) = backend.as_object_mut() else {
+            return;
+        };
         let metrics = self.metrics.iter().map(|(name, most, dry_run)| json!({"name": name, "maxUtilization": most, "dryRun": dry_run}));
         let managed = [
             ("balancingMode", Some(json!(self.mode))),
-            ("maxRatePerEndpoint", (self.rate > 0.0).then(|| json!(self.rate))),
-            ("maxConnectionsPerEndpoint", (self.connections > 0).then(|| json!(self.connections))),
-            ("customMetrics", (!self.metrics.is_empty()).then(|| metrics.collect())),
+            (
+                "maxRatePerEndpoint",
+                (self.rate > 0.0).then(|| json!(self.rate)),
+            ),
+            (
+                "maxConnectionsPerEndpoint",
+                (self.connections > 0).then(|| json!(self.connections)),
+            ),
+            (
+                "customMetrics",
+                (!self.metrics.is_empty()).then(|| metrics.collect()),
+            ),
         ];
         for (name, value) in managed
             .into_iter()
@@ -174,7 +199,13 @@ impl Settings {
 
 impl std::fmt::Display for Settings {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { mode, rate, connections, metrics, scaler } = self;
+        let Self {
+            mode,
+            rate,
+            connections,
+            metrics,
+            scaler,
+        } = self;
         match (&metrics[..], *rate > 0.0) {
             ([], true) => write!(f, "{mode} {rate} × {scaler}"),
             ([], false) => write!(f, "{mode} {connections} × {scaler}"),

@@ -30,26 +30,39 @@ struct Port {
 
 impl Exposed {
     fn of(service: &Object) -> Result<Self, Problem> {
-        service.annotation(EXPOSED).map_or(Ok(Self::default()), |json| parse_json(EXPOSED, json))
+        service
+            .annotation(EXPOSED)
+            .map_or(Ok(Self::default()), |json| parse_json(EXPOSED, json))
     }
 
     fn ports(&self) -> impl Iterator<Item = u16> {
-        self.exposed_ports.keys().filter_map(|port| port.parse().ok())
+        self.exposed_ports
+            .keys()
+            .filter_map(|port| port.parse().ok())
     }
 
     /// The annotation's value with exactly these ports. `None` if nothing is left of it.
     fn with(&self, ports: impl IntoIterator<Item = u16>) -> Option<String> {
-        let exposed_ports =
-            ports.into_iter().map(|port| (port.to_string(), Port::default())).collect();
-        let new = Self { exposed_ports, rest: self.rest.clone() };
+        let exposed_ports = ports
+            .into_iter()
+            .map(|port| (port.to_string(), Port::default()))
+            .collect();
+        let new = Self {
+            exposed_ports,
+            rest: self.rest.clone(),
+        };
         (!new.exposed_ports.is_empty() || !new.rest.is_empty()).then(|| json!(new).to_string())
     }
 }
 
 /// The ports that a user has exposed. Those in an annotation that trimtab wrote are not.
 pub(super) fn users_ports(service: &Object) -> Vec<u16> {
-    let exposed = Exposed::of(service).ok().filter(|_| !service.is_our_annotation(EXPOSED));
-    exposed.map(|exposed| exposed.ports().collect()).unwrap_or_default()
+    let exposed = Exposed::of(service)
+        .ok()
+        .filter(|_| !service.is_our_annotation(EXPOSED));
+    exposed
+        .map(|exposed| exposed.ports().collect())
+        .unwrap_or_default()
 }
 
 /// Whether a user asks for groups, be it in JSON with a fault.
@@ -76,10 +89,15 @@ impl Exposure {
         let (exposed, has_port) = (Exposed::of(service)?, |port: &u16| {
             ports(service).iter().any(|(number, _)| number == port)
         });
-        let needed: BTreeSet<u16> =
-            request.iter().flat_map(|request| request.targets.keys().copied()).collect();
+        let needed: BTreeSet<u16> = request
+            .iter()
+            .flat_map(|request| request.targets.keys().copied())
+            .collect();
         let is_gkes = exposed.exposed_ports.is_empty()
-            && exposed.rest.iter().all(|(key, value)| key == "ingress" && *value == true);
+            && exposed
+                .rest
+                .iter()
+                .all(|(key, value)| key == "ingress" && *value == true);
         // Beside a long form alone it is the user's business, whoever wrote it first.
         let is_ours = |request: &Request| match service.is_our_annotation(EXPOSED) {
             true => request.is_short || request.targets.is_empty(),
@@ -109,15 +127,20 @@ impl Exposure {
                 ))),
             }
         }
-        let lacking: Vec<_> =
-            needed.into_iter().filter(|port| exposed.ports().all(|other| other != *port)).collect();
+        let lacking: Vec<_> = needed
+            .into_iter()
+            .filter(|port| exposed.ports().all(|other| other != *port))
+            .collect();
         if !lacking.is_empty() {
             problems.push(Problem::invalid(format!(
                 "{EXPOSED} is yours to write, and lacks a port: add {} to its exposed_ports",
                 listed(lacking)
             )));
         }
-        problems.or(Self { ports, meanwhile: None })
+        problems.or(Self {
+            ports,
+            meanwhile: None,
+        })
     }
 
     pub(super) fn meanwhile(&self) -> Option<Option<String>> {
@@ -126,10 +149,17 @@ impl Exposure {
 
     /// Our annotation once everything is attached and detached. Absent if it is the user's.
     pub(super) fn settled(service: &Object, exposure: Option<&Self>) -> Option<Option<String>> {
-        let is_ours = exposure
-            .map_or(service.is_our_annotation(EXPOSED), |exposure| exposure.meanwhile.is_some());
+        let is_ours = exposure.map_or(service.is_our_annotation(EXPOSED), |exposure| {
+            exposure.meanwhile.is_some()
+        });
         let exposed = Exposed::of(service).ok().filter(|_| is_ours)?;
-        Some(exposed.with(exposure.into_iter().flat_map(|exposure| exposure.ports.keys().copied())))
+        Some(
+            exposed.with(
+                exposure
+                    .into_iter()
+                    .flat_map(|exposure| exposure.ports.keys().copied()),
+            ),
+        )
     }
 }
 
@@ -158,7 +188,9 @@ impl GroupStatus {
     pub(super) fn parse(key: &str, json: &str) -> Result<Self, Problem> {
         let mut status: Self = parse_json(key, json)?;
         // Port 0 is an L4 load balancer's. The rest goes into URLs, so it has to be names.
-        status.network_endpoint_groups.retain(|port, name| *port != 0 && is_name(name));
+        status
+            .network_endpoint_groups
+            .retain(|port, name| *port != 0 && is_name(name));
         status.zones.retain(|zone| is_name(zone));
         Ok(status)
     }
@@ -175,7 +207,9 @@ impl GroupStatus {
     }
 
     pub(super) fn paths(&self, project: &str) -> impl Iterator<Item = Path> {
-        self.network_endpoint_groups.keys().flat_map(move |port| self.groups(project, *port))
+        self.network_endpoint_groups
+            .keys()
+            .flat_map(move |port| self.groups(project, *port))
     }
 
     /// The annotation for groups that trimtab makes. Absent where it is a load balancer's alone.

@@ -9,7 +9,8 @@ use trimtab_core::cloud::CloudError;
 use trimtab_core::companion::{Companion, Draft, Kind, Object, Visit};
 use trimtab_core::text::listed;
 use trimtab_core::{
-    Change, Field, Found, Mark, Owner, Ownership, Problem, Problems, Retention, ServiceName, Wanted,
+    Change, Desired, Field, Mark, ObjectName, Observed, Owner, Ownership, Problem, Problems,
+    Retention,
 };
 
 use super::exposure::GroupStatus;
@@ -50,8 +51,10 @@ pub(crate) struct Endpoints {
 
 impl Endpoints {
     pub(super) fn fields(&self) -> Vec<Field> {
-        let members =
-            self.members.keys().map(|it| format!("{}:{} on {}", it.ip, it.port, it.instance));
+        let members = self
+            .members
+            .keys()
+            .map(|it| format!("{}:{} on {}", it.ip, it.port, it.instance));
         vec![Field::new("endpoints", listed(members), Change::Backends)]
     }
 }
@@ -63,21 +66,29 @@ impl Negs {
         draft: &mut Draft<Part, Notes>,
     ) -> Result<(), Problems> {
         let (site, name) = (self.gcp.site()?, visit.object.name());
-        let service = ServiceName {
+        let service = ObjectName {
             name: format!("{}{}", Self::CHARTER.owner_prefix, name.name),
             ..name.clone()
         };
-        let owner = Owner { cluster: visit.cluster_id.clone(), service };
+        let owner = Owner {
+            cluster: visit.cluster_id.clone(),
+            object: service,
+        };
         let everywhere = site.scoped("aggregated", "networkEndpointGroups");
         let keep = |json: &Value| {
             let marking = Marking::read(
                 &marks::parse_description(text(&json["description"])),
                 &Labels::new(),
             );
-            Some(ListedGroup { path: path(&json["selfLink"]), marking })
+            Some(ListedGroup {
+                path: path(&json["selfLink"]),
+                marking,
+            })
         };
-        let list =
-            self.gcp.api.list(Call::get("networkEndpointGroups.aggregatedList", &everywhere), keep);
+        let list = self.gcp.api.list(
+            Call::get("networkEndpointGroups.aggregatedList", &everywhere),
+            keep,
+        );
         let all = self.groups.get(visit.as_of, list).await?;
         let ours: Vec<_> = all
             .iter()
@@ -86,21 +97,28 @@ impl Negs {
             .collect();
         for endpoints in try_join_all(ours.iter().map(|group| self.endpoints(group))).await? {
             draft.notes.observed.push(endpoints.clone());
-            let parts = [Part::Group(endpoints.group.clone()), Part::Endpoints(endpoints)];
+            let parts = [
+                Part::Group(endpoints.group.clone()),
+                Part::Endpoints(endpoints),
+            ];
             draft
                 .existing
-                .extend(parts.map(|part| Found::new(part, Ownership::Owned(Retention::None))));
+                .extend(parts.map(|part| Observed::new(part, Ownership::Owned(Retention::None))));
         }
         let ports = match &draft.notes.exposure {
             _ if visit.is_leaving => return Ok(()),
             Some(exposure) => exposure.ports.clone(),
             // The annotation has a fault. The groups that exist still follow the pods.
             None => {
-                let last =
-                    GroupStatus::of(visit.object).unwrap_or_default().network_endpoint_groups;
+                let last = GroupStatus::of(visit.object)
+                    .unwrap_or_default()
+                    .network_endpoint_groups;
                 let exists =
                     |(_, name): &(u16, String)| ours.iter().any(|group| group.name() == name);
-                last.into_iter().filter(exists).map(|(port, name)| (port, Some(name))).collect()
+                last.into_iter()
+                    .filter(exists)
+                    .map(|(port, name)| (port, Some(name)))
+                    .collect()
             }
         };
 
@@ -118,11 +136,17 @@ impl Negs {
         status.zones = zones.map(str::to_owned).collect();
         let slices = visit
             .cluster
-            .list(SLICES, Some(&name.namespace), &format!("{SERVICE_LABEL}={}", name.name))
+            .list(
+                SLICES,
+                Some(&name.namespace),
+                &format!("{SERVICE_LABEL}={}", name.name),
+            )
             .await?;
         for (port, custom) in &ports {
             let derived = || names::own(&owner, &port.to_string()).replace('.', "-");
-            status.network_endpoint_groups.insert(*port, custom.clone().unwrap_or_else(derived));
+            status
+                .network_endpoint_groups
+                .insert(*port, custom.clone().unwrap_or_else(derived));
             let pods = pods(visit.object, *port, &slices);
             for group in status.groups(&site.project, *port) {
                 if all.iter().any(|other| other.path == group) && !ours.contains(&&group) {
@@ -149,8 +173,8 @@ impl Negs {
                     group: group.clone(),
                 };
                 draft
-                    .wanted
-                    .extend([Part::Group(group), Part::Endpoints(endpoints)].map(Wanted::owned));
+                    .desired
+                    .extend([Part::Group(group), Part::Endpoints(endpoints)].map(Desired::owned));
             }
             draft.notes.waiting_pods.extend(
                 pods.iter()
@@ -177,7 +201,13 @@ impl Negs {
         };
         Ok(Endpoints {
             group: group.clone(),
-            members: self.gcp.api.endpoints(group, member).await?.into_iter().collect(),
+            members: self
+                .gcp
+                .api
+                .endpoints(group, member)
+                .await?
+                .into_iter()
+                .collect(),
         })
     }
 
@@ -193,7 +223,11 @@ impl Negs {
         Ok(self
             .gcp
             .api
-            .write(Call::post("networkEndpointGroups.insert", &group.collection(), &body))
+            .write(Call::post(
+                "networkEndpointGroups.insert",
+                &group.collection(),
+                &body,
+            ))
             .await?)
     }
 
@@ -207,12 +241,19 @@ impl Negs {
         let as_json =
             |it: &&Endpoint| json!({"instance": it.instance, "ipAddress": it.ip, "port": it.port});
         // An IP that has moved to another Node can be attached only once it is detached.
-        let has_moved =
-            |gone: &&&Endpoint| after.iter().any(|it| (&it.ip, it.port) == (&gone.ip, gone.port));
+        let has_moved = |gone: &&&Endpoint| {
+            after
+                .iter()
+                .any(|it| (&it.ip, it.port) == (&gone.ip, gone.port))
+        };
         let (moved, gone): (Vec<_>, Vec<_>) = before.difference(&after).partition(has_moved);
         let api = &self.gcp.api;
-        api.move_endpoints(&new.group, Vec::new(), moved.into_iter().map(as_json).collect())
-            .await?;
+        api.move_endpoints(
+            &new.group,
+            Vec::new(),
+            moved.into_iter().map(as_json).collect(),
+        )
+        .await?;
         api.move_endpoints(
             &new.group,
             after.difference(&before).map(as_json).collect(),

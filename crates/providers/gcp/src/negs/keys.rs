@@ -15,8 +15,15 @@ pub(super) const PORTS: &str = "controller.autoneg.dev/ports";
 pub(super) const RATE: &str = "controller.autoneg.dev/max-rate-per-endpoint";
 pub(super) const CONNECTIONS: &str = "controller.autoneg.dev/max-connections-per-endpoint";
 pub(super) const BACKEND_SERVICE: &str = "controller.autoneg.dev/backend-service";
-pub(super) const SHORT_FORM: [&str; 7] =
-    [PORT_NAME, PORT_NAMES, PORT, PORTS, RATE, CONNECTIONS, BACKEND_SERVICE];
+pub(super) const SHORT_FORM: [&str; 7] = [
+    PORT_NAME,
+    PORT_NAMES,
+    PORT,
+    PORTS,
+    RATE,
+    CONNECTIONS,
+    BACKEND_SERVICE,
+];
 
 pub(super) const EXPOSED: &str = "cloud.google.com/neg";
 pub(super) const GROUP_STATUS: &str = "cloud.google.com/neg-status";

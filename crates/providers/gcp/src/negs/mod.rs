@@ -27,7 +27,7 @@ use trimtab_core::cloud::{CloudError, SharedRead, SharedReads};
 use trimtab_core::companion::{
     Annotations, Charter, Companion, Conclusion, Draft, Kind, Object, Operations, Related, Visit,
 };
-use trimtab_core::{Found, Mark, Problems, ServiceName};
+use trimtab_core::{Mark, ObjectName, Observed, Problems};
 
 use self::batch::Batches;
 pub(crate) use self::batch::operation as backend_service_operation;
@@ -97,7 +97,10 @@ impl Companion for Negs {
 
     fn is_in_scope(&self, service: &Object) -> bool {
         let namespaces = &self.options().namespaces;
-        namespaces.is_empty() || namespaces.iter().any(|it| it.trim() == service.name().namespace)
+        namespaces.is_empty()
+            || namespaces
+                .iter()
+                .any(|it| it.trim() == service.name().namespace)
     }
 
     fn is_asked_by(&self, service: &Object) -> bool {
@@ -109,20 +112,32 @@ impl Companion for Negs {
 
     fn related(&self) -> Vec<Related> {
         let concerns = |slice: &Object| {
-            Some(ServiceName {
-                name: slice.label(groups::SERVICE_LABEL).unwrap_or_default().to_owned(),
+            Some(ObjectName {
+                name: slice
+                    .label(groups::SERVICE_LABEL)
+                    .unwrap_or_default()
+                    .to_owned(),
                 ..slice.name()
             })
         };
-        let slices = self.options().manage_negs.then_some(Related { kind: SLICES, concerns });
-        slices.into_iter().chain([Related { kind: BACKEND_SERVICE, concerns: |_| None }]).collect()
+        let slices = self.options().manage_negs.then_some(Related {
+            kind: SLICES,
+            concerns,
+        });
+        slices
+            .into_iter()
+            .chain([Related {
+                kind: BACKEND_SERVICE,
+                concerns: |_| None,
+            }])
+            .collect()
     }
 
     async fn survey(&self, visit: &Visit<'_>) -> Result<Draft<Part, Notes>, Problems> {
         let service = visit.object;
         let mut draft = Draft {
             existing: Vec::new(),
-            wanted: Vec::new(),
+            desired: Vec::new(),
             problems: Problems::default(),
             first: Annotations::new(),
             notes: Notes::default(),
@@ -132,7 +147,10 @@ impl Companion for Negs {
             let request = Request::parse(service, self.options(), &self.gcp.project);
             let exposure = Exposure::of(
                 service,
-                request.as_ref().ok().filter(|_| !self.leaves_attached(service)),
+                request
+                    .as_ref()
+                    .ok()
+                    .filter(|_| !self.leaves_attached(service)),
             );
             draft.problems.extend(
                 [request.as_ref().err(), exposure.as_ref().err()]
@@ -144,7 +162,9 @@ impl Companion for Negs {
             (draft.notes.request, draft.notes.exposure) = (request.ok(), exposure.ok());
         }
         if let Some(exposure) = &draft.notes.exposure {
-            draft.first.extend(exposure.meanwhile().map(|value| (keys::EXPOSED, value)));
+            draft
+                .first
+                .extend(exposure.meanwhile().map(|value| (keys::EXPOSED, value)));
         }
         if self.options().manage_negs {
             self.survey_groups(visit, &mut draft).await?;
@@ -164,12 +184,14 @@ impl Companion for Negs {
         &self,
         visit: &Visit<'_>,
         notes: Notes,
-        existing: &[Found<Part>],
+        existing: &[Observed<Part>],
         is_settled: bool,
     ) -> Conclusion {
         let mut annotations = Annotations::new();
         if is_settled {
-            let attachments = existing.iter().filter_map(|found| found.resource.attachment());
+            let attachments = existing
+                .iter()
+                .filter_map(|found| found.resource.attachment());
             annotations.extend(record::settled(
                 visit,
                 attachments,
@@ -191,12 +213,19 @@ impl Companion for Negs {
             let all_exist = notes.status.paths(&self.gcp.project).all(exists);
             if all_exist && (is_settled || notes.exposure.is_some()) {
                 annotations.extend(
-                    notes.status.annotation(visit.object).map(|value| (keys::GROUP_STATUS, value)),
+                    notes
+                        .status
+                        .annotation(visit.object)
+                        .map(|value| (keys::GROUP_STATUS, value)),
                 );
             }
             look_again = !visit.is_paused && self.open_gates(visit, &notes).await;
         }
-        Conclusion { annotations, look_again, ..Conclusion::default() }
+        Conclusion {
+            annotations,
+            look_again,
+            ..Conclusion::default()
+        }
     }
 }
 
@@ -204,22 +233,22 @@ impl Companion for Negs {
 impl Operations for Negs {
     type Resource = Part;
 
-    async fn create(&self, wanted: &Part, mark: &Mark) -> Result<Part, CloudError> {
-        match wanted {
+    async fn create(&self, desired: &Part, mark: &Mark) -> Result<Part, CloudError> {
+        match desired {
             Part::Attachment(new) => self.attach(None, Some(new)).await,
             Part::Group(path) => self.create_group(path, mark).await,
             Part::Endpoints(new) => self.set_endpoints(None, new).await,
         }
-        .map(|()| wanted.clone())
+        .map(|()| desired.clone())
     }
 
     async fn update(
         &self,
         existing: &Part,
-        wanted: &Part,
+        desired: &Part,
         _: Option<&Mark>,
     ) -> Result<Part, CloudError> {
-        match (existing, wanted) {
+        match (existing, desired) {
             (Part::Attachment(old), Part::Attachment(new)) => {
                 self.attach(Some(old), Some(new)).await
             }
@@ -228,20 +257,26 @@ impl Operations for Negs {
             }
             _ => Ok(()),
         }
-        .map(|()| wanted.clone())
+        .map(|()| desired.clone())
     }
 
     async fn delete(&self, existing: &Part) -> Result<(), CloudError> {
         match existing {
             Part::Attachment(old) => self.attach(Some(old), None).await,
-            Part::Group(path) => {
-                self.gcp.api.delete("networkEndpointGroups.delete", path).await.map_err(Into::into)
-            }
+            Part::Group(path) => self
+                .gcp
+                .api
+                .delete("networkEndpointGroups.delete", path)
+                .await
+                .map_err(Into::into),
             // The group may stay, if another tool has attached it, and must not keep dead pods.
             Part::Endpoints(old) => {
                 self.set_endpoints(
                     Some(old),
-                    &Endpoints { group: old.group.clone(), members: BTreeMap::new() },
+                    &Endpoints {
+                        group: old.group.clone(),
+                        members: BTreeMap::new(),
+                    },
                 )
                 .await
             }

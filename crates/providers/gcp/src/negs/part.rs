@@ -16,12 +16,20 @@ pub(crate) enum Part {
 }
 
 fn group_key(kind: &str, group: &Path) -> Key {
-    Key::new(format!("{kind} {}/{}", group.part("zones").unwrap_or_default(), group.name()))
+    Key::new(format!(
+        "{kind} {}/{}",
+        group.part("zones").unwrap_or_default(),
+        group.name()
+    ))
 }
 
 impl Part {
     pub(super) fn attachment(&self) -> Option<&Attachment> {
-        if let Self::Attachment(attachment) = self { Some(attachment) } else { None }
+        if let Self::Attachment(attachment) = self {
+            Some(attachment)
+        } else {
+            None
+        }
     }
 }
 
@@ -60,6 +68,9 @@ impl Resource for Part {
             Self::Group(_) => Vec::new(),
             Self::Endpoints(endpoints) => vec![&endpoints.group],
         };
-        groups.into_iter().map(|group| Link::holds(group_key("endpoint group", group))).collect()
+        groups
+            .into_iter()
+            .map(|group| Link::holds(group_key("endpoint group", group)))
+            .collect()
     }
 }

@@ -34,7 +34,10 @@ pub(super) enum Claim {
     /// What the Service may have attached.
     Own(Held),
     /// The record came with a copied manifest, and names the original's groups.
-    Copied { owner: String, groups: BTreeSet<Path> },
+    Copied {
+        owner: String,
+        groups: BTreeSet<Path>,
+    },
 }
 
 fn owner(visit: &Visit) -> String {
@@ -51,7 +54,12 @@ pub(super) fn claim(visit: &Visit, project: &str) -> Result<Claim, Problem> {
     })?;
     if record.owner != owner(visit) {
         return Ok(Claim::Copied {
-            groups: record.backends.values().flatten().map(|group| Path::of(group)).collect(),
+            groups: record
+                .backends
+                .values()
+                .flatten()
+                .map(|group| Path::of(group))
+                .collect(),
             owner: record.owner,
         });
     }
@@ -78,7 +86,9 @@ pub(super) fn autonegs(service: &Object, project: &str) -> Held {
     // The legacy status is written beside the new one, and only stands in for it.
     let (key, Some(json)) = service
         .annotation(STATUS)
-        .map_or((LEGACY_STATUS, service.annotation(LEGACY_STATUS)), |json| (STATUS, Some(json)))
+        .map_or((LEGACY_STATUS, service.annotation(LEGACY_STATUS)), |json| {
+            (STATUS, Some(json))
+        })
     else {
         return held;
     };
@@ -98,7 +108,9 @@ pub(super) fn autonegs(service: &Object, project: &str) -> Held {
                 ..Entry::default()
             };
             if is_name(&entry.name) && (entry.region.is_empty() || is_name(&entry.region)) {
-                held.entry(entry.path(project)).or_default().extend(groups.groups(project, *port));
+                held.entry(entry.path(project))
+                    .or_default()
+                    .extend(groups.groups(project, *port));
             }
         }
     }
@@ -108,10 +120,21 @@ pub(super) fn autonegs(service: &Object, project: &str) -> Held {
 pub(super) fn annotation(visit: &Visit, held: &Held) -> Option<String> {
     let entries = held.iter().filter(|(_, groups)| !groups.is_empty());
     let backends: BTreeMap<_, _> = entries
-        .map(|(path, groups)| (path.to_string(), groups.iter().map(Path::to_string).collect()))
+        .map(|(path, groups)| {
+            (
+                path.to_string(),
+                groups.iter().map(Path::to_string).collect(),
+            )
+        })
         .collect();
-    (!backends.is_empty())
-        .then(|| json!(Record { format: 1, owner: owner(visit), backends }).to_string())
+    (!backends.is_empty()).then(|| {
+        json!(Record {
+            format: 1,
+            owner: owner(visit),
+            backends
+        })
+        .to_string()
+    })
 }
 
 /// The record and autoneg's statuses, once the cloud is as `request` asks.
@@ -121,8 +144,9 @@ pub(super) fn settled<'a>(
     request: Option<&Request>,
     groups: &GroupStatus,
 ) -> Annotations {
-    let held =
-        attachments.map(|it| (it.service.clone(), it.backends.keys().cloned().collect())).collect();
+    let held = attachments
+        .map(|it| (it.service.clone(), it.backends.keys().cloned().collect()))
+        .collect();
     let request = request.filter(|request| !request.targets.is_empty());
     let with_groups = |mut status: Value| {
         (status["network_endpoint_groups"], status["zones"]) =

@@ -37,17 +37,24 @@ struct Sync {
 }
 
 fn short_keys(service: &Object) -> Vec<&'static str> {
-    SHORT_FORM.into_iter().filter(|key| service.annotation(key).is_some()).collect()
+    SHORT_FORM
+        .into_iter()
+        .filter(|key| service.annotation(key).is_some())
+        .collect()
 }
 
 /// A misspelt key counts, so that it is reported and detaches nothing.
 fn unknown_keys(service: &Object) -> impl Iterator<Item = &str> {
     let is_known = |key: &&str| SHORT_FORM.contains(key) || [LONG_FORM, SYNC, STATUS].contains(key);
-    service.annotation_keys().filter(move |key| key.starts_with(PREFIX) && !is_known(key))
+    service
+        .annotation_keys()
+        .filter(move |key| key.starts_with(PREFIX) && !is_known(key))
 }
 
 pub(super) fn is_asked_by(service: &Object) -> bool {
-    [LONG_FORM, LEGACY_FORM].iter().any(|key| service.annotation(key).is_some())
+    [LONG_FORM, LEGACY_FORM]
+        .iter()
+        .any(|key| service.annotation(key).is_some())
         || !short_keys(service).is_empty()
         || unknown_keys(service).next().is_some()
 }
@@ -60,7 +67,11 @@ pub(super) fn ports(service: &Object) -> Vec<(u16, &str)> {
 }
 
 pub(super) fn port_list(service: &Object) -> String {
-    listed(ports(service).iter().map(|(number, name)| format!("{name} {number}").trim().to_owned()))
+    listed(
+        ports(service)
+            .iter()
+            .map(|(number, name)| format!("{name} {number}").trim().to_owned()),
+    )
 }
 
 impl Entry {
@@ -70,7 +81,10 @@ impl Entry {
         } else {
             format!("regions/{}", self.region)
         };
-        Path::of(&format!("projects/{project}/{scope}/backendServices/{}", self.name))
+        Path::of(&format!(
+            "projects/{project}/{scope}/backendServices/{}",
+            self.name
+        ))
     }
 }
 
@@ -89,7 +103,10 @@ impl Request {
         let mut problems: Problems = unknown_keys(service).take(20).map(hint).collect();
         let mut read =
             |result: Result<_, Problem>| result.map_err(|problem| problems.push(problem)).ok();
-        let long = match (service.annotation(LONG_FORM), service.annotation(LEGACY_FORM)) {
+        let long = match (
+            service.annotation(LONG_FORM),
+            service.annotation(LEGACY_FORM),
+        ) {
             (Some(json), _) => read(parse_json(LONG_FORM, json).and_then(|it: LongForm| {
                 complete(LONG_FORM, it.backend_services, service, options)
             })),
@@ -100,8 +117,14 @@ impl Request {
         let short = keys.first().and_then(|key| {
             read(short(service, project).and_then(|it| complete(key, it, service, options)))
         });
-        let sync = service.annotation(SYNC).map(|json| parse_json::<Sync>(SYNC, json)).transpose();
-        let sync = sync.map_err(|problem| problems.push(problem)).ok().flatten();
+        let sync = service
+            .annotation(SYNC)
+            .map(|json| parse_json::<Sync>(SYNC, json))
+            .transpose();
+        let sync = sync
+            .map_err(|problem| problems.push(problem))
+            .ok()
+            .flatten();
         if long.is_some() && short.is_some() && long != short {
             problems.push(Problem::invalid(format!(
                 "{} and {LONG_FORM} ask for different things: keep one form",
@@ -126,7 +149,9 @@ fn complete(
     for (port, entries) in &mut targets {
         for entry in entries.iter_mut() {
             if entry.name.is_empty() || !options.enable_custom_service_names {
-                entry.name = options.default_backendservice_name.name(&service.name(), *port);
+                entry.name = options
+                    .default_backendservice_name
+                    .name(&service.name(), *port);
             }
             if entry.max_rate_per_endpoint == 0.0 && entry.max_connections_per_endpoint == 0.0 {
                 entry.max_rate_per_endpoint = options.max_rate_per_endpoint;
@@ -139,8 +164,10 @@ fn complete(
             check(key, *port, entry, service)?;
         }
         // As in autoneg, the last entry of a name wins.
-        let by_name: BTreeMap<_, _> =
-            entries.drain(..).map(|entry| (entry.name.clone(), entry)).collect();
+        let by_name: BTreeMap<_, _> = entries
+            .drain(..)
+            .map(|entry| (entry.name.clone(), entry))
+            .collect();
         entries.extend(by_name.into_values());
     }
     Ok(targets)
@@ -156,7 +183,10 @@ fn check(key: &str, port: u16, entry: &Entry, service: &Object) -> Result<(), Pr
             format!("the Service has only the ports {}", port_list(service))
         }
         (Some(name), _) => {
-            format!("{} is no name: use lower-case letters, digits and inner hyphens", quoted(name))
+            format!(
+                "{} is no name: use lower-case letters, digits and inner hyphens",
+                quoted(name)
+            )
         }
         (None, Some(fault)) => fault.to_owned(),
         (None, None) => return Ok(()),
@@ -186,22 +216,30 @@ fn short(service: &Object, project: &str) -> Result<BTreeMap<u16, Vec<Entry>>, P
         ))
     };
     let limit = |key| {
-        service.annotation(key).map_or(Ok(0.0), |text| amount(text).map_err(|fix| bad(key, fix)))
+        service
+            .annotation(key)
+            .map_or(Ok(0.0), |text| amount(text).map_err(|fix| bad(key, fix)))
     };
     let mut entry = Entry {
         max_rate_per_endpoint: limit(RATE)?,
         max_connections_per_endpoint: limit(CONNECTIONS)?,
         ..Entry::default()
     };
-    if service.annotation(RATE).and(service.annotation(CONNECTIONS)).is_some() {
+    if service
+        .annotation(RATE)
+        .and(service.annotation(CONNECTIONS))
+        .is_some()
+    {
         return Err(Problem::invalid(format!(
             "{RATE} contradicts {CONNECTIONS}: remove one of them"
         )));
     }
     if let Some(target) = service.annotation(BACKEND_SERVICE) {
         let path = Path::of(target);
-        (entry.name, entry.region) =
-            (path.name().to_owned(), path.part("regions").unwrap_or_default().to_owned());
+        (entry.name, entry.region) = (
+            path.name().to_owned(),
+            path.part("regions").unwrap_or_default().to_owned(),
+        );
         if target.contains('/') && entry.path(project) != path {
             return Err(bad(
                 BACKEND_SERVICE,
@@ -209,13 +247,19 @@ fn short(service: &Object, project: &str) -> Result<BTreeMap<u16, Vec<Entry>>, P
             ));
         }
     }
-    Ok(selected_ports(service)?.into_iter().map(|port| (port, vec![entry.clone()])).collect())
+    Ok(selected_ports(service)?
+        .into_iter()
+        .map(|port| (port, vec![entry.clone()]))
+        .collect())
 }
 
 fn selected_ports(service: &Object) -> Result<BTreeSet<u16>, Problem> {
     let (all, mut selected) = (ports(service), BTreeSet::new());
     for key in [PORT_NAME, PORT_NAMES, PORT, PORTS] {
-        for word in service.annotation(key).map_or(Ok(Vec::new()), |list| words(key, list))? {
+        for word in service
+            .annotation(key)
+            .map_or(Ok(Vec::new()), |list| words(key, list))?
+        {
             let is_it = |(number, name): &&(u16, &str)| {
                 if [PORT, PORTS].contains(&key) {
                     word.parse() == Ok(*number)
@@ -251,9 +295,19 @@ fn selected_ports(service: &Object) -> Result<BTreeSet<u16>, Problem> {
 fn words(key: &str, list: &str) -> Result<Vec<String>, Problem> {
     if list.starts_with('[') {
         let word = |value: Value| {
-            value.as_str().map_or_else(|| value.to_string(), |word| word.trim().to_owned())
+            value
+                .as_str()
+                .map_or_else(|| value.to_string(), |word| word.trim().to_owned())
         };
-        return Ok(parse_json::<Vec<Value>>(key, list)?.into_iter().map(word).collect());
+        return Ok(parse_json::<Vec<Value>>(key, list)?
+            .into_iter()
+            .map(word)
+            .collect());
     }
-    Ok(list.split(',').map(str::trim).filter(|word| !word.is_empty()).map(str::to_owned).collect())
+    Ok(list
+        .split(',')
+        .map(str::trim)
+        .filter(|word| !word.is_empty())
+        .map(str::to_owned)
+        .collect())
 }

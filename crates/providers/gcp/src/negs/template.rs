@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use trimtab_core::{Digest, ServiceName};
+use trimtab_core::{Digest, ObjectName};
 
 use crate::names::{LONGEST_NAME, trim_evenly};
 
@@ -30,13 +30,17 @@ impl FromStr for Template {
             "{hash}" => Ok(Piece::Hash),
             _ => Err("use {namespace}, {name}, {port} and {hash}, joined by hyphens"),
         };
-        text.trim().split('-').map(piece).collect::<Result<_, _>>().map(Self)
+        text.trim()
+            .split('-')
+            .map(piece)
+            .collect::<Result<_, _>>()
+            .map(Self)
     }
 }
 
 impl Template {
     /// Fields that do not fit are cut in proportion, exactly as autoneg cuts them.
-    pub(super) fn name(&self, service: &ServiceName, port: u16) -> String {
+    pub(super) fn name(&self, service: &ObjectName, port: u16) -> String {
         let (port, hash) = (
             port.to_string(),
             Digest::of(&format!("{};{};{port}", service.namespace, service.name)).to_string(),
@@ -47,8 +51,12 @@ impl Template {
             Piece::Port => &port,
             Piece::Hash => &hash[..HASH_LENGTH],
         };
-        let fields: Vec<_> =
-            self.0.iter().filter(|piece| **piece != Piece::Hash).map(text).collect();
+        let fields: Vec<_> = self
+            .0
+            .iter()
+            .filter(|piece| **piece != Piece::Hash)
+            .map(text)
+            .collect();
         let budget = LONGEST_NAME
             .saturating_sub((self.0.len() - fields.len()) * HASH_LENGTH + self.0.len() - 1);
         let mut cut = trim_evenly(&fields, budget).into_iter();
@@ -69,7 +77,7 @@ mod tests {
 
     #[test]
     fn long_names_are_cut_as_autoneg_cuts_them() {
-        let service = ServiceName {
+        let service = ObjectName {
             namespace: "payments-production-europe-west4".into(),
             name: "checkout-frontend-grpc-gateway-canary".into(),
         };
@@ -82,7 +90,10 @@ mod tests {
             name("{namespace}-{name}-{port}"),
             "payments-production-europe--checkout-frontend-grpc-gateway--844"
         );
-        assert_eq!(name("{name}-{port}"), "checkout-frontend-grpc-gateway-canary-8443");
+        assert_eq!(
+            name("{name}-{port}"),
+            "checkout-frontend-grpc-gateway-canary-8443"
+        );
         assert!("be-{name}".parse::<Template>().is_err());
     }
 }

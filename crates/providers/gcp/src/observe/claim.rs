@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use trimtab_core::{Address, Digest, Ownership, Proof, Retention, Subject};
+use trimtab_core::{Address, Digest, Ownership, Proof, Retention, ServiceContext};
 
 use crate::inventory::{Entry, Inventory, Lead};
 use crate::marks::Marking;
@@ -14,11 +14,13 @@ pub(super) struct Claim<'a> {
 }
 
 impl<'a> Claim<'a> {
-    pub(super) fn new(subject: &Subject, inventory: &'a Inventory) -> Self {
-        let mut claim = Self { entries: BTreeMap::new() };
-        claim.add_ours(subject, inventory);
-        claim.add_gkes(subject, inventory);
-        if subject.is_leaving {
+    pub(super) fn new(context: &ServiceContext, inventory: &'a Inventory) -> Self {
+        let mut claim = Self {
+            entries: BTreeMap::new(),
+        };
+        claim.add_ours(context, inventory);
+        claim.add_gkes(context, inventory);
+        if context.is_leaving {
             claim.spare_what_others_rules_need(inventory);
         }
         // A group's mark cannot be removed, so one that only others use counts as theirs.
@@ -28,8 +30,11 @@ impl<'a> Claim<'a> {
                 && !users.is_empty()
                 && users.iter().all(|user| !claim.holds(&user.path))
         };
-        let lost: Vec<_> =
-            claim.entries().map(|(entry, _)| entry).filter(|entry| is_others(entry)).collect();
+        let lost: Vec<_> = claim
+            .entries()
+            .map(|(entry, _)| entry)
+            .filter(|entry| is_others(entry))
+            .collect();
         for group in lost {
             claim.entries.remove(&group.path);
         }
@@ -45,7 +50,9 @@ impl<'a> Claim<'a> {
     }
 
     pub(super) fn is_shared(&self, entry: &Entry) -> bool {
-        self.entries.get(&entry.path).is_some_and(|(_, ownership)| *ownership == Ownership::Shared)
+        self.entries
+            .get(&entry.path)
+            .is_some_and(|(_, ownership)| *ownership == Ownership::Shared)
     }
 
     pub(super) fn is_gkes_shared(&self, entry: &Entry) -> bool {
@@ -74,25 +81,34 @@ impl<'a> Claim<'a> {
         let is_unmarkable = entry.spec.group().is_some() && ownership == Ownership::Adoptable;
         self.entries.insert(
             &entry.path,
-            (entry, if is_unmarkable { Ownership::Owned(Retention::None) } else { ownership }),
+            (
+                entry,
+                if is_unmarkable {
+                    Ownership::Owned(Retention::None)
+                } else {
+                    ownership
+                },
+            ),
         );
     }
 
-    fn add_ours(&mut self, subject: &Subject, inventory: &'a Inventory) {
-        let (own, cluster) = (subject.owner.digest(), &subject.owner.cluster);
+    fn add_ours(&mut self, context: &ServiceContext, inventory: &'a Inventory) {
+        let (own, cluster) = (context.owner.digest(), &context.owner.cluster);
         let candidates = || inventory.follow(Lead::Stem(names::stem(own)));
         // A mark that was released or edited away: the name, with the address in the status, proves it.
-        let is_proven = candidates().filter_map(|entry| entry.spec.rule()?.ip).any(|ip| {
-            subject.is_proven_by(Proof {
-                annotated_address: Some(&Address::Ip(ip)),
-                ..Proof::default()
-            })
-        });
+        let is_proven = candidates()
+            .filter_map(|entry| entry.spec.rule()?.ip)
+            .any(|ip| {
+                context.is_proven_by(Proof {
+                    annotated_address: Some(&Address::Ip(ip)),
+                    ..Proof::default()
+                })
+            });
         for entry in candidates() {
             match entry.marking {
-                Marking::Service { digest, retention, .. } if digest == own => {
-                    self.add(entry, Ownership::Owned(retention))
-                }
+                Marking::Service {
+                    digest, retention, ..
+                } if digest == own => self.add(entry, Ownership::Owned(retention)),
                 Marking::Unmarked if is_proven => self.add(entry, Ownership::Adoptable),
                 _ => {}
             }
@@ -104,9 +120,11 @@ impl<'a> Claim<'a> {
     }
 
     /// GKE's controller puts the cluster into a resource's name and the Service into its description.
-    fn add_gkes(&mut self, subject: &Subject, inventory: &'a Inventory) {
-        let Some(uid) = subject.system_uid.filter(|_| subject.may_adopt) else { return };
-        let names = names::gke_names(uid, &subject.owner.service, subject.service.uid());
+    fn add_gkes(&mut self, context: &ServiceContext, inventory: &'a Inventory) {
+        let Some(uid) = context.system_uid.filter(|_| context.may_adopt) else {
+            return;
+        };
+        let names = names::gke_names(uid, &context.owner.object, context.service.uid());
         let prefix = format!("k8s2-{}-", names::gke_hash(uid));
         let is_proven = |entry: &&Entry| {
             let derived_name = match entry.spec {
@@ -117,10 +135,13 @@ impl<'a> Claim<'a> {
                 _ => names.iter().any(|name| name == entry.path.name()),
             };
             entry.marking == Marking::Unmarked
-                && subject.is_proven_by(Proof { derived_name, ..Proof::default() })
+                && context.is_proven_by(Proof {
+                    derived_name,
+                    ..Proof::default()
+                })
         };
         let gkes: Vec<_> = inventory
-            .follow(Lead::GkeService(subject.owner.service.to_string()))
+            .follow(Lead::GkeService(context.owner.object.to_string()))
             .filter(is_proven)
             .collect();
 
@@ -138,10 +159,11 @@ impl<'a> Claim<'a> {
         if gkes.iter().any(is_legacy) {
             return;
         }
-        gkes.into_iter().for_each(|entry| self.add(entry, Ownership::Adoptable));
+        gkes.into_iter()
+            .for_each(|entry| self.add(entry, Ownership::Adoptable));
         // Only Services that were taken over clear away GKE's shared resources: for those, its
         // controller has been stopped.
-        if subject.service.has_vendor_finalizer() {
+        if context.service.has_vendor_finalizer() {
             let prefix = format!("{prefix}l4-shared-hc");
             let shared = inventory
                 .follow(Lead::GkeService(String::new()))

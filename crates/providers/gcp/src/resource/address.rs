@@ -19,11 +19,19 @@ pub(crate) enum Tier {
 
 impl Tier {
     pub(crate) fn read(word: &str) -> Self {
-        if word == "STANDARD" { Self::Standard } else { Self::Premium }
+        if word == "STANDARD" {
+            Self::Standard
+        } else {
+            Self::Premium
+        }
     }
 
     pub(crate) fn word(self) -> &'static str {
-        if self == Self::Standard { "STANDARD" } else { "PREMIUM" }
+        if self == Self::Standard {
+            "STANDARD"
+        } else {
+            "PREMIUM"
+        }
     }
 }
 
@@ -76,19 +84,28 @@ impl Address {
     pub(crate) fn read(json: &Value) -> Self {
         let ip = ip(&json["address"]);
         let family = ip.map_or(
-            if json["ipVersion"] == "IPV6" { IpFamily::IPv6 } else { IpFamily::IPv4 },
+            if json["ipVersion"] == "IPV6" {
+                IpFamily::IPv6
+            } else {
+                IpFamily::IPv4
+            },
             IpFamily::of,
         );
-        let scheme =
-            if json["addressType"] == "INTERNAL" { Scheme::Internal } else { Scheme::External };
+        let scheme = if json["addressType"] == "INTERNAL" {
+            Scheme::Internal
+        } else {
+            Scheme::External
+        };
         let purpose = match text(&json["purpose"]) {
             _ if json["ipv6EndpointType"] == "VM" => Purpose::Other,
             "" | "GCE_ENDPOINT" => Purpose::Ordinary,
             "SHARED_LOADBALANCER_VIP" => Purpose::SharedVip,
             _ => Purpose::Other,
         };
-        let (tier, subnet) =
-            (Tier::read(text(&json["networkTier"])), json.get("subnetwork").map(path));
+        let (tier, subnet) = (
+            Tier::read(text(&json["networkTier"])),
+            json.get("subnetwork").map(path),
+        );
         Self {
             ip,
             purpose,
@@ -102,7 +119,12 @@ impl Address {
         let subnet = self.subnet.as_ref().map_or("", Path::name);
         format!(
             "ip-{}",
-            variant(&format!("{} {} {} {subnet}", self.scheme, self.family, self.tier.word()))
+            variant(&format!(
+                "{} {} {} {subnet}",
+                self.scheme,
+                self.family,
+                self.tier.word()
+            ))
         )
     }
 
@@ -113,7 +135,11 @@ impl Address {
         if is_external {
             body["networkTier"] = json!(self.tier.word());
         }
-        if let Some(subnet) = self.subnet.as_ref().filter(|_| !is_external || self.ip.is_none()) {
+        if let Some(subnet) = self
+            .subnet
+            .as_ref()
+            .filter(|_| !is_external || self.ip.is_none())
+        {
             body["subnetwork"] = json!(subnet.url());
         }
         match (self.ip, self.family) {

@@ -41,7 +41,9 @@ impl Backend {
             },
             transport: Transport::read(text(&json["protocol"])),
             check: path(&json["healthChecks"][0]),
-            groups: items(&json["backends"]).map(|backend| path(&backend["group"])).collect(),
+            groups: items(&json["backends"])
+                .map(|backend| path(&backend["group"]))
+                .collect(),
             client_affinity: !matches!(text(&json["sessionAffinity"]), "" | "NONE"),
             is_weighted: text(&json["localityLbPolicy"]).starts_with("WEIGHTED_"),
             zonal_affinity: !matches!(spillover, "" | "ZONAL_AFFINITY_DISABLED"),
@@ -50,13 +52,24 @@ impl Backend {
     }
 
     pub(crate) fn fields(&self) -> Vec<Field> {
-        let groups = self
-            .groups
-            .iter()
-            .map(|group| format!("{}/{}", group.part("zones").unwrap_or_default(), group.name()));
+        let groups = self.groups.iter().map(|group| {
+            format!(
+                "{}/{}",
+                group.part("zones").unwrap_or_default(),
+                group.name()
+            )
+        });
         vec![
-            Field::new("loadBalancingScheme", scheme_word(self.scheme), Change::Replace),
-            Field::new("protocol", self.transport.word("UNSPECIFIED"), Change::WhileUnused),
+            Field::new(
+                "loadBalancingScheme",
+                scheme_word(self.scheme),
+                Change::Replace,
+            ),
+            Field::new(
+                "protocol",
+                self.transport.word("UNSPECIFIED"),
+                Change::WhileUnused,
+            ),
             Field::new("healthCheck", &self.check, Change::InPlace),
             Field::new("backends", listed(groups), Change::Backends),
             Field::new("sessionAffinity", self.client_affinity, Change::InPlace),
@@ -69,12 +82,18 @@ impl Backend {
     /// The body of an insert, or with the resource as it is and our view of it, of a patch.
     pub(crate) fn body(&self, old: Option<(&Value, &Self)>) -> Value {
         // A patch replaces the list, so others' backends and others' fields on ours are sent back.
-        let (live, ours) =
-            old.map_or((&Value::Null, &self.groups), |(live, old)| (live, &old.groups));
+        let (live, ours) = old.map_or((&Value::Null, &self.groups), |(live, old)| {
+            (live, &old.groups)
+        });
         let stays = |group: &Path| self.groups.contains(group) || !ours.contains(group);
-        let mut backends: Vec<_> =
-            items(&live["backends"]).filter(|it| stays(&path(&it["group"]))).cloned().collect();
-        let present: BTreeSet<_> = backends.iter().map(|backend| path(&backend["group"])).collect();
+        let mut backends: Vec<_> = items(&live["backends"])
+            .filter(|it| stays(&path(&it["group"])))
+            .cloned()
+            .collect();
+        let present: BTreeSet<_> = backends
+            .iter()
+            .map(|backend| path(&backend["group"]))
+            .collect();
         backends.extend(
             self.groups
                 .difference(&present)
@@ -91,8 +110,11 @@ impl Backend {
         // These are sent only when they change, since each has hand-set values that count as ours.
         let was = |field: fn(&Self) -> bool| old.is_some_and(|(_, old)| field(old));
         if self.client_affinity != was(|it| it.client_affinity) {
-            body["sessionAffinity"] =
-                json!(if self.client_affinity { "CLIENT_IP" } else { "NONE" });
+            body["sessionAffinity"] = json!(if self.client_affinity {
+                "CLIENT_IP"
+            } else {
+                "NONE"
+            });
         }
         if self.is_weighted != was(|it| it.is_weighted) {
             let policy = if self.scheme == Scheme::Internal {
@@ -115,9 +137,16 @@ impl Backend {
 
     /// GKE's form, in which an L4 load balancer's groups stand under port 0.
     pub(crate) fn group_status(&self) -> Option<String> {
-        let name = self.groups.iter().map(Path::name).min_by_key(|name| name.len())?;
-        let zones: BTreeSet<_> =
-            self.groups.iter().filter_map(|group| group.part("zones")).collect();
+        let name = self
+            .groups
+            .iter()
+            .map(Path::name)
+            .min_by_key(|name| name.len())?;
+        let zones: BTreeSet<_> = self
+            .groups
+            .iter()
+            .filter_map(|group| group.part("zones"))
+            .collect();
         Some(json!({"network_endpoint_groups": {"0": name}, "zones": zones}).to_string())
     }
 }

@@ -19,8 +19,15 @@ pub(crate) struct Check {
 
 /// An internal load balancer's check is global, and an external one's is regional.
 pub(crate) fn key(path: &Path, is_shared: bool) -> Key {
-    let scheme = if path.part("regions").is_some() { Scheme::External } else { Scheme::Internal };
-    Key::new(format!("{}{scheme} health check", if is_shared { "shared " } else { "" }))
+    let scheme = if path.part("regions").is_some() {
+        Scheme::External
+    } else {
+        Scheme::Internal
+    };
+    Key::new(format!(
+        "{}{scheme} health check",
+        if is_shared { "shared " } else { "" }
+    ))
 }
 
 impl Check {
@@ -66,7 +73,11 @@ impl Check {
             Field::new("requestPath", &self.request_path, Change::InPlace),
             Field::new("checkIntervalSec", self.interval, Change::InPlace),
             Field::new("timeoutSec", self.timeout, Change::InPlace),
-            Field::new("unhealthyThreshold", self.unhealthy_threshold, Change::InPlace),
+            Field::new(
+                "unhealthyThreshold",
+                self.unhealthy_threshold,
+                Change::InPlace,
+            ),
             Field::new("healthyThreshold", self.healthy_threshold, Change::InPlace),
         ]
     }
@@ -81,7 +92,11 @@ impl Check {
             "unhealthyThreshold": self.unhealthy_threshold,
             "healthyThreshold": self.healthy_threshold,
         });
-        for key in live.as_object().into_iter().flat_map(|fields| fields.keys()) {
+        for key in live
+            .as_object()
+            .into_iter()
+            .flat_map(|fields| fields.keys())
+        {
             if key.ends_with("HealthCheck") && key != "httpHealthCheck" {
                 body[key] = Value::Null;
             }

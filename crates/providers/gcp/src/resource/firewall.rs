@@ -15,8 +15,12 @@ use crate::marks;
 use crate::names::Path;
 
 /// Where Google's health checks come from.
-const PROBERS_V4: [&str; 4] =
-    ["35.191.0.0/16", "130.211.0.0/22", "209.85.152.0/22", "209.85.204.0/22"];
+const PROBERS_V4: [&str; 4] = [
+    "35.191.0.0/16",
+    "130.211.0.0/22",
+    "209.85.152.0/22",
+    "209.85.204.0/22",
+];
 const PROBERS_V6: [&str; 2] = ["2600:1901:8001::/48", "2600:2d00:1:b029::/64"];
 
 pub(crate) const OTHER_SOURCES: [&str; 2] = ["sourceTags", "sourceServiceAccounts"];
@@ -56,8 +60,11 @@ pub(crate) fn probes_key(family: IpFamily, is_shared: bool) -> Key {
 }
 
 fn ranges<'a>(texts: impl IntoIterator<Item = &'a str>) -> Vec<IpNet> {
-    let range =
-        |text: &str| text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from));
+    let range = |text: &str| {
+        text.parse()
+            .ok()
+            .or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
+    };
     IpNet::aggregate(&texts.into_iter().filter_map(range).collect())
 }
 
@@ -79,22 +86,31 @@ impl Firewall {
     }
 
     pub(crate) fn for_probes(family: IpFamily, port: u16, tags: &[String]) -> Self {
-        let sources =
-            if family == IpFamily::IPv4 { ranges(PROBERS_V4) } else { ranges(PROBERS_V6) };
+        let sources = if family == IpFamily::IPv4 {
+            ranges(PROBERS_V4)
+        } else {
+            ranges(PROBERS_V6)
+        };
         let allowed = [(Transport::Tcp, Ports::of([port..=port]))].into();
-        Self { destination: Destination::Anywhere, ..Self::for_clients(sources, allowed, tags) }
+        Self {
+            destination: Destination::Anywhere,
+            ..Self::for_clients(sources, allowed, tags)
+        }
     }
 
     pub(crate) fn read(json: &Value, description: &Value) -> Self {
         let mut allowed: BTreeMap<Transport, Ports> = BTreeMap::new();
         for entry in items(&json["allowed"]) {
-            let ports = allowed.entry(Transport::read(text(&entry["IPProtocol"]))).or_default();
+            let ports = allowed
+                .entry(Transport::read(text(&entry["IPProtocol"])))
+                .or_default();
             *ports = ports.union(&Ports::read(items(&entry["ports"]).map(text)));
         }
         let own = marks::own_tags(description);
         let tags = items(&json["targetTags"]).map(|tag| text(tag).to_owned());
-        let tags: BTreeSet<_> =
-            tags.filter(|tag| own.as_ref().is_none_or(|own| own.contains(tag))).collect();
+        let tags: BTreeSet<_> = tags
+            .filter(|tag| own.as_ref().is_none_or(|own| own.contains(tag)))
+            .collect();
         let destination = ranges(items(&json["destinationRanges"]).map(text));
         Self {
             sources: ranges(items(&json["sourceRanges"]).map(text)),
@@ -114,7 +130,9 @@ impl Firewall {
     }
 
     pub(crate) fn family(&self) -> IpFamily {
-        self.sources.first().map_or(IpFamily::IPv4, |range| IpFamily::of(range.addr()))
+        self.sources
+            .first()
+            .map_or(IpFamily::IPv4, |range| IpFamily::of(range.addr()))
     }
 
     pub(crate) fn is_for_probes(&self) -> bool {
@@ -122,7 +140,11 @@ impl Firewall {
     }
 
     pub(crate) fn destinations(&self) -> &[IpNet] {
-        if let Destination::Only(ranges) = &self.destination { ranges } else { &[] }
+        if let Destination::Only(ranges) = &self.destination {
+            ranges
+        } else {
+            &[]
+        }
     }
 
     pub(crate) fn aim_at(&mut self, address: &Address) {
@@ -132,20 +154,27 @@ impl Firewall {
             }
             _ => ip.into(),
         };
-        self.destination =
-            address.ip.map_or(Destination::Pending, |ip| Destination::Only(vec![range(ip)]));
+        self.destination = address.ip.map_or(Destination::Pending, |ip| {
+            Destination::Only(vec![range(ip)])
+        });
     }
 
     /// Whether it lets in anything that `wanted` would not.
-    pub(crate) fn is_wider_than(&self, wanted: Option<&Self>) -> bool {
-        let Some(wanted) = wanted else { return !self.is_disabled };
-        let is_wanted = |(transport, ports): (&Transport, &Ports)| {
-            wanted.allowed.get(transport).is_some_and(|it| it.union(ports) == *it)
+    pub(crate) fn is_wider_than(&self, desired: Option<&Self>) -> bool {
+        let Some(desired) = desired else {
+            return !self.is_disabled;
         };
-        let is_covered = |source: &IpNet| wanted.sources.iter().any(|range| range.contains(source));
+        let is_wanted = |(transport, ports): (&Transport, &Ports)| {
+            desired
+                .allowed
+                .get(transport)
+                .is_some_and(|it| it.union(ports) == *it)
+        };
+        let is_covered =
+            |source: &IpNet| desired.sources.iter().any(|range| range.contains(source));
         let is_unaimed = self.has_other_sources
             || self.tags.is_empty()
-            || (self.is_for_probes() && !wanted.is_for_probes());
+            || (self.is_for_probes() && !desired.is_for_probes());
         let is_narrow = !is_unaimed
             && self.allowed.iter().all(is_wanted)
             && self.sources.iter().all(is_covered);

@@ -18,12 +18,18 @@ impl Group {
     /// `None` for a group of another type.
     pub(crate) fn read(json: &Value) -> Option<Self> {
         let zone = path(&json["selfLink"]).part("zones")?.to_owned();
-        (text(&json["networkEndpointType"]) == "GCE_VM_IP")
-            .then(|| Self { zone, subnet: path(&json["subnetwork"]) })
+        (text(&json["networkEndpointType"]) == "GCE_VM_IP").then(|| Self {
+            zone,
+            subnet: path(&json["subnetwork"]),
+        })
     }
 
     pub(crate) fn key(&self) -> Key {
-        Key::new(format!("endpoint group in {}/{}", self.zone, self.subnet.name()))
+        Key::new(format!(
+            "endpoint group in {}/{}",
+            self.zone,
+            self.subnet.name()
+        ))
     }
 
     pub(crate) fn members_key(&self) -> Key {

@@ -88,12 +88,23 @@ macro_rules! accessors {
 accessors!(address: Address, rule: Rule, backend: Backend, group: Group, members: Members, check: Check, firewall: Firewall);
 
 pub(crate) fn scheme_word(scheme: Scheme) -> &'static str {
-    if scheme == Scheme::Internal { "INTERNAL" } else { "EXTERNAL" }
+    if scheme == Scheme::Internal {
+        "INTERNAL"
+    } else {
+        "EXTERNAL"
+    }
 }
 
 impl Item {
     pub(crate) fn new(key: Key, path: Path, spec: Spec) -> Self {
-        Self { key, path, spec, links: Vec::new(), labels: Labels::new(), is_shared: false }
+        Self {
+            key,
+            path,
+            spec,
+            links: Vec::new(),
+            labels: Labels::new(),
+            is_shared: false,
+        }
     }
 
     fn display(&self) -> Display {
@@ -148,7 +159,10 @@ impl Resource for Item {
             Spec::Check(check) => check.fields(),
             Spec::Firewall(firewall) => firewall.fields(),
         };
-        let labels = self.labels.iter().map(|(key, value)| format!("{key}={value}"));
+        let labels = self
+            .labels
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"));
         fields.push(Field::new("labels", listed(labels), Change::InPlace));
         fields
     }
@@ -187,12 +201,15 @@ impl Resource for Item {
     }
 
     /// The first pass to need a shared resource makes it, and the others wait for that.
-    fn lane(&self) -> Option<String> {
+    fn lock_key(&self) -> Option<String> {
         self.is_shared.then(|| self.path.to_string())
     }
 
     fn outputs(&self) -> Vec<(&'static str, String)> {
-        let name = self.display().1.map(|annotation| (annotation.key, self.path.name().to_owned()));
+        let name = self
+            .display()
+            .1
+            .map(|annotation| (annotation.key, self.path.name().to_owned()));
         let groups = self
             .spec
             .backend()

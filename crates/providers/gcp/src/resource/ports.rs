@@ -45,7 +45,10 @@ impl Ports {
     /// One range from the lowest to the highest.
     pub(crate) fn span(&self) -> Self {
         Self::of(
-            self.0.first().zip(self.0.last()).map(|(first, last)| *first.start()..=*last.end()),
+            self.0
+                .first()
+                .zip(self.0.last())
+                .map(|(first, last)| *first.start()..=*last.end()),
         )
     }
 
@@ -54,7 +57,12 @@ impl Ports {
     }
 
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
-        self.0.iter().any(|a| other.0.iter().any(|b| a.start() <= b.end() && b.start() <= a.end()))
+        self.0.iter().any(|a| {
+            other
+                .0
+                .iter()
+                .any(|b| a.start() <= b.end() && b.start() <= a.end())
+        })
     }
 
     pub(crate) fn texts(&self) -> Vec<String> {
@@ -86,7 +94,11 @@ mod tests {
             "80-82, 443, 65535"
         );
         assert_eq!(Ports::read([]), Ports::all());
-        assert!(Ports::read(["80", "443"]).span().overlaps(&Ports::read(["81"])));
+        assert!(
+            Ports::read(["80", "443"])
+                .span()
+                .overlaps(&Ports::read(["81"]))
+        );
         assert!(!Ports::read(["80", "443"]).overlaps(&Ports::read(["81"])));
     }
 }

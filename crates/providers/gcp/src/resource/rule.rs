@@ -68,7 +68,11 @@ impl Rule {
                 Scheme::External
             },
             transport: Transport::read(text(&json["IPProtocol"])),
-            ports: Ports::read(items(&json["ports"]).map(text).chain(json["portRange"].as_str())),
+            ports: Ports::read(
+                items(&json["ports"])
+                    .map(text)
+                    .chain(json["portRange"].as_str()),
+            ),
             backend: path(&json["backendService"]),
             global_access: json["allowGlobalAccess"] == true,
             tier: Tier::read(text(&json["networkTier"])),
@@ -77,12 +81,19 @@ impl Rule {
     }
 
     pub(crate) fn key(&self) -> Key {
-        Key::new(format!("{} {} forwarding rule", self.family, self.transport.word("L3")))
+        Key::new(format!(
+            "{} {} forwarding rule",
+            self.family,
+            self.transport.word("L3")
+        ))
     }
 
     pub(crate) fn fields(&self) -> Vec<Field> {
-        let patchable =
-            if self.family == IpFamily::IPv4 { Change::InPlace } else { Change::Replace };
+        let patchable = if self.family == IpFamily::IPv4 {
+            Change::InPlace
+        } else {
+            Change::Replace
+        };
         vec![
             Field::output("IPAddress", self.ip, Change::Replace),
             Field::new("backendService", self.backend.name(), Change::Replace),
@@ -97,7 +108,9 @@ impl Rule {
             self.scheme == Scheme::Internal || self.transport.overlaps(*transport)
         };
         let transports = [Transport::Tcp, Transport::Udp].into_iter().filter(takes);
-        transports.filter_map(|transport| Some(format!("{} {transport:?}", self.ip?))).collect()
+        transports
+            .filter_map(|transport| Some(format!("{} {transport:?}", self.ip?)))
+            .collect()
     }
 
     pub(crate) fn body(&self, network: &Path) -> Value {
@@ -108,8 +121,12 @@ impl Rule {
             "backendService": self.backend.url(),
             "networkTier": self.tier.word(),
         });
-        let listed: Vec<_> =
-            self.ports.each().take(MOST_LISTED_PORTS + 1).map(|port| port.to_string()).collect();
+        let listed: Vec<_> = self
+            .ports
+            .each()
+            .take(MOST_LISTED_PORTS + 1)
+            .map(|port| port.to_string())
+            .collect();
         if self.ports == Ports::all() {
             body["allPorts"] = json!(true);
         } else if listed.len() <= MOST_LISTED_PORTS {

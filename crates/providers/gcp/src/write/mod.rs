@@ -1,13 +1,13 @@
 //! Single writes. Each returns once its operation has ended.
 
-mod lessons;
+mod error_cache;
 
 use serde_json::{Value, json};
 use trimtab_core::Mark;
 use trimtab_core::cloud::{CloudError, ErrorKind};
 
-use self::lessons::Lesson;
-pub(crate) use self::lessons::Lessons;
+pub(crate) use self::error_cache::ErrorCache;
+use self::error_cache::Lesson;
 use crate::Gcp;
 use crate::api::json::{items, text};
 use crate::api::{Call, Cause, Refusal};
@@ -51,22 +51,29 @@ fn methods(item: &Item) -> Methods {
 }
 
 fn description(old: &str, item: &Item, mark: Option<&Mark>) -> Value {
-    let tags = item.spec.firewall().map_or(&[][..], |firewall| &firewall.tags);
+    let tags = item
+        .spec
+        .firewall()
+        .map_or(&[][..], |firewall| &firewall.tags);
     json!(marks::description(old, mark, item.is_shared, tags))
 }
 
 impl Gcp {
-    pub(crate) async fn insert(&self, wanted: &Item, mark: &Mark) -> Result<Item, CloudError> {
+    pub(crate) async fn insert(&self, desired: &Item, mark: &Mark) -> Result<Item, CloudError> {
         let network = &self.site.network;
-        let mut body = match &wanted.spec {
+        let mut body = match &desired.spec {
             Spec::Members(members) => {
                 return self
-                    .set_members(wanted, &Members::default(), members)
+                    .set_members(desired, &Members::default(), members)
                     .await
-                    .map(|()| wanted.clone());
+                    .map(|()| desired.clone());
             }
-            _ if wanted.is_shared && self.lessons.knows(&Lesson::JustMade(wanted.path.clone())) => {
-                return Ok(wanted.clone());
+            _ if desired.is_shared
+                && self
+                    .error_cache
+                    .knows(&Lesson::JustMade(desired.path.clone())) =>
+            {
+                return Ok(desired.clone());
             }
             Spec::Address(address) => address.body(),
             Spec::Rule(rule) => rule.body(network),
@@ -75,23 +82,31 @@ impl Gcp {
             Spec::Check(check) => check.body(&Value::Null),
             Spec::Firewall(firewall) => firewall.body(network, std::iter::empty()),
         };
-        (body["name"], body["description"]) =
-            (json!(wanted.path.name()), description("", wanted, Some(mark)));
+        (body["name"], body["description"]) = (
+            json!(desired.path.name()),
+            description("", desired, Some(mark)),
+        );
         match self
             .api
-            .write(Call::post(methods(wanted).insert, &wanted.path.collection(), &body))
+            .write(Call::post(
+                methods(desired).insert,
+                &desired.path.collection(),
+                &body,
+            ))
             .await
         {
-            Err(Refusal { cause: Cause::AlreadyExists, error }) => {
-                self.confirm_ours(wanted, mark, error).await?
-            }
+            Err(Refusal {
+                cause: Cause::AlreadyExists,
+                error,
+            }) => self.confirm_ours(desired, mark, error).await?,
             outcome => outcome?,
         }
-        if wanted.is_shared {
-            self.lessons.learn(Lesson::JustMade(wanted.path.clone()));
+        if desired.is_shared {
+            self.error_cache
+                .learn(Lesson::JustMade(desired.path.clone()));
         }
         // It exists now, so a later failure must not pass for a create that had no effect.
-        self.finish_insert(wanted, mark)
+        self.finish_insert(desired, mark)
             .await
             .map_err(|error| CloudError::new(ErrorKind::Uncertain, error.to_string()))
     }
@@ -100,12 +115,14 @@ impl Gcp {
     /// made from a list that lagged, and has to be made again.
     async fn confirm_ours(
         &self,
-        wanted: &Item,
+        desired: &Item,
         mark: &Mark,
         taken: CloudError,
     ) -> Result<(), CloudError> {
-        match Entry::read(&self.live(wanted).await?).map(|entry| entry.marking) {
-            Some(Marking::Shared(cluster)) if wanted.is_shared && cluster == mark.owner.cluster => {
+        match Entry::read(&self.live(desired).await?).map(|entry| entry.marking) {
+            Some(Marking::Shared(cluster))
+                if desired.is_shared && cluster == mark.owner.cluster =>
+            {
                 Ok(())
             }
             Some(Marking::Service { digest, .. }) if digest == mark.owner.digest() => {
@@ -115,16 +132,18 @@ impl Gcp {
         }
     }
 
-    async fn finish_insert(&self, wanted: &Item, mark: &Mark) -> Result<Item, CloudError> {
+    async fn finish_insert(&self, desired: &Item, mark: &Mark) -> Result<Item, CloudError> {
         // An insert ignores labels.
-        if !wanted.labels.is_empty() {
-            self.with_fingerprint(wanted, |live| self.set_labels(wanted, wanted, live, Some(mark)))
-                .await?;
+        if !desired.labels.is_empty() {
+            self.with_fingerprint(desired, |live| {
+                self.set_labels(desired, desired, live, Some(mark))
+            })
+            .await?;
         }
-        let mut made = wanted.clone();
-        if wanted.spec.address().is_some() {
+        let mut made = desired.clone();
+        if desired.spec.address().is_some() {
             made.spec =
-                Entry::read(&self.live(wanted).await?).map_or(made.spec, |entry| entry.spec);
+                Entry::read(&self.live(desired).await?).map_or(made.spec, |entry| entry.spec);
         }
         Ok(made)
     }
@@ -135,25 +154,42 @@ impl Gcp {
         new: &Item,
         mark: Option<&Mark>,
     ) -> Result<Item, CloudError> {
-        let changed = Item { path: old.path.clone(), ..new.clone() };
+        let changed = Item {
+            path: old.path.clone(),
+            ..new.clone()
+        };
         match (&old.spec, &new.spec, mark) {
             (Spec::Address(address), _, Some(mark)) if address.is_ephemeral => {
-                return self.insert(&Item { spec: old.spec.clone(), ..changed }, mark).await;
+                return self
+                    .insert(
+                        &Item {
+                            spec: old.spec.clone(),
+                            ..changed
+                        },
+                        mark,
+                    )
+                    .await;
             }
             (Spec::Members(before), Spec::Members(after), _) => {
                 self.set_members(old, before, after).await?
             }
             (Spec::Group(_), ..) => {}
             (Spec::Address(_), ..) => {
-                self.with_fingerprint(old, |live| self.set_labels(old, new, live, mark)).await?
+                self.with_fingerprint(old, |live| self.set_labels(old, new, live, mark))
+                    .await?
             }
             (Spec::Rule(before), Spec::Rule(after), _) => {
                 if before.global_access != after.global_access {
-                    self.with_fingerprint(old, |live| self.patch(old, new, live, mark)).await?;
+                    self.with_fingerprint(old, |live| self.patch(old, new, live, mark))
+                        .await?;
                 }
-                self.with_fingerprint(old, |live| self.set_labels(old, new, live, mark)).await?;
+                self.with_fingerprint(old, |live| self.set_labels(old, new, live, mark))
+                    .await?;
             }
-            _ => self.with_fingerprint(old, |live| self.patch(old, new, live, mark)).await?,
+            _ => {
+                self.with_fingerprint(old, |live| self.patch(old, new, live, mark))
+                    .await?
+            }
         }
         Ok(changed)
     }
@@ -161,14 +197,17 @@ impl Gcp {
     pub(crate) async fn remove(&self, old: &Item) -> Result<(), CloudError> {
         // Endpoints go with their group, and an ephemeral address with its rule.
         if old.spec.members().is_some()
-            || old.spec.address().is_some_and(|address| address.is_ephemeral)
+            || old
+                .spec
+                .address()
+                .is_some_and(|address| address.is_ephemeral)
         {
             return Ok(());
         }
-        self.lessons.forget(&Lesson::JustMade(old.path.clone()));
+        self.error_cache.forget(&Lesson::JustMade(old.path.clone()));
         match self.api.delete(methods(old).delete, &old.path).await {
             Err(refusal) if refusal.cause == Cause::InUse && old.is_shared => {
-                self.lessons.learn(Lesson::InUse(old.path.clone()));
+                self.error_cache.learn(Lesson::InUse(old.path.clone()));
                 Ok(())
             }
             outcome => Ok(outcome?),
@@ -182,8 +221,9 @@ impl Gcp {
         old: Option<&Item>,
         new: Option<(&Item, Option<&Mark>)>,
     ) -> CloudError {
-        let is_firewall =
-            old.or(new.map(|(new, _)| new)).is_some_and(|item| item.spec.firewall().is_some());
+        let is_firewall = old
+            .or(new.map(|(new, _)| new))
+            .is_some_and(|item| item.spec.firewall().is_some());
         if !(is_firewall
             && error.kind() == ErrorKind::Denied
             && error.to_string().contains(": 403 ")
@@ -191,16 +231,22 @@ impl Gcp {
         {
             return error;
         }
-        self.lessons.learn(Lesson::FirewallsOutOfReach);
+        self.error_cache.learn(Lesson::FirewallsOutOfReach);
         if let (Some(old), None) = (old, new) {
-            self.lessons.learn(Lesson::Undeletable(old.path.clone()));
+            self.error_cache
+                .learn(Lesson::Undeletable(old.path.clone()));
         }
         let command = command(&self.site.network, old, new).unwrap_or_default();
-        CloudError::new(ErrorKind::Unavailable, format!("only the host project may: {command}"))
+        CloudError::new(
+            ErrorKind::Unavailable,
+            format!("only the host project may: {command}"),
+        )
     }
 
     async fn live(&self, item: &Item) -> Result<Value, CloudError> {
-        self.api.read(Call::get(methods(item).get, &item.path)).await
+        self.api
+            .read(Call::get(methods(item).get, &item.path))
+            .await
     }
 
     async fn with_fingerprint<F>(
@@ -211,7 +257,9 @@ impl Gcp {
     where
         F: Future<Output = Result<(), Refusal>>,
     {
-        self.api.with_fingerprint(methods(item).get, &item.path, write).await
+        self.api
+            .with_fingerprint(methods(item).get, &item.path, write)
+            .await
     }
 
     /// A merge patch of the managed fields, so that what others set survives.
@@ -228,9 +276,13 @@ impl Gcp {
             (_, Spec::Check(check)) => check.body(&live),
             (Spec::Firewall(before), Spec::Firewall(after)) => {
                 let tags = items(&live["targetTags"]).map(|tag| text(tag).to_owned());
-                let mut body =
-                    after.body(&self.site.network, tags.filter(|tag| !before.tags.contains(tag)));
-                OTHER_SOURCES.iter().for_each(|field| body[field] = json!([]));
+                let mut body = after.body(
+                    &self.site.network,
+                    tags.filter(|tag| !before.tags.contains(tag)),
+                );
+                OTHER_SOURCES
+                    .iter()
+                    .for_each(|field| body[field] = json!([]));
                 body
             }
             _ => return Ok(()),
@@ -241,7 +293,9 @@ impl Gcp {
         if let Some(fingerprint) = live.get("fingerprint") {
             body["fingerprint"] = fingerprint.clone();
         }
-        self.api.write(Call::patch(methods(old).patch, &old.path, &body)).await
+        self.api
+            .write(Call::patch(methods(old).patch, &old.path, &body))
+            .await
     }
 
     async fn set_labels(
@@ -263,14 +317,20 @@ impl Gcp {
         }
         let body = json!({"labels": labels, "labelFingerprint": live["labelFingerprint"]});
         self.api
-            .write(Call::post(methods(old).set_labels, &old.path.join("setLabels"), &body))
+            .write(Call::post(
+                methods(old).set_labels,
+                &old.path.join("setLabels"),
+                &body,
+            ))
             .await
     }
 
     /// One bad instance fails its whole batch. It is then found out, and left out of the next plan.
     async fn set_members(
         &self,
-        Item { path: group, key, .. }: &Item,
+        Item {
+            path: group, key, ..
+        }: &Item,
         Members(old): &Members,
         Members(new): &Members,
     ) -> Result<(), CloudError> {
@@ -278,7 +338,11 @@ impl Gcp {
         let is_refusal = |error: &CloudError| error.kind() == ErrorKind::Rejected;
         match self
             .api
-            .move_endpoints(group, new.difference(old).map(endpoint).collect(), Vec::new())
+            .move_endpoints(
+                group,
+                new.difference(old).map(endpoint).collect(),
+                Vec::new(),
+            )
             .await
         {
             Err(refusal) if is_refusal(&refusal) => {
@@ -289,7 +353,8 @@ impl Gcp {
                         .await
                         .is_err_and(|it| is_refusal(&it))
                     {
-                        self.lessons.learn(Lesson::Refused(key.clone(), instance.clone()));
+                        self.error_cache
+                            .learn(Lesson::Refused(key.clone(), instance.clone()));
                     }
                 }
                 Err(CloudError::new(ErrorKind::Unavailable, refusal.to_string()))
@@ -297,7 +362,11 @@ impl Gcp {
             Err(error) => Err(error),
             Ok(()) => {
                 self.api
-                    .move_endpoints(group, Vec::new(), old.difference(new).map(endpoint).collect())
+                    .move_endpoints(
+                        group,
+                        Vec::new(),
+                        old.difference(new).map(endpoint).collect(),
+                    )
                     .await
             }
         }

@@ -12,7 +12,7 @@ use ipnet::IpNet;
 use tokio::sync::Mutex;
 use tokio::time::sleep;
 use trimtab_core::SetupError;
-use trimtab_core::cloud::{Access, CloudError, ErrorKind, Gate};
+use trimtab_core::cloud::{Access, CloudError, ErrorKind, RateLimiter};
 use trimtab_core::request::IpFamily;
 use trimtab_core::text::listed;
 
@@ -27,7 +27,7 @@ pub(crate) struct Cloud {
     address_pool: Vec<IpNet>,
     faults: Faults,
     fault_hook: Option<SocketAddr>,
-    gate: Gate,
+    limiter: RateLimiter,
 }
 
 struct Inner {
@@ -37,16 +37,21 @@ struct Inner {
 }
 
 impl Cloud {
-    pub(crate) fn open(options: Options, gate: Gate) -> Result<Self, SetupError> {
+    pub(crate) fn open(options: Options, limiter: RateLimiter) -> Result<Self, SetupError> {
         let mut store = Store::new(options.state_file);
-        store.load().map_err(|fault| SetupError(format!("--state-file: {fault}")))?;
-        let inner = Mutex::new(Inner { store, forwarding: None });
+        store
+            .load()
+            .map_err(|fault| SetupError(format!("--state-file: {fault}")))?;
+        let inner = Mutex::new(Inner {
+            store,
+            forwarding: None,
+        });
         Ok(Self {
             inner,
             address_pool: options.address_pool,
             faults: options.faults,
             fault_hook: options.fault_hook,
-            gate,
+            limiter,
         })
     }
 
@@ -54,11 +59,18 @@ impl Cloud {
         let mut inner = self.inner.lock().await;
         let lock = inner.store.lock("run").await.map_err(SetupError)?;
         inner.forwarding = Some((Forwarder::default(), lock));
-        inner.load().await.map(drop).map_err(|error| SetupError(error.to_string()))
+        inner
+            .load()
+            .await
+            .map(drop)
+            .map_err(|error| SetupError(error.to_string()))
     }
 
     pub(crate) fn families(&self) -> Vec<IpFamily> {
-        self.address_pool.iter().map(|net| IpFamily::of(net.addr())).collect()
+        self.address_pool
+            .iter()
+            .map(|net| IpFamily::of(net.addr()))
+            .collect()
     }
 
     /// The IDs of listeners whose port could not be bound.
@@ -72,7 +84,10 @@ impl Cloud {
     }
 
     pub(crate) async fn read(&self) -> Result<Arc<State>, CloudError> {
-        self.call(Call::Read, || async { self.inner.lock().await.load().await }).await
+        self.call(Call::Read, || async {
+            self.inner.lock().await.load().await
+        })
+        .await
     }
 
     pub(crate) async fn create(&self, entry: Entry) -> Result<Entry, CloudError> {
@@ -96,7 +111,8 @@ impl Cloud {
             state.resources.push(entry.clone());
             Ok(entry)
         };
-        self.write(Call::Create, create, |entry| Some(&entry.id)).await
+        self.write(Call::Create, create, |entry| Some(&entry.id))
+            .await
     }
 
     pub(crate) async fn update(&self, id: &str, new: Entry) -> Result<Entry, CloudError> {
@@ -117,10 +133,16 @@ impl Cloud {
             let mut labels = std::mem::take(&mut entry.labels);
             labels.retain(|key, _| !entry.own_labels.contains(key));
             labels.extend(new.labels.clone());
-            *entry = Entry { id: id.to_owned(), spec, labels, ..new.clone() };
+            *entry = Entry {
+                id: id.to_owned(),
+                spec,
+                labels,
+                ..new.clone()
+            };
             Ok(entry.clone())
         };
-        self.write(Call::Update, update, |entry| Some(&entry.id)).await
+        self.write(Call::Update, update, |entry| Some(&entry.id))
+            .await
     }
 
     pub(crate) async fn delete(&self, id: &str) -> Result<(), CloudError> {
@@ -137,15 +159,20 @@ impl Cloud {
             _ => None,
         });
         let taken: BTreeSet<_> = taken.collect();
-        let pools = self.address_pool.iter().filter(|net| IpFamily::of(net.addr()) == family);
+        let pools = self
+            .address_pool
+            .iter()
+            .filter(|net| IpFamily::of(net.addr()) == family);
         let mut hosts = pools.flat_map(IpNet::hosts);
-        hosts.find(|ip| !ip.is_unspecified() && !taken.contains(ip)).ok_or_else(|| {
-            let pool = listed(&self.address_pool);
-            CloudError::new(
-                ErrorKind::Quota,
-                format!("--address-pool {pool} has no free {family} address"),
-            )
-        })
+        hosts
+            .find(|ip| !ip.is_unspecified() && !taken.contains(ip))
+            .ok_or_else(|| {
+                let pool = listed(&self.address_pool);
+                CloudError::new(
+                    ErrorKind::Quota,
+                    format!("--address-pool {pool} has no free {family} address"),
+                )
+            })
     }
 
     /// One transaction. It is saved only if the rules hold and `subject`, if a listener, is bound.
@@ -153,36 +180,40 @@ impl Cloud {
         &self,
         call: Call,
         change: impl Fn(&mut State) -> Result<T, CloudError>,
-        subject: fn(&T) -> Option<&String>,
+        context: fn(&T) -> Option<&String>,
     ) -> Result<T, CloudError> {
-        let transaction = || async {
-            let mut inner = self.inner.lock().await;
-            let _lock = inner.store.lock("lock").await.map_err(unavailable)?;
-            let before = inner.load().await?;
-            let mut state = State::clone(&before);
-            let outcome = change(&mut state)?;
-            state.check().map_err(|fault| CloudError::new(ErrorKind::Rejected, fault))?;
-            let is_changed = state != *before;
-            state.revision = state.revision.wrapping_add(1);
-            let state = Arc::new(state);
+        let transaction =
+            || async {
+                let mut inner = self.inner.lock().await;
+                let _lock = inner.store.lock("lock").await.map_err(unavailable)?;
+                let before = inner.load().await?;
+                let mut state = State::clone(&before);
+                let outcome = change(&mut state)?;
+                state
+                    .check()
+                    .map_err(|fault| CloudError::new(ErrorKind::Rejected, fault))?;
+                let is_changed = state != *before;
+                state.revision = state.revision.wrapping_add(1);
+                let state = Arc::new(state);
 
-            let unbound =
-                inner.forward(&state).await.zip(subject(&outcome)).and_then(|(forwarder, id)| {
-                    forwarder
-                        .faults()
-                        .get(id)
-                        .map(|fault| CloudError::new(ErrorKind::Rejected, fault))
-                });
-            let saved = match unbound {
-                Some(error) => Err(error),
-                None if is_changed => inner.store.save(state).map_err(unavailable),
-                None => Ok(()),
+                let unbound = inner.forward(&state).await.zip(context(&outcome)).and_then(
+                    |(forwarder, id)| {
+                        forwarder
+                            .faults()
+                            .get(id)
+                            .map(|fault| CloudError::new(ErrorKind::Rejected, fault))
+                    },
+                );
+                let saved = match unbound {
+                    Some(error) => Err(error),
+                    None if is_changed => inner.store.save(state).map_err(unavailable),
+                    None => Ok(()),
+                };
+                if saved.is_err() {
+                    inner.forward(&before).await;
+                }
+                saved.map(|()| outcome)
             };
-            if saved.is_err() {
-                inner.forward(&before).await;
-            }
-            saved.map(|()| outcome)
-        };
         self.call(call, transaction).await
     }
 
@@ -214,11 +245,14 @@ impl Cloud {
                     if let Some(hook) = self.fault_hook {
                         ask(hook, "").await;
                     }
-                    outcome.and(Err(CloudError::new(ErrorKind::Uncertain, "the reply was lost")))
+                    outcome.and(Err(CloudError::new(
+                        ErrorKind::Uncertain,
+                        "the reply was lost",
+                    )))
                 }
             }
         };
-        self.gate.call(operation, access, attempt).await
+        self.limiter.call(operation, access, attempt).await
     }
 }
 

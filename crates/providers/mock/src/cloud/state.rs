@@ -107,9 +107,16 @@ impl Spec {
             Self::Address { .. } | Self::Pool { .. } | Self::HealthCheck { .. } => Vec::new(),
             Self::LoadBalancer { address } => vec![(address, "address")],
             Self::Listener(listener) => {
-                let mut all =
-                    vec![(&*listener.load_balancer, "load balancer"), (&listener.pool, "pool")];
-                all.extend(listener.health_check.as_deref().map(|check| (check, "health check")));
+                let mut all = vec![
+                    (&*listener.load_balancer, "load balancer"),
+                    (&listener.pool, "pool"),
+                ];
+                all.extend(
+                    listener
+                        .health_check
+                        .as_deref()
+                        .map(|check| (check, "health check")),
+                );
                 all
             }
         }
@@ -120,9 +127,12 @@ impl Spec {
         match self {
             Self::Address { ip, .. } => Some(format!("the IP {ip}")),
             Self::LoadBalancer { address } => Some(format!("the address {}", quoted(address))),
-            Self::Listener(Listener { protocol, port, load_balancer, .. }) => {
-                Some(format!("{protocol}/{port} of {}", quoted(load_balancer)))
-            }
+            Self::Listener(Listener {
+                protocol,
+                port,
+                load_balancer,
+                ..
+            }) => Some(format!("{protocol}/{port} of {}", quoted(load_balancer))),
             Self::Pool { .. } | Self::HealthCheck { .. } => None,
         }
     }
@@ -135,7 +145,9 @@ impl Entry {
 
     /// Its name and ID, and whose it is.
     pub(crate) fn description(&self) -> String {
-        let owner = self.owner().map(|owner| format!(" of Service {}", owner.service));
+        let owner = self
+            .owner()
+            .map(|owner| format!(" of Service {}", owner.object));
         format!(
             "{} {} ({}){}",
             self.spec.kind(),
@@ -158,7 +170,11 @@ impl Candidate for Entry {
 
 impl Default for State {
     fn default() -> Self {
-        Self { version: VERSION, revision: 0, resources: Vec::new() }
+        Self {
+            version: VERSION,
+            revision: 0,
+            resources: Vec::new(),
+        }
     }
 }
 
@@ -188,9 +204,13 @@ impl State {
 
     /// What forwarding needs to know of a listener.
     pub(crate) fn route(&self, entry: &Entry) -> Option<Route> {
-        let Spec::Listener(listener) = &entry.spec else { return None };
+        let Spec::Listener(listener) = &entry.spec else {
+            return None;
+        };
         let (_, ip, scheme) = self.address_of(entry)?;
-        let Spec::Pool { members } = &self.get(&listener.pool)?.spec else { return None };
+        let Spec::Pool { members } = &self.get(&listener.pool)?.spec else {
+            return None;
+        };
         let is_kin = |member: &&IpAddr| IpFamily::of(**member) == IpFamily::of(ip);
         let has_kin = members.iter().any(|member| is_kin(&member));
         let members = members.iter().filter(|member| !has_kin || is_kin(member));
@@ -198,9 +218,13 @@ impl State {
         Some(Route {
             protocol: listener.protocol,
             front: SocketAddr::new(ip, listener.port),
-            backends: members.map(|ip| SocketAddr::new(*ip, listener.target_port)).collect(),
+            backends: members
+                .map(|ip| SocketAddr::new(*ip, listener.target_port))
+                .collect(),
             probe: match check.map(|check| &check.spec) {
-                Some(Spec::HealthCheck { http_port: Some(port) }) => Probe::Http(*port),
+                Some(Spec::HealthCheck {
+                    http_port: Some(port),
+                }) => Probe::Http(*port),
                 Some(_) => Probe::Connect,
                 None => Probe::None,
             },
@@ -230,7 +254,11 @@ impl State {
         for entry in &self.resources {
             for (id, kind) in entry.spec.references() {
                 if kinds.get(id) != Some(&kind) {
-                    return Err(format!("{} needs the {kind} {}", entry.description(), quoted(id)));
+                    return Err(format!(
+                        "{} needs the {kind} {}",
+                        entry.description(),
+                        quoted(id)
+                    ));
                 }
             }
         }

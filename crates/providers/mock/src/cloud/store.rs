@@ -25,7 +25,11 @@ pub(super) struct Store {
 
 impl Store {
     pub(super) fn new(path: Option<PathBuf>) -> Self {
-        Self { path, text: None, state: Arc::default() }
+        Self {
+            path,
+            text: None,
+            state: Arc::default(),
+        }
     }
 
     /// Needs no lock, since the file is only ever replaced whole.
@@ -34,8 +38,10 @@ impl Store {
             let text =
                 read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
             if text != self.text {
-                let state =
-                    text.as_deref().map_or(Ok(State::default()), parse).map_err(|fault| {
+                let state = text
+                    .as_deref()
+                    .map_or(Ok(State::default()), parse)
+                    .map_err(|fault| {
                         format!(
                             "{} is left as it is, since {fault}: repair it, or move it away",
                             path.display()
@@ -60,10 +66,16 @@ impl Store {
 
     /// Locks the file `<state file>.<extension>` until the result is dropped.
     pub(super) async fn lock(&self, extension: &str) -> Result<Option<File>, String> {
-        let Some(state_file) = &self.path else { return Ok(None) };
+        let Some(state_file) = &self.path else {
+            return Ok(None);
+        };
         let path = state_file.with_added_extension(extension);
         let failed = |error: io::Error| format!("cannot lock {}: {error}", path.display());
-        let file = File::options().create(true).append(true).open(&path).map_err(failed)?;
+        let file = File::options()
+            .create(true)
+            .append(true)
+            .open(&path)
+            .map_err(failed)?;
         let deadline = Instant::now() + LOCK_PATIENCE;
         loop {
             match file.try_lock() {
@@ -89,7 +101,10 @@ fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
     };
     let mut text = Vec::new();
     if file.take(LARGEST_FILE + 1).read_to_end(&mut text)? as u64 > LARGEST_FILE {
-        return Err(io::Error::other(format!("it is larger than {} MiB", LARGEST_FILE >> 20)));
+        return Err(io::Error::other(format!(
+            "it is larger than {} MiB",
+            LARGEST_FILE >> 20
+        )));
     }
     Ok(Some(text))
 }
@@ -106,7 +121,9 @@ fn parse(text: &[u8]) -> Result<State, String> {
     let damaged = |error| format!("it is damaged ({error})");
     let Header { version } = serde_json::from_slice(text).map_err(damaged)?;
     if version != VERSION {
-        return Err(format!("it has version {version}, and this release reads version {VERSION}"));
+        return Err(format!(
+            "it has version {version}, and this release reads version {VERSION}"
+        ));
     }
     let state: State = serde_json::from_slice(text).map_err(damaged)?;
     state.check().map(|()| state)
@@ -115,7 +132,9 @@ fn parse(text: &[u8]) -> Result<State, String> {
 fn write(path: &Path, state: &State) -> io::Result<Vec<u8>> {
     let mut text = serde_json::to_vec_pretty(state)?;
     text.push(b'\n');
-    let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty());
+    let directory = path
+        .parent()
+        .filter(|parent| !parent.as_os_str().is_empty());
     let mut file = tempfile::Builder::new()
         .permissions(PermissionsExt::from_mode(0o644))
         .tempfile_in(directory.unwrap_or(Path::new(".")))?;

@@ -66,11 +66,15 @@ impl Forwarder {
         if last.is_some_and(|last| Arc::ptr_eq(&last, state)) && self.faults.is_empty() {
             return;
         }
-        let routes =
-            state.resources.iter().filter_map(|entry| Some((&entry.id, state.route(entry)?)));
+        let routes = state
+            .resources
+            .iter()
+            .filter_map(|entry| Some((&entry.id, state.route(entry)?)));
         let routes: BTreeMap<_, _> = routes.map(|it| ((it.1.protocol, it.1.front), it)).collect();
-        let closed: Vec<_> =
-            self.fronts.extract_if(.., |key, _| !routes.contains_key(key)).collect();
+        let closed: Vec<_> = self
+            .fronts
+            .extract_if(.., |key, _| !routes.contains_key(key))
+            .collect();
         for (_, mut front) in closed {
             // Waiting frees the port for a replacement.
             front.tasks.shutdown().await;
@@ -78,7 +82,9 @@ impl Forwarder {
         self.faults.clear();
         for (key @ (protocol, address), (id, route)) in routes {
             if let Some(front) = self.fronts.get(&key) {
-                front.route.send_if_modified(|old| std::mem::replace(old, route) != *old);
+                front
+                    .route
+                    .send_if_modified(|old| std::mem::replace(old, route) != *old);
                 continue;
             }
             match Front::open(route).await {
@@ -108,7 +114,11 @@ impl Front {
         let (protocol, address) = (route.protocol, route.front);
         let (route, routes) = watch::channel(route);
         let (passing, results) = watch::channel(None);
-        let balancer = Balancer { route: routes.clone(), passing: results, turn: 0 };
+        let balancer = Balancer {
+            route: routes.clone(),
+            passing: results,
+            turn: 0,
+        };
         let mut tasks = JoinSet::new();
         match protocol {
             Protocol::Tcp => tasks.spawn(tcp::serve(TcpListener::bind(address).await?, balancer)),
@@ -132,7 +142,10 @@ impl Balancer {
     /// The backends that pass, the one whose turn it is first. None for a client that is not admitted.
     async fn backends_for(&mut self, client: IpAddr) -> Vec<SocketAddr> {
         let passing = self.passing.wait_for(Option::is_some).await;
-        let mut backends = passing.ok().and_then(|passing| passing.clone()).unwrap_or_default();
+        let mut backends = passing
+            .ok()
+            .and_then(|passing| passing.clone())
+            .unwrap_or_default();
         let route = self.route.borrow();
         backends.retain(|backend| route.backends.contains(backend));
         if backends.is_empty() || !route.admits(client) {

@@ -47,7 +47,11 @@ impl Probe {
 
 fn passing(route: Route) -> impl Stream<Item = SocketAddr> {
     let check = move |backend| async move {
-        matches!(timeout(PATIENCE, route.probe.run(backend)).await, Ok(Ok(true))).then_some(backend)
+        matches!(
+            timeout(PATIENCE, route.probe.run(backend)).await,
+            Ok(Ok(true))
+        )
+        .then_some(backend)
     };
     stream::iter(route.backends)
         .map(check)
@@ -72,11 +76,18 @@ pub(super) async fn keep_checking(
 
 /// Checks now, so that it also works in a process that does not forward.
 pub(crate) async fn health(routes: Vec<Route>) -> Health {
-    let mut causes: Vec<_> =
-        join_all(routes.into_iter().map(cause)).await.into_iter().flatten().collect();
+    let mut causes: Vec<_> = join_all(routes.into_iter().map(cause))
+        .await
+        .into_iter()
+        .flatten()
+        .collect();
     causes.sort();
     causes.dedup();
-    if causes.is_empty() { Health::Passing } else { Health::Failing(causes.join("; ")) }
+    if causes.is_empty() {
+        Health::Passing
+    } else {
+        Health::Failing(causes.join("; "))
+    }
 }
 
 pub(crate) async fn backends(route: Route) -> Vec<Backend> {

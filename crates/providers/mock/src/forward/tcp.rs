@@ -15,9 +15,10 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 pub(super) async fn serve(listener: TcpListener, mut balancer: Balancer) {
     loop {
         match listener.accept().await {
-            Ok((client, peer)) => {
-                drop(tokio::spawn(relay(client, balancer.backends_for(peer.ip()).await)))
-            }
+            Ok((client, peer)) => drop(tokio::spawn(relay(
+                client,
+                balancer.backends_for(peer.ip()).await,
+            ))),
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
                 sleep(ACCEPT_PAUSE).await;

@@ -57,9 +57,14 @@ async fn flow_for<'a>(
     flows: &'a mut HashMap<SocketAddr, Flow>,
     replier: &mpsc::Sender<Reply>,
 ) -> Option<&'a mut Flow> {
-    if !flows.get(&client).is_some_and(|flow| backends.contains(&flow.backend)) {
+    if !flows
+        .get(&client)
+        .is_some_and(|flow| backends.contains(&flow.backend))
+    {
         flows.remove(&client);
-        let flow = open(client, *backends.first()?, replier.clone()).await.ok()?;
+        let flow = open(client, *backends.first()?, replier.clone())
+            .await
+            .ok()?;
         if flows.len() >= MOST_FLOWS {
             let (&stalest, _) = flows.iter().min_by_key(|(_, flow)| flow.last_used)?;
             flows.remove(&stalest);
@@ -74,8 +79,11 @@ async fn open(
     backend: SocketAddr,
     replier: mpsc::Sender<Reply>,
 ) -> io::Result<Flow> {
-    let any =
-        if backend.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let any = if backend.is_ipv4() {
+        Ipv4Addr::UNSPECIFIED.into()
+    } else {
+        Ipv6Addr::UNSPECIFIED.into()
+    };
     let socket = Arc::new(UdpSocket::bind(SocketAddr::new(any, 0)).await?);
     socket.connect(backend).await?;
     let from_backend = Arc::clone(&socket);
@@ -91,5 +99,10 @@ async fn open(
         }
     });
     let _reader = tokio_util::task::AbortOnDropHandle::new(reader);
-    Ok(Flow { backend, socket, last_used: Instant::now(), _reader })
+    Ok(Flow {
+        backend,
+        socket,
+        last_used: Instant::now(),
+        _reader,
+    })
 }

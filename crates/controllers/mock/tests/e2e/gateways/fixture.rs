@@ -6,27 +6,39 @@ use trimtab_testkit::{Service, Value, eventually, json};
 
 use crate::cloud::Mock;
 
-pub type Scene = trimtab_testkit::Scene<Mock>;
+pub type TestContext = trimtab_testkit::TestContext<Mock>;
 
 pub const GROUP: &str = "gateway.networking.k8s.io";
 pub const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 /// The Service of the Gateway `edge`.
 pub const SERVICE: &str = "edge-trimtab";
-const KINDS: [&str; 5] = ["GatewayClass", "Gateway", "TCPRoute", "UDPRoute", "ReferenceGrant"];
+const KINDS: [&str; 5] = [
+    "GatewayClass",
+    "Gateway",
+    "TCPRoute",
+    "UDPRoute",
+    "ReferenceGrant",
+];
 const PARAMETERS: &str =
     include_str!("../../../../../../deploy/crds/gatewayparameters.trimtab.dev.yaml");
 
 fn plural(kind: &str) -> String {
-    kind.to_lowercase().replace("class", "classe").replace("parameters", "parameter") + "s"
+    kind.to_lowercase()
+        .replace("class", "classe")
+        .replace("parameters", "parameter")
+        + "s"
 }
 
 /// The official one from the folder that `GATEWAY_API_CRDS` names, or else a minimal one.
 fn definition(kind: &str) -> Value {
     if let Ok(folder) = std::env::var("GATEWAY_API_CRDS") {
-        let files = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-        let file = files
-            .into_iter()
-            .find(|path| path.to_string_lossy().ends_with(&format!("{}.yaml", plural(kind))));
+        let files = std::fs::read_dir(folder)
+            .unwrap()
+            .map(|entry| entry.unwrap().path());
+        let file = files.into_iter().find(|path| {
+            path.to_string_lossy()
+                .ends_with(&format!("{}.yaml", plural(kind)))
+        });
         return serde_saphyr::from_str(&std::fs::read_to_string(file.expect(kind)).unwrap())
             .unwrap();
     }
@@ -48,13 +60,17 @@ pub fn items(list: &Value) -> &[Value] {
 
 /// As `True Accepted: message`, or nothing.
 pub fn said(status: &Value, kind: &str) -> String {
-    let condition = items(&status["conditions"]).iter().find(|it| it["type"] == kind);
+    let condition = items(&status["conditions"])
+        .iter()
+        .find(|it| it["type"] == kind);
     let text = |it: &Value| {
         ["status", "reason", "message"].map(|field| it[field].as_str().unwrap().to_owned())
     };
     condition
         .map(text)
-        .map_or(String::new(), |[status, reason, message]| format!("{status} {reason}: {message}"))
+        .map_or(String::new(), |[status, reason, message]| {
+            format!("{status} {reason}: {message}")
+        })
 }
 
 /// From the form `TCP/80`, named `tcp80`.
@@ -94,13 +110,17 @@ pub trait Gateways {
     fn endpoints(&self) -> Vec<String>;
 }
 
-impl Gateways for Scene {
+impl Gateways for TestContext {
     fn define_kinds(&self) {
-        for definition in
-            KINDS.map(definition).into_iter().chain([serde_saphyr::from_str(PARAMETERS).unwrap()])
+        for definition in KINDS
+            .map(definition)
+            .into_iter()
+            .chain([serde_saphyr::from_str(PARAMETERS).unwrap()])
         {
-            let path =
-                format!("{DEFINITIONS}/{}", definition["metadata"]["name"].as_str().unwrap());
+            let path = format!(
+                "{DEFINITIONS}/{}",
+                definition["metadata"]["name"].as_str().unwrap()
+            );
             if self.cluster.kube.get(&path).is_none() {
                 self.cluster.kube.apply(&path, &definition).unwrap();
             }
@@ -118,13 +138,23 @@ impl Gateways for Scene {
     fn open(&mut self) {
         self.define_kinds();
         for kind in KINDS {
-            for old in self.cluster.kube.list(&format!("/apis/{GROUP}/v1/{}", plural(kind))) {
+            for old in self
+                .cluster
+                .kube
+                .list(&format!("/apis/{GROUP}/v1/{}", plural(kind)))
+            {
                 let [namespace, name] = ["namespace", "name"]
                     .map(|it| old["metadata"][it].as_str().unwrap_or_default());
-                self.cluster.kube.delete(&self.at(kind, &format!("{namespace}/{name}")));
+                self.cluster
+                    .kube
+                    .delete(&self.at(kind, &format!("{namespace}/{name}")));
             }
         }
-        self.put("GatewayClass", "trimtab", json!({"controllerName": "trimtab.dev/mock"}));
+        self.put(
+            "GatewayClass",
+            "trimtab",
+            json!({"controllerName": "trimtab.dev/mock"}),
+        );
         self.restart();
     }
 
@@ -143,13 +173,21 @@ impl Gateways for Scene {
             "GatewayParameters" => format!(
                 "/apis/trimtab.dev/v1alpha1/namespaces/{namespace}/gatewayparameters/{name}"
             ),
-            _ => format!("/apis/{GROUP}/v1/namespaces/{namespace}/{}/{name}", plural(kind)),
+            _ => format!(
+                "/apis/{GROUP}/v1/namespaces/{namespace}/{}/{name}",
+                plural(kind)
+            ),
         }
     }
 
     fn put(&self, kind: &str, name: &str, spec: Value) {
         let path = self.at(kind, name);
-        if self.cluster.kube.merge(&path, &json!({"spec": spec})).is_none() {
+        if self
+            .cluster
+            .kube
+            .merge(&path, &json!({"spec": spec}))
+            .is_none()
+        {
             let (collection, name) = path.rsplit_once('/').unwrap();
             let version = path
                 .split('/')
@@ -187,7 +225,11 @@ impl Gateways for Scene {
 
     #[track_caller]
     fn await_gateway(&self, condition: &str, expected: &str) -> String {
-        self.await_said(("Gateway", "edge"), |status| said(status, condition), expected)
+        self.await_said(
+            ("Gateway", "edge"),
+            |status| said(status, condition),
+            expected,
+        )
     }
 
     #[track_caller]
@@ -214,15 +256,20 @@ impl Gateways for Scene {
             "ports": [{"name": "main", "protocol": protocol, "port": port}],
             "endpoints": [{"addresses": [ip], "conditions": {"ready": true}, "nodeName": "node-1"}],
         });
-        self.cluster.kube.apply(&self.at("EndpointSlice", name), &slice).unwrap();
+        self.cluster
+            .kube
+            .apply(&self.at("EndpointSlice", name), &slice)
+            .unwrap();
     }
 
     fn endpoints(&self) -> Vec<String> {
-        let all = self.at("EndpointSlice", "").trim_end_matches('/').to_owned();
-        let slices = self
-            .cluster
-            .kube
-            .list(&format!("{all}?labelSelector=kubernetes.io/service-name={SERVICE}"));
+        let all = self
+            .at("EndpointSlice", "")
+            .trim_end_matches('/')
+            .to_owned();
+        let slices = self.cluster.kube.list(&format!(
+            "{all}?labelSelector=kubernetes.io/service-name={SERVICE}"
+        ));
         let line = |it: &Value| {
             format!(
                 "{} {}:{}",

@@ -33,7 +33,9 @@ pub(super) struct Snapshots {
 }
 
 fn parameters<const N: usize>(pairs: [(&str, &str); N]) -> Parameters {
-    pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).into()
+    pairs
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .into()
 }
 
 fn filter(
@@ -41,8 +43,9 @@ fn filter(
     values: impl IntoIterator<Item = impl ToString>,
     page_size: &str,
 ) -> Parameters {
-    let values =
-        (1..).zip(values).map(|(index, it)| (format!("Filter.1.Value.{index}"), it.to_string()));
+    let values = (1..)
+        .zip(values)
+        .map(|(index, it)| (format!("Filter.1.Value.{index}"), it.to_string()));
     let mut all: Parameters = values.collect();
     all.extend((!all.is_empty()).then(|| ("Filter.1.Name".to_owned(), name.to_owned())));
     all.extend(parameters([("MaxResults", page_size)]));
@@ -64,7 +67,9 @@ impl Api {
         operation: &'static str,
         parameters: &Parameters,
     ) -> Result<T, CloudError> {
-        let reply = self.query(&self.signer.ec2, VERSION, operation, parameters).await?;
+        let reply = self
+            .query(&self.signer.ec2, VERSION, operation, parameters)
+            .await?;
         quick_xml::de::from_str(&reply).map_err(|error| {
             CloudError::new(
                 ErrorKind::Uncertain,
@@ -78,7 +83,9 @@ impl Api {
         operation: &'static str,
         parameters: &Parameters,
     ) -> Result<(), CloudError> {
-        self.query(&self.signer.ec2, VERSION, operation, parameters).await.map(drop)
+        self.query(&self.signer.ec2, VERSION, operation, parameters)
+            .await
+            .map(drop)
     }
 
     async fn ec2_list<T: DeserializeOwned>(
@@ -98,14 +105,20 @@ impl Api {
     }
 
     pub(crate) async fn security_groups(&self, as_of: Instant) -> Listed<SecurityGroup> {
-        let list = self.ec2_list("DescribeSecurityGroups", filter("vpc-id", &self.vpc_id, "1000"));
+        let list = self.ec2_list(
+            "DescribeSecurityGroups",
+            filter("vpc-id", &self.vpc_id, "1000"),
+        );
         self.ec2.security_groups.get(as_of, list).await
     }
 
     pub(crate) async fn subnets(&self, as_of: Instant) -> Listed<Subnet> {
         self.ec2
             .subnets
-            .get(as_of, self.ec2_list("DescribeSubnets", filter("vpc-id", &self.vpc_id, "1000")))
+            .get(
+                as_of,
+                self.ec2_list("DescribeSubnets", filter("vpc-id", &self.vpc_id, "1000")),
+            )
             .await
     }
 
@@ -115,7 +128,10 @@ impl Api {
     }
 
     pub(crate) async fn elastic_ips(&self, as_of: Instant) -> Listed<ElasticIp> {
-        self.ec2.elastic_ips.get(as_of, self.ec2_list("DescribeAddresses", Vec::new())).await
+        self.ec2
+            .elastic_ips
+            .get(as_of, self.ec2_list("DescribeAddresses", Vec::new()))
+            .await
     }
 
     /// By a filter, since one unknown ID would fail a call by IDs.
@@ -161,11 +177,14 @@ impl Api {
             ("TagSpecification.1.ResourceType", "security-group"),
         ]);
         all.extend(tag_list("TagSpecification.1.Tag", tags));
-        self.ec2("CreateSecurityGroup", &all).await.map(|NewGroup { group_id }| group_id)
+        self.ec2("CreateSecurityGroup", &all)
+            .await
+            .map(|NewGroup { group_id }| group_id)
     }
 
     pub(crate) async fn delete_security_group(&self, id: &str) -> Result<(), CloudError> {
-        self.ec2_write("DeleteSecurityGroup", &parameters([("GroupId", id)])).await
+        self.ec2_write("DeleteSecurityGroup", &parameters([("GroupId", id)]))
+            .await
     }
 
     pub(crate) async fn retag_security_group(
@@ -175,11 +194,15 @@ impl Api {
     ) -> Result<(), CloudError> {
         let on_group = |more: Parameters| [parameters([("ResourceId.1", id)]), more].concat();
         if !remove.is_empty() {
-            let keys = (1..).zip(remove).map(|(index, key)| (format!("Tag.{index}.Key"), key));
-            self.ec2_write("DeleteTags", &on_group(keys.collect())).await?;
+            let keys = (1..)
+                .zip(remove)
+                .map(|(index, key)| (format!("Tag.{index}.Key"), key));
+            self.ec2_write("DeleteTags", &on_group(keys.collect()))
+                .await?;
         }
         if !set.is_empty() {
-            self.ec2_write("CreateTags", &on_group(tag_list("Tag", &set).collect())).await?;
+            self.ec2_write("CreateTags", &on_group(tag_list("Tag", &set).collect()))
+                .await?;
         }
         Ok(())
     }
@@ -190,11 +213,13 @@ impl Api {
         rules: &[&Rule],
         description: Option<&str>,
     ) -> Result<(), CloudError> {
-        self.change_rules("AuthorizeSecurityGroupIngress", group, rules, description).await
+        self.change_rules("AuthorizeSecurityGroupIngress", group, rules, description)
+            .await
     }
 
     pub(crate) async fn revoke(&self, group: &str, rules: &[&Rule]) -> Result<(), CloudError> {
-        self.change_rules("RevokeSecurityGroupIngress", group, rules, None).await
+        self.change_rules("RevokeSecurityGroupIngress", group, rules, None)
+            .await
     }
 
     async fn change_rules(
@@ -205,7 +230,15 @@ impl Api {
         description: Option<&str>,
     ) -> Result<(), CloudError> {
         let mut all = parameters([("GroupId", group)]);
-        for (index, Rule { protocol, ports, source }) in (1..).zip(rules) {
+        for (
+            index,
+            Rule {
+                protocol,
+                ports,
+                source,
+            },
+        ) in (1..).zip(rules)
+        {
             let mut add = |name: &str, value: &dyn ToString| {
                 all.push((format!("IpPermissions.{index}.{name}"), value.to_string()))
             };
@@ -223,6 +256,10 @@ impl Api {
             add(&format!("{list}.1.{field}"), source);
             description.inspect(|text| add(&format!("{list}.1.Description"), text));
         }
-        if rules.is_empty() { Ok(()) } else { self.ec2_write(operation, &all).await }
+        if rules.is_empty() {
+            Ok(())
+        } else {
+            self.ec2_write(operation, &all).await
+        }
     }
 }

@@ -24,7 +24,12 @@ fn tags<'de, D: Deserializer<'de>>(from: D) -> Result<Tags, D::Error> {
         #[serde(default)]
         value: String,
     }
-    Ok(Tags(items(from)?.into_iter().map(|Tag { key, value }| (key, value)).collect()))
+    Ok(Tags(
+        items(from)?
+            .into_iter()
+            .map(|Tag { key, value }| (key, value))
+            .collect(),
+    ))
 }
 
 /// A page of any list. A reply without the list is an error, not an empty one.
@@ -75,7 +80,12 @@ pub(crate) struct Permission {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Peer {
-    #[serde(rename = "groupId", alias = "cidrIp", alias = "cidrIpv6", alias = "prefixListId")]
+    #[serde(
+        rename = "groupId",
+        alias = "cidrIp",
+        alias = "cidrIpv6",
+        alias = "prefixListId"
+    )]
     pub(crate) id: String,
     pub(crate) description: String,
 }

@@ -19,7 +19,7 @@ pub const SERVICES: &str = "/api/v1/namespaces/default/services";
 const PATIENCE: Duration = Duration::from_secs(600);
 const CREATES_AT_ONCE: usize = 8;
 
-pub struct Rig<C> {
+pub struct BenchEnv<C> {
     pub cloud: Simulator<C>,
     pub cluster: Cluster,
     environment: Environment,
@@ -52,7 +52,11 @@ pub fn cpu_time(controller: &Controller) -> anyhow::Result<f64> {
     let mut nanoseconds = 0.0;
     for thread in fs::read_dir(format!("/proc/{}/task", controller.process.id()))? {
         let statistics = fs::read_to_string(thread?.path().join("schedstat"))?;
-        nanoseconds += statistics.split(' ').next().unwrap_or_default().parse::<f64>()?;
+        nanoseconds += statistics
+            .split(' ')
+            .next()
+            .unwrap_or_default()
+            .parse::<f64>()?;
     }
     Ok(nanoseconds / 1e9)
 }
@@ -67,18 +71,26 @@ pub fn peak_memory(controller: &Controller) -> anyhow::Result<f64> {
     Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
 }
 
-impl<C: Cloud> Rig<C> {
+impl<C: Cloud> BenchEnv<C> {
     pub fn new(nodes: u16) -> anyhow::Result<Self> {
         let (cluster, directory) = (Cluster::start()?, TempDir::new()?);
         let (cloud, environment) = C::start(nodes, directory.path())?;
-        cloud.set_weather(Weather { latency: LATENCY, ..Weather::default() });
+        cloud.set_weather(Weather {
+            latency: LATENCY,
+            ..Weather::default()
+        });
         cloud.forget_bodies();
-        let rig = Self { cloud, cluster, environment, directory };
-        rig.create(
+        let env = Self {
+            cloud,
+            cluster,
+            environment,
+            directory,
+        };
+        env.create(
             "/api/v1/nodes",
             (1..=nodes).map(|number| objects::node(number, &C::provider_id(number))),
         );
-        Ok(rig)
+        Ok(env)
     }
 
     pub fn create(&self, collection: &str, objects: impl Iterator<Item = Value>) {
@@ -86,7 +98,9 @@ impl<C: Cloud> Rig<C> {
         std::thread::scope(|scope| {
             for share in objects.chunks(objects.len().div_ceil(CREATES_AT_ONCE).max(1)) {
                 scope.spawn(move || {
-                    share.iter().for_each(|object| drop(kube.create(collection, object)))
+                    share
+                        .iter()
+                        .for_each(|object| drop(kube.create(collection, object)))
                 });
             }
         });
@@ -95,7 +109,9 @@ impl<C: Cloud> Rig<C> {
     /// Returns once the controller leads.
     pub fn start(&self, flags: &[&str]) -> anyhow::Result<Controller> {
         let mut command = Command::new(binary::<C>()?);
-        command.args(["run", "--http-address=127.0.0.1:0", "--log-format=json"]).args(flags);
+        command
+            .args(["run", "--http-address=127.0.0.1:0", "--log-format=json"])
+            .args(flags);
         command
             .env_clear()
             .env("KUBECONFIG", self.cluster.kubeconfig())
@@ -111,23 +127,40 @@ impl<C: Cloud> Rig<C> {
     /// From the first create until the last Service is ready.
     pub fn time_burst(&self, controller: &Controller, count: usize) -> anyhow::Result<Duration> {
         let began = Instant::now();
-        self.create(SERVICES, (0..count).map(|number| objects::load_balancer(number, C::NAME)));
+        self.create(
+            SERVICES,
+            (0..count).map(|number| objects::load_balancer(number, C::NAME)),
+        );
         wait(|| ready(controller) == count)?;
         let took = began.elapsed();
         let is_served = |service: &&Value| {
             let service = Service((*service).clone());
             service.condition("Ready", "status") == "True" && !service.ips().is_empty()
         };
-        let served = self.cluster.kube.list(SERVICES).iter().filter(is_served).count();
-        ensure!(served == count, "only {served} of {count} Services say that they are ready");
+        let served = self
+            .cluster
+            .kube
+            .list(SERVICES)
+            .iter()
+            .filter(is_served)
+            .count();
+        ensure!(
+            served == count,
+            "only {served} of {count} Services say that they are ready"
+        );
         Ok(took)
     }
 
     /// The versions of the Services and events, which change with every write of the controller's.
     pub fn versions(&self) -> Vec<Value> {
-        let events =
-            format!("/api/v1/events?fieldSelector=reportingComponent=trimtab.dev/{}", C::NAME);
-        let all = [SERVICES, &events].into_iter().flat_map(|path| self.cluster.kube.list(path));
-        all.map(|mut object| object["metadata"]["resourceVersion"].take()).collect()
+        let events = format!(
+            "/api/v1/events?fieldSelector=reportingComponent=trimtab.dev/{}",
+            C::NAME
+        );
+        let all = [SERVICES, &events]
+            .into_iter()
+            .flat_map(|path| self.cluster.kube.list(path));
+        all.map(|mut object| object["metadata"]["resourceVersion"].take())
+            .collect()
     }
 }

@@ -8,13 +8,13 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::Tapped;
 use super::scenario::{self, SERVICE};
-use crate::{Fault, Kube, Scene};
+use crate::{Fault as ApiFault, Kube, TestContext};
 
 /// Longer than the first retry takes, and shorter than any provider's settling time.
 const LAG: Duration = Duration::from_millis(1200);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Mishap {
+pub(super) enum Fault {
     DieBefore,
     DieAfter,
     LoseReply,
@@ -24,7 +24,7 @@ pub(super) enum Mishap {
     EditService,
 }
 
-impl Mishap {
+impl Fault {
     pub(super) const ALL: [Self; 7] = [
         Self::DieBefore,
         Self::DieAfter,
@@ -70,7 +70,7 @@ pub(super) enum Moment {
 #[derive(Default)]
 struct State {
     writes: Vec<Write>,
-    armed: Option<(Moment, Mishap)>,
+    armed: Option<(Moment, Fault)>,
     /// Only while the process has not been waited for, so that the ID is still its own.
     victim: Option<Pid>,
     /// The mock writes in the controller's process, which has to live until the write has landed.
@@ -79,30 +79,30 @@ struct State {
 }
 
 #[derive(Clone)]
-pub(super) struct Saboteur {
+pub(super) struct FaultInjector {
     state: Arc<Mutex<State>>,
     kube: Kube,
     service: String,
 }
 
-impl Saboteur {
-    pub(super) fn attach<C: Tapped>(scene: &Scene<C>) -> Self {
-        let saboteur = Self {
+impl FaultInjector {
+    pub(super) fn attach<C: Tapped>(test: &TestContext<C>) -> Self {
+        let injector = Self {
             state: Arc::default(),
-            kube: scene.cluster.kube.clone(),
-            service: scene.path(SERVICE),
+            kube: test.cluster.kube.clone(),
+            service: test.path(SERVICE),
         };
         let [cloud, kubernetes] = [false, true].map(|is_to_kubernetes| {
-            let saboteur = saboteur.clone();
-            Arc::new(move |operation: &str| saboteur.meet::<C>(is_to_kubernetes, operation))
+            let injector = injector.clone();
+            Arc::new(move |operation: &str| injector.meet::<C>(is_to_kubernetes, operation))
         });
-        scene.cloud.tap(cloud);
-        scene.proxy.tap(kubernetes);
-        saboteur
+        test.cloud.tap(cloud);
+        test.proxy.tap(kubernetes);
+        injector
     }
 
-    pub(super) fn arm(&self, moment: Moment, mishap: Mishap) {
-        self.state.lock().unwrap().armed = Some((moment, mishap));
+    pub(super) fn arm(&self, moment: Moment, fault: Fault) {
+        self.state.lock().unwrap().armed = Some((moment, fault));
     }
 
     pub(super) fn is_armed(&self) -> bool {
@@ -119,49 +119,60 @@ impl Saboteur {
     }
 
     /// Writes wait until the new process is known.
-    pub(super) fn start<C: Tapped>(&self, scene: &mut Scene<C>) {
+    pub(super) fn start<C: Tapped>(&self, test: &mut TestContext<C>) {
         let mut state = self.state.lock().unwrap();
-        scene.start(&[]);
-        (state.victim, state.has_killed, state.dies_when_landed) =
-            (Pid::from_raw(scene.controller().process.id() as i32), false, false);
+        test.start(&[]);
+        (state.victim, state.has_killed, state.dies_when_landed) = (
+            Pid::from_raw(test.controller().process.id() as i32),
+            false,
+            false,
+        );
     }
 
-    pub(super) fn revive<C: Tapped>(&self, scene: &mut Scene<C>) {
+    pub(super) fn revive<C: Tapped>(&self, test: &mut TestContext<C>) {
         if self.state.lock().unwrap().has_killed {
-            self.start(scene);
+            self.start(test);
         }
     }
 
     /// An empty operation says that the mock has carried out a write whose reply is to be lost.
-    fn meet<C: Tapped>(&self, is_to_kubernetes: bool, operation: &str) -> Option<Fault> {
+    fn meet<C: Tapped>(&self, is_to_kubernetes: bool, operation: &str) -> Option<ApiFault> {
         let mut state = self.state.lock().unwrap();
         if operation.is_empty() {
             std::mem::take(&mut state.dies_when_landed).then(|| state.kill());
             return None;
         }
-        let earlier = state.writes.iter().filter(|it| it.operation == operation).count();
-        let write = Write { is_to_kubernetes, operation: operation.to_owned(), earlier };
+        let earlier = state
+            .writes
+            .iter()
+            .filter(|it| it.operation == operation)
+            .count();
+        let write = Write {
+            is_to_kubernetes,
+            operation: operation.to_owned(),
+            earlier,
+        };
         state.writes.push(write.clone());
-        let (_, mishap) = state.armed.take_if(|(moment, _)| match moment {
+        let (_, fault) = state.armed.take_if(|(moment, _)| match moment {
             Moment::At(target) => *target == write,
             Moment::After(count) => count.checked_sub(1).map(|less| *count = less).is_none(),
         })?;
-        match mishap {
-            Mishap::DieBefore => state.kill(),
-            Mishap::DieAfter if C::WRITES_IN_PROCESS && !is_to_kubernetes => {
+        match fault {
+            Fault::DieBefore => state.kill(),
+            Fault::DieAfter if C::WRITES_IN_PROCESS && !is_to_kubernetes => {
                 state.dies_when_landed = true
             }
-            Mishap::DieAfter => state.kill(),
-            Mishap::DeleteService => self.kube.delete(&self.service),
-            Mishap::EditService => drop(self.kube.merge(&self.service, &scenario::edit())),
-            Mishap::LoseReply | Mishap::Fail | Mishap::StaleRead => {}
+            Fault::DieAfter => state.kill(),
+            Fault::DeleteService => self.kube.delete(&self.service),
+            Fault::EditService => drop(self.kube.merge(&self.service, &scenario::edit())),
+            Fault::LoseReply | Fault::Fail | Fault::StaleRead => {}
         }
-        match mishap {
-            Mishap::DieBefore => Some(Fault::Refuse(503, "Service unavailable")),
-            Mishap::DieAfter | Mishap::LoseReply => Some(Fault::Vanish(LAG)),
-            Mishap::Fail => Some(Fault::FailOperation(C::FAILURE)),
-            Mishap::StaleRead => Some(Fault::StaleReads(LAG)),
-            Mishap::DeleteService | Mishap::EditService => None,
+        match fault {
+            Fault::DieBefore => Some(ApiFault::Refuse(503, "Service unavailable")),
+            Fault::DieAfter | Fault::LoseReply => Some(ApiFault::Vanish(LAG)),
+            Fault::Fail => Some(ApiFault::FailOperation(C::FAILURE)),
+            Fault::StaleRead => Some(ApiFault::StaleReads(LAG)),
+            Fault::DeleteService | Fault::EditService => None,
         }
     }
 }

@@ -15,15 +15,15 @@ use crate::{
     Cloud, Cluster, Controller, Manifest, Process, Service, Shape, eventually, eventually_eq,
 };
 
-/// What scenes share: a cluster with the chart installed.
-pub(crate) struct Stage {
+/// What tests share: a cluster with the chart installed.
+pub(crate) struct TestCluster {
     pub(crate) cluster: Arc<Cluster>,
     /// Of the chart's ServiceAccount.
     token: String,
     free_subnets: Mutex<VecDeque<u8>>,
 }
 
-impl Stage {
+impl TestCluster {
     pub(crate) fn set(chart_values: &str) -> Self {
         let cluster = Arc::new(Cluster::start().unwrap());
         Self {
@@ -35,7 +35,7 @@ impl Stage {
 }
 
 /// One case's world: a namespace, a class, a cloud and a controller of its own.
-pub struct Scene<C> {
+pub struct TestContext<C> {
     controller: Option<Controller>,
     pub cloud: C,
     pub cluster: Arc<Cluster>,
@@ -43,32 +43,50 @@ pub struct Scene<C> {
     pub namespace: String,
     pub class: String,
     directory: TempDir,
-    stage: Arc<Stage>,
+    test_cluster: Arc<TestCluster>,
     subnet: u8,
 }
 
-impl<C> Drop for Scene<C> {
+impl<C> Drop for TestContext<C> {
     fn drop(&mut self) {
-        self.stage.free_subnets.lock().unwrap().push_back(self.subnet);
+        self.test_cluster
+            .free_subnets
+            .lock()
+            .unwrap()
+            .push_back(self.subnet);
     }
 }
 
-impl<C: Cloud> Scene<C> {
-    pub(crate) fn new(stage: Arc<Stage>) -> Self {
+impl<C: Cloud> TestContext<C> {
+    pub(crate) fn new(test_cluster: Arc<TestCluster>) -> Self {
         static NUMBER: AtomicU32 = AtomicU32::new(1);
-        Self::named(stage, format!("case-{}", NUMBER.fetch_add(1, Ordering::Relaxed)))
+        Self::named(
+            test_cluster,
+            format!("case-{}", NUMBER.fetch_add(1, Ordering::Relaxed)),
+        )
     }
 
-    pub(crate) fn named(stage: Arc<Stage>, namespace: String) -> Self {
-        let (cluster, directory) = (Arc::clone(&stage.cluster), TempDir::new().unwrap());
-        cluster.kube.create("/api/v1/namespaces", &json!({"metadata": {"name": namespace}}));
+    pub(crate) fn named(test_cluster: Arc<TestCluster>, namespace: String) -> Self {
+        let (cluster, directory) = (Arc::clone(&test_cluster.cluster), TempDir::new().unwrap());
+        cluster.kube.create(
+            "/api/v1/namespaces",
+            &json!({"metadata": {"name": namespace}}),
+        );
         cluster.extend_chart_to(&namespace);
         let proxy = Proxy::start(cluster.kube.clone());
-        for (file, token) in [("kubeconfig", &stage.token), ("admin", &cluster.kube.token)] {
+        for (file, token) in [
+            ("kubeconfig", &test_cluster.token),
+            ("admin", &cluster.kube.token),
+        ] {
             let config = kubeconfig(json!({"server": proxy.url}), token, &namespace);
             std::fs::write(directory.path().join(file), config.to_string()).unwrap();
         }
-        let subnet = stage.free_subnets.lock().unwrap().pop_front().unwrap();
+        let subnet = test_cluster
+            .free_subnets
+            .lock()
+            .unwrap()
+            .pop_front()
+            .unwrap();
         let cloud = C::start(&cluster, subnet, directory.path());
         Self {
             controller: None,
@@ -78,14 +96,14 @@ impl<C: Cloud> Scene<C> {
             proxy,
             namespace,
             directory,
-            stage,
+            test_cluster,
             subnet,
         }
     }
 
-    /// For more scenes in the same cluster.
-    pub(crate) fn stage(&self) -> Arc<Stage> {
-        Arc::clone(&self.stage)
+    /// For more tests in the same cluster.
+    pub(crate) fn test_cluster(&self) -> Arc<TestCluster> {
+        Arc::clone(&self.test_cluster)
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
@@ -98,10 +116,16 @@ impl<C: Cloud> Scene<C> {
     pub fn command(&self, arguments: &[&str]) -> Command {
         let is_person = arguments.contains(&"release") || arguments.contains(&"-f");
         let mut command = Command::new(C::BINARY);
-        command.args(arguments).current_dir(self.directory.path()).env_clear();
+        command
+            .args(arguments)
+            .current_dir(self.directory.path())
+            .env_clear();
         command
             .env("HOME", self.directory.path())
-            .env("KUBECONFIG", self.file(if is_person { "admin" } else { "kubeconfig" }))
+            .env(
+                "KUBECONFIG",
+                self.file(if is_person { "admin" } else { "kubeconfig" }),
+            )
             .envs([
                 ("TRIMTAB_LOAD_BALANCER_CLASS", self.class.as_str()),
                 ("TRIMTAB_HTTP_ADDRESS", "127.0.0.1:0"),
@@ -140,7 +164,7 @@ impl<C: Cloud> Scene<C> {
         format!("/api/v1/namespaces/{}/services/{name}", self.namespace)
     }
 
-    /// Creates the Service, in the scene's class unless it says otherwise.
+    /// Creates the Service, in the test's class unless it says otherwise.
     #[track_caller]
     pub fn create(&self, Manifest(mut object): Manifest) -> Service {
         object["spec"]
@@ -148,7 +172,11 @@ impl<C: Cloud> Scene<C> {
             .unwrap()
             .entry("loadBalancerClass")
             .or_insert(json!(self.class));
-        Service(self.cluster.kube.create(self.path("").trim_end_matches('/'), &object))
+        Service(
+            self.cluster
+                .kube
+                .create(self.path("").trim_end_matches('/'), &object),
+        )
     }
 
     /// Creates the Service and waits until it is ready. Starts the controller if none runs.
@@ -163,19 +191,30 @@ impl<C: Cloud> Scene<C> {
 
     #[track_caller]
     pub fn get(&self, name: &str) -> Service {
-        Service(self.cluster.kube.get(&self.path(name)).expect("the Service"))
+        Service(
+            self.cluster
+                .kube
+                .get(&self.path(name))
+                .expect("the Service"),
+        )
     }
 
     /// A JSON merge patch, as a user.
     #[track_caller]
     pub fn edit(&self, name: &str, patch: Value) {
-        self.cluster.kube.merge(&self.path(name), &patch).expect("the Service");
+        self.cluster
+            .kube
+            .merge(&self.path(name), &patch)
+            .expect("the Service");
     }
 
     /// `None` removes the annotation.
     #[track_caller]
     pub fn annotate<'a>(&self, name: &str, key: &str, value: impl Into<Option<&'a str>>) {
-        self.edit(name, json!({"metadata": {"annotations": {key: value.into()}}}));
+        self.edit(
+            name,
+            json!({"metadata": {"annotations": {key: value.into()}}}),
+        );
     }
 
     #[track_caller]
@@ -215,7 +254,9 @@ impl<C: Cloud> Scene<C> {
 
     #[track_caller]
     pub fn await_reason(&self, name: &str, reason: &str) -> Service {
-        self.await_that(name, |service| service.condition("Ready", "reason") == reason)
+        self.await_that(name, |service| {
+            service.condition("Ready", "reason") == reason
+        })
     }
 
     /// Waits until the Service is ready, with exactly these ports on each of its addresses.
@@ -255,17 +296,21 @@ impl<C: Cloud> Scene<C> {
         self.cluster.kube.events(&self.namespace, name)
     }
 
-    /// Waits until every Service has had another pass. Needs the scene's short resync.
+    /// Waits until every Service has had another pass. Needs the test's short resync.
     #[track_caller]
     pub fn await_resync(&mut self) {
         let (controller, began) = (self.controller(), Instant::now());
         let before = controller.metric("trimtab_passes_total");
         eventually(|| {
-            let (services, passes) =
-                (controller.metric("trimtab_services{"), controller.metric("trimtab_passes_total"));
+            let (services, passes) = (
+                controller.metric("trimtab_services{"),
+                controller.metric("trimtab_passes_total"),
+            );
             let is_over = began.elapsed() > Duration::from_millis(1100)
                 && passes >= before + services.max(1.0);
-            is_over.then_some(()).ok_or(format!("{passes} passes, after {before}"))
+            is_over
+                .then_some(())
+                .ok_or(format!("{passes} passes, after {before}"))
         });
     }
 
@@ -276,11 +321,14 @@ impl<C: Cloud> Scene<C> {
         eventually(|| {
             let (cloud, kubernetes) = (self.cloud.writes(), self.proxy.writes().len());
             self.await_resync();
-            match (self.cloud.writes() - cloud, self.proxy.writes().split_off(kubernetes)) {
+            match (
+                self.cloud.writes() - cloud,
+                self.proxy.writes().split_off(kubernetes),
+            ) {
                 (0, kubernetes) if kubernetes.is_empty() => Ok(()),
-                (cloud, kubernetes) => {
-                    Err(format!("at rest: {cloud} writes to the cloud, and {kubernetes:?}"))
-                }
+                (cloud, kubernetes) => Err(format!(
+                    "at rest: {cloud} writes to the cloud, and {kubernetes:?}"
+                )),
             }
         });
     }

@@ -36,9 +36,9 @@ impl Lesson {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Lessons(Mutex<HashMap<Lesson, Instant>>);
+pub(crate) struct ErrorCache(Mutex<HashMap<Lesson, Instant>>);
 
-impl Lessons {
+impl ErrorCache {
     pub(crate) fn firewalls_are_out_of_reach(&self) -> bool {
         self.knows(&Lesson::FirewallsOutOfReach)
     }

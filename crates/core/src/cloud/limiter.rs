@@ -24,29 +24,29 @@ pub enum Access {
 
 /// Why a pass runs. Calls made for a resync leave room for those made for a change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Urgency {
+pub(crate) enum Priority {
     Change,
     Routine,
 }
 
 tokio::task_local! {
-    static URGENCY: Urgency;
+    static PRIORITY: Priority;
 }
 
-impl Urgency {
+impl Priority {
     /// That of the pass which is running. Whatever is no pass has someone waiting for it.
     pub(super) fn current() -> Self {
-        URGENCY.try_get().unwrap_or(Self::Change)
+        PRIORITY.try_get().unwrap_or(Self::Change)
     }
 
     pub(crate) async fn scope<T>(self, work: impl Future<Output = T>) -> T {
-        URGENCY.scope(self, work).await
+        PRIORITY.scope(self, work).await
     }
 }
 
 /// Bounds the calls in flight, obeys throttling, repeats what is safe to repeat, and counts calls.
 #[derive(Clone, Debug)]
-pub struct Gate(Arc<Inner>);
+pub struct RateLimiter(Arc<Inner>);
 
 #[derive(Debug)]
 struct Inner {
@@ -59,7 +59,7 @@ struct Inner {
     metrics: Metrics,
 }
 
-impl Gate {
+impl RateLimiter {
     pub fn new(concurrency: NonZeroU16, fence: Fence, metrics: Metrics) -> Self {
         let slots = usize::from(concurrency.get());
         Self(Arc::new(Inner {
@@ -104,24 +104,32 @@ impl Gate {
     where
         F: Future<Output = Result<T, CloudError>>,
     {
-        let gate = &*self.0;
-        let _routine_slot = match Urgency::current() {
-            Urgency::Routine if access != Access::Wait => Some(gate.routine_slots.acquire().await),
+        let limiter = &*self.0;
+        let _routine_slot = match Priority::current() {
+            Priority::Routine if access != Access::Wait => {
+                Some(limiter.routine_slots.acquire().await)
+            }
             _ => None,
         };
-        let _slot = if access == Access::Wait { None } else { Some(gate.slots.acquire().await) };
+        let _slot = if access == Access::Wait {
+            None
+        } else {
+            Some(limiter.slots.acquire().await)
+        };
         self.wait_for_turn().await;
         if access == Access::Write {
-            gate.fence.pass().await;
+            limiter.fence.pass().await;
         }
 
         let sent = Instant::now();
         let result = send().await;
         let failure = result.as_ref().err().map(CloudError::kind);
-        gate.metrics.cloud_call(operation, failure.map_or("ok", ErrorKind::outcome));
-        let mut pace = gate.pace.lock().await;
+        limiter
+            .metrics
+            .cloud_call(operation, failure.map_or("ok", ErrorKind::outcome));
+        let mut pace = limiter.pace.lock().await;
         if let Some(ErrorKind::Throttled { retry_after }) = failure {
-            gate.metrics.throttled();
+            limiter.metrics.throttled();
             pace.throttled(sent, Instant::now(), retry_after);
         } else {
             pace.accepted(Instant::now());
@@ -159,8 +167,8 @@ mod tests {
 
     use super::*;
 
-    fn gate(slots: u16, fence: Fence) -> Gate {
-        Gate::new(NonZeroU16::new(slots).unwrap(), fence, Metrics::default())
+    fn limiter(slots: u16, fence: Fence) -> RateLimiter {
+        RateLimiter::new(NonZeroU16::new(slots).unwrap(), fence, Metrics::default())
     }
 
     async fn attempts(kind: ErrorKind, access: Access) -> u32 {
@@ -169,7 +177,10 @@ mod tests {
             count.fetch_add(1, SeqCst);
             Err::<(), _>(CloudError::new(kind, "no"))
         };
-        gate(1, Fence::open()).call("op", access, send).await.unwrap_err();
+        limiter(1, Fence::open())
+            .call("op", access, send)
+            .await
+            .unwrap_err();
         count.into_inner()
     }
 
@@ -191,29 +202,29 @@ mod tests {
     async fn a_closed_fence_holds_writes_back() {
         let fence = Fence::open();
         fence.open_until(Instant::now());
-        let gate = gate(2, fence);
-        let call = |access| timeout(FIRST_RETRY, gate.call("op", access, || async { Ok(()) }));
+        let limiter = limiter(2, fence);
+        let call = |access| timeout(FIRST_RETRY, limiter.call("op", access, || async { Ok(()) }));
         assert!(call(Access::Write).await.is_err());
         assert!(call(Access::Read).await.is_ok());
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_change_overtakes_a_resync() {
-        let gate = gate(4, Fence::open());
+        let limiter = limiter(4, Fence::open());
         let done = AtomicU32::new(0);
         let send = || async {
             sleep(Duration::from_secs(1)).await;
             Ok(done.fetch_add(1, SeqCst))
         };
-        let call = |urgency: Urgency| urgency.scope(gate.call("op", Access::Read, send));
-        let resync = join_all((0..20).map(|_| call(Urgency::Routine)));
-        let (_, done_before) = tokio::join!(resync, call(Urgency::Change));
+        let call = |priority: Priority| priority.scope(limiter.call("op", Access::Read, send));
+        let resync = join_all((0..20).map(|_| call(Priority::Routine)));
+        let (_, done_before) = tokio::join!(resync, call(Priority::Change));
         assert!(done_before.unwrap() <= 1);
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_burst_settles_under_the_clouds_limit() {
-        let gate = gate(32, Fence::open());
+        let limiter = limiter(32, Fence::open());
         let (start, refused) = (Instant::now(), AtomicU32::new(0));
         let used = std::sync::Mutex::new([0; 120]);
         let send = || async {
@@ -224,9 +235,12 @@ mod tests {
                 return Ok(());
             }
             refused.fetch_add(1, SeqCst);
-            Err(CloudError::new(ErrorKind::Throttled { retry_after: None }, "slow down"))
+            Err(CloudError::new(
+                ErrorKind::Throttled { retry_after: None },
+                "slow down",
+            ))
         };
-        let results = join_all((0..800).map(|_| gate.call("op", Access::Write, send))).await;
+        let results = join_all((0..800).map(|_| limiter.call("op", Access::Write, send))).await;
         assert!(results.iter().all(Result::is_ok));
         assert!(refused.load(SeqCst) <= 60, "{refused:?} refused");
     }
