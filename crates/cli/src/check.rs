@@ -1,30 +1,18 @@
 //! `check`: whether the controller could do its work from here, and what to fix.
 
-use std::collections::BTreeMap;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::Args;
-use futures::future::try_join_all;
-use k8s_openapi::api::authorization::v1::{
-    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
-};
-use kube::Api;
-use kube::api::PostParams;
 use serde_json::json;
-use trimtab_core::cloud::RateLimiter;
-use trimtab_core::engine::Console;
+use trimtab_core::commands::Commands;
 use trimtab_core::text::{listed, with_causes};
-use trimtab_core::{CompetingController, Fence, Metrics, Permission, Profile, Provider, Reason};
+use trimtab_core::{CompetingController, Permission, Provider, Reason};
 
-use crate::flags::Common;
+use crate::flags::{Common, Lookup};
+use crate::rbac;
 use crate::screen::{self, BOLD, GREEN, PLAIN, Page, RED, YELLOW};
-use crate::session::{Site, answer};
-
-const LEASES: Permission = Permission::new(
-    "coordination.k8s.io",
-    "leases",
-    &["get", "create", "update"],
-);
+use crate::session::{CloudSide, KubeSide, Session};
 
 enum Finding {
     Fine(String),
@@ -32,22 +20,27 @@ enum Finding {
     Failed(String),
 }
 
-impl<E: Into<anyhow::Error>> From<Result<Self, E>> for Finding {
-    fn from(result: Result<Self, E>) -> Self {
-        result.unwrap_or_else(|error| Self::Failed(with_causes(error.into().as_ref())))
+impl From<anyhow::Error> for Finding {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Failed(with_causes(error.as_ref()))
     }
 }
 
-pub(crate) async fn check<P: Provider<Options: Args>>(common: Common<P::Options>) -> ExitCode {
-    let (mut page, mut has_failed) = (Page::default(), false);
-    for (topic, finding) in screen::progress("Checking", findings::<P>(common)).await {
-        has_failed |= matches!(finding, Finding::Failed(_));
+#[derive(Default)]
+struct Findings {
+    page: Page,
+    has_failed: bool,
+}
+
+impl Findings {
+    fn add(&mut self, topic: &str, finding: Finding) {
+        self.has_failed |= matches!(finding, Finding::Failed(_));
         let (colour, word, text) = match finding {
             Finding::Fine(text) => (GREEN, "[ ok ]", text),
             Finding::Doubtful(text) => (YELLOW, "[warn]", text),
             Finding::Failed(text) => (RED, "[FAIL]", text),
         };
-        page.line(
+        self.page.line(
             "",
             &[
                 (colour, &word),
@@ -56,224 +49,239 @@ pub(crate) async fn check<P: Provider<Options: Args>>(common: Common<P::Options>
             ],
         );
     }
-    ExitCode::from(u8::from(page.print().is_err() || has_failed))
+
+    /// Notes a failure, which ends only the checks that depend on the value.
+    fn require<T>(
+        &mut self,
+        topic: &str,
+        result: Result<T, impl Into<anyhow::Error>>,
+    ) -> Option<T> {
+        result
+            .map_err(|error| self.add(topic, error.into().into()))
+            .ok()
+    }
 }
 
-/// A failure ends only the checks that depend on it.
-async fn findings<P: Provider<Options: Args>>(
-    Common { flags, cloud }: Common<P::Options>,
-) -> Vec<(&'static str, Finding)> {
-    let limiter = RateLimiter::new(flags.concurrency, Fence::open(), Metrics::default());
-    let (site, provider) = tokio::join!(Site::open(&flags, P::PROFILE), P::connect(cloud, limiter));
-    let mut all = Vec::new();
-    let site = site
-        .map_err(|error| all.push(("Kubernetes", Err(error).into())))
-        .ok();
-    let provider = provider
-        .map_err(|error| all.push(("Cloud", Err(error).into())))
-        .ok();
-    let Some(site) = site else { return all };
-    all.push((
-        "Kubernetes",
-        Finding::Fine(format!(
-            "it answers, and the cluster ID is {}",
-            site.settings.cluster
-        )),
-    ));
+pub(crate) async fn check<P: Provider<Options: Args>>(
+    common: Common<P::Options>,
+    lookup: &Lookup,
+) -> anyhow::Result<ExitCode> {
+    let mut findings = Findings::default();
+    screen::progress("Checking", check_all::<P>(common, lookup, &mut findings)).await;
+    findings.page.print()?;
+    Ok(ExitCode::from(u8::from(findings.has_failed)))
+}
 
-    let mut needed = permissions(P::PROFILE, site.serves_gateways);
-    needed.extend(provider.iter().flat_map(P::permissions));
-    all.push(("RBAC", rbac(&site, &needed).await.into()));
-    if site.serves_gateways {
-        let kinds = trimtab_gateway::find_kinds(&site.client).await;
-        all.push((
-            "Gateway API",
-            kinds
-                .map(|()| Finding::Fine("its CRDs are installed".to_owned()))
-                .into(),
-        ));
-    }
-    let Some(provider) = provider else { return all };
-    all.extend(
-        rivals(&site, &provider.rivals())
-            .await
-            .into_iter()
-            .map(|it| ("Other controllers", it)),
+/// Returns `None` where a failure leaves nothing more to check.
+async fn check_all<P: Provider<Options: Args>>(
+    common: Common<P::Options>,
+    lookup: &Lookup,
+    findings: &mut Findings,
+) -> Option<()> {
+    let Common { flags, cloud } = common;
+    let (kube, cloud) = tokio::join!(
+        KubeSide::connect(&flags),
+        CloudSide::<P>::connect(&flags, cloud)
     );
-    match site.console(provider).await {
-        Err(error) => all.push(("Kubernetes", Err(error).into())),
-        Ok(console) => {
-            let marks = console.owners().await;
-            let can_read = marks.is_ok();
-            let fine =
-                |_| Finding::Fine("the credentials can read; writing is not tried".to_owned());
-            all.push(("Cloud", marks.map(fine).into()));
-            if can_read {
-                all.push(("Configuration", configuration(&console).await.into()));
-                all.push(("Services", services(&console).await));
-            }
+    let kube = findings.require("Kubernetes", kube);
+    if let Some(kube) = &kube {
+        let text = format!(
+            "it answers, and the cluster ID is {}",
+            kube.settings.cluster
+        );
+        findings.add("Kubernetes", Finding::Fine(text));
+    }
+    let cloud = findings.require("Cloud", cloud);
+    let session = Session::new(&flags, kube?, cloud?);
+
+    let mut commands = session.unfilled_commands();
+    findings.add(
+        "RBAC",
+        rights(&session, &commands)
+            .await
+            .unwrap_or_else(Finding::from),
+    );
+    if session.serves_gateways {
+        let kinds = trimtab_gateway::find_kinds(&session.client()).await;
+        if findings.require("Gateway API", kinds).is_some() {
+            findings.add(
+                "Gateway API",
+                Finding::Fine("its CRDs are installed".to_owned()),
+            );
         }
     }
-    all
+    for finding in competitors(&session).await {
+        findings.add("Other controllers", finding);
+    }
+
+    findings.require("Kubernetes", commands.fill().await)?;
+    findings.require("Cloud", commands.read_marks().await)?;
+    findings.add(
+        "Cloud",
+        Finding::Fine("the credentials can read; writing is not tried".to_owned()),
+    );
+    let objects = objects(&session, &commands, lookup).await;
+    findings.add(
+        "Configuration",
+        configuration(&session, &mut commands)
+            .await
+            .unwrap_or_else(Finding::from),
+    );
+    for finding in objects {
+        findings.add("Services", finding);
+    }
+    Some(())
 }
 
-fn permissions(profile: &Profile, serves_gateways: bool) -> Vec<Permission> {
-    let mut all = vec![
-        Permission::new("", "services", &["get", "list", "watch", "patch"]),
-        Permission::new("", "services/status", &["patch"]),
-        Permission::new("", "nodes", &["list", "watch"]),
-        Permission::new("events.k8s.io", "events", &["create"]),
-        LEASES,
+async fn rights<P: Provider>(session: &Session<P>, commands: &Commands) -> anyhow::Result<Finding> {
+    let client = session.client();
+    let mut everywhere = commands.permissions();
+    if session.serves_gateways {
+        everywhere.extend(trimtab_gateway::permissions());
+    }
+    let leases = [Permission::new(
+        "coordination.k8s.io",
+        "leases",
+        &["get", "create", "update"],
+    )];
+    let lacking = [
+        rbac::lacking(&client, &everywhere, None).await?,
+        rbac::lacking(&client, &leases, Some(client.default_namespace())).await?,
     ];
-    if profile.capabilities.needs_endpoints {
-        all.push(Permission::new(
-            "discovery.k8s.io",
-            "endpointslices",
-            &["list", "watch"],
-        ));
-    }
-    if profile.pod_targets.is_some() {
-        all.extend([
-            Permission::new("", "pods", &["list", "watch"]),
-            Permission::new("", "pods/status", &["patch"]),
-        ]);
-    }
-    all.extend(
-        profile
-            .vendor_objects
-            .iter()
-            .map(|it| Permission::new(it.group, it.plural, &["list", "patch"])),
-    );
-    all.extend(
-        trimtab_gateway::PERMISSIONS
-            .iter()
-            .filter(|_| serves_gateways),
-    );
-    all
-}
-
-async fn rbac(site: &Site, needed: &[Permission]) -> anyhow::Result<Finding> {
-    let reviews = Api::<SelfSubjectAccessReview>::all(site.client.clone());
-    let review = async |(permission, verb): (&Permission, &'static str)| {
-        let (resource, subresource) = permission
-            .resource
-            .split_once('/')
-            .unwrap_or((permission.resource, ""));
-        let attributes = ResourceAttributes {
-            namespace: (*permission == LEASES).then(|| site.client.default_namespace().to_owned()),
-            group: Some(permission.group.to_owned()),
-            resource: Some(resource.to_owned()),
-            subresource: Some(subresource.to_owned()),
-            verb: Some(verb.to_owned()),
-            ..Default::default()
-        };
-        let spec = SelfSubjectAccessReviewSpec {
-            resource_attributes: Some(attributes),
-            ..Default::default()
-        };
-        let reviewed = answer(reviews.create(
-            &PostParams::default(),
-            &SelfSubjectAccessReview {
-                spec,
-                ..Default::default()
-            },
-        ))
-        .await?;
-        anyhow::Ok(
-            (!reviewed.status.is_some_and(|it| it.allowed)).then_some((permission.resource, verb)),
-        )
-    };
-    let asked = needed
-        .iter()
-        .flat_map(|permission| permission.verbs.iter().map(move |verb| (permission, *verb)));
-    let mut lacking = BTreeMap::<_, Vec<_>>::new();
-    for (resource, verb) in try_join_all(asked.map(review)).await?.into_iter().flatten() {
-        lacking.entry(resource).or_default().push(verb);
-    }
-    let lacking = listed(
-        lacking
-            .iter()
-            .map(|(resource, verbs)| format!("{resource} ({})", listed(verbs))),
-    );
-    Ok(match lacking.is_empty() {
-        true => Finding::Fine("this account may do all that `run` does".to_owned()),
-        false => Finding::Failed(format!(
+    let lacking = listed(lacking.into_iter().flatten());
+    Ok(if lacking.is_empty() {
+        Finding::Fine("this account may do all that `run` does".to_owned())
+    } else {
+        Finding::Failed(format!(
             "this account lacks {lacking}: bind it to the roles of the chart, with the values that match these flags"
-        )),
+        ))
     })
 }
 
-async fn rivals(site: &Site, rivals: &[CompetingController]) -> Vec<Finding> {
+async fn competitors<P: Provider>(session: &Session<P>) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for CompetingController {
+    for competitor in session.provider.competitors() {
+        findings.extend(competition(session, competitor).await);
+    }
+    if findings.is_empty() {
+        findings.push(Finding::Fine("none is seen to compete".to_owned()));
+    }
+    findings
+}
+
+async fn competition<P: Provider>(
+    session: &Session<P>,
+    competitor: CompetingController,
+) -> Option<Finding> {
+    let CompetingController {
         name,
         lease,
         classes,
         fix,
-    } in rivals
-    {
-        let is_certain = classes.is_none_or(|theirs| {
-            site.classes
-                .named
-                .iter()
-                .any(|ours| theirs.contains(&&**ours))
-        });
-        if !is_certain && !site.classes.default {
-            continue;
-        }
-        findings.extend(match site.holder_of(lease).await {
-            Ok(None) => None,
-            Ok(Some(holder)) if is_certain => Some(Finding::Failed(format!("{name} runs as {holder}, and serves the same Services: {fix}"))),
-            // Its Lease does not show whether its part for Services is turned off.
-            Ok(Some(holder)) => Some(Finding::Doubtful(format!("{name} runs as {holder}, and may serve Services without a class too: {fix}, or drop --default-class"))),
-            Err(error) => Some(Finding::Doubtful(format!("cannot tell whether {name} runs: {error}"))),
-        });
+    } = competitor;
+    let shares_a_class = |theirs: &[&str]| {
+        session
+            .classes
+            .named
+            .iter()
+            .any(|ours| theirs.contains(&ours.as_str()))
+    };
+    let is_certain = classes.is_none_or(shares_a_class);
+    if !is_certain && !session.classes.classless.is_any() {
+        return None;
     }
-    findings.extend(
-        findings
-            .is_empty()
-            .then(|| Finding::Fine("none is seen to compete".to_owned())),
-    );
-    findings
+    Some(match session.holder_of(lease).await.transpose()? {
+        Ok(holder) if is_certain => Finding::Failed(format!(
+            "{name} runs as {holder}, and serves the same Services: {fix}"
+        )),
+        // Its Lease does not show whether its part for Services is turned off.
+        Ok(holder) => Finding::Doubtful(format!(
+            "{name} runs as {holder}, and may serve Services without a class too: {fix}, or drop --default-class"
+        )),
+        Err(error) => Finding::Doubtful(format!("cannot tell whether {name} runs: {error}")),
+    })
 }
 
 /// Plans a plain Service, which needs all that the flags and the Nodes have to provide.
-async fn configuration<P: Provider>(console: &Console<P>) -> anyhow::Result<Finding> {
-    let service = json!({
+async fn configuration<P: Provider>(
+    session: &Session<P>,
+    commands: &mut Commands,
+) -> anyhow::Result<Finding> {
+    let service = commands.assume(&json!({
+        "apiVersion": "v1",
+        "kind": "Service",
         "metadata": {"namespace": "default", "name": "trimtab-check", "uid": "check"},
-        "spec": {"type": "LoadBalancer", "ports": [{"port": 80, "nodePort": 30080}]},
-    });
-    let preview = console.try_out(serde_json::from_value(service)?).await;
-    let all: Vec<_> = preview
+        "spec": {
+            "type": "LoadBalancer",
+            "loadBalancerClass": session.classes.named.first(),
+            "ports": [{"port": 80, "nodePort": 30080}],
+        },
+    }))?;
+    let mut previews = commands
+        .plan(|object| Some(object) == service.as_ref())
+        .await;
+    let preview = previews.pop().context("a plain Service is not served")?;
+    let has_failed = preview
         .problems
         .iter()
-        .map(|it| it.message.clone())
-        .chain(preview.warnings)
-        .collect();
-    let text = format!("for a Service without annotations, {}", all.join("; "));
-    Ok(
-        match preview
-            .problems
-            .iter()
-            .any(|it| it.reason == Reason::CloudError)
-        {
-            true => Finding::Failed(text),
-            false if all.is_empty() => Finding::Fine("a Service needs no annotation".to_owned()),
-            false => Finding::Doubtful(text),
-        },
-    )
+        .any(|problem| problem.reason == Reason::CloudError);
+    let problems = preview.problems.into_iter().map(|problem| problem.message);
+    let remarks: Vec<String> = problems.chain(preview.warnings).collect();
+    if remarks.is_empty() {
+        return Ok(Finding::Fine("a Service needs no annotation".to_owned()));
+    }
+    let text = format!("for a Service without annotations, {}", remarks.join("; "));
+    Ok(if has_failed {
+        Finding::Failed(text)
+    } else {
+        Finding::Doubtful(text)
+    })
 }
 
-async fn services<P: Provider>(console: &Console<P>) -> Finding {
-    let previews = console.plan(None).await;
-    let troubled = listed(
-        previews
-            .iter()
-            .filter(|it| !it.problems.is_empty())
-            .map(|it| &it.name),
-    );
-    match troubled.is_empty() {
-        true => Finding::Fine(format!("{} served, none with a problem", previews.len())),
-        false => Finding::Doubtful(format!("`plan` says what is wrong with {troubled}")),
+async fn objects<P: Provider>(
+    session: &Session<P>,
+    commands: &Commands,
+    lookup: &Lookup,
+) -> Vec<Finding> {
+    let previews = commands
+        .plan(|object| lookup.covers(&object.name.namespace))
+        .await;
+    let troubled = previews
+        .iter()
+        .filter(|preview| !preview.problems.is_empty());
+    let troubled = listed(troubled.map(|preview| &preview.object.name));
+    let mut findings = vec![if troubled.is_empty() {
+        Finding::Fine(format!("{} served, none with a problem", previews.len()))
+    } else {
+        Finding::Doubtful(format!("`plan` says what is wrong with {troubled}"))
+    }];
+    findings.extend(left_to_the_vendor(session, lookup));
+    for (object, risk) in commands.rollout_risks().await {
+        if lookup.covers(&object.name.namespace) {
+            findings.push(Finding::Doubtful(format!("{}: {risk}", object.name)));
+        }
     }
+    findings
+}
+
+/// Some vendors' controllers give a load balancer to a Service of another type. Nothing serves
+/// those once trimtab has taken that controller's place.
+fn left_to_the_vendor<P: Provider>(session: &Session<P>, lookup: &Lookup) -> Option<Finding> {
+    let mut services = session.cluster.caches.services.all();
+    services.retain(|service| {
+        let has_finalizer = P::PROFILE
+            .vendor
+            .finalizers
+            .iter()
+            .any(|name| service.metadata.has_finalizer(name));
+        has_finalizer && !service.is_load_balancer() && lookup.covers(&service.name().namespace)
+    });
+    if services.is_empty() || !session.classes.classless.is_any() {
+        return None;
+    }
+    Some(Finding::Doubtful(format!(
+        "the vendor's controller has served {}, whose type is not LoadBalancer, so trimtab leaves \
+         their load balancers alone: set the type to have them served",
+        listed(services.iter().map(|service| service.name()))
+    )))
 }

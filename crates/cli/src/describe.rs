@@ -1,110 +1,133 @@
-//! `describe`: the tree behind a Service.
+//! `describe`: the tree of resources behind an object.
 
 use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::Args;
-use trimtab_core::engine::{Branch, Description};
+use trimtab_core::commands::{Branch, Description};
 use trimtab_core::text::listed;
-use trimtab_core::{Backend, ObjectName, Provider, Reason};
+use trimtab_core::{Provider, Reason};
 
-use crate::flags::{Common, Format, Output};
+use crate::flags::{Common, Format, Lookup, Output};
+use crate::names::TypedName;
 use crate::screen::{self, BOLD, DIM, GREEN, PLAIN, Page, RED, YELLOW};
 use crate::session::Session;
 
 pub(crate) async fn describe<P: Provider<Options: Args>>(
     common: Common<P::Options>,
-    name: ObjectName,
-    Output { output }: Output,
+    lookup: &Lookup,
+    name: &TypedName,
+    output: Output,
 ) -> anyhow::Result<ExitCode> {
-    let description = screen::progress("Reading the cluster and the cloud", async {
-        let (console, _) = Session::<P>::console(common).await?;
-        console
-            .describe(&name)
+    let read = async {
+        let session = Session::<P>::open(common).await?;
+        let commands = session.commands().await?;
+        let object = session.resolve(name, lookup, &commands);
+        commands
+            .describe(&object)
             .await
-            .with_context(|| format!("cannot describe {name}"))
-    })
-    .await?;
-    match output {
+            .with_context(|| format!("cannot describe {}", object.name))
+    };
+    let description = screen::progress(screen::READING, read).await?;
+    match output.format {
         Format::Text => page(&description).print()?,
         Format::Json => screen::print_json(&description)?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn page(it: &Description) -> Page {
+fn page(description: &Description) -> Page {
     let mut page = Page::default();
+    let object = &description.object;
     page.line(
         "",
         &[
-            (BOLD, &"Service"),
-            (BOLD, &it.name),
-            (PLAIN, &listed(&it.addresses)),
+            (BOLD, &object.kind),
+            (BOLD, &object.name),
+            (PLAIN, &listed(&description.addresses)),
         ],
     );
-    match it.reason.as_ref().zip(it.message.as_ref()) {
+    match description.reason.zip(description.message.as_ref()) {
         Some((reason, message)) => {
-            let colour = if reason == Reason::UpToDate.as_str() {
+            let colour = if reason == Reason::UpToDate {
                 GREEN
             } else {
                 YELLOW
             };
-            page.line("", &[(colour, &format!("{reason}:")), (PLAIN, message)]);
+            page.line(
+                "",
+                &[(colour, &format!("{}:", reason.as_str())), (PLAIN, message)],
+            );
         }
         None => page.line("", &[(YELLOW, &"No controller has said anything yet.")]),
     }
+
     page.gap();
-    it.resources
-        .iter()
-        .for_each(|root| draw(root, ("", ""), &mut page));
-    if it.resources.is_empty() {
+    for root in &description.resources {
+        draw(root, &Indent::default(), &mut page);
+    }
+    if description.resources.is_empty() {
         page.line("", &[(PLAIN, &"Nothing exists in the cloud.")]);
     }
-    if it.unhealthy.is_some() || it.pending.len() + it.problems.len() + it.warnings.len() > 0 {
-        page.gap();
+
+    let mut notes = Page::default();
+    if let Some(cause) = &description.unhealthy {
+        notes.line("", &[(RED, &"No healthy backend:"), (PLAIN, cause)]);
     }
-    if let Some(cause) = &it.unhealthy {
-        page.line("", &[(RED, &"No healthy backend:"), (PLAIN, cause)]);
+    for step in &description.pending {
+        notes.line("", &[(YELLOW, &"Pending:"), (PLAIN, step)]);
     }
-    for step in &it.pending {
-        page.line("", &[(YELLOW, &"Pending:"), (PLAIN, step)]);
-    }
-    page.findings("", &it.problems, &it.warnings);
+    notes.findings("", &description.problems, &description.warnings);
+    page.paragraph(notes);
     page
 }
 
-/// `first` starts the branch's own line, and `rest` those below it.
-fn draw(branch: &Branch, (first, rest): (&str, &str), page: &mut Page) {
-    let Branch {
-        resource,
-        label,
-        ownership,
-        address,
-        backends,
-        children,
-    } = branch;
+/// What stands before the lines of one branch.
+#[derive(Default)]
+struct Indent {
+    own_line: String,
+    lines_below: String,
+}
+
+impl Indent {
+    fn child(&self, is_last: bool) -> Self {
+        let (own_line, lines_below) = if is_last {
+            ("└─ ", "   ")
+        } else {
+            ("├─ ", "│  ")
+        };
+        Self {
+            own_line: format!("{}{own_line}", self.lines_below),
+            lines_below: format!("{}{lines_below}", self.lines_below),
+        }
+    }
+}
+
+fn draw(branch: &Branch, indent: &Indent, page: &mut Page) {
+    let details = format!("· {} · {}", branch.label, branch.ownership);
     page.line(
-        first,
+        &indent.own_line,
         &[
-            (PLAIN, resource),
-            (BOLD, &listed(address)),
-            (DIM, &format!("· {label} · {ownership}")),
+            (PLAIN, &branch.resource),
+            (BOLD, &listed(&branch.address)),
+            (DIM, &details),
         ],
     );
-    let limbs = |position: usize| match position + 1 == backends.len() + children.len() {
-        true => (format!("{rest}└─ "), format!("{rest}   ")),
-        false => (format!("{rest}├─ "), format!("{rest}│  ")),
-    };
-    for (position, Backend { name, healthy }) in backends.iter().enumerate() {
-        let (colour, word) = match healthy {
+    let mut remaining = branch.backends.len() + branch.children.len();
+    for backend in &branch.backends {
+        remaining -= 1;
+        let (colour, word) = match backend.healthy {
             Some(true) => (GREEN, "healthy"),
             Some(false) => (RED, "unhealthy"),
             None => (DIM, "not checked"),
         };
-        page.line(&limbs(position).0, &[(PLAIN, name), (colour, &word)]);
+        page.line(
+            &indent.child(remaining == 0).own_line,
+            &[(PLAIN, &backend.name), (colour, &word)],
+        );
     }
-    for (position, child) in children.iter().enumerate() {
-        let (first, rest) = limbs(backends.len() + position);
-        draw(child, (&first, &rest), page);
+    for child in &branch.children {
+        remaining -= 1;
+        draw(child, &indent.child(remaining == 0), page);
     }
 }

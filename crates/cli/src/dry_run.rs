@@ -4,262 +4,232 @@ use std::collections::BTreeSet;
 
 use anyhow::{anyhow, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::core::v1::Service;
-use kube::api::{Patch, PatchParams};
-use kube::{Api, Client};
-use serde_json::{Map, Value, json};
-use trimtab_core::ObjectName;
+use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
+use kube::{Api, Client, ResourceExt};
+use serde_json::{Value, json};
+use trimtab_core::commands::ObjectRef;
+use trimtab_core::{LAST_APPLIED, ObjectName};
 
+use crate::kubeconfig::answer;
 use crate::manifest::Manifest;
-use crate::session::answer;
+use crate::merge_patch::{SERVERS_OWN, three_way, without_nulls};
 
 const CALLS_AT_ONCE: usize = 8;
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
-/// An exported manifest has these, and applying it changes none of them.
-const SERVERS_OWN: [&str; 6] = [
-    "resourceVersion",
-    "uid",
-    "creationTimestamp",
-    "generation",
-    "managedFields",
-    "finalizers",
-];
+const CLASS: &str = "loadBalancerClass";
 
+/// An object as it would be after the apply.
 pub(crate) struct Applied {
-    pub(crate) name: ObjectName,
-    pub(crate) service: Service,
-    /// Where the real thing may come out otherwise than the reader expects.
+    pub(crate) reference: ObjectRef,
+    pub(crate) json: Value,
+    /// Where the real apply may come out otherwise than the reader expects.
     pub(crate) caveats: Vec<String>,
 }
 
+/// An object that is of none of these kinds is returned as it is.
 pub(crate) async fn apply_all(
     client: &Client,
+    kinds: &[ApiResource],
+    default_namespace: &str,
     manifests: Vec<Manifest>,
 ) -> anyhow::Result<Vec<Applied>> {
-    let (mut named, mut seen) = (Vec::new(), BTreeSet::new());
+    let mut seen = BTreeSet::new();
+    let mut applies = Vec::new();
     for manifest in manifests {
-        let name = manifest.name(client.default_namespace())?;
+        let reference = ObjectRef {
+            name: manifest.name(default_namespace)?,
+            kind: manifest.kind().to_owned(),
+        };
         ensure!(
-            seen.insert(name.clone()),
-            "the file holds {name} twice: remove one of them"
+            seen.insert(reference.clone()),
+            "the file holds {} twice: remove one of them",
+            reference.name
         );
-        named.push((name, manifest.0));
+        let kind = kinds.iter().find(|kind| {
+            kind.kind == reference.kind && manifest.0["apiVersion"] == kind.api_version
+        });
+        let mut applied = Applied {
+            reference,
+            json: manifest.0,
+            caveats: Vec::new(),
+        };
+        applies.push(async move {
+            if let Some(kind) = kind {
+                let outcome = DryRun { client, kind }.apply(&mut applied).await;
+                outcome.map_err(|error| refusal(&applied.reference.name, &error))?;
+            }
+            Ok(applied)
+        });
     }
-    let apply = async |(name, object): (ObjectName, Value)| {
-        apply(client, &name, object).await.map_err(|error| {
-            // For an unknown field, the server first quotes the whole object.
-            let why = format!("{error:#}");
-            anyhow!(
-                "Kubernetes would not apply {name}: {}",
-                why.rsplit("strict decoding error: ")
-                    .next()
-                    .unwrap_or_default()
-            )
-        })
-    };
-    stream::iter(named)
-        .map(apply)
+    stream::iter(applies)
         .buffered(CALLS_AT_ONCE)
         .try_collect()
         .await
 }
 
-async fn apply(client: &Client, name: &ObjectName, mut object: Value) -> anyhow::Result<Applied> {
-    object["status"].take();
-    for field in SERVERS_OWN {
-        object["metadata"][field].take();
+fn refusal(name: &ObjectName, error: &anyhow::Error) -> anyhow::Error {
+    // For an unknown field, the server first quotes the whole object.
+    let text = format!("{error:#}");
+    let why = text
+        .rsplit("strict decoding error: ")
+        .next()
+        .unwrap_or_default();
+    anyhow!("Kubernetes would not apply {name}: {why}")
+}
+
+struct DryRun<'a> {
+    client: &'a Client,
+    kind: &'a ApiResource,
+}
+
+impl DryRun<'_> {
+    fn api(&self, namespace: &str) -> Api<DynamicObject> {
+        Api::namespaced_with(self.client.clone(), namespace, self.kind)
     }
-    let object = without_nulls(object);
-    let services = Api::<Service>::namespaced(client.clone(), &name.namespace);
-    let (live, mut caveats) = (answer(services.get_opt(&name.name)).await?, Vec::new());
-    let service = match &live {
-        None => create(client, name, object).await?,
-        Some(live) => {
-            let last = live
-                .metadata
-                .annotations
-                .as_ref()
-                .and_then(|all| all.get(LAST_APPLIED));
-            let (manager, patch) = match (
-                last.and_then(|it| serde_json::from_str(it).ok()),
-                applier(live),
-            ) {
-                (None, Some(manager)) => (manager, Patch::Apply(object)),
-                (last, _) => {
-                    let note = "it has no record of an earlier apply, so, as with kubectl, what the file leaves out stays";
-                    caveats.extend(last.is_none().then(|| note.to_owned()));
-                    (
-                        "kubectl-client-side-apply",
-                        Patch::Merge(merge_patch(&last.unwrap_or_default(), object, &json!(live))),
-                    )
+
+    async fn apply(&self, applied: &mut Applied) -> anyhow::Result<()> {
+        let name = &applied.reference.name;
+        let mut manifest = applied.json.take();
+        manifest["status"].take();
+        for field in SERVERS_OWN {
+            manifest["metadata"][field].take();
+        }
+        let manifest = without_nulls(manifest);
+        let live = answer(self.api(&name.namespace).get_opt(&name.name)).await?;
+        let object = match &live {
+            None => self.create(name, manifest).await?,
+            Some(live) => self.update(live, manifest, &mut applied.caveats).await?,
+        };
+        let has_new_values =
+            live.is_none_or(|live| !node_ports(&object).is_subset(&node_ports(&live)));
+        if self.kind.kind == "Service" && has_new_values {
+            let caveat = "Kubernetes allocates UIDs and node ports only on a real apply, so new ones are stand-ins";
+            applied.caveats.push(caveat.to_owned());
+        }
+        applied.json = json!(object);
+        Ok(())
+    }
+
+    /// A namespace that does not exist yet takes no dry run, so another one stands in for it.
+    async fn create(&self, name: &ObjectName, manifest: Value) -> anyhow::Result<DynamicObject> {
+        let create = async {
+            match self.create_as(name, manifest.clone()).await {
+                Err(kube::Error::Api(status)) if status.code == 404 => {
+                    let unused = format!("plan-{}", uuid::Uuid::new_v4());
+                    let stand_in = ObjectName::new(self.client.default_namespace(), unused);
+                    self.create_as(&stand_in, manifest).await
                 }
-            };
-            answer(services.patch(&name.name, &params(manager, &patch), &patch)).await?
-        }
-    };
-    let old_ports = live.as_ref().map(node_ports).unwrap_or_default();
-    if live.is_none() || !node_ports(&service).is_subset(&old_ports) {
-        caveats.push("Kubernetes allocates UIDs and node ports only on a real apply, so new ones are stand-ins".to_owned());
-    }
-    Ok(Applied {
-        name: name.clone(),
-        service,
-        caveats,
-    })
-}
-
-/// A namespace that does not exist yet takes no dry run, so another place stands in for it.
-async fn create(client: &Client, name: &ObjectName, object: Value) -> anyhow::Result<Service> {
-    let create_as = async |namespace: &str, name: &str| {
-        let mut object = object.clone();
-        (object["metadata"]["namespace"], object["metadata"]["name"]) =
-            (json!(namespace), json!(name));
-        let patch = Patch::Apply(object);
-        Api::<Service>::namespaced(client.clone(), namespace)
-            .patch(name, &params("kubectl", &patch), &patch)
-            .await
-    };
-    let created = answer(async {
-        match create_as(&name.namespace, &name.name).await {
-            Err(kube::Error::Api(status)) if status.code == 404 => {
-                create_as(
-                    client.default_namespace(),
-                    &format!("plan-{}", uuid::Uuid::new_v4()),
-                )
-                .await
+                created => created,
             }
-            created => created,
+        };
+        let mut object = answer(create).await?;
+        object.metadata.namespace = Some(name.namespace.clone());
+        object.metadata.name = Some(name.name.clone());
+        Ok(object)
+    }
+
+    async fn create_as(
+        &self,
+        name: &ObjectName,
+        mut manifest: Value,
+    ) -> kube::Result<DynamicObject> {
+        manifest["metadata"]["namespace"] = json!(name.namespace);
+        manifest["metadata"]["name"] = json!(name.name);
+        self.send(name, "kubectl", Patch::Apply(manifest)).await
+    }
+
+    async fn update(
+        &self,
+        live: &DynamicObject,
+        mut manifest: Value,
+        caveats: &mut Vec<String>,
+    ) -> anyhow::Result<DynamicObject> {
+        let new_class = take_new_class(&mut manifest, live);
+        let last = live
+            .annotations()
+            .get(LAST_APPLIED)
+            .and_then(|text| serde_json::from_str(text).ok());
+        let (manager, patch) = match (last, server_side_applier(live)) {
+            (None, Some(manager)) => (manager, Patch::Apply(manifest)),
+            (last, _) => {
+                if last.is_none() {
+                    let caveat = "it has no record of an earlier apply, so, as with kubectl, what the file leaves out stays";
+                    caveats.push(caveat.to_owned());
+                }
+                let patch = three_way(&last.unwrap_or_default(), manifest, &json!(live));
+                ("kubectl-client-side-apply", Patch::Merge(patch))
+            }
+        };
+        let name = ObjectName::new(live.namespace().unwrap_or_default(), live.name_any());
+        let mut object = answer(self.send(&name, manager, patch)).await?;
+        if let Some(class) = new_class {
+            object.data["spec"][CLASS] = class;
+            caveats.push(format!(
+                "Kubernetes does not let an apply change the class of a load balancer: \
+                 run `migrate {name}` first, which keeps the address"
+            ));
         }
-    });
-    let mut service = created.await?;
-    (service.metadata.namespace, service.metadata.name) =
-        (Some(name.namespace.clone()), Some(name.name.clone()));
-    Ok(service)
-}
-
-fn params(manager: &str, patch: &Patch<Value>) -> PatchParams {
-    let force = matches!(patch, Patch::Apply(_));
-    PatchParams {
-        dry_run: true,
-        force,
-        field_manager: Some(manager.to_owned()),
-        ..Default::default()
+        Ok(object)
     }
-    .validation_strict()
+
+    async fn send(
+        &self,
+        name: &ObjectName,
+        manager: &str,
+        patch: Patch<Value>,
+    ) -> kube::Result<DynamicObject> {
+        let params = PatchParams {
+            dry_run: true,
+            force: matches!(patch, Patch::Apply(_)),
+            field_manager: Some(manager.to_owned()),
+            ..PatchParams::default()
+        };
+        self.api(&name.namespace)
+            .patch(&name.name, &params.validation_strict(), &patch)
+            .await
+    }
 }
 
-/// Whoever applies the Service's ports on the server.
-fn applier(live: &Service) -> Option<&str> {
-    let mut entries = live
-        .metadata
-        .managed_fields
-        .iter()
+/// Takes a class that the server would refuse out of the manifest, so that the move can be previewed.
+fn take_new_class(manifest: &mut Value, live: &DynamicObject) -> Option<Value> {
+    let live = &live.data["spec"];
+    let spec = manifest.get_mut("spec")?.as_object_mut()?;
+    let class = spec
+        .get(CLASS)
+        .filter(|class| **class != live[CLASS])?
+        .clone();
+    if live["type"] != "LoadBalancer" {
+        return None;
+    }
+    match live.get(CLASS) {
+        Some(old) => spec.insert(CLASS.to_owned(), old.clone()),
+        None => spec.remove(CLASS),
+    };
+    Some(class)
+}
+
+/// The field manager that applies the object on the server. For a Service, that is whoever has its ports.
+fn server_side_applier(live: &DynamicObject) -> Option<&str> {
+    let has_ports = live.data["spec"]["ports"].is_array();
+    let entry = live.managed_fields().iter().find(|entry| {
+        let spec = entry
+            .fields_v1
+            .as_ref()
+            .map_or(&Value::Null, |fields| &fields.0["f:spec"]);
+        let part = if has_ports { &spec["f:ports"] } else { spec };
+        entry.operation.as_deref() == Some("Apply") && part.is_object()
+    })?;
+    entry.manager.as_deref()
+}
+
+fn node_ports(object: &DynamicObject) -> BTreeSet<u64> {
+    let spec = &object.data["spec"];
+    let of_ports = spec["ports"]
+        .as_array()
+        .into_iter()
         .flatten()
-        .filter(|it| it.operation.as_deref() == Some("Apply"));
-    entries
-        .find(|it| {
-            it.fields_v1
-                .as_ref()
-                .is_some_and(|all| all.0["f:spec"]["f:ports"].is_object())
-        })?
-        .manager
-        .as_deref()
-}
-
-fn node_ports(service: &Service) -> BTreeSet<i32> {
-    let ports = service.spec.iter().flat_map(|spec| {
-        spec.ports
-            .iter()
-            .flatten()
-            .map(|it| it.node_port)
-            .chain([spec.health_check_node_port])
-    });
-    ports.flatten().collect()
-}
-
-fn without_nulls(value: Value) -> Value {
-    match value {
-        Value::Object(fields) => fields
-            .into_iter()
-            .filter(|(_, it)| !it.is_null())
-            .map(|(key, it)| (key, without_nulls(it)))
-            .collect(),
-        Value::Array(items) => items.into_iter().map(without_nulls).collect(),
-        plain => plain,
-    }
-}
-
-/// Sets what the file says, and removes what only the last apply said. Ports merge by their number.
-fn merge_patch(last: &Value, new: Value, live: &Value) -> Value {
-    let mut patch = with_removals(last, new);
-    let ports = |service: &Value| {
-        service["spec"]["ports"]
-            .as_array()
-            .cloned()
-            .unwrap_or_default()
-    };
-    let (last, mut kept, mut merged) = (ports(last), ports(live), Vec::new());
-    let protocol = |port: &Value| port["protocol"].as_str().unwrap_or("TCP").to_owned();
-    let twin = |among: &[Value], port: &Value| {
-        let same = (0..among.len()).filter(|it| among[*it]["port"] == port["port"]);
-        same.min_by_key(|it| protocol(&among[*it]) != protocol(port))
-    };
-    for port in ports(&patch) {
-        let mut fields = twin(&kept, &port)
-            .and_then(|it| kept.remove(it).as_object().cloned())
-            .unwrap_or_default();
-        let before = twin(&last, &port).map_or(&Value::Null, |it| &last[it]);
-        fields.extend(
-            with_removals(before, port)
-                .as_object()
-                .cloned()
-                .unwrap_or_default(),
-        );
-        merged.push(without_nulls(fields.into()));
-    }
-    merged.extend(kept.into_iter().filter(|port| twin(&last, port).is_none()));
-    if let Some(spec) = patch.get_mut("spec").and_then(Value::as_object_mut) {
-        spec.insert("ports".to_owned(), merged.into());
-    }
-    patch
-}
-
-/// Within a map that has gone, only the keys of the last apply go: others may have added theirs.
-fn with_removals(last: &Value, new: Value) -> Value {
-    let (Some(last), Value::Null | Value::Object(_)) = (last.as_object(), &new) else {
-        return new;
-    };
-    let mut fields = new.as_object().cloned().unwrap_or_else(Map::new);
-    for (key, old) in last
-        .iter()
-        .filter(|(key, _)| !SERVERS_OWN.contains(&key.as_str()) && *key != "namespace")
-    {
-        let new = fields.remove(key).unwrap_or_default();
-        fields.insert(key.clone(), with_removals(old, new));
-    }
-    fields.into()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_what_the_last_apply_set_is_removed() {
-        let service = |annotations: Value, ports: Value| json!({"metadata": {"annotations": annotations}, "spec": {"ports": ports}});
-        let last = service(
-            json!({"mine": "1"}),
-            json!([{"port": 80, "name": "a"}, {"port": 81}]),
-        );
-        let live = service(
-            json!({"mine": "1", "theirs": "2"}),
-            json!([{"port": 80, "name": "a", "nodePort": 30080}, {"port": 81}, {"port": 82}]),
-        );
-        let new = json!({"spec": {"ports": [{"port": 80, "name": "b"}]}});
-        let expected = service(
-            json!({"mine": null}),
-            json!([{"port": 80, "name": "b", "nodePort": 30080}, {"port": 82}]),
-        );
-        assert_eq!(merge_patch(&last, new, &live), expected);
-    }
+        .map(|port| &port["nodePort"]);
+    of_ports
+        .chain([&spec["healthCheckNodePort"]])
+        .filter_map(Value::as_u64)
+        .collect()
 }

@@ -1,74 +1,76 @@
 //! Leader election on Leases.
 //!
-//! A candidate counts the Lease on its own monotonic clock, from when it last saw the record
+//! A candidate counts a Lease's term on its own monotonic clock, from when it last saw the Lease
 //! change, so clocks that disagree cannot make two leaders.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::PostParams;
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
-use trimtab_core::Fence;
+use trimtab_core::cloud::Fence;
 use trimtab_core::text::{listed, with_causes};
 
-const LEASE_SECONDS: i32 = 15;
+use crate::lease::{LEASE_SECONDS, holder};
+use crate::life_lock::LifeLock;
+use crate::published::Published;
+
 /// A leader writes for this long after it began its last successful renewal.
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(2);
 const CALL_DEADLINE: Duration = Duration::from_secs(4);
 
-pub(crate) struct Election {
-    /// In the order of their names, in which every candidate takes them, so none waits in a circle.
-    seats: Vec<Seat>,
-    fence: Fence,
-    leading_until: Instant,
+/// What a process stands for election with.
+pub(crate) struct Candidacy {
+    /// Every candidate takes the Leases in the order of their names, so none waits in a circle.
+    pub(crate) leases: BTreeSet<String>,
+    pub(crate) cloud: &'static str,
+    pub(crate) settings: Published,
+    pub(crate) lock_directory: Option<PathBuf>,
+    pub(crate) fence: Fence,
 }
 
-/// One Lease.
-struct Seat {
-    leases: Api<Lease>,
-    name: String,
+pub(crate) struct Election {
+    candidacy: Candidacy,
+    api: Api<Lease>,
     identity: String,
-    /// The record's version, and when we first saw it.
-    seen: Option<(Option<String>, Instant)>,
+    life_lock: Option<LifeLock>,
+    /// For each Lease, its version and when we first saw that.
+    seen: BTreeMap<String, (Option<String>, Instant)>,
+    leading_until: Instant,
 }
 
 impl Election {
     /// The Leases are in the client's default namespace, which in a pod is the pod's.
-    pub(crate) fn new(client: Client, names: &BTreeSet<String>, fence: Fence) -> Self {
+    pub(crate) fn new(client: Client, candidacy: Candidacy) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "trimtab".to_owned());
-        let (leases, identity) = (
-            Api::default_namespaced(client),
-            format!("{host}_{}", uuid::Uuid::new_v4()),
-        );
-        let seat = |name: &String| Seat {
-            leases: leases.clone(),
-            name: name.clone(),
-            identity: identity.clone(),
-            seen: None,
-        };
+        let identity = format!("{host}_{}", uuid::Uuid::new_v4());
+        // Without the lock, a successor merely waits for the Lease to run out.
+        let directory = candidacy.lock_directory.clone();
+        let life_lock = directory.and_then(|directory| LifeLock::take(directory, &identity).ok());
         Self {
-            seats: names.iter().map(seat).collect(),
+            candidacy,
+            api: Api::default_namespaced(client),
+            identity,
+            life_lock,
+            seen: BTreeMap::new(),
             leading_until: Instant::now(),
-            fence,
         }
     }
 
     pub(crate) async fn win(&mut self) {
-        tracing::info!(
-            leases = listed(self.seats.iter().map(|seat| &seat.name)),
-            "waiting to lead"
-        );
+        tracing::info!(leases = listed(&self.candidacy.leases), "waiting to lead");
         while self.attempt().await != Some(true) {
             sleep(RETRY).await;
         }
     }
 
-    /// Renews the Lease, and returns only when it is lost.
+    /// Renews the Leases, and returns only when one is lost.
     pub(crate) async fn keep(&mut self) {
         loop {
             let deadline = self.leading_until;
@@ -80,7 +82,7 @@ impl Election {
                 timeout_at(deadline, renewal).await,
                 Ok(Some(false)) | Err(_)
             ) {
-                self.fence.open_until(Instant::now());
+                self.candidacy.fence.open_until(Instant::now());
                 return;
             }
         }
@@ -88,27 +90,20 @@ impl Election {
 
     /// Lets a standby take over at once. Call it only after the last write.
     pub(crate) async fn resign(&self) {
-        let resignation = async {
-            for seat in &self.seats {
-                seat.vacate().await?;
-            }
-            Ok::<(), kube::Error>(())
-        };
-        if !matches!(timeout(CALL_DEADLINE, resignation).await, Ok(Ok(()))) {
+        if !matches!(timeout(CALL_DEADLINE, self.vacate_all()).await, Ok(Ok(()))) {
             tracing::warn!("cannot give up the Lease, so a standby takes over when it runs out");
         }
     }
 
-    /// Whether we hold the Lease now; `None` if that could not be learnt.
+    /// Returns whether we hold the Leases now, or `None` if that could not be learnt.
     async fn attempt(&mut self) -> Option<bool> {
         let began = Instant::now();
         let fault = match timeout(CALL_DEADLINE, self.take_or_renew_all()).await {
-            Ok(Ok(holds)) => {
-                if holds {
-                    self.leading_until = began + RENEW_DEADLINE;
-                    self.fence.open_until(self.leading_until);
-                }
-                return Some(holds);
+            Ok(Ok(false)) => return Some(false),
+            Ok(Ok(true)) => {
+                self.leading_until = began + RENEW_DEADLINE;
+                self.candidacy.fence.open_until(self.leading_until);
+                return Some(true);
             }
             Ok(Err(kube::Error::Api(status))) if status.code == 409 => return None,
             Ok(Err(kube::Error::Api(status))) => status.message,
@@ -121,97 +116,84 @@ impl Election {
 
     async fn take_or_renew_all(&mut self) -> kube::Result<bool> {
         let mut holds_all = true;
-        for seat in &mut self.seats {
-            // Later Leases are read even so, in order that their terms run out together.
-            let record = seat.leases.get_opt(&seat.name).await?;
-            holds_all &= !record
-                .as_ref()
-                .is_some_and(|lease| seat.is_held_by_another(lease));
+        let mut predecessors = BTreeSet::new();
+        for name in self.candidacy.leases.clone() {
+            // Later Leases are read in any case, so that their terms run out together.
+            let mut lease = self.api.get_opt(&name).await?.unwrap_or_default();
+            lease.metadata.name = Some(name);
+            holds_all &= !self.is_held_by_another(&lease);
             if holds_all {
-                seat.take(record).await?;
+                predecessors.extend(self.take(lease).await?);
+            }
+        }
+        if let Some(life_lock) = self.life_lock.as_ref().filter(|_| holds_all) {
+            for identity in predecessors {
+                life_lock.forget(&identity);
             }
         }
         Ok(holds_all)
     }
-}
 
-impl Seat {
-    async fn vacate(&self) -> kube::Result<()> {
-        let Some(mut lease) = self.leases.get_opt(&self.name).await? else {
-            return Ok(());
-        };
-        let spec = lease.spec.get_or_insert_default();
-        if spec
-            .holder_identity
-            .take_if(|holder| *holder == self.identity)
-            .is_some()
-        {
-            self.leases
-                .replace(&self.name, &PostParams::default(), &lease)
-                .await?;
+    fn is_held_by_another(&mut self, lease: &Lease) -> bool {
+        let version = lease.resource_version();
+        let seen = self
+            .seen
+            .entry(lease.name_any())
+            .or_insert((None, Instant::now()));
+        if seen.0 != version {
+            *seen = (version, Instant::now());
         }
-        Ok(())
+        let Some((holder, term)) = holder(lease) else {
+            return false;
+        };
+        let is_dead = || {
+            self.life_lock
+                .as_ref()
+                .is_some_and(|lock| lock.proves_dead(holder))
+        };
+        holder != self.identity && seen.1.elapsed() < term && !is_dead()
     }
 
-    async fn take(&self, existing: Option<Lease>) -> kube::Result<()> {
-        let metadata = ObjectMeta {
-            name: Some(self.name.clone()),
-            ..Default::default()
-        };
-        let mut lease = existing.unwrap_or(Lease {
-            metadata,
-            spec: None,
-        });
-        let (spec, now) = (
-            lease.spec.get_or_insert_default(),
-            MicroTime(Timestamp::now()),
-        );
-        if spec.holder_identity.replace(self.identity.clone()).as_ref() != Some(&self.identity) {
+    /// Returns the holder before, if that was another process.
+    async fn take(&self, mut lease: Lease) -> kube::Result<Option<String>> {
+        self.candidacy
+            .settings
+            .write_on(&mut lease, self.candidacy.cloud);
+        let now = MicroTime(Timestamp::now());
+        let spec = lease.spec.get_or_insert_default();
+        let before = spec.holder_identity.replace(self.identity.clone());
+        if before.as_ref() != Some(&self.identity) {
             spec.acquire_time = Some(now.clone());
-            spec.lease_transitions =
-                Some(spec.lease_transitions.map_or(0, |n| n.saturating_add(1)));
+            spec.lease_transitions = Some(
+                spec.lease_transitions
+                    .map_or(0, |count| count.saturating_add(1)),
+            );
         }
         spec.renew_time = Some(now);
         spec.lease_duration_seconds = Some(LEASE_SECONDS);
         // The version that was read makes the write conditional.
         match lease.metadata.resource_version {
             Some(_) => {
-                self.leases
-                    .replace(&self.name, &PostParams::default(), &lease)
+                self.api
+                    .replace(&lease.name_any(), &PostParams::default(), &lease)
                     .await?
             }
-            None => self.leases.create(&PostParams::default(), &lease).await?,
+            None => self.api.create(&PostParams::default(), &lease).await?,
         };
+        Ok(before.filter(|holder| *holder != self.identity))
+    }
+
+    async fn vacate_all(&self) -> kube::Result<()> {
+        for name in &self.candidacy.leases {
+            let mut lease = self.api.get_opt(name).await?.unwrap_or_default();
+            let spec = lease.spec.get_or_insert_default();
+            if spec.holder_identity.as_ref() == Some(&self.identity) {
+                spec.holder_identity = None;
+                self.api
+                    .replace(name, &PostParams::default(), &lease)
+                    .await?;
+            }
+        }
         Ok(())
     }
-
-    fn is_held_by_another(&mut self, lease: &Lease) -> bool {
-        let version = &lease.metadata.resource_version;
-        self.seen.take_if(|(seen, _)| seen != version);
-        let (_, since) = self
-            .seen
-            .get_or_insert_with(|| (version.clone(), Instant::now()));
-        holder(lease)
-            .is_some_and(|(holder, term)| holder != self.identity && since.elapsed() < term)
-    }
-}
-
-fn holder(lease: &Lease) -> Option<(&str, Duration)> {
-    let spec = lease.spec.as_ref()?;
-    let seconds = spec
-        .lease_duration_seconds
-        .unwrap_or(LEASE_SECONDS)
-        .unsigned_abs();
-    let holder = spec
-        .holder_identity
-        .as_deref()
-        .filter(|holder| !holder.is_empty())?;
-    Some((holder, Duration::from_secs(seconds.into())))
-}
-
-/// Who seems to hold the Lease, by the wall clock. Good enough to warn a person, not to elect.
-pub(crate) fn apparent_leader(lease: &Lease) -> Option<&str> {
-    let (holder, term) = holder(lease)?;
-    let renewed = lease.spec.as_ref()?.renew_time.as_ref()?.0;
-    (Timestamp::now() < renewed.checked_add(term).ok()?).then_some(holder)
 }

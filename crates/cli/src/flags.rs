@@ -1,73 +1,100 @@
 //! The command line. Its flags are public interface.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::anyhow;
-use clap::builder::BoolishValueParser;
-use clap::{Arg, ArgAction, Args, Command, FromArgMatches, Subcommand, ValueEnum};
-use trimtab_core::engine::BorrowRule;
-use trimtab_core::request::DeletionPolicy;
-use trimtab_core::{ClusterId, ObjectName, Provider};
+use clap::{ArgAction, Args, Subcommand, ValueEnum};
+use trimtab_core::{BorrowRule, ClusterId, DeletionPolicy};
 
+use crate::names::TypedName;
+use crate::values;
+
+/// The examples are shown after the name of the binary.
 #[derive(Subcommand)]
-pub(crate) enum Verb<O: Args> {
+pub(crate) enum CliCommand<O: Args> {
     /// Run the controller
+    #[command(after_help = "run --cluster-id prod --resync 10m")]
     Run {
         #[command(flatten)]
         run: RunFlags,
         #[command(flatten)]
         common: Common<O>,
     },
+    /// List the served objects, with their addresses and state
+    #[command(after_help = "list -n shop")]
+    List {
+        #[command(flatten)]
+        output: Output,
+        #[command(flatten)]
+        lookup: Lookup,
+        #[command(flatten)]
+        common: Common<O>,
+    },
     /// Show what `run` would do. Exits with 0 for no change, 2 for changes, 1 for an error
+    #[command(after_help = "plan -f shop.yaml --prune -l app=shop")]
     Plan {
-        /// Plan for the Services of this manifest; - is standard input
-        #[arg(short, long, value_name = "FILE")]
-        file: Option<PathBuf>,
+        #[command(flatten)]
+        plan: PlanFlags,
         #[command(flatten)]
         output: Output,
         #[command(flatten)]
+        lookup: Lookup,
+        #[command(flatten)]
         common: Common<O>,
     },
-    /// Show the cloud resources behind a Service, and the health of its backends
+    /// Show the cloud resources behind an object, and the health of its backends
+    #[command(after_help = "describe web -n shop")]
     Describe {
-        #[arg(value_name = "NAMESPACE/NAME", value_parser = service_name)]
-        service: ObjectName,
+        /// NAME, KIND/NAME or NAMESPACE/NAME
+        name: TypedName,
         #[command(flatten)]
         output: Output,
         #[command(flatten)]
+        lookup: Lookup,
+        #[command(flatten)]
         common: Common<O>,
     },
-    /// List the resources that are marked for this cluster and whose Service is gone
+    /// List the resources that are marked for this cluster and whose object is gone
+    #[command(after_help = "orphans --delete")]
     Orphans {
         #[command(flatten)]
         orphans: OrphansFlags,
         #[command(flatten)]
         output: Output,
         #[command(flatten)]
+        lookup: Lookup,
+        #[command(flatten)]
         common: Common<O>,
     },
     /// Test credentials, RBAC and configuration, and look for a controller that would compete
+    #[command(after_help = "check --context prod")]
     Check {
+        #[command(flatten)]
+        lookup: Lookup,
         #[command(flatten)]
         common: Common<O>,
     },
     /// With the controller stopped: remove trimtab's marks, conditions and finalizer; traffic goes on
+    #[command(after_help = "release svc/web -n shop")]
     Release {
         #[command(flatten)]
         release: ReleaseFlags,
         #[command(flatten)]
+        lookup: Lookup,
+        #[command(flatten)]
         common: Common<O>,
     },
-    /// Print a script that completes verbs and flags
+    /// Print a script that completes commands and flags
+    #[command(after_help = "completions bash")]
     Completions {
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
     },
 }
 
+/// The flags of every command that talks to the cluster and the cloud.
 #[derive(Args)]
 pub(crate) struct Common<O: Args> {
     #[command(flatten)]
@@ -78,11 +105,10 @@ pub(crate) struct Common<O: Args> {
 
 #[derive(Args)]
 pub(crate) struct CommonFlags {
-    /// The kubeconfig file [default: KUBECONFIG, ~/.kube/config, then the pod's account]
-    #[arg(long, value_name = "FILE")]
-    pub(crate) kubeconfig: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) kube: KubeFlags,
     /// A class to serve; repeat it for more [default: trimtab.dev/<cloud>]
-    #[arg(long, value_name = "CLASS", value_delimiter = ',', value_parser = class)]
+    #[arg(long, value_name = "CLASS", value_delimiter = ',', value_parser = values::class)]
     pub(crate) load_balancer_class: Vec<String>,
     /// Also serve Services without a class, in place of the cloud's own controller
     #[arg(long, action = ArgAction::Set, default_value_t = false)]
@@ -93,17 +119,17 @@ pub(crate) struct CommonFlags {
     /// Show each cloud resource in a condition of the Service
     #[arg(long, action = ArgAction::Set, default_value_t = true)]
     pub(crate) enable_l4lb_svc_conditions: bool,
-    /// For Services that set none: Delete or Retain
+    /// For objects that set none: Delete or Retain
     #[arg(long, value_name = "POLICY", default_value = "Delete")]
     pub(crate) default_deletion_policy: DeletionPolicy,
-    /// What a namespace may name as its load balancer, address or backend service; repeat it, and use * and ? [default: *=*]
+    /// The existing resources that a namespace may use; repeat it, and use * and ? [default: its own and unmarked ones]
     #[arg(long, value_name = "NAMESPACE=NAME", value_delimiter = ',')]
     pub(crate) allow_borrow: Vec<BorrowRule>,
     /// Also serve Gateways of the classes whose controllerName is trimtab.dev/<cloud>
     #[arg(long, action = ArgAction::Set, default_value_t = false)]
     pub(crate) enable_gateway: bool,
     /// Cloud requests in flight
-    #[arg(long, value_name = "COUNT", default_value = "32", value_parser = count)]
+    #[arg(long, value_name = "COUNT", default_value = "32", value_parser = values::count)]
     pub(crate) concurrency: NonZeroU16,
     /// The form of log lines; RUST_LOG filters them
     #[arg(
@@ -115,6 +141,41 @@ pub(crate) struct CommonFlags {
     pub(crate) log_format: Format,
 }
 
+#[derive(Args, Clone)]
+pub(crate) struct KubeFlags {
+    /// The kubeconfig file [default: KUBECONFIG, ~/.kube/config, then the pod's account]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use [default: its current context]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) context: Option<String>,
+}
+
+/// Where a command other than `run` looks.
+#[derive(Args, Clone)]
+pub(crate) struct Lookup {
+    /// The namespace [default: the context's for a name or a file, and otherwise all]
+    #[arg(short, long, value_parser = values::namespace)]
+    namespace: Option<String>,
+    /// Cover all namespaces
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+    /// Where the controller runs, whose settings are the defaults of the other flags [default: trimtab-system, kube-system, then the context's]
+    #[arg(long, value_name = "NAMESPACE", value_parser = values::namespace)]
+    pub(crate) controller_namespace: Option<String>,
+}
+
+impl Lookup {
+    /// The one namespace that is asked for. As in kubectl, `-A` wins over `-n`.
+    pub(crate) fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref().filter(|_| !self.all_namespaces)
+    }
+
+    pub(crate) fn covers(&self, namespace: &str) -> bool {
+        self.namespace().is_none_or(|only| only == namespace)
+    }
+}
+
 #[derive(Args)]
 pub(crate) struct RunFlags {
     /// Report, but change nothing in the cloud
@@ -123,20 +184,33 @@ pub(crate) struct RunFlags {
     /// Write only while holding a Lease; =false for a single process
     #[arg(long, action = ArgAction::Set, default_value_t = true)]
     pub(crate) leader_elect: bool,
-    /// Where /healthz, /readyz and /metrics are served
-    #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:8080", value_parser = socket)]
+    /// Where /healthz, /readyz and /metrics are served; without a host, on every IPv4 and IPv6 address
+    #[arg(long, value_name = "ADDRESS", default_value = ":8080", value_parser = values::socket)]
     pub(crate) http_address: SocketAddr,
-    /// How often the cloud is checked for drift
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = period)]
+    /// How often the cloud is checked for drift; SIGHUP has it checked at once
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = values::period)]
     pub(crate) resync: Duration,
+}
+
+#[derive(Args)]
+pub(crate) struct PlanFlags {
+    /// Plan for the objects of this manifest; - is standard input
+    #[arg(short, long, value_name = "FILE")]
+    pub(crate) file: Option<PathBuf>,
+    /// Also plan the deletion of the objects that match --selector and that the file lacks
+    #[arg(long, requires_all = ["file", "selector"])]
+    pub(crate) prune: bool,
+    /// The labels of the objects to prune, such as app=shop
+    #[arg(short = 'l', long, requires = "prune")]
+    pub(crate) selector: Option<String>,
 }
 
 #[derive(Args)]
 #[group(required = true, multiple = false)]
 pub(crate) struct ReleaseFlags {
-    #[arg(value_name = "NAMESPACE/NAME", value_parser = service_name)]
-    pub(crate) service: Option<ObjectName>,
-    /// Every Service of the served classes
+    /// NAME, KIND/NAME or NAMESPACE/NAME
+    pub(crate) name: Option<TypedName>,
+    /// Every served object
     #[arg(long)]
     pub(crate) all: bool,
 }
@@ -155,123 +229,17 @@ pub(crate) struct OrphansFlags {
 pub(crate) struct Output {
     /// The form of the output
     #[arg(
-        short,
-        long,
+        short = 'o',
+        long = "output",
         value_name = "FORMAT",
         default_value = "text",
         ignore_case = true
     )]
-    pub(crate) output: Format,
+    pub(crate) format: Format,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Format {
     Text,
     Json,
-}
-
-pub(crate) fn command<P: Provider<Options: Args>>() -> Command {
-    let cloud = P::PROFILE.name;
-    Verb::<P::Options>::augment_subcommands(Command::new(format!("trimtab-{cloud}")))
-        .about(format!(
-            "Turns Kubernetes Services into {cloud} load balancers"
-        ))
-        .version(env!("CARGO_PKG_VERSION"))
-        .subcommand_required(true)
-        .mut_subcommands(|verb| verb.mut_args(with_conventions))
-}
-
-/// `None` once help or the version has been printed.
-pub(crate) fn parse<P: Provider<Options: Args>>() -> anyhow::Result<Option<Verb<P::Options>>> {
-    match command::<P>()
-        .try_get_matches()
-        .and_then(|matches| Verb::from_arg_matches(&matches))
-    {
-        Ok(verb) => Ok(Some(verb)),
-        Err(error) if error.use_stderr() => Err(anyhow!(in_one_line(&error))),
-        Err(help) => {
-            // A closed pipe is the reader's choice.
-            let _ = help.print();
-            Ok(None)
-        }
-    }
-}
-
-/// Every flag with a value is also `TRIMTAB_<FLAG>`, and a boolean reads `--flag` or `--flag=false`.
-fn with_conventions(arg: Arg) -> Arg {
-    let is_switch = matches!(arg.get_action(), ArgAction::SetTrue);
-    let Some(long) = arg.get_long().filter(|_| !is_switch) else {
-        return arg;
-    };
-    let variable = format!("TRIMTAB_{}", long.to_uppercase().replace('-', "_"));
-    let arg = arg.env(variable).hide_env_values(true);
-    if arg.get_value_parser().type_id() != std::any::TypeId::of::<bool>() {
-        return arg;
-    }
-    arg.num_args(0..=1)
-        .require_equals(true)
-        .default_missing_value("true")
-        .value_name("BOOL")
-        .value_parser(BoolishValueParser::new())
-}
-
-fn in_one_line(error: &clap::Error) -> String {
-    let text = error.to_string();
-    let is_boilerplate = |part: &&str| part.starts_with("Usage:") || part.starts_with("For more");
-    let parts = text
-        .trim_start_matches("error: ")
-        .split("\n\n")
-        .map(str::trim);
-    let parts: Vec<_> = parts.filter(|part| !is_boilerplate(part)).collect();
-    format!("{}; see --help", parts.join("; "))
-}
-
-fn class(text: &str) -> Result<String, &'static str> {
-    let class = text.trim();
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
-    if class.is_empty() || !class.chars().all(allowed) {
-        return Err("use a name such as example.com/edge");
-    }
-    Ok(class.to_owned())
-}
-
-fn count(text: &str) -> Result<NonZeroU16, &'static str> {
-    text.trim()
-        .parse()
-        .map_err(|_| "use a whole number from 1 to 65535")
-}
-
-fn socket(text: &str) -> Result<SocketAddr, &'static str> {
-    let text = text.trim();
-    let address = if text.starts_with(':') {
-        format!("0.0.0.0{text}")
-    } else {
-        text.to_owned()
-    };
-    let mut found = address.to_socket_addrs().into_iter().flatten();
-    found
-        .next()
-        .ok_or("use a host and a port, such as 0.0.0.0:8080")
-}
-
-fn period(text: &str) -> Result<Duration, &'static str> {
-    let allowed = Duration::from_secs(1)..=Duration::from_hours(24 * 365);
-    let period = humantime::parse_duration(&text.trim().to_lowercase()).ok();
-    period
-        .filter(|it| allowed.contains(it))
-        .ok_or("use a duration from 1s to a year, such as 5m")
-}
-
-pub(crate) fn service_name(text: &str) -> Result<ObjectName, &'static str> {
-    let is_label = |part: &str| {
-        let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-        !part.is_empty() && part.chars().all(allowed)
-    };
-    match text.trim().split_once('/') {
-        Some((namespace, name)) if is_label(namespace) && is_label(name) => Ok(ObjectName {
-            namespace: namespace.to_owned(),
-            name: name.to_owned(),
-        }),
-        _ => Err("use NAMESPACE/NAME in lower case, such as default/web"),
-    }
 }

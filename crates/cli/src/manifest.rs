@@ -1,4 +1,4 @@
-//! The Services in a file that a user gives.
+//! The objects in a file that a user gives.
 
 use std::fs::File;
 use std::io::Read;
@@ -9,132 +9,151 @@ use serde_json::Value;
 use trimtab_core::ObjectName;
 use trimtab_core::text::{one_line, quoted};
 
-use crate::flags::service_name;
-
 const LARGEST_FILE: u64 = 32 << 20;
-/// No file of the largest size has more nodes, unless aliases multiply them.
-const MOST_NODES: usize = 8_000_000;
+/// Each value takes up to 700 bytes once it is parsed, so this bounds the memory that a file can take.
+const MOST_VALUES: usize = 1_500_000;
+/// The API groups that have a kind which trimtab serves end in one of these.
+const SERVED_GROUPS: [&str; 2] = ["trimtab.dev", "gateway.networking.k8s.io"];
 
+/// One object, as its user has written it.
 #[derive(Debug)]
 pub struct Manifest(pub Value);
 
-/// `-` is standard input.
+/// Reads the objects of the kinds that trimtab serves. The path `-` is standard input.
 pub fn read(path: &Path) -> anyhow::Result<Vec<Manifest>> {
-    let read = || {
-        let source: Box<dyn Read> = if path == Path::new("-") {
-            Box::new(std::io::stdin())
-        } else {
-            Box::new(File::open(path)?)
-        };
-        let mut bytes = Vec::new();
-        ensure!(
-            source.take(LARGEST_FILE + 1).read_to_end(&mut bytes)? as u64 <= LARGEST_FILE,
-            "it is larger than 32 MiB: leave out what is no Service"
-        );
-        ensure!(
-            !bytes.starts_with(b"\xff\xfe") && !bytes.starts_with(b"\xfe\xff"),
-            "it is UTF-16: save it as UTF-8"
-        );
-        parse(&String::from_utf8(bytes).map_err(|_| anyhow!("it is not UTF-8: save it as UTF-8"))?)
-    };
-    read().with_context(|| format!("cannot use {}", quoted(&path.to_string_lossy())))
+    let objects = text_of(path).and_then(|text| parse(&text));
+    objects.with_context(|| format!("cannot use {}", quoted(&path.to_string_lossy())))
 }
 
-/// YAML or JSON, with any number of documents and lists. Other kinds are passed over.
+fn text_of(path: &Path) -> anyhow::Result<String> {
+    let source: Box<dyn Read> = if path == Path::new("-") {
+        Box::new(std::io::stdin())
+    } else {
+        Box::new(File::open(path)?)
+    };
+    let mut bytes = Vec::new();
+    let length = source.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
+    ensure!(
+        length as u64 <= LARGEST_FILE,
+        "it is larger than 32 MiB: leave out what is no Service"
+    );
+    String::from_utf8(bytes).map_err(|_| anyhow!("it is not UTF-8: save it as UTF-8"))
+}
+
+/// Takes YAML or JSON, with any number of documents and lists.
 fn parse(text: &str) -> anyhow::Result<Vec<Manifest>> {
-    let (mut waiting, mut services) = (documents(text.trim_start_matches('\u{feff}'))?, Vec::new());
+    let mut waiting = documents(text.trim_start_matches('\u{feff}'))?;
     waiting.reverse();
+    let mut manifests = Vec::new();
     while let Some(mut object) = waiting.pop() {
         let kind = object["kind"].as_str().unwrap_or_default().to_owned();
-        if let Some(items) = object
-            .get_mut("items")
-            .and_then(Value::as_array_mut)
-            .filter(|_| kind.ends_with("List"))
+        if kind.ends_with("List")
+            && let Some(Value::Array(items)) = object.get_mut("items")
         {
             // The API leaves the kind out of the items of a typed list.
             for item in items
                 .iter_mut()
                 .filter(|item| kind == "ServiceList" && item.is_object())
             {
-                (item["apiVersion"], item["kind"]) = ("v1".into(), "Service".into());
+                item["apiVersion"] = "v1".into();
+                item["kind"] = "Service".into();
             }
             waiting.extend(items.drain(..).rev());
-        } else if kind.trim().eq_ignore_ascii_case("Service")
-            && !object["apiVersion"]
-                .as_str()
-                .is_some_and(|it| it.contains('/'))
-        {
-            services.push(Manifest::new(object)?);
+        } else if is_served(&kind, object["apiVersion"].as_str().unwrap_or_default()) {
+            manifests.push(Manifest::new(object)?);
         }
     }
-    ensure!(
-        !services.is_empty(),
-        "it holds no object with `kind: Service`"
-    );
-    Ok(services)
+    Ok(manifests)
+}
+
+fn is_served(kind: &str, api_version: &str) -> bool {
+    match api_version.split_once('/') {
+        Some((group, _)) => SERVED_GROUPS.iter().any(|served| group.ends_with(served)),
+        None => kind.trim().eq_ignore_ascii_case("Service"),
+    }
 }
 
 fn documents(text: &str) -> anyhow::Result<Vec<Value>> {
+    // In JSON, and in YAML's flow style, one of these comes before every value.
+    let separators = text.bytes().filter(|byte| b"{[,".contains(byte));
+    ensure!(
+        separators.count() <= MOST_VALUES,
+        "it holds more than {MOST_VALUES} values: leave out what is no Service"
+    );
     if let Ok(json) = serde_json::Deserializer::from_str(text)
         .into_iter()
         .collect()
     {
         return Ok(json);
     }
-    let budget = serde_saphyr::budget! { max_nodes: MOST_NODES, max_events: 2 * MOST_NODES, max_documents: MOST_NODES };
-    // The parser's snippet could show a Secret that stands beside the fault.
-    serde_saphyr::from_multiple_with_options(text, serde_saphyr::options! { budget: budget })
-        .map_err(|error| {
-            anyhow!(
-                "it is not usable YAML: {}",
-                one_line(&error.without_snippet().to_string(), 300)
-            )
-        })
+    let budget = serde_saphyr::budget! {
+        max_nodes: MOST_VALUES,
+        max_events: 2 * MOST_VALUES,
+        max_documents: MOST_VALUES
+    };
+    let options = serde_saphyr::options! { budget: budget };
+    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
+        // The parser's snippet could show a Secret that stands beside the fault.
+        let why = one_line(&error.without_snippet().to_string(), 300);
+        anyhow!("it is not usable YAML: {why}")
+    })
 }
 
 impl Manifest {
     fn new(object: Value) -> anyhow::Result<Self> {
         let manifest = Self(object);
         let name = manifest.name("default")?;
-        for (field, value) in [("apiVersion", "v1"), ("kind", "Service")] {
+        let is_core = !manifest.0["apiVersion"]
+            .as_str()
+            .is_some_and(|version| version.contains('/'));
+        for (field, expected) in [("apiVersion", "v1"), ("kind", "Service")] {
+            let value = &manifest.0[field];
             ensure!(
-                manifest.0[field] == value,
-                "{name}: {field}: {} is not allowed: use {value}",
-                shown(&manifest.0[field])
+                !is_core || value == expected,
+                "{name}: {field}: {} is not allowed: use {expected}",
+                shown(value)
             );
         }
         for field in ["annotations", "labels"] {
-            let mut pairs = manifest.0["metadata"][field]
+            for (key, value) in manifest.0["metadata"][field]
                 .as_object()
                 .into_iter()
-                .flatten();
-            if let Some((key, value)) =
-                pairs.find(|(_, value)| !value.is_string() && !value.is_null())
+                .flatten()
             {
-                bail!(
-                    "{name}: metadata.{field}: the value {} of {} is not text: put it in quotes",
-                    shown(value),
-                    quoted(key)
-                );
+                if !value.is_string() && !value.is_null() {
+                    bail!(
+                        "{name}: metadata.{field}: the value {} of {} is not text: put it in quotes",
+                        shown(value),
+                        quoted(key)
+                    );
+                }
             }
         }
         Ok(manifest)
     }
 
+    /// Its kind, such as `Service`.
+    pub fn kind(&self) -> &str {
+        self.0["kind"].as_str().unwrap_or_default()
+    }
+
+    /// Its namespace and name, which are safe to put into a URL.
     pub fn name(&self, default_namespace: &str) -> anyhow::Result<ObjectName> {
         let part = |field: &str| {
             self.0["metadata"][field]
                 .as_str()
-                .filter(|it| !it.is_empty())
+                .filter(|text| !text.is_empty())
         };
-        let name = format!(
-            "{}/{}",
+        let name = ObjectName::new(
             part("namespace").unwrap_or(default_namespace),
-            part("name").unwrap_or_default()
+            part("name").unwrap_or_default(),
         );
-        service_name(&name).ok().filter(|parsed| parsed.to_string() == name).with_context(|| {
-            format!("metadata.namespace and metadata.name: {} is not allowed: use lower-case letters, digits and hyphens", quoted(&name))
-        })
+        ensure!(
+            name.is_valid(),
+            "metadata.namespace and metadata.name: {} is not allowed: use lower-case letters, digits and hyphens",
+            quoted(&name.to_string())
+        );
+        Ok(name)
     }
 }
 
@@ -152,7 +171,7 @@ mod tests {
         parse(text)
             .unwrap()
             .iter()
-            .map(|it| it.name("here").unwrap().to_string())
+            .map(|manifest| manifest.name("here").unwrap().to_string())
             .collect()
     }
 
@@ -189,7 +208,10 @@ mod tests {
             (format!("{WEB}  annotations: {{port: 80}}"), "the value 80"),
             (WEB.replace("web", "../web"), "use lower-case letters"),
             (WEB.replace("Service", "service"), "use Service"),
-            ("kind: Secret".to_owned(), "no object with `kind: Service`"),
+            (
+                r#"{"a":0}"#.repeat(MOST_VALUES + 1),
+                "more than 1500000 values",
+            ),
             (bomb, "not usable YAML"),
         ] {
             let error = parse(&text).unwrap_err().to_string();

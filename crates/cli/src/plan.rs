@@ -1,212 +1,163 @@
-//! `plan`: what `run` would do.
+//! `plan`: what `run` would do, for the cluster as it is or for a file.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 
+use anyhow::{Context, ensure};
 use clap::Args;
-use serde::Serialize;
-use trimtab_core::engine::{FieldChange, Preview, Step, Verb};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::api::{ApiResource, DynamicObject, ListParams, TypeMeta};
+use kube::{Api, Client, ResourceExt};
+use serde_json::json;
+use trimtab_core::commands::{Commands, ObjectRef};
 use trimtab_core::{ObjectName, Provider};
 
-use crate::flags::{Common, Format, Output};
-use crate::screen::{self, BOLD, DIM, GREEN, PLAIN, Page, RED, YELLOW};
+use crate::flags::{Common, Format, Lookup, Output, PlanFlags};
+use crate::kubeconfig::answer;
+use crate::manifest::{self, Manifest};
+use crate::plan_page::Report;
 use crate::session::Session;
-use crate::{dry_run, manifest};
+use crate::{dry_run, screen};
 
-const CHANGES: u8 = 2;
-
-/// Its JSON form is public interface.
-#[derive(Serialize)]
-struct Report {
-    objects: Vec<Preview>,
-    /// The file's Services that this controller would leave alone.
-    skipped: Vec<ObjectName>,
-}
+const EXIT_FOR_CHANGES: u8 = 2;
 
 pub(crate) async fn plan<P: Provider<Options: Args>>(
     common: Common<P::Options>,
-    file: Option<PathBuf>,
-    Output { output }: Output,
+    lookup: &Lookup,
+    flags: PlanFlags,
+    output: Output,
 ) -> anyhow::Result<ExitCode> {
-    let manifests = file.as_deref().map(manifest::read).transpose()?;
-    let report = screen::progress("Reading the cluster and the cloud", async {
-        let (console, site) = Session::<P>::console(common).await?;
-        if site.serves_gateways {
-            let mut note = Page::default();
-            note.line(
-                "",
-                &[(
-                    YELLOW,
-                    &"A Gateway is planned only as far as its Service exists.",
-                )],
-            );
-            note.print_aside();
-        }
-        let Some(manifests) = manifests else {
-            return anyhow::Ok(Report {
-                objects: console.plan(None).await,
-                skipped: Vec::new(),
-            });
-        };
-        let applied = dry_run::apply_all(&site.client, manifests).await?;
-        let services: Vec<_> = applied.iter().map(|it| it.service.clone()).collect();
-        let mut report = Report {
-            objects: console.plan(Some(&services)).await,
-            skipped: Vec::new(),
-        };
-        for it in applied {
-            match report
-                .objects
-                .iter_mut()
-                .find(|preview| preview.name == it.name)
-            {
-                Some(preview) => preview.warnings.extend(it.caveats),
-                None => report.skipped.push(it.name),
+    let manifests = flags.file.as_deref().map(manifest::read).transpose()?;
+    ensure!(
+        flags.prune
+            || manifests
+                .as_ref()
+                .is_none_or(|manifests| !manifests.is_empty()),
+        "the file holds no object with `kind: Service`, and none of the other kinds that trimtab serves"
+    );
+    let read = async {
+        let session = Session::<P>::open(common).await?;
+        let commands = session.commands().await?;
+        match manifests {
+            Some(manifests) => {
+                plan_file(
+                    &session,
+                    commands,
+                    lookup,
+                    manifests,
+                    flags.selector.as_deref(),
+                )
+                .await
             }
+            None => Ok(Report {
+                objects: commands
+                    .plan(|object| lookup.covers(&object.name.namespace))
+                    .await,
+                skipped: Vec::new(),
+            }),
         }
-        Ok(report)
-    })
-    .await?;
-    match output {
+    };
+    let report = screen::progress(screen::READING, read).await?;
+    match output.format {
         Format::Text => report.page().print()?,
         Format::Json => screen::print_json(&report)?,
     }
-    Ok(match report.steps().next() {
-        _ if report.objects.iter().any(|it| !it.problems.is_empty()) => ExitCode::FAILURE,
-        Some(_) => ExitCode::from(CHANGES),
-        None => ExitCode::SUCCESS,
+    Ok(if report.problem_count() > 0 {
+        ExitCode::FAILURE
+    } else if report.steps().next().is_some() {
+        ExitCode::from(EXIT_FOR_CHANGES)
+    } else {
+        ExitCode::SUCCESS
     })
 }
 
-impl Report {
-    /// Those that `run` would carry out now.
-    fn steps(&self) -> impl Iterator<Item = &Step> {
-        self.objects
-            .iter()
-            .filter(|it| !it.paused)
-            .flat_map(|it| &it.steps)
+async fn plan_file<P: Provider>(
+    session: &Session<P>,
+    mut commands: Commands,
+    lookup: &Lookup,
+    manifests: Vec<Manifest>,
+    prune_selector: Option<&str>,
+) -> anyhow::Result<Report> {
+    let client = session.client();
+    let kinds = commands.kinds();
+    let applied =
+        dry_run::apply_all(&client, &kinds, &session.namespace(lookup), manifests).await?;
+    let mut caveats: BTreeMap<ObjectRef, Vec<String>> = BTreeMap::new();
+    for object in &applied {
+        let assumed = commands.assume(&object.json);
+        assumed.with_context(|| format!("cannot read {}", object.reference))?;
+        caveats.insert(object.reference.clone(), object.caveats.clone());
     }
-
-    fn page(&self) -> Page {
-        let mut page = Page::default();
-        for Preview {
-            kind,
-            name,
-            steps,
-            paused,
-            problems,
-            warnings,
-        } in &self.objects
-        {
-            if steps.is_empty() && problems.is_empty() && warnings.is_empty() {
-                continue;
+    if let Some(selector) = prune_selector {
+        for kind in &kinds {
+            for (reference, object) in as_deleted(&client, kind, lookup, selector).await? {
+                if !caveats.contains_key(&reference) {
+                    commands.assume(&json!(object))?;
+                    caveats.insert(reference, Vec::new());
+                }
             }
-            let pause = if *paused {
-                "(paused: these steps wait)"
-            } else {
-                ""
-            };
-            page.line("", &[(BOLD, kind), (BOLD, name), (YELLOW, &pause)]);
-            steps.iter().for_each(|step| show(step, &mut page));
-            page.findings("  ", problems, warnings);
-            page.gap();
         }
-        for name in &self.skipped {
-            page.line(
-                "",
-                &[(
-                    DIM,
-                    &format!("Skipped {name}: it is no load balancer of a served class."),
-                )],
-            );
-        }
-        page.line("", &[(BOLD, &self.summary())]);
-        page
     }
 
-    fn summary(&self) -> String {
-        let count = |holds: &dyn Fn(&Step) -> bool| self.steps().filter(|step| holds(step)).count();
-        let [create, update, replace, delete] =
-            [Verb::Create, Verb::Update, Verb::Replace, Verb::Delete]
-                .map(|verb| count(&|step| step.action == verb));
-        let totals = match create + update + replace + delete {
-            0 => "No changes.".to_owned(),
-            _ => format!(
-                "Plan: {create} to create, {update} to update, {replace} to replace, {delete} to delete."
-            ),
-        };
-        let notes = [
-            (
-                count(&|step| step.interrupts_traffic),
-                "Steps that interrupt traffic",
-            ),
-            (
-                count(&|step| step.changes_address),
-                "Steps that change the address",
-            ),
-            (
-                self.objects.iter().map(|it| it.problems.len()).sum(),
-                "Problems",
-            ),
-        ];
-        let notes = notes
-            .iter()
-            .filter(|(count, _)| *count > 0)
-            .map(|(count, what)| format!(" {what}: {count}."));
-        totals + &notes.collect::<String>()
+    let mut objects = commands.plan(|object| caveats.contains_key(object)).await;
+    for preview in &mut objects {
+        preview
+            .warnings
+            .extend(caveats.remove(&preview.object).unwrap_or_default());
     }
+    let given = applied.into_iter().map(|object| object.reference);
+    Ok(Report {
+        objects,
+        skipped: given
+            .filter(|reference| caveats.contains_key(reference))
+            .collect(),
+    })
 }
 
-fn show(step: &Step, page: &mut Page) {
-    let (colour, verb) = match step.action {
-        Verb::Create => (GREEN, "+ create"),
-        Verb::Update => (YELLOW, "~ update"),
-        Verb::Replace => (RED, "± replace"),
-        Verb::Delete => (RED, "- delete"),
+/// The objects that match a selector, as they would be once their deletion has begun.
+async fn as_deleted(
+    client: &Client,
+    kind: &ApiResource,
+    lookup: &Lookup,
+    selector: &str,
+) -> anyhow::Result<Vec<(ObjectRef, DynamicObject)>> {
+    let api = match lookup.namespace() {
+        Some(namespace) => Api::<DynamicObject>::namespaced_with(client.clone(), namespace, kind),
+        None => Api::all_with(client.clone(), kind),
     };
-    let mark = |holds, text| if holds { text } else { "" };
-    let existing = step
-        .existing
-        .as_ref()
-        .map(|label| format!("· {label}"))
-        .unwrap_or_default();
-    page.line(
-        "  ",
-        &[
-            (colour, &verb),
-            (PLAIN, &step.resource),
-            (DIM, &existing),
-            (
-                RED.bold(),
-                &mark(step.interrupts_traffic, "[interrupts traffic]"),
-            ),
-            (
-                RED.bold(),
-                &mark(step.changes_address, "[changes the address]"),
-            ),
-        ],
-    );
-    for FieldChange {
-        field,
-        old,
-        new,
-        forces_replacement,
-    } in &step.fields
+    let list = async {
+        match api.list(&ListParams::default().labels(selector)).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
+            listed => Ok(listed?.items),
+        }
+    };
+    let listed = answer(list).await;
+    let mut deleted = Vec::new();
+    for mut object in
+        listed.with_context(|| format!("cannot list {} by --selector", kind.plural))?
     {
-        let old = old
-            .as_ref()
-            .map(|old| format!("{old:?} →"))
-            .unwrap_or_default();
-        let new = new
-            .as_ref()
-            .map_or("(known after apply)".to_owned(), |new| format!("{new:?}"));
-        let forces = mark(*forces_replacement, "(forces replacement)");
-        page.line(
-            "      ",
-            &[(PLAIN, &format!("{field}: {old} {new}")), (RED, &forces)],
-        );
+        // What a controller has made, such as a Gateway's Service, is in nobody's manifests.
+        if object
+            .owner_references()
+            .iter()
+            .any(|owner| owner.controller == Some(true))
+        {
+            continue;
+        }
+        object
+            .metadata
+            .deletion_timestamp
+            .get_or_insert(Time(Timestamp::now()));
+        object.types = Some(TypeMeta {
+            api_version: kind.api_version.clone(),
+            kind: kind.kind.clone(),
+        });
+        let reference = ObjectRef {
+            name: ObjectName::new(object.namespace().unwrap_or_default(), object.name_any()),
+            kind: kind.kind.clone(),
+        };
+        deleted.push((reference, object));
     }
-    if step.action == Verb::Replace && step.fields.iter().all(|it| !it.forces_replacement) {
-        page.line("      ", &[(RED, &"(forced by a change to what it uses)")]);
-    }
+    Ok(deleted)
 }

@@ -1,4 +1,6 @@
 //! `run`: the controller.
+//!
+//! The Lease and the probes have a thread of their own, so that no computation can delay them.
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -6,50 +8,96 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use clap::Args;
-use tokio::net::TcpListener;
+use futures::{Stream, stream};
+use tokio::runtime::{Builder, Handle};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
-use trimtab_core::Provider;
-use trimtab_core::engine::{Controller, Settings};
+use trimtab_core::{Controller, Provider};
 
-use crate::election::Election;
-use crate::flags::{Common, RunFlags};
-use crate::http;
+use crate::election::{Candidacy, Election};
+use crate::flags::{Common, KubeFlags, RunFlags};
+use crate::published::{CLASS_FLAG, CLUSTER_FLAG, Published};
 use crate::session::Session;
+use crate::{http, kubeconfig};
 
 /// How long steps under way may take after SIGTERM. A pod has 30 s by default.
 const GRACE: Duration = Duration::from_secs(20);
 
+/// How the work of a leader has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Ending {
+    Clean,
+    /// Operations may still take effect, and the Lease's remaining time lets them.
+    CutOff,
+}
+
 pub(crate) async fn run<P: Provider<Options: Args>>(
     common: Common<P::Options>,
     flags: RunFlags,
+    published: Published,
 ) -> anyhow::Result<ExitCode> {
     let stop = stop_on_signal()?;
-    let Some(session) = stop
-        .run_until_cancelled(Session::<P>::open(common))
-        .await
-        .transpose()?
-    else {
+    let resyncs = resyncs(flags.resync)?;
+    let kube = common.flags.kube.clone();
+    let Some(session) = stop.run_until_cancelled(Session::<P>::open(common)).await else {
         return Ok(ExitCode::SUCCESS);
     };
-    let listener = TcpListener::bind(flags.http_address)
-        .await
-        .with_context(|| format!("cannot listen on --http-address {}", flags.http_address))?;
-    let (address, cluster) = (listener.local_addr()?, &session.site.settings.cluster);
-    tracing::info!(%address, %cluster, version = env!("CARGO_PKG_VERSION"), "serving probes and metrics");
+    let mut session = session?;
+    session.settings.paused = flags.paused;
 
-    let (watches, client) = (
-        Arc::clone(&session.site.watches),
-        session.site.client.clone(),
+    let listener = http::listen(flags.http_address)
+        .with_context(|| format!("cannot listen on --http-address {}", flags.http_address))?;
+    tracing::info!(
+        address = %listener.local_addr()?,
+        cluster = %session.settings.cluster,
+        version = env!("CARGO_PKG_VERSION"),
+        "serving probes and metrics"
     );
-    let routes = http::routes(Arc::clone(&watches), session.metrics.clone());
-    tokio::select! {
-        ended = axum::serve(listener, routes) => ended.context("the HTTP server failed")?,
-        () = watches.run(client) => bail!("the watches ended"),
-        ended = lead(session, &flags, stop) => ended?,
-    }
-    Ok(ExitCode::SUCCESS)
+    let cluster = Arc::clone(&session.cluster);
+    let mut controller = Controller::new(
+        session.settings.clone(),
+        Arc::clone(&cluster),
+        session.metrics.clone(),
+        stop.clone(),
+    );
+    session.register(&mut controller);
+
+    let second_thread = Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build();
+    let second_thread = second_thread.context("cannot start a thread")?;
+    let probes = second_thread.spawn(http::serve(
+        listener,
+        Arc::clone(&cluster),
+        session.metrics.clone(),
+    ));
+    let work = control(&session, controller, resyncs, &stop);
+    let lead = async {
+        if !flags.leader_elect {
+            return work.await.map(drop);
+        }
+        if stop.run_until_cancelled(cluster.filled()).await.is_none() {
+            return Ok(());
+        }
+        while_leading(
+            second_thread.handle(),
+            kube,
+            candidacy(&session, published),
+            &stop,
+            work,
+        )
+        .await
+    };
+    let ended = tokio::select! {
+        ended = probes => ended?.context("the HTTP server failed"),
+        () = cluster.run() => Err(anyhow::anyhow!("the watches ended")),
+        ended = lead => ended,
+    };
+    second_thread.shutdown_background();
+    ended.map(|()| ExitCode::SUCCESS)
 }
 
 fn stop_on_signal() -> anyhow::Result<CancellationToken> {
@@ -68,85 +116,107 @@ fn stop_on_signal() -> anyhow::Result<CancellationToken> {
     Ok(stop)
 }
 
-async fn lead<P: Provider>(
-    session: Session<P>,
-    flags: &RunFlags,
-    stop: CancellationToken,
-) -> anyhow::Result<()> {
-    if !flags.leader_elect {
-        return control(session, flags, stop).await.map(drop);
-    }
-    let mut election = Election::new(
-        session.site.client.clone(),
-        &session.site.lease_names,
-        session.fence.clone(),
-    );
-    let candidacy = async {
-        session.site.watches.filled().await;
-        election.win().await;
-    };
-    if stop.run_until_cancelled(candidacy).await.is_none() {
-        return Ok(());
-    }
-    let ended = tokio::select! {
-        biased;
-        () = election.keep() => bail!("lost the Lease, so this process has stopped writing"),
-        ended = control(session, flags, stop) => ended,
-    };
-    // Operations that were cut off may still land, and the Lease's remaining time lets them.
-    if !matches!(ended, Ok(Ending::CutOff)) {
-        election.resign().await;
-    }
-    ended.map(drop)
+/// Yields after each period, and on SIGHUP.
+fn resyncs(period: Duration) -> anyhow::Result<impl Stream<Item = ()>> {
+    let hangups = signal(SignalKind::hangup()).context("cannot listen for SIGHUP")?;
+    Ok(stream::unfold(hangups, move |mut hangups| async move {
+        tokio::select! {
+            () = sleep(period) => {}
+            _ = hangups.recv() => {}
+        }
+        Some(((), hangups))
+    }))
 }
 
-enum Ending {
-    Clean,
-    CutOff,
+fn candidacy<P: Provider>(session: &Session<P>, mut settings: Published) -> Candidacy {
+    settings.set(CLASS_FLAG, session.classes.named.clone());
+    settings.set(CLUSTER_FLAG, [session.settings.cluster.to_string()]);
+    for (flag, value) in session.provider.discovered_flags() {
+        settings.set(flag, [value]);
+    }
+    Candidacy {
+        leases: session.lease_names(),
+        cloud: P::PROFILE.name,
+        settings,
+        lock_directory: session.provider.lock_directory(),
+        fence: session.fence.clone(),
+    }
+}
+
+/// Does `work` once the election is won, and drops it if the Lease is lost.
+async fn while_leading(
+    thread: &Handle,
+    kube: KubeFlags,
+    candidacy: Candidacy,
+    stop: &CancellationToken,
+    work: impl Future<Output = anyhow::Result<Ending>>,
+) -> anyhow::Result<()> {
+    let (say_won, won) = oneshot::channel();
+    let (say_ended, ended) = oneshot::channel();
+    let mut lease = thread.spawn(hold_lease(kube, candidacy, stop.clone(), say_won, ended));
+    if won.await.is_err() {
+        return lease.await?;
+    }
+    let ending = tokio::select! {
+        biased;
+        lost = &mut lease => return lost?,
+        ending = work => ending,
+    };
+    // The Lease may just have been lost, which the next line reports.
+    let _ = say_ended.send(*ending.as_ref().unwrap_or(&Ending::Clean));
+    lease.await??;
+    ending.map(drop)
+}
+
+async fn hold_lease(
+    kube: KubeFlags,
+    candidacy: Candidacy,
+    stop: CancellationToken,
+    say_won: oneshot::Sender<()>,
+    ended: oneshot::Receiver<Ending>,
+) -> anyhow::Result<()> {
+    let mut election = Election::new(kubeconfig::client(&kube).await?, candidacy);
+    if stop.run_until_cancelled(election.win()).await.is_none() || say_won.send(()).is_err() {
+        return Ok(());
+    }
+    let ending = tokio::select! {
+        biased;
+        () = election.keep() => bail!("lost the Lease, so this process has stopped writing"),
+        ending = ended => ending?,
+    };
+    if ending == Ending::Clean {
+        election.resign().await;
+    }
+    Ok(())
 }
 
 async fn control<P: Provider>(
-    session: Session<P>,
-    flags: &RunFlags,
-    stop: CancellationToken,
+    session: &Session<P>,
+    controller: Controller,
+    resyncs: impl Stream<Item = ()>,
+    stop: &CancellationToken,
 ) -> anyhow::Result<Ending> {
-    let Session {
-        provider,
-        site,
-        fence,
-        metrics,
-    } = session;
-    provider.start().await?;
+    session.provider.start().await?;
     tracing::info!("leading");
-    let gateways = trimtab_gateway::Settings {
-        cloud: P::PROFILE.name,
-        load_balancer_class: site.classes.named.first().cloned().unwrap_or_default(),
-    };
-    let gateways = trimtab_gateway::run(gateways, site.client.clone(), fence.clone());
     let gateways = async {
-        if site.serves_gateways {
+        if session.serves_gateways {
+            let settings = trimtab_gateway::Settings {
+                cloud: P::PROFILE.name,
+                load_balancer_class: session.classes.named.first().cloned().unwrap_or_default(),
+            };
+            let gateways = trimtab_gateway::run(settings, session.client(), session.fence.clone());
             stop.run_until_cancelled(gateways).await;
         }
     };
-    let settings = Settings {
-        paused: flags.paused,
-        resync: flags.resync,
-        ..site.settings
+    let grace = async {
+        stop.cancelled().await;
+        sleep(GRACE).await;
     };
-    let controller = Controller::new(
-        provider,
-        settings,
-        site.client,
-        site.watches,
-        fence,
-        metrics,
-        stop.clone(),
-    );
     tokio::select! {
-    _ = async { tokio::join!(controller.run(), gateways) } => Ok(Ending::Clean),
-    () = async { stop.cancelled().await; sleep(GRACE).await } => {
-                tracing::warn!("steps are still under way after {GRACE:?}; the next leader finishes them");
-                Ok(Ending::CutOff)
-            }
+        _ = async { tokio::join!(controller.run(resyncs), gateways) } => Ok(Ending::Clean),
+        () = grace => {
+            tracing::warn!("steps are still under way after {GRACE:?}; the next leader finishes them");
+            Ok(Ending::CutOff)
         }
+    }
 }

@@ -16,6 +16,8 @@ pub(crate) const GREEN: Style = AnsiColor::Green.on_default();
 pub(crate) const YELLOW: Style = AnsiColor::Yellow.on_default();
 pub(crate) const RED: Style = AnsiColor::Red.on_default();
 
+pub(crate) const READING: &str = "Reading the cluster and the cloud";
+
 /// Text that is built line by line, and printed at once.
 #[derive(Default)]
 pub(crate) struct Page(String);
@@ -23,14 +25,22 @@ pub(crate) struct Page(String);
 impl Page {
     /// The parts are joined by spaces. They may come from users, and cannot steer the terminal.
     pub(crate) fn line(&mut self, indent: &str, parts: &[(Style, &dyn Display)]) {
-        let texts = parts
-            .iter()
-            .map(|(style, text)| (style, one_line(&text.to_string(), usize::MAX)));
-        let styled = texts
-            .filter(|(_, text)| !text.is_empty())
-            .map(|(style, text)| format!("{style}{text}{style:#}"));
-        self.0
-            .extend([indent, &styled.collect::<Vec<_>>().join(" "), "\n"]);
+        let mut words = Vec::new();
+        for (style, part) in parts {
+            let text = one_line(&part.to_string(), usize::MAX);
+            if !text.is_empty() {
+                words.push(format!("{style}{text}{style:#}"));
+            }
+        }
+        self.0.extend([indent, &words.join(" "), "\n"]);
+    }
+
+    /// Adds another page after an empty line, unless it is empty.
+    pub(crate) fn paragraph(&mut self, other: Self) {
+        if !other.0.is_empty() {
+            self.gap();
+            self.0 += &other.0;
+        }
     }
 
     pub(crate) fn gap(&mut self) {
@@ -53,7 +63,7 @@ impl Page {
         print(&self.0)
     }
 
-    /// Beside JSON, or before a question.
+    /// Prints to standard error, as beside JSON.
     pub(crate) fn print_aside(&self) {
         // There is nowhere left to report a closed standard error.
         let _ = anstream::stderr().write_all(self.0.as_bytes());
@@ -83,4 +93,14 @@ pub(crate) async fn progress<T>(what: &str, work: impl Future<Output = T>) -> T 
     let outcome = work.await;
     say(format!("\r{:width$}\r", "", width = what.len() + 1));
     outcome
+}
+
+/// Asks on standard error, and returns whether the answer is yes.
+pub(crate) fn confirm(question: &str) -> bool {
+    let mut answer = String::new();
+    let asked = writeln!(std::io::stderr(), "{question} [yes/no]");
+    let is_answered = asked
+        .and_then(|()| std::io::stdin().read_line(&mut answer))
+        .is_ok();
+    is_answered && matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
 }

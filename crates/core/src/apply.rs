@@ -10,12 +10,12 @@ use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::cloud::{CloudError, ErrorKind};
-use crate::identity::Owner;
-use crate::ownership::{Desired, Mark, Observed, Ownership, Retention};
-use crate::plan::{Action, Plan, StepIndex, Unlisted, with_links};
-use crate::problem::{Problem, Problems};
-use crate::provider::Provider;
-use crate::resource::{Key, Resource};
+use crate::model::identity::{ClusterId, Owner};
+use crate::model::ownership::{Mark, Ownership};
+use crate::model::problem::{Problem, Problems};
+use crate::model::resource::{Key, Resource};
+use crate::model::state::Observed;
+use crate::plan::{Action, Plan, StepIndex, Unlisted};
 
 /// One lock for each [`Resource::lock_key`] in use.
 #[derive(Debug, Default)]
@@ -24,26 +24,31 @@ pub(crate) struct KeyedLocks(Mutex<BTreeMap<String, Weak<Mutex<()>>>>);
 impl KeyedLocks {
     async fn enter(&self, resource: &impl Resource) -> Option<OwnedMutexGuard<()>> {
         let name = resource.lock_key()?;
-        let mut lanes = self.0.lock().await;
-        lanes.retain(|_, lane| lane.strong_count() > 0);
-        let lane = lanes.get(&name).and_then(Weak::upgrade).unwrap_or_default();
-        lanes.insert(name, Arc::downgrade(&lane));
-        drop(lanes);
-        Some(lane.lock_owned().await)
+        let mut locks = self.0.lock().await;
+        locks.retain(|_, lock| lock.strong_count() > 0);
+        let lock = locks.get(&name).and_then(Weak::upgrade).unwrap_or_default();
+        locks.insert(name, Arc::downgrade(&lock));
+        drop(locks);
+        Some(lock.lock_owned().await)
     }
 }
 
-/// Single writes, under the same duties as those of a [`Provider`].
+/// Single writes to a cloud. The engine orders them, retries them and takes turns where it must.
 #[async_trait]
-pub trait Operations: Send + Sync {
+pub trait CloudWriter: Send + Sync {
+    /// The resources that it writes.
     type Resource: Resource;
 
+    /// Creates the resource and its mark in one call, and waits until the resource is usable.
+    ///
+    /// A shared resource that another object has just created counts as created.
     async fn create(
         &self,
         desired: &Self::Resource,
         mark: &Mark,
     ) -> Result<Self::Resource, CloudError>;
 
+    /// Sets the managed fields, and sets the mark or removes it. What others have set must survive.
     async fn update(
         &self,
         existing: &Self::Resource,
@@ -51,38 +56,19 @@ pub trait Operations: Send + Sync {
         mark: Option<&Mark>,
     ) -> Result<Self::Resource, CloudError>;
 
+    /// Deletes the resource and waits until it is gone. One that is gone already counts as deleted.
     async fn delete(&self, existing: &Self::Resource) -> Result<(), CloudError>;
+
+    /// Lists the owners in the marks of such resources, of every cluster. Repeats do no harm.
+    ///
+    /// `cluster` is the caller's own, for marks that are too short to be read without it.
+    async fn owners(&self, cluster: &ClusterId) -> Result<Vec<Owner>, CloudError>;
 }
 
-/// A provider's writes.
-pub(crate) struct OperationsOf<'a, P>(pub(crate) &'a P);
-
-#[async_trait]
-impl<P: Provider> Operations for OperationsOf<'_, P> {
-    type Resource = P::Resource;
-
-    async fn create(&self, desired: &P::Resource, mark: &Mark) -> Result<P::Resource, CloudError> {
-        self.0.create(desired, mark).await
-    }
-
-    async fn update(
-        &self,
-        existing: &P::Resource,
-        desired: &P::Resource,
-        mark: Option<&Mark>,
-    ) -> Result<P::Resource, CloudError> {
-        self.0.update(existing, desired, mark).await
-    }
-
-    async fn delete(&self, existing: &P::Resource) -> Result<(), CloudError> {
-        self.0.delete(existing).await
-    }
-}
-
-pub(crate) struct Applier<'a, P> {
-    pub(crate) operations: &'a P,
+pub(crate) struct Applier<'a, W> {
+    pub(crate) writer: &'a W,
     pub(crate) owner: &'a Owner,
-    pub(crate) lanes: &'a KeyedLocks,
+    pub(crate) locks: &'a KeyedLocks,
     /// Once cancelled, only steps that end an interruption still start.
     pub(crate) stop: &'a CancellationToken,
 }
@@ -92,8 +78,6 @@ pub(crate) struct Applied<R> {
     pub(crate) existing: Vec<Observed<R>>,
     pub(crate) done: BTreeSet<StepIndex>,
     pub(crate) failures: Vec<(StepIndex, CloudError)>,
-    /// What was deleted to make way for a step that then did not succeed, with what it needs.
-    pub(crate) displaced: Vec<Desired<R>>,
 }
 
 impl<R: Resource> Applied<R> {
@@ -122,13 +106,13 @@ struct Ledger<R> {
     standing: BTreeMap<Key, R>,
 }
 
-impl<P: Operations> Applier<'_, P> {
+impl<W: CloudWriter> Applier<'_, W> {
     /// Sends what exists to `progress` after each step.
     pub(crate) async fn apply(
         &self,
-        plan: &Plan<P::Resource>,
-        progress: watch::Sender<Vec<Observed<P::Resource>>>,
-    ) -> Applied<P::Resource> {
+        plan: &Plan<W::Resource>,
+        progress: watch::Sender<Vec<Observed<W::Resource>>>,
+    ) -> Applied<W::Resource> {
         let mut ledger = Ledger::new(plan);
         let mut waiting: Vec<StepIndex> = (0..plan.steps.len()).collect();
         let (mut done, mut failures) = (BTreeSet::new(), Vec::new());
@@ -144,7 +128,7 @@ impl<P: Operations> Applier<'_, P> {
             }
             match running.next().await {
                 Some((step, Ok(resource))) => {
-                    tracing::info!(service = %self.owner.object, "{}", plan.line(step));
+                    tracing::info!("{}", plan.line(step));
                     ledger.record(&plan.steps[step].action, resource);
                     progress.send_replace(ledger.existing());
                     done.insert(step);
@@ -171,7 +155,7 @@ impl<P: Operations> Applier<'_, P> {
         }
         Applied {
             existing,
-            displaced: displaced(plan, &done),
+
             done,
             failures,
         }
@@ -179,18 +163,18 @@ impl<P: Operations> Applier<'_, P> {
 
     async fn run(
         &self,
-        plan: &Plan<P::Resource>,
+        plan: &Plan<W::Resource>,
         step: StepIndex,
-        resource: P::Resource,
-    ) -> Result<P::Resource, CloudError> {
+        resource: W::Resource,
+    ) -> Result<W::Resource, CloudError> {
         let mark = |ownership: Ownership| Mark {
             owner: self.owner.clone(),
             retention: ownership.retention(),
         };
         match &plan.steps[step].action {
             Action::Create { desired, .. } => {
-                let _turn = self.lanes.enter(&resource).await;
-                self.operations
+                let _turn = self.locks.enter(&resource).await;
+                self.writer
                     .create(&resource, &mark(desired.ownership))
                     .await
             }
@@ -200,14 +184,12 @@ impl<P: Operations> Applier<'_, P> {
                 let existing = &plan.existing[*existing].resource;
                 let mark =
                     (desired.ownership != Ownership::Adoptable).then(|| mark(desired.ownership));
-                let _turn = self.lanes.enter(existing).await;
-                self.operations
-                    .update(existing, &resource, mark.as_ref())
-                    .await
+                let _turn = self.locks.enter(existing).await;
+                self.writer.update(existing, &resource, mark.as_ref()).await
             }
             Action::Delete { .. } => {
-                let _turn = self.lanes.enter(&resource).await;
-                self.operations.delete(&resource).await.map(|()| resource)
+                let _turn = self.locks.enter(&resource).await;
+                self.writer.delete(&resource).await.map(|()| resource)
             }
         }
     }
@@ -299,21 +281,4 @@ fn is_awaited<R>(plan: &Plan<R>, done: &BTreeSet<StepIndex>, step: StepIndex) ->
         Action::Delete { makes_way_for, .. } => !makes_way_for.is_disjoint(awaited),
         Action::Create { .. } | Action::Update { .. } => awaited.contains(&step),
     })
-}
-
-fn displaced<R: Resource>(plan: &Plan<R>, done: &BTreeSet<StepIndex>) -> Vec<Desired<R>> {
-    let open_gaps = gaps(plan, done).filter(|(_, awaited)| !awaited.is_subset(done));
-    let lost = with_links(open_gaps.map(|(found, _)| found).collect(), &plan.existing);
-    if !lost.iter().any(|found| found.resource.traffic().listens()) {
-        // No traffic was cut, so there is nothing to put back: the step is simply tried again.
-        return Vec::new();
-    }
-    let as_it_was = |found: &Observed<R>| {
-        let mut desired = Desired::from(found);
-        if desired.ownership == Ownership::Adoptable {
-            desired.ownership = Ownership::Owned(Retention::None);
-        }
-        desired
-    };
-    lost.into_iter().map(as_it_was).collect()
 }

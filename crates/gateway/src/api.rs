@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use crate::kind::Kind;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, OwnerReference};
 use kube::api::{ApiResource, GroupVersionKind};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use trimtab_core::ObjectName;
-use trimtab_core::companion::Kind;
 
 pub(crate) const GROUP: &str = "gateway.networking.k8s.io";
 

@@ -1,8 +1,8 @@
 //! Which listeners are valid, which routes attach to them, and where their traffic goes.
 
+use crate::kind::Kind;
 use kube::core::{Selector, SelectorExt};
 use trimtab_core::ObjectName;
-use trimtab_core::companion::Kind;
 use trimtab_core::text::quoted;
 
 use crate::api::{Gateway, Listener, Origin, Reference, Route, TCP_ROUTE, UDP_ROUTE, items};

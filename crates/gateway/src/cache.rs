@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use crate::kind::Kind;
 use futures::future::{BoxFuture, join_all};
 use futures::{FutureExt, StreamExt};
 use kube::api::{DynamicObject, ListParams};
@@ -17,7 +18,6 @@ use serde_json::Value;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 use trimtab_core::ObjectName;
-use trimtab_core::companion::Kind;
 use trimtab_core::text::{listed, with_causes};
 
 use crate::api::*;

@@ -2,7 +2,7 @@
 
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
-use trimtab_core::engine::GATEWAY_MANAGER;
+use trimtab_core::GATEWAY_MANAGER;
 
 use crate::api::items;
 

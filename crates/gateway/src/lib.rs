@@ -12,6 +12,7 @@ mod api;
 mod binding;
 mod cache;
 mod fields;
+mod kind;
 mod parameters;
 mod round;
 mod service;
@@ -24,7 +25,8 @@ use std::time::Duration;
 use kube::Client;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
-use trimtab_core::{Fence, Permission};
+use trimtab_core::Permission;
+use trimtab_core::cloud::Fence;
 
 use crate::api::GROUP;
 use crate::cache::Cache;
@@ -41,25 +43,27 @@ const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_REST: Duration = Duration::from_secs(60);
 
 /// What serving Gateways needs, beyond what the reconciler does.
-pub const PERMISSIONS: &[Permission] = &[
-    Permission::new(GROUP, "gatewayclasses", &["list", "watch"]),
-    Permission::new(GROUP, "gateways", &["list", "watch"]),
-    Permission::new(GROUP, "tcproutes", &["list", "watch"]),
-    Permission::new(GROUP, "udproutes", &["list", "watch"]),
-    Permission::new(GROUP, "referencegrants", &["list", "watch"]),
-    Permission::new(GROUP, "gatewayclasses/status", &["patch"]),
-    Permission::new(GROUP, "gateways/status", &["patch"]),
-    Permission::new(GROUP, "tcproutes/status", &["patch"]),
-    Permission::new(GROUP, "udproutes/status", &["patch"]),
-    Permission::new("trimtab.dev", "gatewayparameters", &["list", "watch"]),
-    Permission::new("", "services", &["create", "delete"]),
-    Permission::new("", "namespaces", &["list", "watch"]),
-    Permission::new(
-        "discovery.k8s.io",
-        "endpointslices",
-        &["list", "watch", "create", "patch", "delete"],
-    ),
-];
+pub fn permissions() -> Vec<Permission> {
+    vec![
+        Permission::new(GROUP, "gatewayclasses", &["list", "watch"]),
+        Permission::new(GROUP, "gateways", &["list", "watch"]),
+        Permission::new(GROUP, "tcproutes", &["list", "watch"]),
+        Permission::new(GROUP, "udproutes", &["list", "watch"]),
+        Permission::new(GROUP, "referencegrants", &["list", "watch"]),
+        Permission::new(GROUP, "gatewayclasses/status", &["patch"]),
+        Permission::new(GROUP, "gateways/status", &["patch"]),
+        Permission::new(GROUP, "tcproutes/status", &["patch"]),
+        Permission::new(GROUP, "udproutes/status", &["patch"]),
+        Permission::new("trimtab.dev", "gatewayparameters", &["list", "watch"]),
+        Permission::new("", "services", &["create", "delete"]),
+        Permission::new("", "namespaces", &["list", "watch"]),
+        Permission::new(
+            "discovery.k8s.io",
+            "endpointslices",
+            &["list", "watch", "create", "patch", "delete"],
+        ),
+    ]
+}
 
 #[derive(Clone, Debug)]
 pub struct Settings {

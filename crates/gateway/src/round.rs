@@ -1,11 +1,11 @@
 //! One look at all Gateways. It writes only what differs, so at rest it writes nothing.
 
+use crate::kind::Kind;
 use futures::{StreamExt, stream};
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde_json::Value;
 use trimtab_core::ObjectName;
-use trimtab_core::companion::Kind;
 
 use crate::api::{Class, Gateway, SLICE, items, label, name_of, owning_gateway};
 use crate::binding::{self, Port};

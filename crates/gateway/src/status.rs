@@ -3,7 +3,7 @@
 use kube::api::DynamicObject;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use trimtab_core::engine::LONGEST_MESSAGE;
+use trimtab_core::LONGEST_MESSAGE;
 use trimtab_core::text::{one_line, quoted};
 
 use crate::api::{Class, GROUP, Gateway, Object, Reference, Route, items};

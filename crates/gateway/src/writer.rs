@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::kind::Kind;
 use kube::api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
-use trimtab_core::companion::Kind;
-use trimtab_core::engine::GATEWAY_MANAGER;
+use trimtab_core::GATEWAY_MANAGER;
+use trimtab_core::ObjectName;
+use trimtab_core::cloud::Fence;
 use trimtab_core::text::{one_line, with_causes};
-use trimtab_core::{Fence, ObjectName};
 
 use crate::LONGEST_REST;
 use crate::api::{GATEWAY, Object, name_of, resource};

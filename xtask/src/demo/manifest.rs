@@ -18,7 +18,7 @@ pub fn load_balancers(services: Vec<manifest::Manifest>) -> anyhow::Result<Vec<M
     let mut all = Vec::new();
     for service in services
         .into_iter()
-        .filter(|it| it.0["spec"]["type"] == "LoadBalancer")
+        .filter(|manifest| manifest.0["spec"]["type"] == "LoadBalancer")
     {
         let ObjectName { namespace, name } = service.name("default")?;
         all.push(Manifest {

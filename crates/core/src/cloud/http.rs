@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 use reqwest::header::RETRY_AFTER;
 use reqwest::{Client, RequestBuilder, redirect};
 
-use super::error::{CloudError, ErrorKind};
-use crate::provider::SetupError;
+use super::error::{CloudError, ErrorKind, SetupError};
+
 use crate::text::with_causes;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
@@ -26,8 +26,11 @@ pub fn http_client() -> Result<Client, SetupError> {
 /// A whole reply, of any status.
 #[derive(Debug)]
 pub struct Reply {
+    /// The HTTP status.
     pub status: u16,
+    /// The value of the `Retry-After` header.
     pub retry_after: Option<Duration>,
+    /// The whole body.
     pub body: String,
 }
 

@@ -4,44 +4,32 @@ use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::error::{CloudError, ErrorKind};
+use super::fence::Fence;
 use super::pace::Pace;
-use crate::fence::Fence;
+use super::priority::Priority;
 use crate::metrics::Metrics;
 
-const FIRST_RETRY: Duration = Duration::from_millis(100);
+const FIRST_RETRY: Duration = Duration::from_millis(75);
+/// The pauses between the attempts at one call.
+const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(FIRST_RETRY)
+    .with_jitter()
+    .without_max_times();
 
+/// Whether a call can change anything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
+    /// It only reads.
     Read,
     /// A read that blocks until an operation ends. It holds no slot.
     Wait,
+    /// It may change something, so it must pass the fence.
     Write,
-}
-
-/// Why a pass runs. Calls made for a resync leave room for those made for a change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Priority {
-    Change,
-    Routine,
-}
-
-tokio::task_local! {
-    static PRIORITY: Priority;
-}
-
-impl Priority {
-    /// That of the pass which is running. Whatever is no pass has someone waiting for it.
-    pub(super) fn current() -> Self {
-        PRIORITY.try_get().unwrap_or(Self::Change)
-    }
-
-    pub(crate) async fn scope<T>(self, work: impl Future<Output = T>) -> T {
-        PRIORITY.scope(self, work).await
-    }
 }
 
 /// Bounds the calls in flight, obeys throttling, repeats what is safe to repeat, and counts calls.
@@ -60,6 +48,7 @@ struct Inner {
 }
 
 impl RateLimiter {
+    /// `concurrency` is the number of calls that may be in flight.
     pub fn new(concurrency: NonZeroU16, fence: Fence, metrics: Metrics) -> Self {
         let slots = usize::from(concurrency.get());
         Self(Arc::new(Inner {
@@ -83,11 +72,11 @@ impl RateLimiter {
         F: Future<Output = Result<T, CloudError>>,
     {
         let mut attempt = 0;
+        let mut pauses = PAUSES.build();
         loop {
             match self.attempt(operation, access, &send).await {
                 Err(error) if attempt < retries(error.kind(), access) => {
-                    let pause = FIRST_RETRY * 2u32.pow(attempt.min(5));
-                    sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
+                    sleep(pauses.next().unwrap_or(FIRST_RETRY)).await;
                     attempt += 1;
                 }
                 result => return result,

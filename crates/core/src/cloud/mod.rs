@@ -1,13 +1,16 @@
 //! What every cloud client needs: typed errors, one limiter, and shared reads.
 
 mod error;
+mod fence;
 mod http;
 mod limiter;
 mod pace;
+mod priority;
 mod shared_read;
 
-pub use error::{CloudError, ErrorKind, optional};
+pub use error::{CloudError, ErrorKind, SetupError, optional};
+pub use fence::Fence;
 pub use http::{Reply, http_client};
-pub(crate) use limiter::Priority;
 pub use limiter::{Access, RateLimiter};
+pub(crate) use priority::Priority;
 pub use shared_read::{ReadQueues, SharedRead, SharedReads};

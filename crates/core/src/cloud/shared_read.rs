@@ -7,7 +7,7 @@ use tokio::sync::{Mutex, MutexGuard, watch};
 use tokio::time::Instant;
 
 use super::error::CloudError;
-use super::limiter::Priority;
+use super::priority::Priority;
 
 /// Keys come from users, so their number is bounded.
 const KEYS_KEPT: usize = 256;
@@ -121,6 +121,7 @@ impl<K, T> Default for SharedReads<K, T> {
 }
 
 impl<K: Ord, T> SharedReads<K, T> {
+    /// Returns the result of a read for this key that began at `as_of` or later.
     pub async fn get(
         &self,
         key: K,

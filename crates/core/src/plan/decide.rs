@@ -2,26 +2,28 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Difference, FoundIndex};
-use crate::ownership::{Desired, Observed, Ownership, Retention};
-use crate::resource::{Change, Key, Resource};
+use super::ObservedIndex;
+use crate::model::field::{Change, Difference, FieldValue};
+use crate::model::ownership::{Ownership, Retention};
+use crate::model::resource::{Key, Resource};
+use crate::model::state::{Desired, Observed};
 
 pub(super) struct Decisions<R> {
-    pub(super) verdicts: Vec<(Desired<R>, Verdict)>,
+    pub(super) decisions: Vec<(Desired<R>, Decision)>,
     /// Existing resources that must be gone before some wanted one can be made or changed.
-    pub(super) in_the_way: BTreeSet<FoundIndex>,
+    pub(super) in_the_way: BTreeSet<ObservedIndex>,
 }
 
-pub(super) enum Verdict {
+pub(super) enum Decision {
     Borrow,
     Create,
-    Keep(FoundIndex),
-    Update(FoundIndex, Vec<Difference>),
-    Replace(FoundIndex, Vec<Difference>),
+    Keep(ObservedIndex),
+    Update(ObservedIndex, Vec<Difference>),
+    Replace(ObservedIndex, Vec<Difference>),
 }
 
-impl Verdict {
-    pub(super) fn survivor(&self) -> Option<FoundIndex> {
+impl Decision {
+    pub(super) fn survivor(&self) -> Option<ObservedIndex> {
         match self {
             Self::Keep(index) | Self::Update(index, _) => Some(*index),
             Self::Borrow | Self::Create | Self::Replace(..) => None,
@@ -35,16 +37,16 @@ pub(super) fn decide<R: Resource>(
     desired: Vec<Desired<R>>,
 ) -> Decisions<R> {
     // Removing what is in the way can turn a keep into a replace, which can be in the way in turn.
-    let mut in_the_way = BTreeSet::<FoundIndex>::new();
+    let mut in_the_way = BTreeSet::<ObservedIndex>::new();
     loop {
-        let verdicts = verdicts(existing, &desired, &in_the_way);
-        let survivors = verdicts
+        let decisions = decisions(existing, &desired, &in_the_way);
+        let survivors = decisions
             .iter()
-            .filter_map(|(_, verdict)| verdict.survivor())
+            .filter_map(|(_, decision)| decision.survivor())
             .collect();
-        let mut more: BTreeSet<_> = verdicts
+        let mut more: BTreeSet<_> = decisions
             .iter()
-            .flat_map(|(desired, verdict)| blockers(existing, &survivors, desired, verdict))
+            .flat_map(|(desired, decision)| blockers(existing, &survivors, desired, decision))
             .collect();
         for index in &in_the_way {
             more.extend(holders(existing, &existing[*index].resource.key()));
@@ -52,7 +54,7 @@ pub(super) fn decide<R: Resource>(
         more.retain(|index| existing[*index].may_be_deleted());
         if more.is_subset(&in_the_way) {
             return Decisions {
-                verdicts,
+                decisions,
                 in_the_way,
             };
         }
@@ -60,39 +62,39 @@ pub(super) fn decide<R: Resource>(
     }
 }
 
-fn verdicts<R: Resource>(
+fn decisions<R: Resource>(
     existing: &[Observed<R>],
     all_wanted: &[Desired<R>],
-    in_the_way: &BTreeSet<FoundIndex>,
-) -> Vec<(Desired<R>, Verdict)> {
+    in_the_way: &BTreeSet<ObservedIndex>,
+) -> Vec<(Desired<R>, Decision)> {
     let mut planned: BTreeMap<Key, R> = BTreeMap::new();
-    let verdict_on = |desired: &Desired<R>| {
+    let decision_on = |desired: &Desired<R>| {
         let mut desired = desired.clone();
         for link in desired.resource.links() {
             if let Some(target) = planned.get(&link.target) {
                 desired.resource.bind(target);
             }
         }
-        let verdict = verdict(existing, &desired, in_the_way);
-        let outcome = verdict
+        let decision = decision(existing, &desired, in_the_way);
+        let outcome = decision
             .survivor()
             .map_or(&desired.resource, |index| &existing[index].resource);
         planned.insert(desired.resource.key(), outcome.clone());
-        (desired, verdict)
+        (desired, decision)
     };
-    all_wanted.iter().map(verdict_on).collect()
+    all_wanted.iter().map(decision_on).collect()
 }
 
-fn verdict<R: Resource>(
+fn decision<R: Resource>(
     existing: &[Observed<R>],
     desired: &Desired<R>,
-    in_the_way: &BTreeSet<FoundIndex>,
-) -> Verdict {
+    in_the_way: &BTreeSet<ObservedIndex>,
+) -> Decision {
     if desired.ownership == Ownership::Borrowed {
-        return Verdict::Borrow;
+        return Decision::Borrow;
     }
     let key = desired.resource.key();
-    let mut fallback = Verdict::Create;
+    let mut fallback = Decision::Create;
     for (index, found) in existing.iter().enumerate() {
         if found.ownership == Ownership::Borrowed || found.resource.key() != key {
             continue;
@@ -103,9 +105,9 @@ fn verdict<R: Resource>(
                 .iter()
                 .any(|difference| difference.change == Change::Replace);
         match (must_go, &fallback) {
-            (false, _) if differences.is_empty() => return Verdict::Keep(index),
-            (false, _) => return Verdict::Update(index, differences),
-            (true, Verdict::Create) => fallback = Verdict::Replace(index, differences),
+            (false, _) if differences.is_empty() => return Decision::Keep(index),
+            (false, _) => return Decision::Update(index, differences),
+            (true, Decision::Create) => fallback = Decision::Replace(index, differences),
             (true, _) => {}
         }
     }
@@ -113,25 +115,12 @@ fn verdict<R: Resource>(
 }
 
 fn differences<R: Resource>(found: &Observed<R>, desired: &Desired<R>) -> Vec<Difference> {
-    let pairs = found
-        .resource
-        .fields()
-        .into_iter()
-        .zip(desired.resource.fields());
-    let mut differences: Vec<_> = pairs
-        .filter(|(old, new)| old.value != new.value)
-        .map(|(old, new)| Difference {
-            field: new.name,
-            old: old.value,
-            new: new.value,
-            change: new.change,
-        })
-        .collect();
+    let mut differences = Difference::between(&found.resource.fields(), desired.resource.fields());
     if found.ownership != desired.ownership {
         differences.push(Difference {
             field: "mark",
-            old: Some(mark_text(found.ownership).to_owned()),
-            new: Some(mark_text(desired.ownership).to_owned()),
+            old: FieldValue::Scalar(mark_text(found.ownership).to_owned()),
+            new: FieldValue::Scalar(mark_text(desired.ownership).to_owned()),
             change: Change::InPlace,
         });
     }
@@ -148,17 +137,17 @@ fn mark_text(ownership: Ownership) -> &'static str {
     }
 }
 
-/// The existing resources that this verdict cannot be carried out beside.
+/// The existing resources that this decision cannot be carried out beside.
 pub(super) fn blockers<R: Resource>(
     existing: &[Observed<R>],
-    survivors: &BTreeSet<FoundIndex>,
+    survivors: &BTreeSet<ObservedIndex>,
     desired: &Desired<R>,
-    verdict: &Verdict,
-) -> Vec<FoundIndex> {
+    decision: &Decision,
+) -> Vec<ObservedIndex> {
     let mut blockers = Vec::new();
-    match verdict {
-        Verdict::Borrow | Verdict::Keep(_) => return blockers,
-        Verdict::Update(_, differences) => {
+    match decision {
+        Decision::Borrow | Decision::Keep(_) => return blockers,
+        Decision::Update(_, differences) => {
             if differences
                 .iter()
                 .any(|difference| difference.change == Change::WhileUnused)
@@ -166,10 +155,10 @@ pub(super) fn blockers<R: Resource>(
                 blockers.extend(holders(existing, &desired.resource.key()));
             }
         }
-        Verdict::Create | Verdict::Replace(..) => {}
+        Decision::Create | Decision::Replace(..) => {}
     }
     let claims = desired.resource.claims();
-    let clashes = |index: &FoundIndex| {
+    let clashes = |index: &ObservedIndex| {
         !survivors.contains(index)
             && existing[*index]
                 .resource
@@ -181,8 +170,8 @@ pub(super) fn blockers<R: Resource>(
     blockers
 }
 
-pub(super) fn holders<R: Resource>(existing: &[Observed<R>], key: &Key) -> Vec<FoundIndex> {
-    let holds = |index: &FoundIndex| {
+pub(super) fn holders<R: Resource>(existing: &[Observed<R>], key: &Key) -> Vec<ObservedIndex> {
+    let holds = |index: &ObservedIndex| {
         existing[*index]
             .resource
             .links()
@@ -194,11 +183,11 @@ pub(super) fn holders<R: Resource>(existing: &[Observed<R>], key: &Key) -> Vec<F
 
 impl<R: Resource> Decisions<R> {
     pub(super) fn standing(&self, existing: &[Observed<R>]) -> BTreeMap<Key, Observed<R>> {
-        let stands = |(desired, verdict): &(Desired<R>, Verdict)| match verdict {
-            Verdict::Borrow => Some(Observed::new(desired.resource.clone(), Ownership::Borrowed)),
-            _ => verdict.survivor().map(|index| existing[index].clone()),
+        let stands = |(desired, decision): &(Desired<R>, Decision)| match decision {
+            Decision::Borrow => Some(Observed::new(desired.resource.clone(), Ownership::Borrowed)),
+            _ => decision.survivor().map(|index| existing[index].clone()),
         };
-        self.verdicts
+        self.decisions
             .iter()
             .filter_map(stands)
             .map(|found| (found.resource.key(), found))

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use super::{Action, Difference, FoundIndex, Plan, Step, StepIndex};
-use crate::resource::{Change, Resource, Traffic};
-use crate::text::{listed, quoted};
+use super::{Action, ObservedIndex, Plan, Step, StepIndex};
+use crate::model::resource::{Resource, Traffic};
+use crate::text::listed;
 
 impl<R: Resource> Plan<R> {
     /// The verb and the resource, such as `create listener TCP/80`.
@@ -49,7 +49,7 @@ impl<R: Resource> Plan<R> {
         }
     }
 
-    fn cost(&self, removed: FoundIndex) -> Option<&'static str> {
+    fn cost(&self, removed: ObservedIndex) -> Option<&'static str> {
         match self.existing[removed].resource.traffic() {
             Traffic::Reserves {
                 address: Some(_), ..
@@ -59,13 +59,13 @@ impl<R: Resource> Plan<R> {
     }
 
     /// Whether it is a listener that goes with no successor, or before it.
-    pub(super) fn interrupts(&self, removed: FoundIndex) -> bool {
+    pub(super) fn interrupts(&self, removed: ObservedIndex) -> bool {
         let makes_way = |step: &Step<R>| matches!(&step.action, Action::Delete { existing, makes_way_for } if *existing == removed && !makes_way_for.is_empty());
-        self.existing[removed].resource.traffic().listens()
+        self.existing[removed].resource.traffic().carries()
             && (!self.is_replaced(removed) || self.steps.iter().any(makes_way))
     }
 
-    fn is_replaced(&self, existing: FoundIndex) -> bool {
+    fn is_replaced(&self, existing: ObservedIndex) -> bool {
         self.steps.iter().any(|step| {
             matches!(&step.action, Action::Create { replaces: Some(old), .. } if old.existing == existing)
         })
@@ -83,21 +83,5 @@ impl<R: Resource> fmt::Display for Plan<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.changes()
             .try_for_each(|step| writeln!(f, "{}", self.line(step)))
-    }
-}
-
-impl fmt::Display for Difference {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let old = self.old.as_deref().map_or("nothing".to_owned(), quoted);
-        let new = self
-            .new
-            .as_deref()
-            .map_or("known after apply".to_owned(), quoted);
-        let forces = if self.change == Change::Replace {
-            ", forces it"
-        } else {
-            ""
-        };
-        write!(f, "{}: {old} → {new}{forces}", self.field)
     }
 }

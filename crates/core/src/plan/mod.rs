@@ -10,11 +10,13 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::ownership::{Desired, Observed, Ownership};
-use crate::resource::{Change, Key, Resource};
+use crate::model::field::{Change, Difference};
+use crate::model::ownership::Ownership;
+use crate::model::resource::{Key, Resource};
+use crate::model::state::{Desired, Observed};
 
 /// Indexes into [`Plan::existing`].
-pub(crate) type FoundIndex = usize;
+pub(crate) type ObservedIndex = usize;
 /// Indexes into [`Plan::steps`].
 pub(crate) type StepIndex = usize;
 
@@ -41,12 +43,12 @@ pub(crate) enum Action<R> {
         replaces: Option<Replacement>,
     },
     Update {
-        existing: FoundIndex,
+        existing: ObservedIndex,
         desired: Desired<R>,
         differences: Vec<Difference>,
     },
     Delete {
-        existing: FoundIndex,
+        existing: ObservedIndex,
         /// The steps that cannot run while it exists. If one of them fails, it is put back.
         makes_way_for: BTreeSet<StepIndex>,
     },
@@ -54,18 +56,9 @@ pub(crate) enum Action<R> {
 
 #[derive(Debug)]
 pub(crate) struct Replacement {
-    pub(crate) existing: FoundIndex,
+    pub(crate) existing: ObservedIndex,
     /// Empty if it must go only because something that it holds must.
     pub(crate) differences: Vec<Difference>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Difference {
-    pub(crate) field: &'static str,
-    pub(crate) old: Option<String>,
-    /// `None`: known after apply.
-    pub(crate) new: Option<String>,
-    pub(crate) change: Change,
 }
 
 /// What becomes of existing resources that are not among the wanted ones.
@@ -119,22 +112,49 @@ impl<R: Resource> Plan<R> {
         })
     }
 
-    /// Lets nothing go before everything else has succeeded. For resources without claims.
-    pub(crate) fn delete_last(&mut self) {
-        let is_delete = |step: &Step<R>| matches!(step.action, Action::Delete { .. });
-        let puts: Vec<_> = (0..self.steps.len())
-            .filter(|step| !is_delete(&self.steps[*step]))
-            .collect();
-        self.steps
-            .iter_mut()
-            .filter(|step| is_delete(step))
-            .for_each(|step| step.after.extend(&puts));
+    /// Whether it does nothing but clear away shared resources.
+    pub(crate) fn only_clears_shared(&self) -> bool {
+        self.steps.iter().all(|step| match &step.action {
+            Action::Delete { existing, .. } => self.existing[*existing].ownership.is_shared(),
+            Action::Create { .. } | Action::Update { .. } => false,
+        })
     }
 
-    /// Drops every step but those that follow backends.
-    pub(crate) fn freeze(&mut self) {
-        self.steps.retain(Step::follows_backends);
-        self.steps.iter_mut().for_each(|step| step.after.clear());
+    /// Whether it creates a listener, be it a new one or the successor of one.
+    pub(crate) fn creates_listener(&self) -> bool {
+        self.steps.iter().any(|step| match &step.action {
+            Action::Create { desired, .. } => desired.resource.traffic().listens(),
+            Action::Update { .. } | Action::Delete { .. } => false,
+        })
+    }
+
+    /// The listeners that it would replace although they serve.
+    pub(crate) fn replaced_listeners(&self) -> impl Iterator<Item = &Observed<R>> {
+        let replaced = self.steps.iter().filter_map(|step| match &step.action {
+            Action::Create { replaces, .. } => Some(&self.existing[replaces.as_ref()?.existing]),
+            Action::Update { .. } | Action::Delete { .. } => None,
+        });
+        replaced.filter(|observed| observed.resource.traffic().listens())
+    }
+
+    /// Every resource that exists at some point while it is applied.
+    pub(crate) fn resources(&self) -> impl Iterator<Item = &R> {
+        let written = self.steps.iter().filter_map(|step| match &step.action {
+            Action::Create { desired, .. } | Action::Update { desired, .. } => {
+                Some(&desired.resource)
+            }
+            Action::Delete { .. } => None,
+        });
+        let existing = self.existing.iter().map(|observed| &observed.resource);
+        existing.chain(written)
+    }
+
+    /// The existing resources that it deletes.
+    pub(crate) fn deletions(&self) -> impl Iterator<Item = ObservedIndex> {
+        self.steps.iter().filter_map(|step| match step.action {
+            Action::Delete { existing, .. } => Some(existing),
+            Action::Create { .. } | Action::Update { .. } => None,
+        })
     }
 
     pub(crate) fn creates(&self) -> bool {
@@ -167,22 +187,4 @@ impl<R: Resource> Plan<R> {
         }
         (used, deleted)
     }
-}
-
-/// `roots`, and everything among `all` that they link to, however indirectly.
-pub(crate) fn with_links<'a, R: Resource>(
-    mut roots: Vec<&'a Observed<R>>,
-    all: &'a [Observed<R>],
-) -> Vec<&'a Observed<R>> {
-    let mut seen: BTreeSet<Key> = roots.iter().map(|found| found.resource.key()).collect();
-    let mut next = 0;
-    while let Some(found) = roots.get(next) {
-        for link in found.resource.links() {
-            if seen.insert(link.target.clone()) {
-                roots.extend(all.iter().find(|other| other.resource.key() == link.target));
-            }
-        }
-        next += 1;
-    }
-    roots
 }

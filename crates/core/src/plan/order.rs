@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::decide::{Decisions, Verdict, blockers, holders};
-use super::{Action, FoundIndex, Replacement, Step, StepIndex, Unlisted};
-use crate::ownership::{Desired, Observed};
-use crate::resource::{Address, Key, Resource, Traffic};
+use super::decide::{Decision, Decisions, blockers, holders};
+use super::{Action, ObservedIndex, Replacement, Step, StepIndex, Unlisted};
+use crate::model::network::Address;
+use crate::model::resource::{Key, Resource, Traffic};
+use crate::model::state::{Desired, Observed};
 
 /// Puts every resource after those that it links to, and otherwise keeps the order.
 pub(super) fn links_first<R: Resource>(mut waiting: Vec<Desired<R>>) -> Vec<Desired<R>> {
@@ -35,27 +36,27 @@ pub(super) fn links_first<R: Resource>(mut waiting: Vec<Desired<R>>) -> Vec<Desi
 pub(super) fn steps<R: Resource>(
     existing: &[Observed<R>],
     Decisions {
-        verdicts,
+        decisions,
         in_the_way,
     }: Decisions<R>,
     unlisted: Unlisted,
 ) -> Vec<Step<R>> {
-    let survivors: BTreeSet<_> = verdicts
+    let survivors: BTreeSet<_> = decisions
         .iter()
         .filter_map(|(_, it)| it.survivor())
         .collect();
     let is_replaced = |index| {
-        verdicts
+        decisions
             .iter()
-            .any(|(_, verdict)| matches!(verdict, Verdict::Replace(old, _) if *old == index))
+            .any(|(_, decision)| matches!(decision, Decision::Replace(old, _) if *old == index))
     };
-    let goes = |index: &FoundIndex| {
+    let goes = |index: &ObservedIndex| {
         let unwanted = unlisted == Unlisted::Delete && !survivors.contains(index);
         existing[*index].may_be_deleted()
             && (unwanted || in_the_way.contains(index) || is_replaced(*index))
     };
 
-    let still_served: Vec<_> = verdicts
+    let still_served: Vec<_> = decisions
         .iter()
         .flat_map(|(desired, _)| listened_on(&desired.resource))
         .collect();
@@ -73,21 +74,21 @@ pub(super) fn steps<R: Resource>(
         });
         graph.deletes.insert(index, step);
     }
-    for (desired, verdict) in verdicts {
-        let mut must_be_gone = blockers(existing, &survivors, &desired, &verdict);
+    for (desired, decision) in decisions {
+        let mut must_be_gone = blockers(existing, &survivors, &desired, &decision);
         let key = desired.resource.key();
-        let action = match verdict {
-            Verdict::Borrow | Verdict::Keep(_) => continue,
-            Verdict::Create => Action::Create {
+        let action = match decision {
+            Decision::Borrow | Decision::Keep(_) => continue,
+            Decision::Create => Action::Create {
                 desired,
                 replaces: None,
             },
-            Verdict::Update(existing, differences) => Action::Update {
+            Decision::Update(existing, differences) => Action::Update {
                 existing,
                 desired,
                 differences,
             },
-            Verdict::Replace(existing, differences) => {
+            Decision::Replace(existing, differences) => {
                 must_be_gone.extend(in_the_way.get(&existing));
                 Action::Create {
                     desired,
@@ -121,7 +122,7 @@ pub(super) fn listened_on(resource: &impl Resource) -> Vec<Address> {
 
 struct Graph<R> {
     steps: Vec<Step<R>>,
-    deletes: BTreeMap<FoundIndex, StepIndex>,
+    deletes: BTreeMap<ObservedIndex, StepIndex>,
     /// Creates and updates.
     puts: BTreeMap<Key, StepIndex>,
 }
@@ -147,7 +148,7 @@ impl<R: Resource> Graph<R> {
     fn order_deletes(
         &mut self,
         existing: &[Observed<R>],
-        in_the_way: &BTreeSet<FoundIndex>,
+        in_the_way: &BTreeSet<ObservedIndex>,
         still_served: &[Address],
     ) {
         for (index, step) in &self.deletes {
@@ -182,7 +183,7 @@ impl<R: Resource> Graph<R> {
             let is_left = listened_on(resource)
                 .iter()
                 .any(|it| !still_served.contains(it));
-            if resource.traffic().reserves() || is_left {
+            if resource.traffic().reserves() || resource.traffic() == Traffic::Attaches || is_left {
                 after.extend(self.puts.values());
             }
         }
@@ -192,7 +193,7 @@ impl<R: Resource> Graph<R> {
     ///
     /// So whatever can fail without harm fails first, and replacements take turns, which lets a
     /// bad one cut a single port.
-    fn postpone_interruptions(&mut self, in_the_way: &BTreeSet<FoundIndex>) {
+    fn postpone_interruptions(&mut self, in_the_way: &BTreeSet<ObservedIndex>) {
         let early: Vec<_> = in_the_way
             .iter()
             .filter_map(|it| self.deletes.get(it).copied())

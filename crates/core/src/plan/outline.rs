@@ -5,56 +5,74 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::order::listened_on;
-use super::{Action, Difference, FoundIndex, Plan, StepIndex};
-use crate::resource::{Change, Resource, Traffic};
+use super::{Action, ObservedIndex, Plan, StepIndex};
+use crate::model::field::{Change, Difference};
+use crate::model::resource::{Resource, Traffic};
 
+/// What a step does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verb {
+    /// It makes a new resource.
     Create,
+    /// It changes a resource in place.
     Update,
+    /// It makes a new resource in place of an old one.
     Replace,
+    /// It deletes a resource.
     Delete,
 }
 
+/// One step of a plan.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Step {
+    /// What it does.
     pub action: Verb,
+    /// The resource's place in the object's graph.
     pub resource: String,
     /// The name and ID of what exists.
     pub existing: Option<String>,
+    /// The values that it sets or changes.
     pub fields: Vec<FieldChange>,
+    /// Whether connections fail while it runs.
     pub interrupts_traffic: bool,
+    /// Whether clients must use another address afterwards.
     pub changes_address: bool,
     /// As the controller logs it.
     pub summary: String,
 }
 
-#[derive(Clone, Debug, Serialize)]
+/// One value that a step sets or changes.
+#[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct FieldChange {
+    /// The field's name.
     pub field: &'static str,
+    /// The value so far, or `None` for a new resource.
     pub old: Option<String>,
     /// `None`: known after apply.
     pub new: Option<String>,
+    /// The members that a set gains.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub added: Vec<String>,
+    /// The members that a set loses.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub removed: Vec<String>,
+    /// Whether the change needs a new resource.
     pub forces_replacement: bool,
 }
 
 impl From<&Difference> for FieldChange {
-    fn from(
-        Difference {
-            field,
-            old,
-            new,
-            change,
-        }: &Difference,
-    ) -> Self {
+    fn from(difference: &Difference) -> Self {
+        let members = difference.member_changes().unwrap_or_default();
         Self {
-            field,
-            old: old.clone(),
-            new: new.clone(),
-            forces_replacement: *change == Change::Replace,
+            field: difference.field,
+            old: difference.old.text(),
+            new: difference.new.text(),
+            added: members.added,
+            removed: members.removed,
+            forces_replacement: difference.change == Change::Replace,
         }
     }
 }
@@ -136,7 +154,7 @@ impl<R: Resource> Plan<R> {
     }
 
     /// An address that is borrowed or retained is not deleted, but is left when its listeners move.
-    fn leaves_address(&self, removed: FoundIndex) -> bool {
+    fn leaves_address(&self, removed: ObservedIndex) -> bool {
         let created = self.steps.iter().filter_map(|step| match &step.action {
             Action::Create { desired, .. } => Some(&desired.resource),
             Action::Update { .. } | Action::Delete { .. } => None,
@@ -153,22 +171,25 @@ impl<R: Resource> Plan<R> {
                 };
                 !listeners.is_empty() && addresses.iter().any(is_left)
             }
-            Traffic::Retired(_) | Traffic::Supports => false,
+            Traffic::Retired(_) | Traffic::Attaches | Traffic::Standalone | Traffic::Supports => {
+                false
+            }
         }
     }
 }
 
 /// The fields of a new resource that say something.
 fn settings(resource: &impl Resource) -> Vec<FieldChange> {
-    let set = resource
-        .fields()
-        .into_iter()
-        .filter(|it| !matches!(it.value.as_deref(), Some("" | "false")));
-    set.map(|it| FieldChange {
-        field: it.name,
-        old: None,
-        new: it.value,
-        forces_replacement: false,
-    })
-    .collect()
+    let mut settings = Vec::new();
+    for field in resource.fields() {
+        let value = field.value.text();
+        if !matches!(value.as_deref(), Some("" | "false")) {
+            settings.push(FieldChange {
+                field: field.name,
+                new: value,
+                ..FieldChange::default()
+            });
+        }
+    }
+    settings
 }

@@ -1,9 +1,8 @@
 //! Decides which resources outlive their Service, and marks them so.
 
-use super::with_links;
-use crate::ownership::{Desired, Observed, Ownership, Retention};
-use crate::request::DeletionPolicy;
-use crate::resource::{Resource, Traffic};
+use crate::model::ownership::{DeletionPolicy, Ownership, Retention};
+use crate::model::resource::Resource;
+use crate::model::state::{Desired, Observed, with_links};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Policy {
@@ -17,13 +16,12 @@ impl Policy {
         if marked == Retention::Pinned || found.is_some_and(|found| found.named) {
             return Retention::Pinned;
         }
-        let reserves = matches!(
-            resource.traffic(),
-            Traffic::Reserves { .. } | Traffic::Retired(_)
-        );
+        let can_be_retained = resource.traffic().can_be_retained();
         match (self.explicit, self.default) {
             (Some(DeletionPolicy::Delete), _) => Retention::None,
-            (Some(DeletionPolicy::Retain), _) | (None, DeletionPolicy::Retain) if reserves => {
+            (Some(DeletionPolicy::Retain), _) | (None, DeletionPolicy::Retain)
+                if can_be_retained =>
+            {
                 Retention::Policy
             }
             _ => marked,
@@ -65,7 +63,7 @@ impl Policy {
             desired.ownership = Ownership::Owned(self.retention(&desired.resource, found));
         }
         for found in own() {
-            let retention = if found.used_by_others {
+            let retention = if found.is_needed_by_others() {
                 Retention::Pinned
             } else {
                 self.retention(&found.resource, Some(found))
@@ -82,6 +80,19 @@ impl Policy {
                     desired.push(kept);
                 }
             }
+        }
+    }
+}
+
+/// Adds a resource to `desired` just as it is, with all that it needs.
+pub(crate) fn keep<R: Resource>(
+    found: &Observed<R>,
+    existing: &[Observed<R>],
+    desired: &mut Vec<Desired<R>>,
+) {
+    for needed in with_links(vec![found], existing) {
+        if !is_listed(desired, needed) {
+            desired.push(needed.into());
         }
     }
 }

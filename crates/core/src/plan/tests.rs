@@ -5,9 +5,10 @@ use proptest::test_runner::RngSeed;
 
 use super::retention::Policy;
 use super::*;
-use crate::ownership::Retention;
-use crate::request::{DeletionPolicy, Scheme};
-use crate::resource::{Address, Field, Link, Role, Traffic};
+use crate::model::field::Field;
+use crate::model::network::{Address, Scheme};
+use crate::model::ownership::{DeletionPolicy, Retention};
+use crate::model::resource::{Link, Traffic};
 
 /// address ◀── rule ──▶ backend ──▶ check. A rule's name is its claim.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,10 +37,6 @@ fn thing(name: &str, holds: &[&str]) -> Thing {
 impl Resource for Thing {
     fn key(&self) -> Key {
         Key::new(&self.name)
-    }
-
-    fn role(&self) -> Role {
-        Role("Thing")
     }
 
     fn label(&self) -> String {
@@ -220,6 +217,7 @@ fn a_plan_says_what_changes_and_what_it_costs() {
         .fields()
         .remove(0)
         .value
+        .text()
         .unwrap();
     let expected = format!(
         "delete rule b [interrupts traffic]\n\

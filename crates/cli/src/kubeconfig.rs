@@ -1,0 +1,101 @@
+//! Connects to Kubernetes as kubectl would.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use k8s_openapi::api::core::v1::Service;
+use kube::api::ListParams;
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::{Api, Client, Config};
+use tokio::time::timeout;
+
+use crate::flags::KubeFlags;
+
+const ANSWER_DEADLINE: Duration = Duration::from_secs(15);
+
+/// A client whose connections belong to the runtime that calls this. It has made no call yet.
+pub(crate) async fn client(flags: &KubeFlags) -> anyhow::Result<Client> {
+    from_config(config(flags).await?)
+}
+
+/// A client that is known to reach the server.
+pub(crate) async fn checked_client(flags: &KubeFlags) -> anyhow::Result<Client> {
+    let config = config(flags).await?;
+    let server = config.cluster_url.clone();
+    let client = from_config(config)?;
+    let services = Api::<Service>::all(client.clone());
+    answer(services.list_metadata(&ListParams::default().limit(1)))
+        .await
+        .with_context(|| {
+            format!("cannot list Services at {server} (check --kubeconfig and RBAC)")
+        })?;
+    Ok(client)
+}
+
+fn from_config(mut config: Config) -> anyhow::Result<Client> {
+    // The client's own retries take minutes, and every caller here has a deadline and a backoff.
+    config.default_retry = false;
+    Client::try_from(config).context("the kubeconfig's credentials are unusable")
+}
+
+async fn config(flags: &KubeFlags) -> anyhow::Result<Config> {
+    let (file, name) = match &flags.kubeconfig {
+        Some(path) => (
+            Kubeconfig::read_from(path),
+            format!("--kubeconfig {}", path.display()),
+        ),
+        None => (Kubeconfig::read(), "the kubeconfig".to_owned()),
+    };
+    let is_default = flags.kubeconfig.is_none() && flags.context.is_none();
+    let file = match file {
+        Ok(file) => file,
+        Err(KubeconfigError::FindPath | KubeconfigError::ReadConfig(..)) if is_default => {
+            let advice =
+                "found no kubeconfig, and this is no pod: pass --kubeconfig or set KUBECONFIG";
+            return Config::incluster().map_err(|_| anyhow!(advice));
+        }
+        Err(KubeconfigError::ReadConfig(error, _)) => {
+            return Err(anyhow!("cannot read {name}: {error}"));
+        }
+        // The parser quotes the lines around a fault, and those may hold a token.
+        Err(_) => {
+            return Err(anyhow!(
+                "{name} is not a valid kubeconfig: `kubectl config view` shows the fault"
+            ));
+        }
+    };
+    let names_a_proxy = file
+        .clusters
+        .iter()
+        .flat_map(|named| &named.cluster)
+        .any(|cluster| cluster.proxy_url.is_some());
+    let options = KubeConfigOptions {
+        context: flags.context.clone(),
+        ..KubeConfigOptions::default()
+    };
+    let config = Config::from_custom_kubeconfig(file, &options).await;
+    let mut config = config.with_context(|| format!("cannot use {name}"))?;
+    // As in kubectl, HTTPS_PROXY does not apply to a server on this machine.
+    if !names_a_proxy && config.cluster_url.host().is_some_and(is_loopback) {
+        config.proxy_url = None;
+    }
+    Ok(config)
+}
+
+fn is_loopback(host: &str) -> bool {
+    host == "localhost"
+        || host
+            .trim_matches(['[', ']'])
+            .parse()
+            .is_ok_and(|ip: IpAddr| ip.is_loopback())
+}
+
+/// Bounds a call, and words its error for people.
+pub(crate) async fn answer<T>(call: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
+    match timeout(ANSWER_DEADLINE, call).await {
+        Ok(Err(kube::Error::Api(status))) => Err(anyhow!(status.message)),
+        Ok(result) => Ok(result?),
+        Err(_) => Err(anyhow!("no answer within {ANSWER_DEADLINE:?}")),
+    }
+}

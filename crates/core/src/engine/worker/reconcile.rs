@@ -1,0 +1,284 @@
+//! One reconcile, from its evaluation to its last write to the cloud.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::publish::Outcome;
+use super::{FORWARD_PATIENCE, LostReply, Turn, Worker, evaluator};
+use crate::apply::{Applied, Applier};
+use crate::cloud::{ErrorKind, Priority};
+use crate::engine::context::{Context, Goal};
+use crate::engine::controls::Pause;
+use crate::engine::reconciler::{Reconciler, goal};
+use crate::engine::scheduler::Requeue;
+use crate::engine::status::Summary;
+use crate::engine::teardown::Teardown;
+use crate::k8s::client::KubeError;
+use crate::k8s::object::Object;
+use crate::model::problem::Reason;
+use crate::model::resource::Resource;
+use crate::plan::Plan;
+
+/// Progress is shown at most this often.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+/// Objects that are deleted together get their deletion marks within about this time.
+const GUEST_GRACE: Duration = Duration::from_secs(3);
+/// How often a teardown that waits for guests looks whether they have left.
+const GUEST_POLL: Duration = Duration::from_secs(1);
+
+impl<R: Reconciler> Worker<R> {
+    pub(super) async fn reconcile(&mut self, turn: &Turn) -> Result<Requeue, KubeError> {
+        let began = Instant::now();
+        let shared = Arc::clone(&self.shared);
+        let reconciler = Arc::clone(&self.reconciler);
+        let object = Arc::clone(&self.object);
+        let Some(goal) = goal(&*reconciler, &object) else {
+            return Ok(Requeue::AtResync);
+        };
+
+        let as_of = self
+            .last_write
+            .map_or(turn.as_of, |write| write.max(turn.as_of));
+        let evaluator = evaluator(&shared, &*reconciler);
+        let context = evaluator.context(&object, goal, as_of);
+        let teardown = self.teardown_stage(goal);
+        let evaluation = evaluator
+            .evaluate(&context, teardown, &shared.shared_use)
+            .await;
+        let mut outcome = Outcome::new(&context, began, evaluation.findings);
+        let Some(plan) = evaluation.plan else {
+            outcome.requeue = Some(Requeue::Retry);
+            return self.conclude(outcome, None).await;
+        };
+
+        if outcome.findings.pause == Pause::Everything {
+            outcome.findings.waiting = (!plan.is_empty()).then(|| plan.headlines());
+        } else if let Some(conflict) = self
+            .memory
+            .interference
+            .fight()
+            .filter(|_| goal == Goal::Serve)
+        {
+            outcome.findings.problems.push(conflict.clone());
+        } else if let Some(busy) = plan.existing.iter().find(|found| found.busy) {
+            self.prepare(&mut outcome, &plan).await?;
+            let waiting = format!("the cloud is still working on {}", busy.resource.key());
+            outcome.findings.waiting = Some(waiting);
+            outcome.requeue = Some(Requeue::Retry);
+        } else if !plan.is_empty() {
+            // A shared snapshot is good enough to find work, but not to act on.
+            if turn.priority == Priority::Routine {
+                return Ok(Requeue::Resume(Duration::ZERO));
+            }
+            return self.change(outcome, plan).await;
+        } else if goal == Goal::Serve {
+            self.prepare(&mut outcome, &plan).await?;
+        } else if outcome.findings.waiting.is_some() {
+            outcome.requeue = Some(Requeue::After(GUEST_POLL));
+        } else if outcome.is_unhindered() {
+            return self.let_go(&context).await;
+        }
+        self.conclude(outcome, Some(&plan.existing)).await
+    }
+
+    fn teardown_stage(&mut self, goal: Goal) -> Teardown {
+        if goal == Goal::Serve {
+            self.memory.tearing_down_since = None;
+            return Teardown::Fresh;
+        }
+        let since = self
+            .memory
+            .tearing_down_since
+            .get_or_insert_with(Instant::now);
+        if since.elapsed() < GUEST_GRACE {
+            Teardown::Fresh
+        } else {
+            Teardown::UnderWay
+        }
+    }
+
+    async fn change(
+        &mut self,
+        mut outcome: Outcome<'_, R>,
+        plan: Plan<R::Resource>,
+    ) -> Result<Requeue, KubeError> {
+        // A create whose reply was lost may still show up, and must not be doubled.
+        if let Some(remaining) = self.time_to_settle(R::REGISTRATION.settling_time)
+            && plan.creates()
+        {
+            return Ok(Requeue::Resume(remaining));
+        }
+
+        // The cache may lag, so the cloud is written only for an object that was just seen live.
+        let context = outcome.context;
+        if !self.prepare(&mut outcome, &plan).await? {
+            self.refresh().await?;
+            let has_lost_finalizer =
+                context.object.metadata().finalizers != self.object.metadata().finalizers;
+            if has_lost_finalizer || outcome.request != self.object.request_digest() {
+                return Ok(Requeue::Replan);
+            }
+        }
+
+        let shared = Arc::clone(&self.shared);
+        let Some(declaration) = shared.shared_use.declare(plan.shared_keys(), context.as_of) else {
+            return Ok(Requeue::Replan);
+        };
+        let applied = self.apply(&outcome, &plan).await;
+        drop(declaration);
+        self.last_write = Some(Instant::now());
+
+        outcome.changes = applied.changes(&plan);
+        if !applied.failures.is_empty() {
+            self.handle_failure(&mut outcome, &plan, &applied).await;
+        } else if context.is_tearing_down() {
+            // Only a fresh read may let the finalizer go.
+            outcome.requeue = Some(Requeue::Replan);
+        }
+        if outcome.request != self.object.request_digest() {
+            outcome.findings.waiting = Some("it was edited meanwhile".to_owned());
+            outcome.requeue = Some(Requeue::Replan);
+        }
+        self.conclude(outcome, Some(&applied.existing)).await
+    }
+
+    /// How long it is until `patience` has passed since a reply was lost.
+    pub(super) fn time_to_settle(&self, patience: Duration) -> Option<Duration> {
+        let remaining = patience.checked_sub(self.lost_reply?.at.elapsed())?;
+        (!remaining.is_zero()).then_some(remaining)
+    }
+
+    /// Decides whether to try again, to roll back, or to give up a rollback.
+    async fn handle_failure(
+        &mut self,
+        outcome: &mut Outcome<'_, R>,
+        plan: &Plan<R::Resource>,
+        applied: &Applied<R::Resource>,
+    ) {
+        let kinds = || applied.failures.iter().map(|(_, error)| error.kind());
+        if kinds().any(|kind| kind == ErrorKind::Uncertain) {
+            self.lost_reply = Some(LostReply {
+                at: Instant::now(),
+                request: Some(outcome.request),
+            });
+        }
+        let failures = applied.problems(plan);
+        outcome.has_failed = true;
+        outcome.findings.problems.extend(failures.clone());
+        outcome.requeue = Some(if kinds().all(ErrorKind::is_refusal) {
+            Requeue::RetryRefused
+        } else {
+            Requeue::Retry
+        });
+
+        // If the cloud will not have the old listener back, only going forward can restore traffic.
+        if outcome.findings.is_held {
+            let is_hopeless =
+                kinds().any(|kind| matches!(kind, ErrorKind::NotFound | ErrorKind::Rejected));
+            if is_hopeless && plan.creates_listener() {
+                outcome.record.hold = None;
+                outcome.requeue = Some(Requeue::Retry);
+            }
+            return;
+        }
+
+        let is_refused = kinds().any(|kind| kind.is_refusal() || kind == ErrorKind::NotFound);
+        let failing_since = *self.memory.failing_since.get_or_insert_with(Instant::now);
+        let has_run_out = is_refused || failing_since.elapsed() >= FORWARD_PATIENCE;
+        if has_run_out
+            && plan.creates_listener()
+            && self.can_restore_traffic(outcome.context, applied).await
+        {
+            outcome
+                .record
+                .start_hold(outcome.request, failures.to_string(), is_refused);
+            outcome.requeue = Some(Requeue::Replan);
+        }
+    }
+
+    /// Whether an earlier request has a listener that is missing now, and that could serve.
+    async fn can_restore_traffic(
+        &self,
+        context: &Context<'_, R::Object>,
+        applied: &Applied<R::Resource>,
+    ) -> bool {
+        let applied_request = context.record.applied.as_ref();
+        let mut record = context.record.clone();
+        self.reconciler
+            .amend_record(context.object, Reason::UpToDate, &mut record);
+        if context.is_tearing_down() || applied_request == record.applied.as_ref() {
+            return false;
+        }
+        let context = Context {
+            as_of: Instant::now(),
+            ..context.with_object(context.object)
+        };
+        let plan = self
+            .evaluator()
+            .plan_fallback(&context, &applied.existing)
+            .await;
+        plan.is_some_and(|plan| plan.creates_listener())
+    }
+
+    /// Applies the plan, and meanwhile shows on the object how far it has got.
+    async fn apply(
+        &mut self,
+        outcome: &Outcome<'_, R>,
+        plan: &Plan<R::Resource>,
+    ) -> Applied<R::Resource> {
+        let shared = Arc::clone(&self.shared);
+        let reconciler = Arc::clone(&self.reconciler);
+        // A rollback ends an interruption, so it is finished even while the process is stopping.
+        let never = CancellationToken::new();
+        let applier = Applier {
+            writer: &*reconciler,
+            owner: &outcome.context.owner,
+            locks: &shared.locks,
+            stop: if outcome.findings.is_held {
+                &never
+            } else {
+                &shared.stop
+            },
+        };
+        if !plan.is_routine() {
+            self.memory.working_since.get_or_insert(outcome.began);
+        }
+
+        // A retry keeps its error in view, and does not flicker through `Updating`.
+        let is_retry =
+            self.memory.scheduler.is_retrying() && self.memory.reason() == Some(Reason::CloudError);
+        if plan.is_routine() || is_retry || !outcome.is_unhindered() {
+            return applier.apply(plan, watch::Sender::default()).await;
+        }
+
+        let summary = Summary::under_way(
+            outcome.context.goal,
+            format!("under way: {}", plan.headlines()),
+        );
+        let (progress, mut shown) = watch::channel(plan.existing.clone());
+        let mut finished = shown.clone();
+        let show_progress = async {
+            loop {
+                let observed = shown.borrow_and_update().clone();
+                if self
+                    .publish(outcome, &summary, Some(&observed), None)
+                    .await
+                    .is_err()
+                {
+                    return;
+                }
+                tokio::select! {
+                    biased;
+                    () = async { while finished.changed().await.is_ok() {} } => return,
+                    _ = async { tokio::join!(sleep(PROGRESS_INTERVAL), shown.changed()) } => {}
+                }
+            }
+        };
+        let (applied, ()) = tokio::join!(applier.apply(plan, progress), show_progress);
+        applied
+    }
+}

@@ -1,0 +1,27 @@
+//! The edge to Kubernetes: API objects come in as small domain types, and patches go out.
+
+pub(crate) mod cache;
+pub(crate) mod client;
+pub(crate) mod cluster;
+pub(crate) mod condition;
+pub(crate) mod custom;
+mod decode;
+pub(crate) mod endpoints;
+pub(crate) mod labels;
+pub(crate) mod metadata;
+pub(crate) mod node;
+pub(crate) mod object;
+pub(crate) mod patch;
+pub(crate) mod permission;
+pub(crate) mod pod;
+pub(crate) mod service;
+mod watch;
+
+/// The finalizer on Services with a load balancer, and on custom resources.
+pub const FINALIZER: &str = "trimtab.dev/cleanup";
+
+/// The field manager of everything that the engine writes.
+pub(crate) const FIELD_MANAGER: &str = "trimtab";
+
+/// The field manager that applies what a user has written on a Gateway to its Service.
+pub const GATEWAY_MANAGER: &str = "trimtab-gateway";

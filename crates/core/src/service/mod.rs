@@ -1,0 +1,20 @@
+//! Load balancers: what a Service asks for, and the [`Provider`](provider::Provider) that builds it.
+
+pub(crate) mod backends;
+pub(crate) mod classes;
+mod context;
+mod exposure;
+pub(crate) mod load_balancers;
+mod outputs;
+mod parse;
+mod private_markers;
+pub(crate) mod profile;
+pub(crate) mod provider;
+pub(crate) mod reader;
+pub(crate) mod request;
+mod rollback;
+mod scheme;
+mod selector;
+mod stages;
+pub mod testing;
+mod vendor_objects;

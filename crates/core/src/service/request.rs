@@ -1,0 +1,47 @@
+//! What a Service asks for, validated, in terms that hold on every cloud.
+
+use std::collections::BTreeMap;
+
+use crate::model::network::{IpFamily, Port, Scheme, Sources};
+use crate::model::reference::Reference;
+
+/// What a Service asks for and the cloud can honour. The rest has been named on the Service.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Request {
+    /// Each has a node port if the cloud needs one.
+    pub ports: Vec<Port>,
+    /// Those of `spec.ipFamilies` that the cloud serves.
+    pub families: Vec<IpFamily>,
+    /// The policy is `RequireDualStack`, so serving only one of the families will not do.
+    pub needs_all_families: bool,
+    /// The `externalTrafficPolicy`.
+    pub traffic_policy: TrafficPolicy,
+    /// The clients that may connect.
+    pub sources: Sources,
+    /// The `sessionAffinity` is `ClientIP`.
+    pub client_affinity: bool,
+    /// The `trafficDistribution` prefers the client's zone. A cloud need not honour that.
+    pub prefers_same_zone: bool,
+    /// The scheme, if the Service states one.
+    pub scheme: Option<Scheme>,
+    /// From `trimtab.dev/load-balancer`.
+    pub load_balancer: Option<Reference>,
+    /// From `trimtab.dev/address` and `spec.loadBalancerIP`. Two of one family must agree.
+    pub addresses: Vec<Reference>,
+    /// From `trimtab.dev/pool`.
+    pub pool: Option<Reference>,
+    /// From `trimtab.dev/labels`.
+    pub labels: BTreeMap<String, String>,
+}
+
+/// A Service's `externalTrafficPolicy`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TrafficPolicy {
+    /// Every Node forwards to any pod.
+    Cluster,
+    /// A Node forwards only to its own pods.
+    Local {
+        /// Only Nodes with a ready pod answer 200 to `GET /healthz` on this port.
+        health_check_node_port: u16,
+    },
+}
