@@ -21,7 +21,7 @@ defaultClass: false
 clusterId: ""
 resourceConditions: true
 defaultDeletionPolicy: ""
-# NAMESPACE=NAME, with globs. Empty lets every Service borrow anything.
+# NAMESPACE=NAME, with globs. Empty lets a namespace use its own resources and unmarked ones.
 allowBorrow: []
 paused: false
 leaderElect: true
@@ -41,6 +41,10 @@ crds:
   install: true
 
 serviceAccount:
+  # With false, the roles are bound to an account that exists, such as one that eksctl has made.
+  create: true
+  # Empty means the name of the Deployment.
+  name: ""
   # For workload identity, such as iam.gke.io/gcp-service-account or eks.amazonaws.com/role-arn.
   annotations: {}
 

@@ -22,6 +22,21 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- if $image.digest }}@{{ $image.digest }}{{ else }}:{{ $image.tag | default .Chart.AppVersion }}{{ end -}}
 {{- end -}}
 
+{{- define "trimtab.serviceAccount" -}}
+{{- $account := .Values.serviceAccount -}}
+{{- if and (not $account.create) (not $account.name) -}}
+{{- fail "serviceAccount.create=false needs serviceAccount.name, or the roles would go to every pod of the namespace" -}}
+{{- else if and (not $account.create) $account.annotations -}}
+{{- fail "serviceAccount.annotations needs serviceAccount.create=true: annotate the existing account yourself" -}}
+{{- end -}}
+{{- $account.name | default (include "trimtab.name" .) -}}
+{{- end -}}
+
+{{/* Not empty if the controller sends traffic straight to pods, and so opens their readiness gates. */}}
+{{- define "trimtab.opensGates" -}}
+{{- if or (eq .Values.provider "aws") (and (eq .Values.provider "gcp") .Values.gcp.manageNegs) }}true{{ end -}}
+{{- end -}}
+
 {{/* Not empty if two processes must never run at once. */}}
 {{- define "trimtab.single" -}}
 {{- if or (eq .Values.provider "mock") (not .Values.leaderElect) }}true{{ end -}}
@@ -102,7 +117,7 @@ TRIMTAB_<FLAG> variable.
 {{- $valued = merge $valued (dict "state-file" "/var/lib/trimtab/state.json" "address-pool" $v.mock.addressPool) -}}
 {{- end -}}
 {{- if ne (int $v.httpPort) 8080 -}}
-{{- $_ := set $valued "http-address" (printf "0.0.0.0:%d" (int $v.httpPort)) -}}
+{{- $_ := set $valued "http-address" (printf ":%d" (int $v.httpPort)) -}}
 {{- end -}}
 
 {{- $args := list "run" -}}

@@ -32,7 +32,7 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      serviceAccountName: {{ $name }}
+      serviceAccountName: {{ include "trimtab.serviceAccount" . | quote }}
       {{- /* The variables of a Service named trimtab-... could be mistaken for flags. */}}
       enableServiceLinks: false
       terminationGracePeriodSeconds: 30

@@ -21,49 +21,41 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
-  {{- $rivals := dict
+  {{- $competitors := dict
     "aws" (list "cloud-controller-manager" "aws-load-balancer-controller-leader")
     "exoscale" (list "cloud-controller-manager")
     "gcp" (list "cloud-controller-manager" "ingress-gce-lock" "9fe89c94.controller.autoneg.dev")
   }}
-  {{- with get $rivals .Values.provider }}
+  {{- with get $competitors .Values.provider }}
   # `check` looks for controllers that would compete.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: {{ toJson . }}
     verbs: [list]
   {{- end }}
-  {{- if eq .Values.provider "gcp" }}
+  {{- if has .Values.provider (list "aws" "gcp") }}
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  {{- end }}
+  {{- if include "trimtab.opensGates" . }}
+  # Readiness gates are found on pods, and opened in their status.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  {{- end }}
+  {{- if eq .Values.provider "gcp" }}
   - apiGroups: [networking.gke.io]
     resources: [servicenetworkendpointgroups]
     verbs: [list, patch]
   - apiGroups: [gcp.trimtab.dev]
-    resources: [backendservices, clienttlspolicies]
+    resources: [backendservices, clienttlspolicies, healthchecks]
     verbs: [get, list, watch, patch]
   - apiGroups: [gcp.trimtab.dev]
-    resources: [backendservices/status, clienttlspolicies/status]
-    verbs: [patch]
-  {{- if .Values.gcp.manageNegs }}
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [get]
-  - apiGroups: [""]
-    resources: [pods/status]
-    verbs: [patch]
-  {{- end }}
-  {{- end }}
-  {{- if eq .Values.provider "aws" }}
-  - apiGroups: [discovery.k8s.io]
-    resources: [endpointslices]
-    verbs: [list, watch]
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [list, watch]
-  - apiGroups: [""]
-    resources: [pods/status]
+    resources: [backendservices/status, clienttlspolicies/status, healthchecks/status]
     verbs: [patch]
   {{- end }}
   {{- if .Values.gateway.enabled }}
@@ -99,7 +91,7 @@ roleRef:
   name: {{ include "trimtab.name" . }}
 subjects:
   - kind: ServiceAccount
-    name: {{ include "trimtab.name" . }}
+    name: {{ include "trimtab.serviceAccount" . | quote }}
     namespace: {{ .Release.Namespace | quote }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -110,9 +102,10 @@ metadata:
   labels:
     {{- include "trimtab.labels" . | nindent 4 }}
 rules:
+  # The commands list the Leases to find the settings that the leader publishes there.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, create, update]
+    verbs: [get, list, create, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -127,5 +120,5 @@ roleRef:
   name: {{ include "trimtab.name" . }}
 subjects:
   - kind: ServiceAccount
-    name: {{ include "trimtab.name" . }}
+    name: {{ include "trimtab.serviceAccount" . | quote }}
     namespace: {{ .Release.Namespace | quote }}

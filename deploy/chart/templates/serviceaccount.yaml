@@ -1,7 +1,8 @@
+{{- if .Values.serviceAccount.create -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: {{ include "trimtab.name" . }}
+  name: {{ include "trimtab.serviceAccount" . | quote }}
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "trimtab.labels" . | nindent 4 }}
@@ -9,3 +10,4 @@ metadata:
   annotations:
     {{- toYaml . | nindent 4 }}
   {{- end }}
+{{- end }}
