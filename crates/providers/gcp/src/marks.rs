@@ -3,17 +3,16 @@
 //! Every resource is created with the mark as a key of the JSON in its description. Addresses and
 //! forwarding rules cannot change their description, so a label, where there is one, overrides it.
 
-use std::collections::BTreeMap;
-
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use trimtab_core::text::quoted;
-use trimtab_core::{ClusterId, Digest, Mark, Owner, Retention};
+use trimtab_core::{ClusterId, Digest, Mark, Marking, Retention};
 
+pub(crate) use crate::api::compute::Labels;
+use crate::api::compute::OtherFields;
 use crate::names::variant;
 
-pub(crate) type Labels = BTreeMap<String, String>;
-
+const FORMAT: u32 = 1;
 const KEY: &str = "trimtab.dev/mark";
 /// In a firewall rule's description: the target tags that are ours.
 const TAGS: &str = "trimtab.dev/node-tags";
@@ -25,109 +24,135 @@ const LONGEST_LABEL: usize = 63;
 const DIGEST_LENGTH: usize = 5;
 const MOST_LABELS: usize = LONGEST_LABEL / DIGEST_LENGTH;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Marking {
-    Unmarked,
-    /// A label has room only for the owner's digest.
-    Service {
-        digest: Digest,
-        owner: Option<Owner>,
-        retention: Retention,
-    },
-    Shared(ClusterId),
-    /// By a later release, or damaged. It is nobody's to adopt.
-    Unreadable,
+#[derive(Deserialize, Serialize)]
+struct StoredMark {
+    format: u32,
+    #[serde(flatten)]
+    holder: Holder,
 }
 
-impl Marking {
-    pub(crate) fn read(description: &Value, labels: &Labels) -> Self {
-        let described = Self::of_description(&description[KEY]);
-        let Some(label) = labels.get(LABEL) else {
-            return described;
-        };
-        let owner = described.owner().cloned();
-        let read = || {
-            let (digest, retention) = label.strip_prefix("v1-")?.split_once('-')?;
-            let (digest, retention) = (
-                Digest::parse(digest)?,
-                Retention::deserialize(&json!(retention)).ok()?,
-            );
-            Some(Self::Service {
-                digest,
-                retention,
-                owner: owner.filter(|owner| owner.digest() == digest),
-            })
-        };
-        if label == RELEASED {
-            Self::Unmarked
-        } else {
-            read().unwrap_or(Self::Unreadable)
-        }
-    }
-
-    fn of_description(mark: &Value) -> Self {
-        let read = || {
-            if mark["shared"] == true {
-                return mark["cluster"].as_str()?.parse().ok().map(Self::Shared);
-            }
-            let Mark { owner, retention } = Mark::deserialize(mark).ok()?;
-            Some(Self::Service {
-                digest: owner.digest(),
-                owner: Some(owner),
-                retention,
-            })
-        };
-        match mark {
-            Value::Null => Self::Unmarked,
-            _ => read()
-                .filter(|_| mark["format"] == 1)
-                .unwrap_or(Self::Unreadable),
-        }
-    }
-
-    pub(crate) fn owner(&self) -> Option<&Owner> {
-        if let Self::Service { owner, .. } = self {
-            owner.as_ref()
-        } else {
-            None
-        }
-    }
+#[derive(Deserialize, Serialize)]
+#[serde(untagged)]
+enum Holder {
+    Object(Mark),
+    Cluster { cluster: ClusterId, shared: bool },
 }
 
-/// A description as a JSON object. Plain text is kept under the key `note`.
-pub(crate) fn parse_description(text: &str) -> Value {
-    let plain = || Map::from_iter((!text.is_empty()).then(|| ("note".to_owned(), json!(text))));
-    Value::Object(serde_json::from_str(text).unwrap_or_else(|_| plain()))
-}
+/// A resource's description as a JSON object, in which others may have keys too.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Description(OtherFields);
 
-/// `old` with the mark, or without. What else it says stays.
-pub(crate) fn description(
-    old: &str,
-    mark: Option<&Mark>,
-    is_shared: bool,
-    tags: &[String],
-) -> String {
-    let mut description = parse_description(old);
-    if let Some(keys) = description.as_object_mut() {
-        keys.retain(|key, _| key != KEY && key != TAGS);
+impl Description {
+    /// Plain text is kept under the key `note`.
+    pub(crate) fn parse(text: &str) -> Self {
+        let mut description = Self::default();
+        match serde_json::from_str(text) {
+            Ok(keys) => description.0 = keys,
+            Err(_) if text.is_empty() => {}
+            Err(_) => description.set("note", text),
+        }
+        description
     }
-    if let Some(mark) = mark {
-        description[KEY] = if is_shared {
-            json!({"cluster": mark.owner.cluster, "shared": true})
-        } else {
-            json!(mark)
-        };
-        description[KEY]["format"] = json!(1);
+
+    /// The text under someone else's key.
+    pub(crate) fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key)?.as_str()
+    }
+
+    /// The same with this mark, or with none. What else it says stays.
+    pub(crate) fn marked(self, mark: Option<&Mark>) -> Self {
+        self.held_by(mark.cloned().map(Holder::Object))
+    }
+
+    /// The same, marked for all objects of a cluster.
+    pub(crate) fn shared(self, cluster: &ClusterId) -> Self {
+        self.held_by(Some(Holder::Cluster {
+            cluster: cluster.clone(),
+            shared: true,
+        }))
+    }
+
+    /// Records which of a firewall rule's target tags are ours.
+    pub(crate) fn with_own_tags(mut self, tags: &[String]) -> Self {
         if !tags.is_empty() {
-            description[TAGS] = json!(tags);
+            self.set(TAGS, tags);
+        }
+        self
+    }
+
+    /// `None` if the description does not say, and then all tags count as ours.
+    pub(crate) fn own_tags(&self) -> Option<Vec<String>> {
+        Vec::deserialize(self.0.get(TAGS)?).ok()
+    }
+
+    fn held_by(mut self, holder: Option<Holder>) -> Self {
+        self.0.remove(KEY);
+        self.0.remove(TAGS);
+        if let Some(holder) = holder {
+            let format = FORMAT;
+            self.set(KEY, StoredMark { format, holder });
+        }
+        self
+    }
+
+    fn set(&mut self, key: &str, value: impl Serialize) {
+        self.0.insert(key.to_owned(), json!(value));
+    }
+
+    fn marking(&self) -> Marking {
+        let Some(stored) = self.0.get(KEY).filter(|stored| !stored.is_null()) else {
+            return Marking::Unmarked;
+        };
+        let stored = StoredMark::deserialize(stored).ok();
+        let stored = stored.filter(|stored| stored.format == FORMAT);
+        match stored.map(|stored| stored.holder) {
+            Some(Holder::Object(mark)) => mark.into(),
+            Some(Holder::Cluster { cluster, shared }) if shared => Marking::Shared(cluster),
+            _ => Marking::Unreadable,
         }
     }
-    description.to_string()
 }
 
-/// `None` if the description does not say, and then all tags count as ours.
-pub(crate) fn own_tags(description: &Value) -> Option<Vec<String>> {
-    Vec::deserialize(description.get(TAGS)?).ok()
+impl From<Description> for String {
+    fn from(description: Description) -> Self {
+        Value::Object(description.0).to_string()
+    }
+}
+
+/// Whose a resource is.
+pub(crate) fn read(description: &Description, labels: &Labels) -> Marking {
+    let described = description.marking();
+    let Some(label) = labels.get(LABEL) else {
+        return described;
+    };
+    if label == RELEASED {
+        return Marking::Unmarked;
+    }
+    let Some((digest, retention)) = parse_label(label) else {
+        return Marking::Unreadable;
+    };
+    let owner = described.owner().filter(|owner| owner.digest() == digest);
+    Marking::Object {
+        digest,
+        owner: owner.cloned(),
+        retention,
+    }
+}
+
+fn parse_label(label: &str) -> Option<(Digest, Retention)> {
+    let (digest, word) = label.strip_prefix("v1-")?.split_once('-')?;
+    let retention = [Retention::None, Retention::Policy, Retention::Pinned]
+        .into_iter()
+        .find(|retention| retention_word(*retention) == word)?;
+    Some((Digest::parse(digest)?, retention))
+}
+
+fn retention_word(retention: Retention) -> &'static str {
+    match retention {
+        Retention::None => "none",
+        Retention::Policy => "policy",
+        Retention::Pinned => "pinned",
+    }
 }
 
 fn is_users(labels: &Labels, key: &str) -> bool {
@@ -139,149 +164,110 @@ fn is_users(labels: &Labels, key: &str) -> bool {
 
 /// The labels that came from `trimtab.dev/labels`.
 pub(crate) fn user_labels(labels: &Labels) -> Labels {
-    labels
-        .clone()
-        .into_iter()
-        .filter(|(key, _)| is_users(labels, key))
-        .collect()
+    let mut user = labels.clone();
+    user.retain(|key, _| is_users(labels, key));
+    user
 }
 
 /// `old` with these user labels, and with a mark if `description` does not have that one already.
 pub(crate) fn labels(
     old: &Labels,
     user: &Labels,
-    description: &Value,
+    description: &Description,
     mark: Option<&Mark>,
 ) -> Labels {
     let mut labels = old.clone();
     labels.retain(|key, _| key != LABEL && key != USER_KEYS && !is_users(old, key));
     labels.extend(user.clone());
     if mark.is_some() && !user.is_empty() {
-        labels.insert(
-            USER_KEYS.to_owned(),
-            user.keys().map(|key| variant(key)).collect(),
-        );
+        let digests = user.keys().map(|key| variant(key)).collect();
+        labels.insert(USER_KEYS.to_owned(), digests);
     }
-    let label = match (mark, Marking::of_description(&description[KEY])) {
-        (None, Marking::Unmarked) => None,
-        (None, _) => Some(RELEASED.to_owned()),
-        (
-            Some(mark),
-            Marking::Service {
-                digest, retention, ..
-            },
-        ) if (digest, retention) == (mark.owner.digest(), mark.retention) => None,
-        (Some(mark), _) => Some(format!(
-            "v1-{}-{}",
-            mark.owner.digest(),
-            json!(mark.retention).as_str().unwrap_or_default()
-        )),
-    };
-    labels.extend(label.map(|label| (LABEL.to_owned(), label)));
+    if description.marking() != mark.cloned().map_or(Marking::Unmarked, Marking::from) {
+        labels.insert(LABEL.to_owned(), label(mark));
+    }
     labels
+}
+
+fn label(mark: Option<&Mark>) -> String {
+    let Some(mark) = mark else {
+        return RELEASED.to_owned();
+    };
+    let retention = retention_word(mark.retention);
+    format!("v1-{}-{retention}", mark.owner.digest())
 }
 
 /// What the API, or the mark, would not take.
 pub(crate) fn label_faults(labels: &Labels) -> Vec<String> {
-    if labels.len() > MOST_LABELS {
+    let count = labels.len();
+    if count > MOST_LABELS {
         return vec![format!(
-            "{} labels are too many: use at most {MOST_LABELS}",
-            labels.len()
+            "{count} labels are too many: use at most {MOST_LABELS}"
         )];
     }
-    let is_plain = |text: &str| {
-        text.len() <= LONGEST_LABEL
-            && text
-                .chars()
-                .all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '_'))
-    };
-    let is_good = |key: &str, value: &str| {
-        is_plain(key)
-            && is_plain(value)
-            && key.starts_with(|c: char| c.is_ascii_lowercase())
-            && !key.starts_with("trimtab-")
-    };
-    let fault = |(key, value)| {
-        format!(
-            "{} is not allowed: use at most {LONGEST_LABEL} lower-case letters, digits, - and _, and start the key with a letter but not with trimtab-",
-            quoted(&format!("{key}={value}"))
-        )
-    };
-    labels
-        .iter()
-        .filter(|(key, value)| !is_good(key, value))
-        .map(fault)
-        .collect()
+    let mut faults = Vec::new();
+    for (key, value) in labels {
+        let starts_well =
+            key.starts_with(|c: char| c.is_ascii_lowercase()) && !key.starts_with("trimtab-");
+        if !(starts_well && fits_a_label(key) && fits_a_label(value)) {
+            let label = quoted(&format!("{key}={value}"));
+            faults.push(format!(
+                "{label} is not allowed: use at most {LONGEST_LABEL} lower-case letters, digits, \
+                 - and _, and start the key with a letter but not with trimtab-"
+            ));
+        }
+    }
+    faults
+}
+
+fn fits_a_label(text: &str) -> bool {
+    let is_allowed = |c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '_');
+    text.len() <= LONGEST_LABEL && text.chars().all(is_allowed)
 }
 
 #[cfg(test)]
 mod tests {
-    use trimtab_core::ObjectName;
+    use trimtab_core::{ObjectName, Owner};
 
     use super::*;
 
-    const STORED: &str = r#"{"note":"theirs","trimtab.dev/mark":{"cluster":"prod","format":1,"name":"web","namespace":"shop","retention":"none"}}"#;
+    const STORED: &str = r#"{"note":"theirs","trimtab.dev/mark":
+        {"cluster":"prod","format":1,"name":"web","namespace":"shop","retention":"none"}}"#;
+    const SHARED: &str = r#"{"trimtab.dev/mark":{"cluster":"prod","format":1,"shared":true}}"#;
 
     fn mark(retention: Retention) -> Mark {
-        let service = ObjectName {
-            namespace: "shop".into(),
-            name: "web".into(),
-        };
-        Mark {
-            owner: Owner {
-                cluster: "prod".parse().unwrap(),
-                object: service,
-            },
-            retention,
-        }
-    }
-
-    fn marking(retention: Retention) -> Marking {
-        let Mark { owner, retention } = mark(retention);
-        Marking::Service {
-            digest: owner.digest(),
-            owner: Some(owner),
-            retention,
-        }
+        let owner = Owner::from_stored("prod".parse().unwrap(), ObjectName::new("shop", "web"));
+        Mark { owner, retention }
     }
 
     #[test]
     fn format_1_is_read_and_written() {
-        let stored = parse_description(STORED);
-        assert_eq!(
-            parse_description(&description(
-                "theirs",
-                Some(&mark(Retention::None)),
-                false,
-                &[]
-            )),
-            stored
-        );
-        assert_eq!(
-            Marking::read(&stored, &Labels::new()),
-            marking(Retention::None)
-        );
+        let stored = Description::parse(STORED);
+        let plain = mark(Retention::None);
+        assert_eq!(Description::parse("theirs").marked(Some(&plain)), stored);
+        assert_eq!(read(&stored, &Labels::new()), plain.into());
 
+        let retained = mark(Retention::Policy);
+        let none = Labels::new();
         let label = Labels::from([("trimtab-mark".into(), "v1-63bb647e76dc9d3c-policy".into())]);
-        assert_eq!(
-            labels(
-                &Labels::new(),
-                &Labels::new(),
-                &stored,
-                Some(&mark(Retention::Policy))
-            ),
-            label
-        );
-        assert_eq!(Marking::read(&stored, &label), marking(Retention::Policy));
-        assert_eq!(
-            Marking::read(&stored, &labels(&label, &Labels::new(), &stored, None)),
-            Marking::Unmarked
-        );
+        assert_eq!(labels(&none, &none, &stored, Some(&retained)), label);
+        assert_eq!(read(&stored, &label), retained.into());
+
+        let released = labels(&label, &none, &stored, None);
+        assert_eq!(read(&stored, &released), Marking::Unmarked);
+    }
+
+    #[test]
+    fn a_shared_mark_names_only_the_cluster() {
+        let cluster = "prod".parse().unwrap();
+        let stored = Description::parse(SHARED);
+        assert_eq!(Description::default().shared(&cluster), stored);
+        assert_eq!(read(&stored, &Labels::new()), Marking::Shared(cluster));
     }
 
     #[test]
     fn a_later_format_is_not_taken_for_no_mark() {
-        let later = parse_description(&STORED.replace(r#""format":1"#, r#""format":2"#));
-        assert_eq!(Marking::read(&later, &Labels::new()), Marking::Unreadable);
+        let later = Description::parse(&STORED.replace(r#""format":1"#, r#""format":2"#));
+        assert_eq!(read(&later, &Labels::new()), Marking::Unreadable);
     }
 }

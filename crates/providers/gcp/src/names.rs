@@ -3,6 +3,7 @@
 use std::fmt;
 
 use aws_lc_rs::digest::{SHA256, digest};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use trimtab_core::{ClusterId, Digest, ObjectName, Owner};
 
 pub(crate) const LONGEST_NAME: usize = 63;
@@ -56,14 +57,13 @@ pub(crate) fn trim_evenly(fields: &[&str], budget: usize) -> Vec<String> {
     let mut lengths: Vec<_> = fields.iter().map(|field| field.len()).collect();
     let total: usize = lengths.iter().sum();
     if total > budget {
-        lengths.iter_mut().for_each(|length| {
-            *length = length.saturating_sub(*length * (total - budget) / total + 1)
-        });
+        for length in &mut lengths {
+            *length = length.saturating_sub(*length * (total - budget) / total + 1);
+        }
         let spare = budget.saturating_sub(lengths.iter().sum());
-        lengths
-            .iter_mut()
-            .take(spare)
-            .for_each(|length| *length += 1);
+        for length in lengths.iter_mut().take(spare) {
+            *length += 1;
+        }
     }
     fields
         .iter()
@@ -83,7 +83,8 @@ pub(crate) fn gke_hash(text: &str) -> String {
 
 /// Every name that GKE's controller derives for a Service, apart from groups in extra subnets.
 pub(crate) fn gke_names(system_uid: &str, service: &ObjectName, service_uid: &str) -> Vec<String> {
-    let (cluster, ObjectName { namespace, name }) = (gke_hash(system_uid), service);
+    let ObjectName { namespace, name } = service;
+    let cluster = gke_hash(system_uid);
     let hash = gke_hash(&format!("{cluster};{namespace};{name}"));
     let derived = |kind: &str, budget| {
         format!(
@@ -105,6 +106,11 @@ pub(crate) fn gke_names(system_uid: &str, service: &ObjectName, service_uid: &st
     names.extend(["-fw", "-fw-ipv6"].map(|suffix| plus(&derived("", 39), suffix)));
     names.extend([derived("", 34) + "-deny", derived("", 29) + "-deny-ipv6"]);
     names
+}
+
+/// The region of a zone, whose name is the region's and a letter.
+pub(crate) fn region_of(zone: &str) -> &str {
+    zone.rsplit_once('-').map_or("", |(region, _)| region)
 }
 
 /// A resource's URL from `projects/` on, which is the part that every form of it shares.
@@ -153,6 +159,18 @@ impl Path {
     }
 }
 
+impl Serialize for Path {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.url())
+    }
+}
+
+impl<'de> Deserialize<'de> for Path {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer).map(|url| Self::of(&url))
+    }
+}
+
 impl fmt::Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
@@ -164,13 +182,7 @@ mod tests {
     use super::*;
 
     fn owner(namespace: &str, name: &str) -> Owner {
-        Owner {
-            cluster: "prod".parse().unwrap(),
-            object: ObjectName {
-                namespace: namespace.into(),
-                name: name.into(),
-            },
-        }
+        Owner::from_stored("prod".parse().unwrap(), ObjectName::new(namespace, name))
     }
 
     #[test]

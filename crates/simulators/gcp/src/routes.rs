@@ -217,7 +217,7 @@ impl Project {
             BTreeMap::new()
         };
         match target.method {
-            "wait" => self
+            _ if target.kind == "operations" => self
                 .operations
                 .get(&path)
                 .cloned()
@@ -318,7 +318,7 @@ impl Project {
                 .take(self.page_size)
                 .map(|(_, item)| item)
                 .collect(),
-            json!({}),
+            json!({"kind": "compute#list"}),
         );
         if !items.is_empty() {
             page["items"] = items.into();

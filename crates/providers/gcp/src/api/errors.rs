@@ -1,126 +1,111 @@
-//! A call can fail at once or inside its operation, in two shapes. Both become one [`Refusal`].
+//! A call can fail at once or inside its operation, in two shapes. Both become one [`CloudError`].
 
 use std::time::Duration;
 
-use serde_json::Value;
-use trimtab_core::cloud::{CloudError, ErrorKind};
+use serde::Deserialize;
+use trimtab_core::cloud::{CloudError, ErrorKind, Reply};
 
-use super::json::{items, number, text};
+const LONGEST_QUOTE: usize = 200;
 
-#[derive(Debug)]
-pub(crate) struct Refusal {
-    pub(crate) cause: Cause,
-    pub(crate) error: CloudError,
-}
-
-/// The refusals that a write answers in a way of its own.
+/// The refusals that a caller answers in a way of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
     AlreadyExists,
+    /// Another resource refers to the one that was to be deleted.
     InUse,
-    StaleFingerprint,
-    Other,
+    /// A fingerprint is stale, or an organisation policy forbids the write.
+    ConditionNotMet,
+    /// The credentials are good, but their role lacks a permission.
+    Forbidden,
 }
 
-impl From<CloudError> for Refusal {
-    fn from(error: CloudError) -> Self {
-        Self {
-            cause: Cause::Other,
-            error,
+impl Cause {
+    pub(crate) fn of(error: &CloudError) -> Option<Self> {
+        match (error.status()?, error.code()?) {
+            (_, "alreadyexists" | "resourcealreadyexists") => Some(Self::AlreadyExists),
+            (_, "resourceinusebyanotherresource") => Some(Self::InUse),
+            (412, _) => Some(Self::ConditionNotMet),
+            (403, _) if error.kind() == ErrorKind::Denied => Some(Self::Forbidden),
+            _ => None,
         }
     }
 }
 
-impl From<Refusal> for CloudError {
-    fn from(refusal: Refusal) -> Self {
-        refusal.error
+#[derive(Deserialize)]
+struct ErrorReply {
+    error: ErrorBody,
+}
+
+#[derive(Deserialize)]
+struct ErrorBody {
+    message: String,
+    #[serde(default)]
+    errors: Vec<ErrorDetail>,
+}
+
+#[derive(Deserialize)]
+struct ErrorDetail {
+    #[serde(default)]
+    reason: String,
+}
+
+/// A failure as the API states it.
+pub(super) struct Failure<'a> {
+    pub(super) status: u16,
+    /// It is `lowerCamel` in a reply, and `UPPER_SNAKE` in an operation.
+    pub(super) code: &'a str,
+    pub(super) message: &'a str,
+    pub(super) retry_after: Option<Duration>,
+}
+
+impl Failure<'_> {
+    pub(super) fn of(&self, operation: &str) -> CloudError {
+        let code = self.code.replace('_', "").to_lowercase();
+        let kind = self.kind(&code);
+        let advice = match kind {
+            ErrorKind::Quota => ": the quota is used up, so raise it or free some",
+            ErrorKind::Denied => ": check the credentials and their IAM role",
+            _ => "",
+        };
+        let status = self.status;
+        let message = self.message.trim_end_matches('.');
+        CloudError::new(kind, format!("{operation}: {status} {message}{advice}"))
+            .with_reply(status, &code)
+    }
+
+    fn kind(&self, code: &str) -> ErrorKind {
+        let throttled = ErrorKind::Throttled {
+            retry_after: self.retry_after,
+        };
+        match (self.status, code) {
+            (429, _) => throttled,
+            _ if code.contains("ratelimit") || code.contains("rateexceeded") => throttled,
+            (_, "quotaexceeded") => ErrorKind::Quota,
+            (_, "resourcenotready") => ErrorKind::Busy,
+            (401 | 403, _) => ErrorKind::Denied,
+            (404, _) => ErrorKind::NotFound,
+            (400..500, _) => ErrorKind::Rejected,
+            _ => ErrorKind::Unavailable,
+        }
     }
 }
 
-pub(super) fn of_reply(
-    operation: &str,
-    status: u16,
-    retry_after: Option<Duration>,
-    body: &str,
-) -> Refusal {
-    let json: Value = serde_json::from_str(body).unwrap_or_default();
-    let message = json["error"]["message"]
-        .as_str()
-        .map_or_else(|| body.chars().take(200).collect(), str::to_owned);
-    let refusal = classify(
-        operation,
-        status,
-        text(&json["error"]["errors"][0]["reason"]),
-        &message,
-        retry_after,
-    );
-    match status {
-        408 | 500.. => CloudError::new(ErrorKind::Uncertain, refusal.error.to_string()).into(),
-        _ => refusal,
-    }
-}
-
-/// `None` if the finished operation has succeeded.
-pub(super) fn of_operation(name: &str, operation: &Value) -> Option<Refusal> {
-    let first = items(&operation["error"]["errors"]).next()?;
-    Some(classify(
-        name,
-        number(&operation["httpErrorStatusCode"]),
-        text(&first["code"]),
-        text(&first["message"]),
-        None,
-    ))
-}
-
-/// `reason` is `lowerCamel` in a reply and `UPPER_SNAKE` in an operation.
-fn classify(
-    operation: &str,
-    status: u16,
-    reason: &str,
-    message: &str,
-    retry_after: Option<Duration>,
-) -> Refusal {
-    let reason = reason.replace('_', "").to_lowercase();
-    let (kind, cause, advice) = match (status, reason.as_str()) {
-        (429, _) => (ErrorKind::Throttled { retry_after }, Cause::Other, ""),
-        (_, reason) if reason.contains("ratelimit") || reason.contains("rateexceeded") => {
-            (ErrorKind::Throttled { retry_after }, Cause::Other, "")
-        }
-        (_, "quotaexceeded") => (
-            ErrorKind::Quota,
-            Cause::Other,
-            ": the quota is used up, so raise it or free some",
-        ),
-        (_, "resourcenotready") => (ErrorKind::Busy, Cause::Other, ""),
-        (_, "resourceinusebyanotherresource") => (ErrorKind::Rejected, Cause::InUse, ""),
-        (_, "alreadyexists" | "resourcealreadyexists") => {
-            (ErrorKind::Rejected, Cause::AlreadyExists, "")
-        }
-        (412, _) if message.contains("Constraint") => (
-            ErrorKind::Rejected,
-            Cause::Other,
-            ": an organisation policy forbids this",
-        ),
-        (412, _) if message.to_lowercase().contains("fingerprint") => {
-            (ErrorKind::Rejected, Cause::StaleFingerprint, "")
-        }
-        (401 | 403, _) => (
-            ErrorKind::Denied,
-            Cause::Other,
-            ": check the credentials and their IAM role",
-        ),
-        (404, _) => (ErrorKind::NotFound, Cause::Other, ""),
-        (400..500, _) => (ErrorKind::Rejected, Cause::Other, ""),
-        _ => (ErrorKind::Unavailable, Cause::Other, ""),
+pub(super) fn of_reply(operation: &str, reply: &Reply) -> CloudError {
+    let body = match serde_json::from_str::<ErrorReply>(&reply.body) {
+        Ok(reply) => reply.error,
+        Err(_) => ErrorBody {
+            message: reply.body.chars().take(LONGEST_QUOTE).collect(),
+            errors: Vec::new(),
+        },
     };
-    Refusal {
-        cause,
-        error: CloudError::new(
-            kind,
-            format!(
-                "{operation}: {status} {}{advice}",
-                message.trim_end_matches('.')
-            ),
-        ),
+    let failure = Failure {
+        status: reply.status,
+        code: body.errors.first().map_or("", |detail| &detail.reason),
+        message: &body.message,
+        retry_after: reply.retry_after,
+    };
+    match reply.status {
+        408 | 500.. => failure.of(operation).with_kind(ErrorKind::Uncertain),
+        _ => failure.of(operation),
     }
 }
