@@ -1,6 +1,8 @@
+//! The HTTP server in front of a simulated cloud.
+
 use std::io;
 use std::net::TcpListener;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::SystemTime;
 
 use axum::Router;
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER};
@@ -11,47 +13,35 @@ use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, sleep_until};
 
-use crate::{Answer, Exchange, Fault, Request, Shared, State, World, lock};
+use crate::exchange::Exchange;
+use crate::fault::Fault;
+use crate::state::{SharedState, lock};
+use crate::world::{Answer, Request, World};
 
 const FORM: &[u8] = b"application/x-www-form-urlencoded";
 
 /// Serves on a thread of its own until the result is dropped.
 pub(crate) fn spawn<W: World>(
     listener: TcpListener,
-    state: Shared<W>,
+    state: SharedState<W>,
 ) -> io::Result<oneshot::Sender<()>> {
     listener.set_nonblocking(true)?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
+    let handler = move |method: Method, uri: Uri, headers: HeaderMap, body: String| {
+        let request = parse_request(&method, &uri, headers, body);
+        // On a task of its own, a write takes effect even if its sender has died meanwhile.
+        let served = tokio::spawn(serve(state.clone(), request));
+        async { served.await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR) }
+    };
+    let routes = Router::new().fallback(handler);
     let (stop, stopped) = oneshot::channel();
-    let routes = Router::new().fallback(
-        move |method: Method, uri: Uri, headers: HeaderMap, body: String| {
-            let decode = |text: &str| {
-                form_urlencoded::parse(text.as_bytes())
-                    .into_owned()
-                    .collect()
-            };
-            let is_form = headers
-                .get(CONTENT_TYPE)
-                .is_some_and(|it| it.as_bytes().starts_with(FORM));
-            let request = Request {
-                method: method.to_string(),
-                path: uri.path().to_owned(),
-                query: decode(uri.query().unwrap_or_default()),
-                form: if is_form { decode(&body) } else { Vec::new() },
-                headers,
-                body,
-            };
-            // A write takes effect even if its sender has died meanwhile.
-            let served = tokio::spawn(serve(state.clone(), request));
-            async { served.await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR) }
-        },
-    );
     std::thread::spawn(move || {
         runtime.block_on(async {
+            let listener = tokio::net::TcpListener::from_std(listener)?;
             tokio::select! {
-                served = axum::serve(tokio::net::TcpListener::from_std(listener)?, routes) => served,
+                served = axum::serve(listener, routes) => served,
                 _ = stopped => Ok(()),
             }
         })
@@ -59,19 +49,38 @@ pub(crate) fn spawn<W: World>(
     Ok(stop)
 }
 
-async fn serve<W: World>(state: Shared<W>, request: Request) -> Response {
+fn parse_request(method: &Method, uri: &Uri, headers: HeaderMap, body: String) -> Request {
+    let content_type = headers.get(CONTENT_TYPE);
+    let is_form = content_type.is_some_and(|value| value.as_bytes().starts_with(FORM));
+    Request {
+        method: method.to_string(),
+        path: uri.path().to_owned(),
+        query: decode(uri.query().unwrap_or_default()),
+        form: if is_form { decode(&body) } else { Vec::new() },
+        headers,
+        body,
+    }
+}
+
+fn decode(encoded: &str) -> Vec<(String, String)> {
+    let pairs = form_urlencoded::parse(encoded.as_bytes());
+    pairs.into_owned().collect()
+}
+
+async fn serve<W: World>(state: SharedState<W>, request: Request) -> Response {
     let (operation, is_write) = W::operation(&request);
     let latency = lock(&state).weather.latency;
     if !latency.is_zero() {
         sleep(latency).await;
     }
-    let tap = lock(&state).tap.clone().filter(|_| is_write);
-    let (name, arrived) = (operation.clone(), SystemTime::now());
-    let tapped = match tap {
-        Some(tap) => spawn_blocking(move || tap(&name)).await.ok().flatten(),
-        None => None,
+    let arrived = SystemTime::now();
+
+    let fault = if is_write {
+        ask_tap(&state, operation.clone()).await
+    } else {
+        None
     };
-    let fault = tapped.or_else(|| lock(&state).fault(&operation));
+    let fault = fault.or_else(|| lock(&state).take_fault(&operation));
     let (status, reply) = loop {
         let answer = lock(&state).answer(&request, fault.as_ref());
         match answer {
@@ -80,106 +89,42 @@ async fn serve<W: World>(state: Shared<W>, request: Request) -> Response {
         }
     };
 
-    let code = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    let text = reply
-        .as_str()
-        .map_or_else(|| reply.to_string(), str::to_owned);
-    let mut response = (code, [(CONTENT_TYPE, "application/json")], text).into_response();
-    if code == StatusCode::TOO_MANY_REQUESTS {
-        response
-            .headers_mut()
-            .insert(RETRY_AFTER, HeaderValue::from_static("1"));
-    }
-    let Request {
-        method,
-        path,
-        query,
-        body,
-        form,
-        ..
-    } = request;
-    let request = serde_json::from_str(&body).unwrap_or(Value::Null);
-    let mut exchange = Exchange {
+    let response = response(status, &reply);
+    let exchange = Exchange {
         arrived,
         operation,
         is_write,
-        method,
-        path,
-        query,
-        form,
-        request,
+        request: request.json_body(),
+        method: request.method,
+        path: request.path,
+        query: request.query,
+        form: request.form,
         status,
         reply,
     };
     if let Err(error) = exchange.record(W::NAME) {
-        return (
-            StatusCode::INTERNAL_SERVER_ERROR,
-            format!("cannot record traffic: {error}"),
-        )
-            .into_response();
+        let message = format!("cannot record traffic: {error}");
+        return (StatusCode::INTERNAL_SERVER_ERROR, message).into_response();
     }
-    let mut state = lock(&state);
-    if !state.keeps_replies {
-        (exchange.request, exchange.reply) = (Value::Null, Value::Null);
-    }
-    state.log.push(exchange);
+    lock(&state).add_to_log(exchange);
     response
 }
 
-impl<W: World> State<W> {
-    fn fault(&mut self, operation: &str) -> Option<Fault> {
-        if self.window.0.elapsed() >= Duration::from_secs(1) {
-            self.window = (Instant::now(), 0);
-        }
-        self.window.1 += 1;
-        if self.weather.outage {
-            return Some(Fault::Refuse(503, "Service unavailable"));
-        }
-        if self
-            .weather
-            .calls_per_second
-            .is_some_and(|limit| self.window.1 > limit)
-        {
-            return Some(Fault::Refuse(429, "Rate limit exceeded"));
-        }
-        let next = self.faults.iter().position(|(name, _)| name == operation)?;
-        Some(self.faults.remove(next).1)
-    }
+async fn ask_tap<W: World>(state: &SharedState<W>, operation: String) -> Option<Fault> {
+    let tap = lock(state).tap.clone()?;
+    spawn_blocking(move || tap(&operation)).await.ok()?
+}
 
-    fn stale_answer(&self, request: &Request) -> Option<Answer> {
-        let (_, known) = self.stale.filter(|(until, _)| Instant::now() < *until)?;
-        let body = serde_json::from_str(&request.body).unwrap_or(Value::Null);
-        let asked = (
-            &request.method,
-            &request.path,
-            &request.query,
-            &request.form,
-            &body,
-        );
-        let earlier = self.log[..known].iter().rfind(|it| {
-            !it.is_write && (&it.method, &it.path, &it.query, &it.form, &it.request) == asked
-        })?;
-        Some(Answer::Now(earlier.status, earlier.reply.clone()))
+fn response(status: u16, reply: &Value) -> Response {
+    let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    let body = match reply {
+        Value::String(text) => text.clone(),
+        json => json.to_string(),
+    };
+    let mut response = (status, [(CONTENT_TYPE, "application/json")], body).into_response();
+    if status == StatusCode::TOO_MANY_REQUESTS {
+        let one_second = HeaderValue::from_static("1");
+        response.headers_mut().insert(RETRY_AFTER, one_second);
     }
-
-    fn answer(&mut self, request: &Request, fault: Option<&Fault>) -> Answer {
-        self.world.advance();
-        if let Some(Fault::StaleReads(time) | Fault::Vanish(time)) = fault {
-            self.stale = Some((Instant::now() + *time, self.log.len()));
-        }
-        match fault {
-            None => self
-                .stale_answer(request)
-                .unwrap_or_else(|| self.world.answer(request, None)),
-            Some(Fault::StaleReads(_)) => self.world.answer(request, None),
-            Some(Fault::Refuse(status, message)) => {
-                Answer::Now(*status, W::refusal(*status, message))
-            }
-            Some(Fault::FailOperation(reason)) => self.world.answer(request, Some(reason)),
-            Some(Fault::LoseReply | Fault::Vanish(_)) => {
-                self.world.answer(request, None);
-                Answer::Now(504, W::refusal(504, "Gateway timeout"))
-            }
-        }
-    }
+    response
 }
