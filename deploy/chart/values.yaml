@@ -37,6 +37,14 @@ gateway:
   # Also create the GatewayClass `trimtab`. The Gateway API's CRDs must be installed.
   createClass: false
 
+# For new pods in namespaces with the label trimtab.dev/safe-rollouts=enabled. It needs a server that
+# has MutatingAdmissionPolicy, and is left out on others.
+safeRollouts:
+  enabled: true
+  # How long a container without a preStop hook goes on serving. The pod's grace period is
+  # lengthened by as much. With 0, pods get only the readiness gate.
+  preStopSeconds: 30
+
 crds:
   install: true
 
@@ -59,6 +67,8 @@ credentials:
 exoscale:
   zone: ""
   endpoint: ""
+  # The path of the vendor controller's configuration file. Mount it with extraVolumes.
+  cloudConfig: ""
 
 gcp:
   project: ""
@@ -81,8 +91,10 @@ aws:
   region: ""
   vpcId: ""
   clusterName: ""
-  # internal or external
+  # internal, or external (also written internet-facing).
   defaultScheme: ""
+  replacedNlbGrace: ""
+  targetHandover: ""
 
 mock:
   addressPool: []
@@ -116,6 +128,8 @@ resources:
   limits:
     memory: 512Mi
 
+# For Nodes whose metadata service pods cannot reach. httpPort must then be free on the Node.
+hostNetwork: false
 priorityClassName: ""
 nodeSelector: {}
 tolerations: []

@@ -1,4 +1,4 @@
-//! The Helm chart, installed for real.
+//! Installs the Helm chart, so that the controller is tested with the rights that it ships with.
 
 use std::path::Path;
 use std::process::Command;
@@ -8,54 +8,52 @@ use serde_json::json;
 use crate::{Cluster, Outcome, tools};
 
 pub(crate) const NAMESPACE: &str = "trimtab-system";
+/// The name of the release, and so of its account and its roles.
+const RELEASE: &str = "trimtab";
 
 pub(crate) fn directory() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/chart"))
 }
 
 impl Cluster {
-    /// Runs helm on this cluster, and on no other.
+    /// Runs helm with the chart on this cluster, and on no other.
     pub(crate) fn helm(&self, arguments: &[&str]) -> Outcome {
-        let mut helm =
-            Command::new(tools::find("helm").expect("helm: `cargo xtask test` installs it"));
+        let program = tools::find("helm").expect("helm: `cargo xtask test` installs it");
+        let mut helm = Command::new(program);
         helm.env_clear()
             .env("HOME", self.kubeconfig().with_file_name("helm"))
             .env("KUBECONFIG", self.kubeconfig());
         Outcome::of(helm.args(arguments).arg(directory()))
     }
 
-    /// Installs the release `trimtab`, and returns a token of its ServiceAccount.
+    /// Installs the chart, and returns a token of its ServiceAccount.
     pub(crate) fn install_chart(&self, values: &str) -> String {
-        self.helm(&[
+        let namespace = format!("--namespace={NAMESPACE}");
+        let values = format!("--set={values}");
+        let arguments = [
             "install",
             "--create-namespace",
-            "--namespace",
-            NAMESPACE,
-            "--set",
-            values,
-            "trimtab",
-        ])
-        .expect(0);
-        let tokens = format!("/api/v1/namespaces/{NAMESPACE}/serviceaccounts/trimtab/token");
+            &namespace,
+            &values,
+            RELEASE,
+        ];
+        self.helm(&arguments).expect(0);
+
+        let tokens = format!("/api/v1/namespaces/{NAMESPACE}/serviceaccounts/{RELEASE}/token");
         let request = json!({"spec": {"expirationSeconds": 86_400}});
-        self.kube.create(&tokens, &request)["status"]["token"]
-            .as_str()
-            .unwrap()
-            .to_owned()
+        let issued = self.kube.create(&tokens, &request);
+        issued["status"]["token"].as_str().unwrap().to_owned()
     }
 
     /// Gives the ServiceAccount the rights that it has in its own namespace in another one too.
     pub(crate) fn extend_chart_to(&self, namespace: &str) {
+        let namespaces = "/apis/rbac.authorization.k8s.io/v1/namespaces";
         for kind in ["roles", "rolebindings"] {
-            let collection = |namespace| {
-                format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{namespace}/{kind}")
-            };
-            let mut object = self
-                .kube
-                .get(&format!("{}/trimtab", collection(NAMESPACE)))
-                .unwrap();
-            object["metadata"] = json!({"name": "trimtab"});
-            self.kube.create(&collection(namespace), &object);
+            let original = format!("{namespaces}/{NAMESPACE}/{kind}/{RELEASE}");
+            let mut copy = self.kube.get(&original).unwrap();
+            copy["metadata"] = json!({"name": RELEASE});
+            let collection = format!("{namespaces}/{namespace}/{kind}");
+            self.kube.create(&collection, &copy);
         }
     }
 }

@@ -68,6 +68,8 @@ impl Cluster {
                 "--service-cluster-ip-range=10.96.0.0/16,fd00:96::/112",
                 "--disable-admission-plugins=ServiceAccount",
                 "--enable-priority-and-fairness=false",
+                "--feature-gates=MutatingAdmissionPolicy=true",
+                "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
             ]);
         let mut processes = [
             Process::spawn(&mut etcd, &file("etcd.log"))?,

@@ -24,9 +24,11 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 
 {{- define "trimtab.serviceAccount" -}}
 {{- $account := .Values.serviceAccount -}}
-{{- if and (not $account.create) (not $account.name) -}}
-{{- fail "serviceAccount.create=false needs serviceAccount.name, or the roles would go to every pod of the namespace" -}}
-{{- else if and (not $account.create) $account.annotations -}}
+{{- /* `helm upgrade --reuse-values` gives no defaults for values that an older chart lacked. */ -}}
+{{- $isCreated := dig "create" true $account -}}
+{{- if and (not $isCreated) (not $account.name) -}}
+{{- fail "serviceAccount.create=false needs serviceAccount.name: name the account that exists" -}}
+{{- else if and (not $isCreated) $account.annotations -}}
 {{- fail "serviceAccount.annotations needs serviceAccount.create=true: annotate the existing account yourself" -}}
 {{- end -}}
 {{- $account.name | default (include "trimtab.name" .) -}}
@@ -35,6 +37,15 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{/* Not empty if the controller sends traffic straight to pods, and so opens their readiness gates. */}}
 {{- define "trimtab.opensGates" -}}
 {{- if or (eq .Values.provider "aws") (and (eq .Values.provider "gcp") .Values.gcp.manageNegs) }}true{{ end -}}
+{{- end -}}
+
+{{/* The newest version of the API of MutatingAdmissionPolicy that the server has, if it has one. */}}
+{{- define "trimtab.policyApi" -}}
+{{- if .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/MutatingAdmissionPolicy" -}}
+admissionregistration.k8s.io/v1
+{{- else if .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1beta1/MutatingAdmissionPolicy" -}}
+admissionregistration.k8s.io/v1beta1
+{{- end -}}
 {{- end -}}
 
 {{/* Not empty if two processes must never run at once. */}}
@@ -112,7 +123,15 @@ TRIMTAB_<FLAG> variable.
 {{- $_ := set $onByDefault "enable-custom-service-names" $v.gcp.customServiceNames -}}
 {{- $_ = set $onByDefault "deregister-negs-on-annotation-removal" $v.gcp.deregisterOnAnnotationRemoval -}}
 {{- else if eq $v.provider "aws" -}}
-{{- $valued = merge $valued (dict "vpc-id" $v.aws.vpcId "cluster-name" $v.aws.clusterName "default-scheme" $v.aws.defaultScheme) -}}
+{{- $valued = merge $valued (dict
+  "vpc-id" $v.aws.vpcId
+  "cluster-name" $v.aws.clusterName
+  "default-scheme" $v.aws.defaultScheme
+  "replaced-nlb-grace" $v.aws.replacedNlbGrace
+  "target-handover" $v.aws.targetHandover
+) -}}
+{{- else if eq $v.provider "exoscale" -}}
+{{- $valued = merge $valued (dict "cloud-config" $v.exoscale.cloudConfig) -}}
 {{- else if eq $v.provider "mock" -}}
 {{- $valued = merge $valued (dict "state-file" "/var/lib/trimtab/state.json" "address-pool" $v.mock.addressPool) -}}
 {{- end -}}

@@ -17,8 +17,14 @@ spec:
     {{- else }}
     type: RollingUpdate
     rollingUpdate:
+      {{- if .Values.hostNetwork }}
+      {{- /* A new pod needs the port of an old one, unless a Node is spare. */}}
+      maxSurge: 0
+      maxUnavailable: 1
+      {{- else }}
       maxSurge: 1
       maxUnavailable: 0
+      {{- end }}
     {{- end }}
   selector:
     matchLabels:
@@ -35,6 +41,10 @@ spec:
       serviceAccountName: {{ include "trimtab.serviceAccount" . | quote }}
       {{- /* The variables of a Service named trimtab-... could be mistaken for flags. */}}
       enableServiceLinks: false
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       terminationGracePeriodSeconds: 30
       securityContext:
         runAsNonRoot: true
@@ -43,8 +53,8 @@ spec:
         fsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
-        {{- if $isMock }}
-        {{- /* The mock listens on the Services' ports, without capabilities. */}}
+        {{- if and $isMock (not .Values.hostNetwork) }}
+        {{- /* The mock listens on the Services' ports, without capabilities. A pod may not set this for its Node. */}}
         sysctls:
           - name: net.ipv4.ip_unprivileged_port_start
             value: "0"

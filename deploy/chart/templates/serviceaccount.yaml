@@ -1,4 +1,4 @@
-{{- if .Values.serviceAccount.create -}}
+{{- if dig "create" true .Values.serviceAccount -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -1,109 +1,215 @@
-//! What is shipped in `deploy/` fits the binary.
+//! Checks that what is shipped in `deploy/` fits the binary and the API server.
 
 use regex::Regex;
+use reqwest::Method;
 
 use crate::{
-    Case, Cloud, Outcome, TestContext, Value, assert_mentions, cases, chart, eventually_eq, json,
-    service,
+    Case, Cloud, Outcome, TestContext, Value, assert_mentions, cases, chart, eventually,
+    eventually_eq, json, service,
 };
 
+const GATE: &str = "trimtab.dev/in-load-balancer";
+
 pub(super) fn cases<C: Cloud>() -> impl Iterator<Item = Case<C>> {
-    cases![Shared: the_charts_pod_is_restricted_and_its_flags_exist, alerts_and_the_dashboard_use_metrics_that_exist]
+    cases![Shared:
+        the_charts_pod_is_restricted_and_its_flags_exist,
+        the_chart_can_use_an_existing_account_and_the_hosts_network,
+        pods_of_a_labelled_namespace_get_a_sleep_that_fits_their_grace_period,
+        an_injected_gate_is_one_that_the_controller_opens,
+        alerts_and_the_dashboard_use_metrics_that_exist,
+    ]
+}
+
+fn helm_template<C: Cloud>(test: &TestContext<C>, flags: &[&str]) -> Outcome {
+    let arguments = [&["template", "--set", C::CHART_VALUES], flags].concat();
+    test.cluster.helm(&arguments)
+}
+
+/// Returns the chart's objects of one kind.
+fn render<C: Cloud>(test: &TestContext<C>, kind: &str, flags: &[&str]) -> Vec<Value> {
+    let yaml = helm_template(test, flags).expect(0);
+    let mut objects: Vec<Value> = serde_saphyr::from_multiple(&yaml).unwrap();
+    objects.retain(|object| object["kind"] == kind);
+    objects
+}
+
+fn label_namespace<C: Cloud>(test: &TestContext<C>, key: &str, value: &str) {
+    let path = format!("/api/v1/namespaces/{}", test.namespace);
+    let patch = json!({"metadata": {"labels": {key: value}}});
+    test.cluster.kube.merge(&path, &patch);
+}
+
+/// Returns the status of the server's answer, and the spec that it would store.
+fn admit<C: Cloud>(test: &TestContext<C>, spec: &Value) -> (u16, Value) {
+    let path = format!("/api/v1/namespaces/{}/pods?dryRun=All", test.namespace);
+    let pod = json!({"metadata": {"name": "trial"}, "spec": spec});
+    let kube = &test.cluster.kube;
+    let answer = kube.send(Method::POST, &path, "application/json", Some(&pod));
+    let (status, mut admitted) = answer.unwrap();
+    (status, admitted["spec"].take())
+}
+
+fn plain_pod() -> Value {
+    json!({"containers": [{"name": "web", "image": "any"}]})
 }
 
 fn the_charts_pod_is_restricted_and_its_flags_exist<C: Cloud>(test: &mut TestContext<C>) {
-    let all_flags = "loadBalancerClasses={example.com/a},defaultClass=true,clusterId=prod,resourceConditions=false,\
-        defaultDeletionPolicy=Retain,allowBorrow={a=b*},paused=true,resync=1m,concurrency=8,logFormat=json,httpPort=9090,\
-        gateway.enabled=true,gcp.nodeTags={a},gcp.autoneg=true,gcp.manageNegs=true,gcp.namespaces={a},gcp.maxRatePerEndpoint=10,\
-        gcp.customServiceNames=false,aws.vpcId=vpc-0123456789abcdef0,aws.clusterName=prod,aws.defaultScheme=external";
-    let render = |values: &str| {
-        test.cluster.helm(&[
-            "template",
-            "--show-only=templates/deployment.yaml",
-            "--set",
-            C::CHART_VALUES,
-            "--set",
-            values,
-        ])
-    };
-    assert_mentions(&render("replicsa=2").expect(1), &["replicsa"]);
-    let deployment: Value = serde_saphyr::from_str(&render(all_flags).expect(0)).unwrap();
+    let misspelt = helm_template(test, &["--set=replicsa=2"]);
+    assert_mentions(&misspelt.expect(1), &["replicsa"]);
+    let replicas = if C::NAME == "mock" { 1 } else { 2 };
+    let by_default = &render(test, "Deployment", &[])[0];
+    assert_eq!(by_default["spec"]["replicas"], replicas);
+
+    let values = chart::directory().join("ci/every-flag.yaml");
+    let deployment = &render(test, "Deployment", &["--values", values.to_str().unwrap()])[0];
     let pod = &deployment["spec"]["template"]["spec"];
-    assert_eq!(
-        deployment["spec"]["replicas"],
-        if C::CHART_VALUES.contains("mock") {
-            1
-        } else {
-            2
-        }
-    );
+    label_namespace(test, "pod-security.kubernetes.io/enforce", "restricted");
+    eventually_eq(|| admit(test, &plain_pod()).0, 403);
+    assert_eq!(admit(test, pod).0, 201);
 
-    let (kube, namespace) = (
-        &test.cluster.kube,
-        format!("/api/v1/namespaces/{}", test.namespace),
-    );
-    kube.merge(
-        &namespace,
-        &json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}),
-    );
-    let admits = |spec: &Value| {
-        let pod = json!({"metadata": {"name": "trimtab"}, "spec": spec});
-        kube.send(
-            reqwest::Method::POST,
-            &format!("{namespace}/pods?dryRun=All"),
-            "application/json",
-            Some(&pod),
-        )
-        .unwrap()
-        .0
+    // The example provider borrows another cloud's chart, and lacks that cloud's own flags.
+    let mut arguments: Vec<String> =
+        serde_json::from_value(pod["containers"][0]["args"].clone()).unwrap();
+    if !C::CHART_VALUES.contains(C::NAME) {
+        arguments.retain(|argument| !argument.starts_with("--cloud-config"));
+    }
+    // Help is printed only if all the flags before it parse.
+    let help_after = |arguments: &[String]| {
+        let mut command = test.command(&[]);
+        Outcome::of(command.args(arguments).arg("--help"))
     };
-    eventually_eq(
-        || admits(&json!({"containers": [{"name": "root", "image": "any"}]})),
-        403,
-    );
-    assert_eq!(admits(pod), 201);
+    help_after(&arguments).expect(0);
+    arguments.retain(|argument| !argument.starts_with("--resync"));
+    arguments.push("--resync=soon".to_owned());
+    help_after(&arguments).assert_refused(&["soon"]);
+}
 
-    // Only flags that all parse let it get as far as the kubeconfig.
-    let arguments: Vec<_> = pod["containers"][0]["args"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|it| it.as_str().unwrap())
-        .collect();
-    Outcome::of(test.command(&arguments).arg("--kubeconfig=absent"))
-        .assert_refused(&["--kubeconfig absent"]);
+fn the_chart_can_use_an_existing_account_and_the_hosts_network<C: Cloud>(
+    test: &mut TestContext<C>,
+) {
+    let unnamed = helm_template(test, &["--set=serviceAccount.create=false"]);
+    assert_mentions(&unnamed.expect(1), &["needs serviceAccount.name"]);
+
+    let flags = ["--set=serviceAccount.create=false,serviceAccount.name=made,hostNetwork=true"];
+    assert!(render(test, "ServiceAccount", &flags).is_empty());
+    for kind in ["ClusterRoleBinding", "RoleBinding"] {
+        assert_eq!(render(test, kind, &flags)[0]["subjects"][0]["name"], "made");
+    }
+    let deployment = &render(test, "Deployment", &flags)[0];
+    let (status, pod) = admit(test, &deployment["spec"]["template"]["spec"]);
+    assert_eq!(status, 201);
+    assert_eq!(pod["serviceAccountName"], "made");
+    assert_eq!(pod["hostNetwork"], true);
+}
+
+/// Waits until the server applies the chart's policy in the test's namespace.
+fn enable_safe_rollouts<C: Cloud>(test: &TestContext<C>) {
+    label_namespace(test, "trimtab.dev/safe-rollouts", "enabled");
+    let has_hook = || admit(test, &plain_pod()).1["containers"][0]["lifecycle"].is_object();
+    eventually_eq(has_hook, true);
+}
+
+fn pods_of_a_labelled_namespace_get_a_sleep_that_fits_their_grace_period<C: Cloud>(
+    test: &mut TestContext<C>,
+) {
+    // Without a server, helm knows of no such API.
+    assert!(render(test, "MutatingAdmissionPolicy", &[]).is_empty());
+    let (_, unlabelled) = admit(test, &plain_pod());
+    assert_eq!(unlabelled["containers"][0]["name"], "web");
+    assert_eq!(unlabelled["containers"][0]["lifecycle"], Value::Null);
+    assert_eq!(unlabelled["readinessGates"], Value::Null);
+
+    enable_safe_rollouts(test);
+    let own_hook = json!({"exec": {"command": ["drain"]}});
+    let sleep = json!({"sleep": {"seconds": 30}});
+    let mut spec = json!({
+        "terminationGracePeriodSeconds": 5,
+        "readinessGates": [{"conditionType": "example.com/warm"}],
+        "containers": [
+            {"name": "plain", "image": "any"},
+            {"name": "hooked", "image": "any", "lifecycle": {"preStop": own_hook}},
+            {"name": "started", "image": "any", "lifecycle": {"postStart": own_hook}},
+        ],
+    });
+    let (_, pod) = admit(test, &spec);
+    let lifecycle = |index: usize| &pod["containers"][index]["lifecycle"];
+    assert_eq!(*lifecycle(0), json!({"preStop": sleep}));
+    assert_eq!(*lifecycle(1), json!({"preStop": own_hook}));
+    assert_eq!(
+        *lifecycle(2),
+        json!({"postStart": own_hook, "preStop": sleep})
+    );
+    assert_eq!(pod["terminationGracePeriodSeconds"], 35);
+    assert_eq!(pod["readinessGates"][0], spec["readinessGates"][0]);
+    assert_eq!(admit(test, &pod).1, pod, "a copy gets nothing twice");
+
+    spec["terminationGracePeriodSeconds"] = json!(0);
+    let (_, impatient) = admit(test, &spec);
+    assert_eq!(impatient["terminationGracePeriodSeconds"], 0);
+    assert_eq!(impatient["containers"][0]["lifecycle"], Value::Null);
+}
+
+fn an_injected_gate_is_one_that_the_controller_opens<C: Cloud>(test: &mut TestContext<C>) {
+    enable_safe_rollouts(test);
+    let pods = format!("/api/v1/namespaces/{}/pods", test.namespace);
+    let pod = json!({"metadata": {"name": "web"}, "spec": plain_pod()});
+    let pod = test.cluster.kube.create(&pods, &pod);
+    let gates = &pod["spec"]["readinessGates"];
+    let flags: &[&str] = match C::NAME {
+        "aws" => &[],
+        "gcp" => &["--manage-negs"],
+        _ => {
+            assert_eq!(*gates, Value::Null, "nothing would open it");
+            return;
+        }
+    };
+    assert_eq!(*gates, json!([{"conditionType": GATE}]));
+
+    test.start(flags);
+    eventually(|| {
+        let pod = test.cluster.kube.get(&format!("{pods}/web")).unwrap();
+        let condition = &pod["status"]["conditions"][0];
+        if condition["type"] == GATE && condition["status"] == "True" {
+            Ok(())
+        } else {
+            Err(format!("the pod has {}", pod["status"]))
+        }
+    });
 }
 
 fn alerts_and_the_dashboard_use_metrics_that_exist<C: Cloud>(test: &mut TestContext<C>) {
     test.provision(service("web"));
-    test.await_resync();
+    test.create(service("broken").annotated("trimtab.dev/deletion-policy", "Shred"));
+    let object = format!(
+        r#"object_namespace="{}",object_name="broken""#,
+        test.namespace
+    );
+    let broken = format!(r#"trimtab_object_not_ready{{kind="LoadBalancer",{object}"#);
+    eventually_eq(|| test.controller().metric(&broken), 1.0);
+    eventually_eq(|| test.controller().metric("trimtab_object_not_ready"), 1.0);
+
     let (_, metrics) = test.controller().get("/metrics");
+    let served: Vec<&str> = metrics
+        .lines()
+        .filter_map(|line| line.split(['{', ' ']).next())
+        .collect();
     let metric_name = Regex::new(r"trimtab_\w+").unwrap();
     for file in ["files/alerts.yaml", "../monitoring/dashboard.json"] {
         let text = std::fs::read_to_string(chart::directory().join(file)).unwrap();
-        let used: Vec<_> = metric_name
-            .find_iter(&text)
-            .map(|it| it.as_str().to_owned())
-            .collect();
-        assert!(used.len() > 3, "{file}");
-        for name in used {
-            assert!(
-                metrics
-                    .lines()
-                    .any(|line| line.split(['{', ' ']).next() == Some(&name)),
-                "{file} uses {name}"
-            );
+        assert!(metric_name.find_iter(&text).count() > 3, "{file}");
+        for name in metric_name.find_iter(&text).map(|found| found.as_str()) {
+            assert!(served.contains(&name), "{file} uses {name}");
         }
     }
-    let unhealthy = |test: &mut TestContext<C>| {
-        test.controller()
-            .metric("trimtab_services_without_healthy_backend")
-    };
-    eventually_eq(
-        || {
-            unhealthy(test)
-                == f64::from(test.get("web").condition("BackendsHealthy", "status") == "False")
-        },
-        true,
-    );
+
+    eventually(|| {
+        let is_unhealthy = test.get("web").condition("BackendsHealthy", "status") == "False";
+        let gauge = "trimtab_services_without_healthy_backend";
+        let counted = test.controller().metric(gauge);
+        if counted == f64::from(is_unhealthy) {
+            Ok(())
+        } else {
+            Err(format!("{gauge} is {counted}"))
+        }
+    });
 }

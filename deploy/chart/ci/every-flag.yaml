@@ -1,0 +1,46 @@
+# Tests render the chart with these values. They set every flag of `run`, in its less usual spellings.
+loadBalancerClasses: example.com/a,example.com/b
+defaultClass: true
+clusterId: 20240101
+resourceConditions: false
+defaultDeletionPolicy: retain
+allowBorrow: [team-*=edge-*]
+paused: true
+leaderElect: false
+resync: 1H 30m
+concurrency: 8
+logFormat: JSON
+httpPort: 9090
+gateway:
+  enabled: true
+
+exoscale:
+  cloudConfig: /etc/exoscale/cloud-config.yaml
+
+gcp:
+  project: 123456789012
+  region: europe-west1
+  network: projects/host/global/networks/shared
+  subnetwork: nodes
+  nodeTags: [a, b]
+  computeEndpoint: https://compute.example.com
+  networkSecurityEndpoint: https://networksecurity.example.com
+  autoneg: true
+  manageNegs: true
+  namespaces: shop
+  defaultBackendServiceName: "{namespace}-{name}"
+  customServiceNames: false
+  # `helm --set` passes a fraction as text.
+  maxRatePerEndpoint: "0.5"
+  maxConnectionsPerEndpoint: 1000000
+  deregisterOnAnnotationRemoval: false
+
+aws:
+  vpcId: VPC-0123456789ABCDEF0
+  clusterName: prod
+  defaultScheme: Internet-Facing
+  replacedNlbGrace: 0s
+  targetHandover: 2min
+
+mock:
+  addressPool: [127.0.10.0/24, "::1/128"]
