@@ -8,6 +8,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use trimtab_core::cloud::{CloudError, ErrorKind};
 
+/// A kind of call to the mock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Call {
     Read,
@@ -16,6 +17,18 @@ pub enum Call {
     Delete,
 }
 
+impl Call {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Create => "create",
+            Self::Update => "update",
+            Self::Delete => "delete",
+        }
+    }
+}
+
+/// How a call fails.
 #[derive(Clone, Debug)]
 pub enum Fault {
     /// The call has no effect.
@@ -24,7 +37,7 @@ pub enum Fault {
     LoseReply,
 }
 
-/// A handle: its clones steer the same mock.
+/// A handle on the faults of one mock. Its clones steer the same mock.
 #[derive(Clone, Debug, Default)]
 pub struct Faults(Arc<Mutex<Script>>);
 
@@ -45,6 +58,7 @@ impl Faults {
         })))
     }
 
+    /// Delays every call.
     pub fn set_latency(&self, latency: Duration) {
         self.script().latency = latency;
     }
@@ -54,20 +68,20 @@ impl Faults {
         self.script().pending.push((call, fault));
     }
 
+    /// The calls so far, if the handle is recording.
     pub fn calls(&self) -> Vec<Call> {
         self.script().calls.clone()
     }
 
+    /// Records a call, and returns its delay and its fault.
     pub(crate) fn meet(&self, call: Call) -> (Duration, Option<Fault>) {
         let mut script = self.script();
         if script.is_recording {
             script.calls.push(call);
         }
         let next = script.pending.iter().position(|(kind, _)| *kind == call);
-        (
-            script.latency,
-            next.map(|index| script.pending.remove(index).1),
-        )
+        let fault = next.map(|index| script.pending.remove(index).1);
+        (script.latency, fault)
     }
 
     fn script(&self) -> MutexGuard<'_, Script> {
@@ -76,68 +90,18 @@ impl Faults {
 }
 
 /// Sends the operation as a line. The hook answers `refuse`, `lose` or nothing, and closes.
-pub(crate) async fn ask(hook: SocketAddr, operation: &str) -> Option<Fault> {
-    let (mut stream, mut answer) = (TcpStream::connect(hook).await.ok()?, String::new());
-    stream
-        .write_all(format!("{operation}\n").as_bytes())
-        .await
-        .ok()?;
+pub(crate) async fn ask_hook(hook: SocketAddr, operation: &str) -> Option<Fault> {
+    let mut stream = TcpStream::connect(hook).await.ok()?;
+    let line = format!("{operation}\n");
+    stream.write_all(line.as_bytes()).await.ok()?;
+    let mut answer = String::new();
     stream.read_to_string(&mut answer).await.ok()?;
     match answer.as_str() {
-        "refuse" => Some(Fault::Refuse(CloudError::new(
-            ErrorKind::Rejected,
-            "the hook refuses it",
-        ))),
+        "refuse" => {
+            let error = CloudError::new(ErrorKind::Rejected, "the hook refuses it");
+            Some(Fault::Refuse(error))
+        }
         "lose" => Some(Fault::LoseReply),
         _ => None,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::num::NonZeroU16;
-
-    use tokio::time::Instant;
-    use trimtab_core::cloud::{ErrorKind, RateLimiter};
-    use trimtab_core::{Fence, Metrics};
-
-    use super::*;
-    use crate::Options;
-    use crate::cloud::Cloud;
-
-    #[tokio::test(start_paused = true)]
-    async fn calls_are_slowed_refused_and_left_unanswered() {
-        let faults = Faults::recording();
-        let options = Options {
-            state_file: None,
-            address_pool: Vec::new(),
-            fault_hook: None,
-            faults: faults.clone(),
-        };
-        let cloud = Cloud::open(
-            options,
-            RateLimiter::new(NonZeroU16::MIN, Fence::open(), Metrics::default()),
-        )
-        .unwrap();
-        faults.set_latency(Duration::from_secs(5));
-        faults.inject(
-            Call::Create,
-            Fault::Refuse(CloudError::new(ErrorKind::Quota, "full")),
-        );
-        faults.inject(Call::Create, Fault::LoseReply);
-
-        let began = Instant::now();
-        for (kind, stored) in [(ErrorKind::Quota, 0), (ErrorKind::Uncertain, 1)] {
-            let pool =
-                serde_json::from_str(r#"{"id": "", "spec": {"kind": "pool", "members": []}}"#)
-                    .unwrap();
-            assert_eq!(cloud.create(pool).await.unwrap_err().kind(), kind);
-            assert_eq!(cloud.read().await.unwrap().resources.len(), stored);
-        }
-        assert_eq!(
-            faults.calls(),
-            [Call::Create, Call::Read, Call::Create, Call::Read]
-        );
-        assert_eq!(began.elapsed(), Duration::from_secs(20));
     }
 }

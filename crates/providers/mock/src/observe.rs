@@ -1,103 +1,114 @@
 //! Finds a Service's resources in the state.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 
 use trimtab_core::annotation::{Annotation, common};
-use trimtab_core::{Key, Observed, Owner, Ownership, Service, ServiceContext};
+use trimtab_core::{Candidate, Key, Lendable, Observed, Ownership, Proof, Service, ServiceContext};
 
-use crate::cloud::state::{Entry, Spec, State};
+use crate::format::{Entry, Kind};
 use crate::resource::Item;
+use crate::state::State;
 
-pub(crate) fn existing(
-    state: &State,
-    context: &ServiceContext,
-    unbound: &BTreeSet<String>,
-) -> Vec<Observed<Item>> {
-    let owner = context.owner;
-    let is_ours = |entry: &&Entry| ownership(entry, owner) != Ownership::Borrowed;
-    let mut ids: BTreeSet<&str> = state
-        .resources
-        .iter()
-        .filter(is_ours)
-        .map(|it| &*it.id)
-        .collect();
-    // Two rounds reach the borrowed parents: listener, load balancer, address.
-    for _ in 0..2 {
-        let referring: Vec<_> = ids.iter().filter_map(|id| state.get(id)).collect();
-        ids.extend(
-            referring
-                .iter()
-                .flat_map(|entry| entry.spec.references())
-                .map(|(id, _)| id),
-        );
-    }
-    let found = |entry: &Entry| Observed {
-        named: context.is_named(names(context.service, entry), |other| names(other, entry)),
-        used_by_others: state
-            .users(&entry.id)
-            .any(|user| user.owner() != Some(owner)),
-        ..Observed::new(
-            Item {
-                unbound: unbound.contains(&entry.id),
-                ..item(state, entry, owner)
-            },
-            ownership(entry, owner),
-        )
-    };
-    state
-        .resources
-        .iter()
-        .filter(|entry| ids.contains(&*entry.id))
-        .map(found)
-        .collect()
+/// The state as one Service sees it.
+#[derive(Clone, Copy)]
+pub(crate) struct View<'a> {
+    pub(crate) state: &'a State,
+    pub(crate) context: &'a ServiceContext<'a>,
 }
 
-pub(crate) fn ownership(entry: &Entry, owner: &Owner) -> Ownership {
-    match &entry.mark {
-        Some(mark) if mark.owner == *owner => Ownership::Owned(mark.retention),
-        None if entry.shared_by.as_ref() == Some(&owner.cluster) => Ownership::Shared,
-        _ => Ownership::Borrowed,
-    }
-}
-
-pub(crate) fn item(state: &State, entry: &Entry, owner: &Owner) -> Item {
-    let targets = entry
-        .spec
-        .references()
-        .into_iter()
-        .filter_map(|(id, _)| state.get(id));
-    let links: Vec<Key> = targets
-        .map(|target| item(state, target, owner).key)
-        .collect();
-    let ip = state.address_of(entry).map(|(_, ip, _)| ip);
-    let key = match ownership(entry, owner) {
-        Ownership::Borrowed => Key::new(format!("{} {}", entry.spec.kind(), entry.id)),
-        _ => Item::own_key(&entry.spec, ip, links.first()),
-    };
-    let mut entry = entry.clone();
-    entry.labels.retain(|key, _| entry.own_labels.contains(key));
-    Item {
-        key,
-        entry,
-        links,
-        ip,
-        unbound: false,
-    }
-}
-
-fn names(service: &Service, entry: &Entry) -> bool {
-    let value = |annotation: &Annotation| service.annotation(annotation).map(|it| &*it.value);
-    let names_it =
-        |text: &str| text.eq_ignore_ascii_case(&entry.id) || text.eq_ignore_ascii_case(&entry.name);
-    match entry.spec {
-        Spec::LoadBalancer { .. } => value(&common::LOAD_BALANCER).is_some_and(names_it),
-        Spec::Address { ip, .. } => {
-            let mut references = value(&common::ADDRESS)
-                .into_iter()
-                .chain(service.load_balancer_ip());
-            references.any(|text| names_it(text) || text.parse::<IpAddr>() == Ok(ip))
+impl View<'_> {
+    /// `unbound` holds the IDs of the listeners whose ports could not be bound.
+    pub(crate) fn observe(&self, unbound: &BTreeSet<String>) -> Vec<Observed<Item>> {
+        let ids = self.relevant_ids();
+        let mut observed = Vec::new();
+        for entry in self.state.entries() {
+            if ids.contains(entry.id()) {
+                let mut found = self.observed(entry);
+                found.resource.is_unbound = unbound.contains(&entry.id);
+                observed.push(found);
+            }
         }
-        _ => false,
+        observed
+    }
+
+    /// What is the Service's or shared, and all that those refer to.
+    fn relevant_ids(&self) -> BTreeSet<&str> {
+        let entries = self.state.entries().iter();
+        let mut pending: Vec<&Entry> = entries
+            .filter(|entry| self.ownership(entry) != Ownership::Borrowed)
+            .collect();
+        let mut ids = BTreeSet::new();
+        while let Some(entry) = pending.pop() {
+            if ids.insert(entry.id()) {
+                pending.extend(self.state.targets(entry));
+            }
+        }
+        ids
+    }
+
+    fn observed(&self, entry: &Entry) -> Observed<Item> {
+        let mut observed = Observed::new(self.item(entry), self.ownership(entry));
+        // A pool holds no address, so it need not outlive a Service that names its own.
+        observed.named = entry.kind() != Kind::Pool && names(self.context.service(), entry);
+        observed.used_by_others = self.state.users(&entry.id).any(|user| !self.owns(user));
+        observed.guests = self
+            .context
+            .guests(&entry.loan(), |other| names(other, entry));
+        observed
+    }
+
+    /// The mock has no other controller, so nothing but a mark proves ownership.
+    pub(crate) fn ownership(&self, entry: &Entry) -> Ownership {
+        self.context.judge(&entry.marking(), Proof::None)
+    }
+
+    pub(crate) fn owns(&self, entry: &Entry) -> bool {
+        self.ownership(entry).is_own()
+    }
+
+    pub(crate) fn item(&self, entry: &Entry) -> Item {
+        let targets = self.state.targets(entry);
+        let links = targets.map(|target| self.item(target).key).collect();
+        let ip = self.state.frontend(entry).map(|frontend| frontend.ip);
+        let mut item = Item::new(entry.clone(), ip, links);
+        let labels = &mut item.entry.labels;
+        labels.retain(|key, _| entry.own_labels.contains(key));
+        if self.ownership(entry) == Ownership::Borrowed {
+            item.key = Key::new(format!("{} {}", entry.kind(), entry.id));
+        }
+        item
+    }
+
+    /// Names an entry in a message, unless it is another namespace's.
+    pub(crate) fn describe(&self, entry: &Entry) -> String {
+        let unnamed = match entry.kind() {
+            Kind::Address => "an address".to_owned(),
+            kind => format!("a {kind}"),
+        };
+        self.context
+            .describe(&unnamed, &entry.description(), &entry.marking())
+    }
+}
+
+/// Whether a Service refers to the entry, be the rest of it valid or not.
+fn names(service: &Service, entry: &Entry) -> bool {
+    let is_it = |text: &str| {
+        text.eq_ignore_ascii_case(&entry.id)
+            || text.eq_ignore_ascii_case(&entry.name)
+            || entry.ip().is_some_and(|ip| text.parse() == Ok(ip))
+    };
+    let is_named_in = |annotation: &Annotation| {
+        let annotated = service.annotation(annotation);
+        annotated.is_some_and(|annotated| is_it(&annotated.value))
+    };
+    match entry.kind() {
+        Kind::Address => {
+            let list = service.annotation(&common::ADDRESS).into_iter();
+            let items = list.flat_map(|list| list.value.split(',')).map(str::trim);
+            items.chain(service.load_balancer_ip()).any(is_it)
+        }
+        Kind::LoadBalancer => is_named_in(&common::LOAD_BALANCER),
+        Kind::Pool => is_named_in(&common::POOL),
+        Kind::HealthCheck | Kind::Listener => false,
     }
 }

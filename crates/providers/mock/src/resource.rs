@@ -2,11 +2,15 @@
 
 use std::net::IpAddr;
 
-use trimtab_core::request::IpFamily;
+use trimtab_core::annotation::common::LOAD_BALANCER_ID;
 use trimtab_core::text::{listed, one_line};
-use trimtab_core::{Address, Change, Field, Key, Link, Mark, Protocol, Resource, Role, Traffic};
+use trimtab_core::{
+    Address, Change, Field, IpFamily, Key, Lendable, Link, Loan, Mark, Protocol, Resource, Role,
+    Traffic,
+};
 
-use crate::cloud::state::{Entry, Spec};
+use crate::cloud::IpPreference;
+use crate::format::{Entry, Kind, Listener, Spec};
 
 const ADDRESS: Role = Role("trimtab.dev/Address");
 const LOAD_BALANCER: Role = Role("trimtab.dev/LoadBalancer");
@@ -32,73 +36,100 @@ pub(crate) const ROLES: &[Role] = &[
     HEALTH_CHECK,
 ];
 
+const LONGEST_NAME_SHOWN: usize = 255;
+
+/// A resource in one Service's graph.
 #[derive(Clone, Debug)]
 pub struct Item {
     pub(crate) key: Key,
-    /// Its ID, and those that it refers to, are empty until they are known. Others' labels are left out.
+    /// Its ID, and those that it refers to, are empty until they are known.
+    ///
+    /// The labels that others have set are left out.
     pub(crate) entry: Entry,
     /// The keys of what it refers to.
     pub(crate) links: Vec<Key>,
-    /// Of an address, a load balancer or a listener. Unspecified until it is known.
+    /// The IP of an address, a load balancer or a listener. It is unspecified until it is known.
     pub(crate) ip: Option<IpAddr>,
-    /// A listener whose port could not be bound.
-    pub(crate) unbound: bool,
+    /// The IPs that an address should and should not get when it is created.
+    pub(crate) ip_preference: IpPreference,
+    /// It is a listener whose port could not be bound.
+    pub(crate) is_unbound: bool,
+    /// It is the address of a borrowed load balancer, and is lent together with that.
+    pub(crate) comes_with_loan: bool,
 }
 
 impl Item {
-    /// `ip` and `address_key` describe the address that it is, or is on.
-    pub(crate) fn own_key(spec: &Spec, ip: Option<IpAddr>, address_key: Option<&Key>) -> Key {
-        let family = ip
-            .map(|ip| IpFamily::of(ip).to_string())
-            .unwrap_or_default();
-        Key::new(match (spec, address_key) {
-            (Spec::Address { scheme, .. }, _) => format!("{scheme} {family} address"),
-            (Spec::LoadBalancer { .. }, Some(address)) => format!("load balancer on {address}"),
-            (Spec::HealthCheck { http_port: None }, _) => "shared health check".to_owned(),
-            (Spec::Listener(it), _) => format!("{family} listener {}/{}", it.protocol, it.port),
-            _ => spec.kind().to_owned(),
-        })
+    /// An item that is the Service's own, or shared. Its key follows from what it is.
+    pub(crate) fn new(entry: Entry, ip: Option<IpAddr>, links: Vec<Key>) -> Self {
+        Self {
+            key: own_key(&entry.spec, ip, &links),
+            entry,
+            links,
+            ip,
+            ip_preference: IpPreference::default(),
+            is_unbound: false,
+            comes_with_loan: false,
+        }
     }
 
     pub(crate) fn id(&self) -> &str {
         &self.entry.id
     }
 
-    pub(crate) fn is_own_pool(&self) -> bool {
-        matches!(self.entry.spec, Spec::Pool { .. })
-            && self.key == Self::own_key(&self.entry.spec, None, None)
-    }
-
     /// The entry to store.
     pub(crate) fn marked(&self, mark: Option<&Mark>) -> Entry {
-        let mark = mark.filter(|_| self.entry.shared_by.is_none()).cloned();
-        Entry {
-            mark,
-            own_labels: self.entry.labels.keys().cloned().collect(),
-            ..self.entry.clone()
-        }
+        let mut entry = self.entry.clone();
+        entry.mark = mark.filter(|_| entry.shared_by.is_none()).cloned();
+        entry.own_labels = entry.labels.keys().cloned().collect();
+        entry
     }
 
+    /// This item, now that the cloud has stored it as `entry`.
     pub(crate) fn stored_as(&self, entry: Entry) -> Self {
-        let ip = if let Spec::Address { ip, .. } = entry.spec {
-            Some(ip)
-        } else {
-            self.ip
-        };
-        Self {
-            entry: Entry {
-                labels: self.entry.labels.clone(),
-                ..entry
-            },
-            ip,
-            unbound: false,
-            ..self.clone()
+        let mut stored = self.clone();
+        if let Spec::Address { ip, .. } = entry.spec {
+            stored.ip = Some(ip);
         }
+        stored.entry = entry;
+        stored.entry.labels.clone_from(&self.entry.labels);
+        stored.is_unbound = false;
+        stored
     }
 
     fn address(&self) -> Option<Address> {
         self.ip.filter(|ip| !ip.is_unspecified()).map(Address::Ip)
     }
+
+    fn listener_fields(&self, listener: &Listener) -> Vec<Field> {
+        let health_check = listener.health_check.as_deref().unwrap_or("none");
+        vec![
+            id_field("loadBalancer", &listener.load_balancer, Change::Replace),
+            id_field("pool", &listener.pool, Change::InPlace),
+            id_field("healthCheck", health_check, Change::InPlace),
+            Field::new("targetPort", listener.target_port, Change::InPlace),
+            Field::new("sources", &listener.sources, Change::InPlace),
+            Field::new("clientAffinity", listener.client_affinity, Change::InPlace),
+            Field::new("bound", !self.is_unbound, Change::InPlace),
+        ]
+    }
+}
+
+fn own_key(spec: &Spec, ip: Option<IpAddr>, links: &[Key]) -> Key {
+    let family = listed(ip.map(IpFamily::of));
+    Key::new(match spec {
+        Spec::Address { scheme, .. } => format!("{scheme} {family} address"),
+        Spec::LoadBalancer { .. } => format!("load balancer on {}", listed(links)),
+        Spec::Listener(Listener { protocol, port, .. }) => {
+            format!("{family} listener {protocol}/{port}")
+        }
+        Spec::HealthCheck { http_port: None } => "shared health check".to_owned(),
+        Spec::HealthCheck { .. } | Spec::Pool { .. } => spec.kind().to_string(),
+    })
+}
+
+/// A field with the ID of another resource, which is empty until that exists.
+fn id_field(name: &'static str, id: &str, change: Change) -> Field {
+    Field::output(name, Some(id).filter(|id| !id.is_empty()), change)
 }
 
 impl Resource for Item {
@@ -106,73 +137,27 @@ impl Resource for Item {
         self.key.clone()
     }
 
-    fn role(&self) -> Role {
-        let by_family = |v4, v6| {
-            if self.ip.is_some_and(|ip| ip.is_ipv6()) {
-                v6
-            } else {
-                v4
-            }
-        };
-        match &self.entry.spec {
-            Spec::Address { .. } => by_family(ADDRESS, IPV6_ADDRESS),
-            Spec::LoadBalancer { .. } => by_family(LOAD_BALANCER, IPV6_LOAD_BALANCER),
-            Spec::Listener(it) if it.protocol == Protocol::Udp => {
-                by_family(UDP_LISTENERS, UDP_IPV6_LISTENERS)
-            }
-            Spec::Listener(_) => by_family(TCP_LISTENERS, TCP_IPV6_LISTENERS),
-            Spec::Pool { .. } => POOL,
-            Spec::HealthCheck { .. } => HEALTH_CHECK,
-        }
-    }
-
     fn label(&self) -> String {
-        format!("{} ({})", one_line(&self.entry.name, 255), self.entry.id)
-    }
-
-    fn borrowed_as(&self) -> Vec<String> {
-        let Entry { name, id, spec, .. } = &self.entry;
-        if matches!(spec, Spec::Pool { .. }) {
-            Vec::new()
-        } else {
-            vec![name.clone(), id.clone()]
-        }
+        let name = one_line(&self.entry.name, LONGEST_NAME_SHOWN);
+        format!("{name} ({})", self.id())
     }
 
     fn fields(&self) -> Vec<Field> {
-        let id = |name, id: &str, change| {
-            Field::output(name, Some(id).filter(|id| !id.is_empty()), change)
-        };
-        let labels = self
-            .entry
-            .labels
-            .iter()
-            .map(|(key, value)| format!("{key}={value}"));
         match &self.entry.spec {
             Spec::Address { .. } => Vec::new(),
-            Spec::LoadBalancer { address } => vec![
-                id("address", address, Change::Replace),
-                Field::new("labels", listed(labels), Change::InPlace),
-            ],
-            Spec::Pool { members } => {
-                vec![Field::new("members", listed(members), Change::Backends)]
+            Spec::LoadBalancer { address } => {
+                let labels = self.entry.labels.iter();
+                let labels = labels.map(|(key, value)| format!("{key}={value}"));
+                vec![
+                    id_field("address", address, Change::Replace),
+                    Field::set("labels", labels, Change::InPlace),
+                ]
             }
+            Spec::Pool { members } => vec![Field::set("members", members, Change::Backends)],
             Spec::HealthCheck { http_port } => {
                 vec![Field::new("httpPort", listed(http_port), Change::InPlace)]
             }
-            Spec::Listener(listener) => vec![
-                id("loadBalancer", &listener.load_balancer, Change::Replace),
-                id("pool", &listener.pool, Change::Replace),
-                id(
-                    "healthCheck",
-                    listener.health_check.as_deref().unwrap_or("none"),
-                    Change::InPlace,
-                ),
-                Field::new("targetPort", listener.target_port, Change::InPlace),
-                Field::new("sources", &listener.sources, Change::InPlace),
-                Field::new("clientAffinity", listener.client_affinity, Change::InPlace),
-                Field::new("bound", !self.unbound, Change::InPlace),
-            ],
+            Spec::Listener(listener) => self.listener_fields(listener),
         }
     }
 
@@ -187,24 +172,54 @@ impl Resource for Item {
         }
     }
 
+    fn role(&self) -> Option<Role> {
+        let [ipv4, ipv6] = match &self.entry.spec {
+            Spec::Pool { .. } => return Some(POOL),
+            Spec::HealthCheck { .. } => return Some(HEALTH_CHECK),
+            Spec::Address { .. } => [ADDRESS, IPV6_ADDRESS],
+            Spec::LoadBalancer { .. } => [LOAD_BALANCER, IPV6_LOAD_BALANCER],
+            Spec::Listener(listener) if listener.protocol == Protocol::Udp => {
+                [UDP_LISTENERS, UDP_IPV6_LISTENERS]
+            }
+            Spec::Listener(_) => [TCP_LISTENERS, TCP_IPV6_LISTENERS],
+        };
+        Some(if self.ip?.is_ipv4() { ipv4 } else { ipv6 })
+    }
+
     fn links(&self) -> Vec<Link> {
         self.links.iter().cloned().map(Link::holds).collect()
     }
 
     fn bind(&mut self, linked: &Self) {
-        let id = linked.entry.id.clone();
-        match (&mut self.entry.spec, &linked.entry.spec) {
-            (Spec::LoadBalancer { address }, _) => (*address, self.ip) = (id, linked.ip),
-            (Spec::Listener(it), Spec::LoadBalancer { .. }) => {
-                (it.load_balancer, self.ip) = (id, linked.ip)
+        let id = linked.id().to_owned();
+        match (&mut self.entry.spec, linked.entry.kind()) {
+            (Spec::LoadBalancer { address }, Kind::Address) => {
+                *address = id;
+                self.ip = linked.ip;
             }
-            (Spec::Listener(it), Spec::Pool { .. }) => it.pool = id,
-            (Spec::Listener(it), Spec::HealthCheck { .. }) => it.health_check = Some(id),
+            (Spec::Listener(listener), Kind::LoadBalancer) => {
+                listener.load_balancer = id;
+                self.ip = linked.ip;
+            }
+            (Spec::Listener(listener), Kind::Pool) => listener.pool = id,
+            (Spec::Listener(listener), Kind::HealthCheck) => listener.health_check = Some(id),
             _ => {}
         }
     }
 
     fn claims(&self) -> Vec<String> {
         Vec::from_iter(self.entry.spec.claim())
+    }
+
+    fn loan(&self) -> Option<Loan> {
+        (!self.comes_with_loan).then(|| self.entry.loan())
+    }
+
+    fn outputs(&self) -> Vec<(&'static str, String)> {
+        if self.entry.kind() == Kind::LoadBalancer {
+            vec![(LOAD_BALANCER_ID.key, self.id().to_owned())]
+        } else {
+            Vec::new()
+        }
     }
 }

@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use trimtab_testkit::sweep::Tapped;
 use trimtab_testkit::{Cloud, Cluster, Fault, Shape, Tap, Value, json};
 
-/// The IDs of what tests add start with this.
+/// Starts the IDs of the resources that tests add.
 const BY_HAND: &str = "hand-";
 
 pub struct Mock {
@@ -51,22 +51,18 @@ impl Mock {
         });
     }
 
+    /// Adds an unmarked resource, and returns its ID.
     pub fn add(&self, name: &str, spec: Value) -> String {
         let id = format!("{BY_HAND}{name}-{}", text(&spec["kind"]));
         self.change(|all| all.push(json!({"id": id, "name": name, "spec": spec})));
         id
     }
 
-    /// Returns its ID and IP.
+    /// Adds an unmarked address, and returns its ID and IP.
     pub fn add_address(&self, name: &str) -> (String, IpAddr) {
         let ip = Ipv4Addr::from_bits(self.pool.to_bits() + 200 + self.entries().len() as u32);
-        (
-            self.add(
-                name,
-                json!({"kind": "address", "ip": ip, "scheme": "external"}),
-            ),
-            ip.into(),
-        )
+        let spec = json!({"kind": "address", "ip": ip, "scheme": "external"});
+        (self.add(name, spec), ip.into())
     }
 
     /// The entries whose `field` has this value.
@@ -81,7 +77,7 @@ impl Mock {
     fn chain(&self, ip: IpAddr) -> [Vec<Value>; 3] {
         let users = |of: &[Value], field| {
             of.iter()
-                .flat_map(|it| self.having(field, &it["id"]))
+                .flat_map(|entry| self.having(field, &entry["id"]))
                 .collect::<Vec<_>>()
         };
         let addresses = self.having("ip", &json!(ip));
@@ -137,11 +133,9 @@ impl Cloud for Mock {
     }
 
     fn configure(&self, command: &mut Command) {
-        command.envs(
-            self.hook
-                .get()
-                .map(|hook| ("TRIMTAB_FAULT_HOOK", hook.to_string())),
-        );
+        if let Some(hook) = self.hook.get() {
+            command.env("TRIMTAB_FAULT_HOOK", hook.to_string());
+        }
         command
             .env("TRIMTAB_STATE_FILE", &self.file)
             .env("TRIMTAB_ADDRESS_POOL", format!("{}/25,::1/128", self.pool));
@@ -160,7 +154,10 @@ impl Cloud for Mock {
     }
 
     fn ports(&self, ip: IpAddr) -> Vec<String> {
-        let port = |it: &Value| format!("{}/{}", text(&it["spec"]["protocol"]), it["spec"]["port"]);
+        let port = |listener: &Value| {
+            let spec = &listener["spec"];
+            format!("{}/{}", text(&spec["protocol"]), spec["port"])
+        };
         let mut ports: Vec<_> = self.listeners(ip).iter().map(port).collect();
         ports.sort();
         ports
@@ -185,7 +182,8 @@ impl Cloud for Mock {
     fn add_label(&self, ip: IpAddr, key: &str, value: &str) {
         let id = self.chain(ip)[1][0]["id"].clone();
         self.change(|all| {
-            all.iter_mut().find(|entry| entry["id"] == id).unwrap()["labels"][key] = json!(value)
+            let entry = all.iter_mut().find(|entry| entry["id"] == id).unwrap();
+            entry["labels"][key] = json!(value);
         });
     }
 
@@ -205,9 +203,17 @@ impl Cloud for Mock {
     }
 
     fn add_load_balancer(&self, name: &str) -> Option<IpAddr> {
-        let ((address, ip), pool) = (self.add_address(name), self.add_pool(name));
+        let (address, ip) = self.add_address(name);
+        let pool = self.add_pool(name);
         let id = self.add(name, json!({"kind": "loadBalancer", "address": address}));
-        let listener = json!({"kind": "listener", "loadBalancer": id, "protocol": "TCP", "port": 16443, "targetPort": 16443, "pool": pool});
+        let listener = json!({
+            "kind": "listener",
+            "loadBalancer": id,
+            "protocol": "TCP",
+            "port": 16443,
+            "targetPort": 16443,
+            "pool": pool,
+        });
         self.add(&format!("theirs-on-{name}"), listener);
         Some(ip)
     }
@@ -242,9 +248,9 @@ impl Tapped for Mock {
             stream.write_all(word.as_bytes()).ok()
         };
         std::thread::spawn(move || {
-            listener.incoming().map_while(Result::ok).for_each(|it| {
-                answer(it);
-            })
+            for stream in listener.incoming().map_while(Result::ok) {
+                answer(stream);
+            }
         });
     }
 }

@@ -18,11 +18,8 @@ pub fn cases() -> impl Iterator<Item = Case<Mock>> {
 fn a_static_address_is_used_and_never_released(test: &mut TestContext<Mock>) {
     let (id, ip) = test.cloud.add_address("front");
     for reference in ["front", &id, &ip.to_string()] {
-        assert_eq!(
-            test.provision(service("web").annotated(ADDRESS, reference))
-                .ips(),
-            [ip]
-        );
+        let web = test.provision(service("web").annotated(ADDRESS, reference));
+        assert_eq!(web.ips(), [ip]);
         test.remove("web");
         test.assert_nothing_left();
     }
@@ -30,11 +27,8 @@ fn a_static_address_is_used_and_never_released(test: &mut TestContext<Mock>) {
     test.create(service("second").annotated(ADDRESS, "front"));
     assert_mentions(test.await_reason("second", "Conflict").message(), &["/web"]);
     test.annotate("second", "trimtab.dev/scheme", "internal");
-    assert_mentions(
-        test.await_reason("second", "InvalidConfiguration")
-            .message(),
-        &[ADDRESS, "trimtab.dev/scheme"],
-    );
+    let second = test.await_reason("second", "InvalidConfiguration");
+    assert_mentions(second.message(), &[ADDRESS, "trimtab.dev/scheme"]);
 }
 
 fn an_own_address_that_is_named_is_retained(test: &mut TestContext<Mock>) {
@@ -44,11 +38,8 @@ fn an_own_address_that_is_named_is_retained(test: &mut TestContext<Mock>) {
     test.annotate("web", ADDRESS, None);
     test.annotate("web", "trimtab.dev/deletion-policy", "Delete");
     test.remove("web");
-    assert_eq!(
-        test.provision(service("heir").annotated(ADDRESS, &ip.to_string()))
-            .ips(),
-        [ip]
-    );
+    let heir = test.provision(service("heir").annotated(ADDRESS, &ip.to_string()));
+    assert_eq!(heir.ips(), [ip]);
 }
 
 fn a_load_balancer_with_anothers_listener_is_retained(test: &mut TestContext<Mock>) {

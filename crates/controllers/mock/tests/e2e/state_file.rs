@@ -1,3 +1,5 @@
+//! The state file: damaged, locked, lost, and as an earlier release wrote it.
+
 use std::fs;
 
 use trimtab_testkit::{Case, Cloud, Outcome, TestContext, cases, service};
@@ -5,11 +7,18 @@ use trimtab_testkit::{Case, Cloud, Outcome, TestContext, cases, service};
 use crate::cloud::Mock;
 
 pub fn cases() -> impl Iterator<Item = Case<Mock>> {
-    cases![Shared: a_damaged_file_is_refused_and_left, a_second_process_is_refused, format_1_opens_whole]
+    cases![Shared:
+        a_damaged_file_is_refused_and_left,
+        a_second_process_is_refused,
+        format_1_opens_whole,
+    ]
 }
 
 fn a_damaged_file_is_refused_and_left(test: &mut TestContext<Mock>) {
-    let dangling = r#"{"version": 1, "resources": [{"id": "a", "spec": {"kind": "loadBalancer", "address": "b"}}]}"#;
+    let dangling = r#"{
+        "version": 1,
+        "resources": [{"id": "a", "spec": {"kind": "loadBalancer", "address": "b"}}]
+    }"#;
     for (content, fault) in [
         ("", "damaged"),
         (r#"{"version": 1, "resources": ["#, "damaged"),
@@ -34,6 +43,7 @@ fn format_1_opens_whole(test: &mut TestContext<Mock>) {
     let ip = test.cluster.address(0, 251);
     let stored = include_str!("format-1.json")
         .replace("shop", &test.namespace)
+        .replace("192.0.2.1", &test.cluster.node_address(9).to_string())
         .replace("127.0.10.1", &ip.to_string());
     fs::write(
         &test.cloud.file,

@@ -1,117 +1,77 @@
-//! Health checks.
+//! Health checks of backends.
 
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use futures::future::join_all;
 use futures::{Stream, StreamExt, stream};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::sync::watch;
 use tokio::time::timeout;
-use trimtab_core::{Backend, Health};
+use trimtab_core::KUBE_PROXY_PORT;
 
-use super::Route;
-
-const INTERVAL: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 const PROBES_AT_ONCE: usize = 64;
 
+/// How a listener's backends are checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Probe {
+    /// Every backend passes.
     None,
+    /// The backend must accept a TCP connection.
     Connect,
     /// `GET /healthz` on this port must give 200.
     Http(u16),
+    /// kube-proxy must say that it is healthy. This stands in where a UDP port cannot be asked.
+    KubeProxy,
+}
+
+/// The result of one check. The better ones sort first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Verdict {
+    Passing,
+    /// The machine is up, but nothing listens on the checked port. It may have no kube-proxy.
+    Refused,
+    /// The backend says that it is unhealthy.
+    Failing,
+    Unreachable,
 }
 
 impl Probe {
-    async fn run(self, backend: SocketAddr) -> io::Result<bool> {
+    /// Checks all backends now, and yields each verdict as it arrives.
+    pub(crate) fn check_all(
+        self,
+        backends: Vec<SocketAddr>,
+    ) -> impl Stream<Item = (SocketAddr, Verdict)> {
+        stream::iter(backends)
+            .map(move |backend| async move { (backend, self.check(backend).await) })
+            .buffer_unordered(PROBES_AT_ONCE)
+    }
+
+    async fn check(self, backend: SocketAddr) -> Verdict {
+        match timeout(TIMEOUT, self.passes(backend)).await {
+            Ok(Ok(true)) => Verdict::Passing,
+            Ok(Ok(false)) => Verdict::Failing,
+            Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused => Verdict::Refused,
+            Ok(Err(_)) | Err(_) => Verdict::Unreachable,
+        }
+    }
+
+    async fn passes(self, backend: SocketAddr) -> io::Result<bool> {
         match self {
             Self::None => Ok(true),
             Self::Connect => TcpStream::connect(backend).await.map(|_| true),
-            Self::Http(port) => {
-                let target = SocketAddr::new(backend.ip(), port);
-                let mut stream = TcpStream::connect(target).await?;
-                let request =
-                    format!("GET /healthz HTTP/1.1\r\nHost: {target}\r\nConnection: close\r\n\r\n");
-                stream.write_all(request.as_bytes()).await?;
-                let mut status_line = [0; b"HTTP/1.1 200".len()];
-                stream.read_exact(&mut status_line).await?;
-                Ok(status_line.starts_with(b"HTTP/1.") && status_line.ends_with(b" 200"))
-            }
+            Self::Http(port) => answers_ok(SocketAddr::new(backend.ip(), port)).await,
+            Self::KubeProxy => answers_ok(SocketAddr::new(backend.ip(), KUBE_PROXY_PORT)).await,
         }
     }
 }
 
-fn passing(route: Route) -> impl Stream<Item = SocketAddr> {
-    let check = move |backend| async move {
-        matches!(
-            timeout(PATIENCE, route.probe.run(backend)).await,
-            Ok(Ok(true))
-        )
-        .then_some(backend)
-    };
-    stream::iter(route.backends)
-        .map(check)
-        .buffer_unordered(PROBES_AT_ONCE)
-        .filter_map(std::future::ready)
-}
-
-pub(super) async fn keep_checking(
-    mut route: watch::Receiver<Route>,
-    results: watch::Sender<Option<Vec<SocketAddr>>>,
-) {
-    loop {
-        let current = route.borrow_and_update().clone();
-        let mut backends: Vec<_> = passing(current).collect().await;
-        backends.sort();
-        results.send_replace(Some(backends));
-        if let Ok(Err(_closed)) = timeout(INTERVAL, route.changed()).await {
-            return;
-        }
-    }
-}
-
-/// Checks now, so that it also works in a process that does not forward.
-pub(crate) async fn health(routes: Vec<Route>) -> Health {
-    let mut causes: Vec<_> = join_all(routes.into_iter().map(cause))
-        .await
-        .into_iter()
-        .flatten()
-        .collect();
-    causes.sort();
-    causes.dedup();
-    if causes.is_empty() {
-        Health::Passing
-    } else {
-        Health::Failing(causes.join("; "))
-    }
-}
-
-pub(crate) async fn backends(route: Route) -> Vec<Backend> {
-    let passing: Vec<_> = passing(route.clone()).collect().await;
-    let backend = |address: &SocketAddr| Backend {
-        name: address.to_string(),
-        healthy: (route.probe != Probe::None).then(|| passing.contains(address)),
-    };
-    route.backends.iter().map(backend).collect()
-}
-
-/// Why no backend passes, if none does.
-async fn cause(route: Route) -> Option<String> {
-    let (protocol, port) = (route.protocol, route.front.port());
-    let cause = match (route.backends.first(), route.probe) {
-        (None, _) => "its pool is empty".to_owned(),
-        (_, Probe::Http(port)) => {
-            format!("no Node answers 200 on port {port}, so probably none has a ready pod")
-        }
-        (Some(backend), _) => format!(
-            "no Node accepts connections on port {}: check the pods, and that this machine reaches the Nodes",
-            backend.port()
-        ),
-    };
-    let any_passes = std::pin::pin!(passing(route)).next().await.is_some();
-    (!any_passes).then(|| format!("{protocol}/{port}: {cause}"))
+async fn answers_ok(target: SocketAddr) -> io::Result<bool> {
+    let mut stream = TcpStream::connect(target).await?;
+    let request = format!("GET /healthz HTTP/1.1\r\nHost: {target}\r\nConnection: close\r\n\r\n");
+    stream.write_all(request.as_bytes()).await?;
+    let mut status_line = [0; b"HTTP/1.1 200".len()];
+    stream.read_exact(&mut status_line).await?;
+    Ok(status_line.starts_with(b"HTTP/1.") && status_line.ends_with(b" 200"))
 }

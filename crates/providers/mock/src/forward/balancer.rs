@@ -1,0 +1,155 @@
+//! Keeps checking one listener's backends, and chooses among them.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::net::{IpAddr, SocketAddr};
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::StreamExt;
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::probe::Verdict;
+use super::route::Route;
+
+/// The pause between two rounds of checks.
+const INTERVAL: Duration = Duration::from_secs(1);
+/// The first pause after a route has changed, which then doubles.
+///
+/// kube-proxy is applying the same change just then, so the first verdicts are soon out of date.
+const FIRST_INTERVAL: Duration = Duration::from_millis(25);
+
+/// A route, and the latest verdicts on its backends.
+#[derive(Debug)]
+struct Checked {
+    route: Route,
+    verdicts: BTreeMap<SocketAddr, Verdict>,
+}
+
+impl Checked {
+    fn set_route(&mut self, route: Route) {
+        if route.probe == self.route.probe {
+            self.verdicts
+                .retain(|backend, _| route.backends.contains(backend));
+        } else {
+            self.verdicts.clear();
+        }
+        self.route = route;
+    }
+
+    /// Whether no verdict that is still to come could be better than the best one so far.
+    fn is_conclusive(&self) -> bool {
+        let mut verdicts = self.verdicts.values();
+        let mut backends = self.route.backends.iter();
+        verdicts.any(|verdict| *verdict == Verdict::Passing)
+            || backends.all(|backend| self.verdicts.contains_key(backend))
+    }
+
+    fn verdict(&self, backend: &SocketAddr) -> Verdict {
+        let verdict = self.verdicts.get(backend);
+        verdict.copied().unwrap_or(Verdict::Unreachable)
+    }
+}
+
+/// Runs the health checks of one listener.
+pub(super) struct Checker {
+    routes: watch::Receiver<Route>,
+    checked: watch::Sender<Checked>,
+}
+
+impl Checker {
+    pub(super) fn new(routes: watch::Receiver<Route>) -> Self {
+        let checked = watch::Sender::new(Checked {
+            route: routes.borrow().clone(),
+            verdicts: BTreeMap::new(),
+        });
+        Self { routes, checked }
+    }
+
+    pub(super) fn balancer(&self) -> Balancer {
+        Balancer {
+            checked: self.checked.subscribe(),
+            turn: 0,
+        }
+    }
+
+    pub(super) async fn run(mut self) {
+        loop {
+            let route = self.routes.borrow_and_update().clone();
+            self.checked
+                .send_modify(|checked| checked.set_route(route.clone()));
+            tokio::select! {
+                () = keep_checking(&route, &self.checked) => {}
+                changed = self.routes.changed() => {
+                    if changed.is_err() {
+                        return;
+                    }
+                }
+            }
+        }
+    }
+}
+
+async fn keep_checking(route: &Route, checked: &watch::Sender<Checked>) {
+    let mut interval = FIRST_INTERVAL;
+    loop {
+        // Each verdict counts at once, so that a silent backend holds up no other.
+        let mut verdicts = pin!(route.probe.check_all(route.backends.clone()));
+        while let Some((backend, verdict)) = verdicts.next().await {
+            checked.send_if_modified(|checked| {
+                checked.verdicts.insert(backend, verdict) != Some(verdict)
+            });
+        }
+        sleep(interval).await;
+        interval = INTERVAL.min(interval * 2);
+    }
+}
+
+/// The backends for one client, in the order in which to try them.
+#[derive(Debug, Default)]
+pub(super) struct Choice {
+    /// Those with the best verdict. If none passes its check, these are still the best bet.
+    pub(super) best: Vec<SocketAddr>,
+    /// All others, since a verdict can be out of date.
+    pub(super) fallbacks: Vec<SocketAddr>,
+}
+
+/// Chooses backends for one listener.
+pub(super) struct Balancer {
+    checked: watch::Receiver<Checked>,
+    turn: usize,
+}
+
+impl Balancer {
+    /// A client that is not admitted gets no backend.
+    pub(super) async fn choose(&mut self, client: IpAddr) -> Choice {
+        let Ok(checked) = self.checked.wait_for(Checked::is_conclusive).await else {
+            return Choice::default();
+        };
+        let route = &checked.route;
+        if route.backends.is_empty() || !route.admits(client) {
+            return Choice::default();
+        }
+        let mut best = route.backends.clone();
+        best.sort_by_key(|backend| checked.verdict(backend));
+        let best_verdict = checked.verdict(&best[0]);
+        let count = best.partition_point(|backend| checked.verdict(backend) == best_verdict);
+        let fallbacks = best.split_off(count);
+
+        if route.client_affinity {
+            best.sort_by_cached_key(|backend| rendezvous_hash(client, backend.ip()));
+        } else {
+            self.turn = (self.turn + 1) % count;
+            best.rotate_left(self.turn);
+        }
+        Choice { best, fallbacks }
+    }
+}
+
+/// With backends in this order, a client moves only when its own backend goes.
+fn rendezvous_hash(client: IpAddr, backend: IpAddr) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (client, backend).hash(&mut hasher);
+    hasher.finish()
+}
