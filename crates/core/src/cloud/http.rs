@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use reqwest::header::RETRY_AFTER;
-use reqwest::{Client, RequestBuilder, redirect};
+use reqwest::{Client, ClientBuilder, RequestBuilder, redirect};
 
 use super::error::{CloudError, ErrorKind, SetupError};
 
@@ -14,7 +14,12 @@ const DEADLINE: Duration = Duration::from_secs(30);
 
 /// A client with deadlines. It follows no redirect, so credentials go only where they were sent.
 pub fn http_client() -> Result<Client, SetupError> {
-    Client::builder()
+    http_client_from(Client::builder())
+}
+
+/// Like [`http_client`], for a caller that has settings of its own, such as the roots to trust.
+pub fn http_client_from(builder: ClientBuilder) -> Result<Client, SetupError> {
+    builder
         .user_agent(concat!("trimtab/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(CONNECT_DEADLINE)
         .timeout(DEADLINE)

@@ -38,6 +38,9 @@ pub struct RateLimiter(Arc<Inner>);
 
 #[derive(Debug)]
 struct Inner {
+    concurrency: NonZeroU16,
+    /// Bounds the calls of all buckets together. A call takes one only once its turn has come.
+    in_flight: Arc<Semaphore>,
     slots: Semaphore,
     /// Routine calls queue here first, so that few of them are ever ahead of an urgent one.
     routine_slots: Semaphore,
@@ -50,8 +53,33 @@ struct Inner {
 impl RateLimiter {
     /// `concurrency` is the number of calls that may be in flight.
     pub fn new(concurrency: NonZeroU16, fence: Fence, metrics: Metrics) -> Self {
+        let in_flight = Arc::new(Semaphore::new(concurrency.get().into()));
+        Self::with_bound(concurrency, in_flight, fence, metrics)
+    }
+
+    /// A limiter for a class of calls that the cloud throttles apart from the others.
+    ///
+    /// It has its own pace and queue, so a throttled class holds up no other.
+    pub fn bucket(&self) -> Self {
+        let limiter = &*self.0;
+        Self::with_bound(
+            limiter.concurrency,
+            Arc::clone(&limiter.in_flight),
+            limiter.fence.clone(),
+            limiter.metrics.clone(),
+        )
+    }
+
+    fn with_bound(
+        concurrency: NonZeroU16,
+        in_flight: Arc<Semaphore>,
+        fence: Fence,
+        metrics: Metrics,
+    ) -> Self {
         let slots = usize::from(concurrency.get());
         Self(Arc::new(Inner {
+            concurrency,
+            in_flight,
             slots: Semaphore::new(slots),
             routine_slots: Semaphore::new(slots.div_ceil(4)),
             queue: Mutex::default(),
@@ -106,6 +134,10 @@ impl RateLimiter {
             Some(limiter.slots.acquire().await)
         };
         self.wait_for_turn().await;
+        let _in_flight = match access {
+            Access::Wait => None,
+            Access::Read | Access::Write => Some(limiter.in_flight.acquire().await),
+        };
         if access == Access::Write {
             limiter.fence.pass().await;
         }

@@ -10,7 +10,7 @@ mod shared_read;
 
 pub use error::{CloudError, ErrorKind, SetupError, optional};
 pub use fence::Fence;
-pub use http::{Reply, http_client};
+pub use http::{Reply, http_client, http_client_from};
 pub use limiter::{Access, RateLimiter};
 pub(crate) use priority::Priority;
 pub use shared_read::{ReadQueues, SharedRead, SharedReads};

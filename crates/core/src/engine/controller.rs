@@ -87,11 +87,15 @@ impl Registry for Controller {
         if let Some(rules) = R::REGISTRATION.gates {
             self.shared.cluster.watch(&self.shared.cluster.caches.pods);
             let reconciler = Arc::clone(&reconciler);
+            let gate_owner = Arc::clone(&reconciler);
             self.gate_sources.push(GateSource {
                 name: R::REGISTRATION.name,
                 rules,
                 triggers: triggers.clone(),
                 backends: Box::new(move |name| backends_of(&*reconciler, name)),
+                has_gate: Box::new(move |name, gate| {
+                    (rules.is_gate_of)(name, gate) && gate_owner.has_gate(name, gate)
+                }),
             });
         }
 

@@ -40,6 +40,7 @@ pub(super) enum Backends {
 }
 
 type BackendsOf = Box<dyn Fn(&ObjectName) -> Option<Backends> + Send + Sync>;
+type HasGate = Box<dyn Fn(&ObjectName, &str) -> bool + Send + Sync>;
 
 /// A reconciler whose backends can be pods.
 pub(super) struct GateSource {
@@ -48,6 +49,8 @@ pub(super) struct GateSource {
     pub(super) triggers: Triggers,
     /// Returns `None` for a Service that the reconciler does not serve.
     pub(super) backends: BackendsOf,
+    /// Whether a gate of the reconciler's own waits for a Service.
+    pub(super) has_gate: HasGate,
 }
 
 /// What one reconcile has seen of a Service's groups.
@@ -190,7 +193,7 @@ impl Round<'_> {
         for source in self.sources {
             for service in self.services.clone() {
                 let name = service.name();
-                if !is_generic && !(source.rules.is_gate_of)(name, &gate.name) {
+                if !is_generic && !(source.has_gate)(name, &gate.name) {
                     continue;
                 }
                 // Only a Service without a selector can have pods of another namespace.

@@ -100,6 +100,11 @@ pub trait Reconciler: CloudWriter + Sized + 'static {
         false
     }
 
+    /// Narrows [`GateRules::is_gate_of`], for gates that are named after what the cloud holds.
+    fn has_gate(&self, _service: &ObjectName, _gate: &str) -> bool {
+        true
+    }
+
     /// What to write on the object beside the conditions. It does no I/O.
     fn status(
         &self,

@@ -15,6 +15,8 @@ pub enum Change {
     Backends,
     /// An update.
     InPlace,
+    /// An update during which connections can fail. The plan marks it.
+    Disruptive,
     /// An update that the cloud refuses while any other resource holds this one.
     WhileUnused,
     /// A new resource.

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::{Action, ObservedIndex, Plan, Step, StepIndex};
+use crate::model::field::Change;
 use crate::model::resource::{Resource, Traffic};
 use crate::text::listed;
 
@@ -45,8 +46,18 @@ impl<R: Resource> Plan<R> {
         }
         match removed.and_then(|existing| self.cost(existing)) {
             Some(cost) => format!("{line} [{cost}]"),
+            None if self.is_disruptive_update(step) => format!("{line} [interrupts traffic]"),
             None => line,
         }
+    }
+
+    pub(super) fn is_disruptive_update(&self, step: StepIndex) -> bool {
+        let Action::Update { differences, .. } = &self.steps[step].action else {
+            return false;
+        };
+        differences
+            .iter()
+            .any(|difference| difference.change == Change::Disruptive)
     }
 
     fn cost(&self, removed: ObservedIndex) -> Option<&'static str> {

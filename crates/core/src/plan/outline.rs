@@ -147,7 +147,8 @@ impl<R: Resource> Plan<R> {
             resource: resource.key().to_string(),
             existing: old.map(|old| self.existing[old].resource.label()),
             fields,
-            interrupts_traffic: removed.is_some_and(|old| self.interrupts(old)),
+            interrupts_traffic: self.is_disruptive_update(step)
+                || removed.is_some_and(|old| self.interrupts(old)),
             changes_address: retires || removed.is_some_and(|old| self.leaves_address(old)),
             summary: self.line(step),
         }

@@ -258,6 +258,10 @@ impl<P: Provider> Reconciler for LoadBalancers<P> {
         P::PROFILE.pod_gates.is_some() && !self.on_nodes.contains(service)
     }
 
+    fn has_gate(&self, service: &ObjectName, gate: &str) -> bool {
+        self.provider.has_gate(service, gate)
+    }
+
     fn status(
         &self,
         context: &ServiceContext<'_>,

@@ -16,6 +16,7 @@ use crate::engine::reconciler::Registry;
 use crate::k8s::cluster::Cluster;
 use crate::k8s::service::Service;
 use crate::model::health::Health;
+use crate::model::identity::ObjectName;
 use crate::model::network::Scheme;
 use crate::model::problem::Problems;
 use crate::model::state::{DesiredState, Observed};
@@ -228,6 +229,11 @@ pub trait Provider: CloudWriter + Sized + 'static {
         context: &ServiceContext<'_>,
         resources: &[&Self::Resource],
     ) -> Result<Health, CloudError>;
+
+    /// Narrows the profile's `is_gate_of`, for gates that are named after what the cloud holds.
+    fn has_gate(&self, _service: &ObjectName, _gate: &str) -> bool {
+        true
+    }
 
     /// Whether a Node's label of this key matters to the Service, beside its zone and the selector.
     fn reads_node_label(&self, _service: &Service, _label: &str) -> bool {
