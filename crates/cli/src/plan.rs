@@ -1,6 +1,7 @@
 //! `plan`: what `run` would do, for the cluster as it is or for a file.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
@@ -92,9 +93,9 @@ async fn plan_file<P: Provider>(
     if let Some(selector) = prune_selector {
         for kind in &kinds {
             for (reference, object) in as_deleted(&client, kind, lookup, selector).await? {
-                if !caveats.contains_key(&reference) {
+                if let Entry::Vacant(lacking) = caveats.entry(reference) {
                     commands.assume(&json!(object))?;
-                    caveats.insert(reference, Vec::new());
+                    lacking.insert(Vec::new());
                 }
             }
         }

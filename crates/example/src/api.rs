@@ -45,7 +45,10 @@ impl Api {
             let mut all = Vec::<Record>::new();
             for entry in fs::read_dir(&self.directory)? {
                 let path = entry?.path();
-                if path.extension().is_some_and(|it| it == "json") {
+                if path
+                    .extension()
+                    .is_some_and(|extension| extension == "json")
+                {
                     all.push(serde_json::from_slice(&fs::read(path)?)?);
                 }
             }
@@ -67,7 +70,8 @@ impl Api {
         record.ip.get_or_insert(
             Ipv4Addr::from_bits(0xc612_0000 | ((now / 1000) as u32 & 0x1_ffff)).into(),
         );
-        let (draft, file) = (self.directory.join("draft"), self.file(&record));
+        let draft = self.directory.join("draft");
+        let file = self.file(&record);
         let write = || {
             fs::write(&draft, serde_json::to_vec(&record)?).and_then(|()| fs::rename(&draft, &file))
         };

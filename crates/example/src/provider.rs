@@ -1,14 +1,16 @@
 //! What exists, what should exist, and single writes. The core does the rest.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use trimtab_core::annotation::Reader;
 use trimtab_core::cloud::{CloudError, RateLimiter};
-use trimtab_core::request::{IpFamily, Request, Scheme, TrafficPolicy};
-use trimtab_core::*;
+use trimtab_core::{
+    Backends, Capabilities, CloudWriter, ClusterId, DesireInput, Desired, DesiredState, Health,
+    HealthSummary, IpMode, Mark, Marking, Observed, Owner, Problems, Profile, Proof, Provider,
+    Reader, Request, ServiceContext, SetupError, TrafficPolicy, Vendor,
+};
 
 use crate::api::{Api, Forwarding, Record};
 use crate::resource::{ADDRESS, FORWARDERS};
@@ -20,10 +22,23 @@ pub struct Options {
     directory: PathBuf,
 }
 
-pub struct Example(Api);
+pub struct Example {
+    api: Api,
+}
 
-fn backends(nodes: &[Arc<Node>]) -> Vec<std::net::IpAddr> {
-    nodes
+/// The addresses of the Nodes. With no Node to take their place, the present backends stay.
+fn members(backends: &Backends, existing: &[Observed<Record>]) -> Vec<IpAddr> {
+    if backends.nodes.is_empty() {
+        let mut forwardings = existing
+            .iter()
+            .filter_map(|observed| observed.resource.forwarding.as_ref());
+        return forwardings
+            .next()
+            .map(|forwarding| forwarding.backends.clone())
+            .unwrap_or_default();
+    }
+    backends
+        .nodes
         .iter()
         .filter_map(|node| node.addresses.first().copied())
         .collect()
@@ -38,36 +53,25 @@ impl Provider for Example {
         roles: &[ADDRESS, FORWARDERS],
         role_reason: "Exists",
         capabilities: Capabilities {
-            protocols: &[Protocol::Tcp, Protocol::Udp],
-            families: &[IpFamily::IPv4],
-            schemes: &[Scheme::External],
-            needs_node_ports: true,
-            needs_endpoints: false,
-            source_ranges: false,
-            session_affinity: false,
-            static_addresses: false,
-            named_load_balancers: false,
-            named_pools: false,
             node_selector: true,
+            ..Capabilities::BASIC
         },
         ip_mode: IpMode::Vip,
-        vendor_finalizers: &[],
-        vendor_managers: &[],
-        vendor_objects: &[],
+        vendor: Vendor::NONE,
         settling_time: Duration::ZERO,
-        pod_targets: None,
+        pod_gates: None,
     };
 
     type Options = Options;
     type Config = ();
     type Resolved = ();
-    type Resource = Record;
 
-    async fn connect(
-        Options { directory }: Options,
-        limiter: RateLimiter,
-    ) -> Result<Self, SetupError> {
-        Ok(Self(Api { directory, limiter }))
+    async fn connect(options: Options, limiter: RateLimiter) -> Result<Self, SetupError> {
+        let api = Api {
+            directory: options.directory,
+            limiter,
+        };
+        Ok(Self { api })
     }
 
     fn parse(_: &mut Request, _: &mut Reader<'_>) {}
@@ -76,38 +80,25 @@ impl Provider for Example {
         &self,
         context: &ServiceContext<'_>,
     ) -> Result<Vec<Observed<Record>>, CloudError> {
-        let ours = |record: Record| {
-            let mark = record
-                .mark
-                .clone()
-                .filter(|mark| mark.owner == *context.owner)?;
-            Some(Observed::new(record, Ownership::Owned(mark.retention)))
-        };
-        Ok(self.0.list().await?.into_iter().filter_map(ours).collect())
+        let mut observed = Vec::new();
+        for record in self.api.list().await? {
+            let marking = record.mark.clone().map_or(Marking::Unmarked, Marking::from);
+            let ownership = context.judge(&marking, Proof::None);
+            if ownership.is_own() {
+                observed.push(Observed::new(record, ownership));
+            }
+        }
+        Ok(observed)
     }
 
-    /// An address in the status that is marked under another cluster ID must not be given up for a new one.
-    async fn resolve(&self, input: &DesireInput<'_, Self>) -> Result<(), Problems> {
-        let is_shown = |record: &&Record| {
-            record
-                .ip
-                .is_some_and(|ip| input.context.service.shows(&Address::Ip(ip)))
-        };
-        for mark in self
-            .0
-            .list()
-            .await?
-            .iter()
-            .filter(is_shown)
-            .filter_map(|it| it.mark.as_ref())
-        {
-            input.context.check_cluster("the address", &mark.owner)?;
-        }
+    /// This cloud has nothing that a Service could name.
+    async fn resolve(&self, _: &DesireInput<'_, Self>) -> Result<(), Problems> {
         Ok(())
     }
 
     fn desire(input: &DesireInput<'_, Self>, (): ()) -> Result<DesiredState<Record>, Problems> {
-        let forwarder = |port: &Port| {
+        let mut state = DesiredState::default();
+        for port in &input.request.ports {
             let node_port = port.node_port.unwrap_or_default();
             let check_port = match input.request.traffic_policy {
                 TrafficPolicy::Cluster => node_port,
@@ -120,45 +111,62 @@ impl Provider for Example {
                 port: port.number,
                 node_port,
                 check_port,
-                backends: backends(input.nodes),
+                backends: members(input.backends, input.existing),
             };
-            Record {
+            state.resources.push(Desired::owned(Record {
                 forwarding: Some(forwarding),
                 ..Record::default()
-            }
-        };
-        let address = Record {
+            }));
+        }
+        state.resources.push(Desired::owned(Record {
             labels: input.request.labels.clone(),
             ..Record::default()
-        };
-        let all = input.request.ports.iter().map(forwarder).chain([address]);
-        Ok(DesiredState {
-            resources: all.map(Desired::owned).collect(),
-            ..DesiredState::default()
-        })
+        }));
+        Ok(state)
     }
 
-    fn follow_nodes(
+    fn follow_backends(
         &self,
         _: &ServiceContext<'_>,
         existing: &[Observed<Record>],
-        nodes: &[Arc<Node>],
+        backends: &Backends,
     ) -> Vec<Record> {
-        let follow = |found: &Observed<Record>| {
-            let mut record = found.resource.clone();
-            record.forwarding.as_mut()?.backends = backends(nodes);
+        let follow = |observed: &Observed<Record>| {
+            let mut record = observed.resource.clone();
+            record.forwarding.as_mut()?.backends = members(backends, existing);
             Some(record)
         };
         existing.iter().filter_map(follow).collect()
     }
 
+    /// This cloud runs no checks, so it only knows a port that has no backend at all.
+    async fn health(
+        &self,
+        _: &ServiceContext<'_>,
+        resources: &[&Record],
+    ) -> Result<Health, CloudError> {
+        let has_empty_port = resources
+            .iter()
+            .filter_map(|record| record.forwarding.as_ref())
+            .any(|forwarding| forwarding.backends.is_empty());
+        let mut health = Health::default();
+        if has_empty_port {
+            health.summary = HealthSummary::Failing("no Node is a backend".to_owned());
+        }
+        Ok(health)
+    }
+}
+
+#[async_trait]
+impl CloudWriter for Example {
+    type Resource = Record;
+
     async fn create(&self, desired: &Record, mark: &Mark) -> Result<Record, CloudError> {
-        self.0
-            .put(Record {
-                mark: Some(mark.clone()),
-                ..desired.clone()
-            })
-            .await
+        let record = Record {
+            mark: Some(mark.clone()),
+            ..desired.clone()
+        };
+        self.api.put(record).await
     }
 
     async fn update(
@@ -167,43 +175,22 @@ impl Provider for Example {
         desired: &Record,
         mark: Option<&Mark>,
     ) -> Result<Record, CloudError> {
-        let Record {
-            labels, forwarding, ..
-        } = desired.clone();
-        self.0
-            .put(Record {
-                mark: mark.cloned(),
-                labels,
-                forwarding,
-                ..existing.clone()
-            })
-            .await
+        let record = Record {
+            mark: mark.cloned(),
+            labels: desired.labels.clone(),
+            forwarding: desired.forwarding.clone(),
+            ..existing.clone()
+        };
+        self.api.put(record).await
     }
 
     async fn delete(&self, existing: &Record) -> Result<(), CloudError> {
-        self.0.delete(existing).await
-    }
-
-    /// This cloud runs no checks, so it only knows a port that has no backend at all.
-    async fn health(&self, resources: &[&Record]) -> Result<Health, CloudError> {
-        let is_empty = resources
-            .iter()
-            .filter_map(|it| it.forwarding.as_ref())
-            .any(|it| it.backends.is_empty());
-        Ok(if is_empty {
-            Health::Failing("no Node is a backend".to_owned())
-        } else {
-            Health::Unknown
-        })
+        self.api.delete(existing).await
     }
 
     async fn owners(&self, _: &ClusterId) -> Result<Vec<Owner>, CloudError> {
-        Ok(self
-            .0
-            .list()
-            .await?
-            .into_iter()
-            .filter_map(|record| Some(record.mark?.owner))
-            .collect())
+        let records = self.api.list().await?;
+        let marks = records.into_iter().filter_map(|record| record.mark);
+        Ok(marks.map(|mark| mark.owner).collect())
     }
 }

@@ -1,10 +1,8 @@
 //! Records as the planner sees them.
 
-use trimtab_core::request::Scheme;
-use trimtab_core::text::listed;
-use trimtab_core::{Address, Change, Field, Key, Link, Resource, Role, Traffic};
+use trimtab_core::{Address, Change, Field, Key, Link, Resource, Role, Scheme, Traffic};
 
-use crate::api::Record;
+use crate::api::{Forwarding, Record};
 
 pub const ADDRESS: Role = Role("trimtab.dev/Address");
 pub const FORWARDERS: Role = Role("trimtab.dev/Forwarders");
@@ -13,15 +11,16 @@ impl Resource for Record {
     fn key(&self) -> Key {
         match &self.forwarding {
             None => Key::new("address"),
-            Some(it) => Key::new(format!("forwarder {}/{}", it.protocol, it.port)),
+            Some(Forwarding { protocol, port, .. }) => {
+                Key::new(format!("forwarder {protocol}/{port}"))
+            }
         }
     }
 
-    fn role(&self) -> Role {
-        if self.forwarding.is_some() {
-            FORWARDERS
-        } else {
-            ADDRESS
+    fn role(&self) -> Option<Role> {
+        match self.forwarding {
+            Some(_) => Some(FORWARDERS),
+            None => Some(ADDRESS),
         }
     }
 
@@ -30,18 +29,18 @@ impl Resource for Record {
     }
 
     fn fields(&self) -> Vec<Field> {
-        let Some(it) = &self.forwarding else {
+        let Some(forwarding) = &self.forwarding else {
             let labels = self
                 .labels
                 .iter()
                 .map(|(key, value)| format!("{key}={value}"));
-            return vec![Field::new("labels", listed(labels), Change::InPlace)];
+            return vec![Field::set("labels", labels, Change::InPlace)];
         };
         vec![
             Field::output("ip", self.ip, Change::Replace),
-            Field::new("node-port", it.node_port, Change::InPlace),
-            Field::new("check-port", it.check_port, Change::InPlace),
-            Field::new("backends", listed(&it.backends), Change::Backends),
+            Field::new("node-port", forwarding.node_port, Change::InPlace),
+            Field::new("check-port", forwarding.check_port, Change::InPlace),
+            Field::set("backends", &forwarding.backends, Change::Backends),
         ]
     }
 
@@ -57,11 +56,10 @@ impl Resource for Record {
     }
 
     fn links(&self) -> Vec<Link> {
-        Vec::from_iter(
-            self.forwarding
-                .as_ref()
-                .map(|_| Link::holds(Record::default().key())),
-        )
+        match self.forwarding {
+            Some(_) => vec![Link::holds(Record::default().key())],
+            None => Vec::new(),
+        }
     }
 
     fn bind(&mut self, address: &Self) {

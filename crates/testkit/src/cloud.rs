@@ -67,6 +67,13 @@ pub trait Cloud: Sized + 'static {
     /// Deletes an address and what listens on it.
     fn delete_load_balancer(&self, address: IpAddr);
 
+    /// Whether the cloud's filters let a client reach the port `TCP/18080` of an address.
+    ///
+    /// A cloud that sets [`FILTERS_SOURCES`](Self::FILTERS_SOURCES) answers from its own rules.
+    fn admits(&self, _address: IpAddr, _client: IpAddr) -> bool {
+        true
+    }
+
     /// Adds someone else's load balancer that listens on `TCP/16443`, where the cloud can share one.
     fn add_load_balancer(&self, _name: &str) -> Option<IpAddr> {
         None

@@ -1,9 +1,12 @@
 use std::collections::VecDeque;
+use std::env;
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::thread::sleep;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -14,6 +17,9 @@ use crate::service::ports_of;
 use crate::{
     Cloud, Cluster, Controller, Manifest, Process, Service, Shape, eventually, eventually_eq,
 };
+
+/// Gives the watches time to deliver what a test has done just before it asks for a resync.
+const WATCH_LAG: Duration = Duration::from_millis(300);
 
 /// What tests share: a cluster with the chart installed.
 pub(crate) struct TestCluster {
@@ -45,6 +51,13 @@ pub struct TestContext<C> {
     directory: TempDir,
     test_cluster: Arc<TestCluster>,
     subnet: u8,
+    /// Why the case does not apply to this cloud.
+    pub(crate) skipped: Option<&'static str>,
+}
+
+/// `TRIMTAB_TEST_BINARY` names another build to test, such as an earlier release.
+fn binary<C: Cloud>() -> OsString {
+    env::var_os("TRIMTAB_TEST_BINARY").unwrap_or_else(|| C::BINARY.into())
 }
 
 impl<C> Drop for TestContext<C> {
@@ -67,7 +80,8 @@ impl<C: Cloud> TestContext<C> {
     }
 
     pub(crate) fn named(test_cluster: Arc<TestCluster>, namespace: String) -> Self {
-        let (cluster, directory) = (Arc::clone(&test_cluster.cluster), TempDir::new().unwrap());
+        let cluster = Arc::clone(&test_cluster.cluster);
+        let directory = TempDir::new().unwrap();
         cluster.kube.create(
             "/api/v1/namespaces",
             &json!({"metadata": {"name": namespace}}),
@@ -98,7 +112,29 @@ impl<C: Cloud> TestContext<C> {
             directory,
             test_cluster,
             subnet,
+            skipped: None,
         }
+    }
+
+    /// Reports the case as skipped, not passed. The caller returns at once.
+    pub fn skip(&mut self, reason: &'static str) {
+        self.skipped = Some(reason);
+    }
+
+    /// Makes another namespace, whose Services the same controller serves.
+    pub fn add_namespace(&self, suffix: &str) -> String {
+        let name = format!("{}-{suffix}", self.namespace);
+        let namespace = json!({"metadata": {"name": name}});
+        self.cluster.kube.create("/api/v1/namespaces", &namespace);
+        name
+    }
+
+    /// Runs steps in which the names of Services are those of another namespace.
+    pub fn in_namespace<T>(&mut self, namespace: &str, steps: impl FnOnce(&mut Self) -> T) -> T {
+        let own = std::mem::replace(&mut self.namespace, namespace.to_owned());
+        let result = steps(self);
+        self.namespace = own;
+        result
     }
 
     /// For more tests in the same cluster.
@@ -115,7 +151,7 @@ impl<C: Cloud> TestContext<C> {
     /// It has the chart's rights, unless it does what only a person does.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let is_person = arguments.contains(&"release") || arguments.contains(&"-f");
-        let mut command = Command::new(C::BINARY);
+        let mut command = Command::new(binary::<C>());
         command
             .args(arguments)
             .current_dir(self.directory.path())
@@ -131,7 +167,8 @@ impl<C: Cloud> TestContext<C> {
                 ("TRIMTAB_HTTP_ADDRESS", "127.0.0.1:0"),
                 ("TRIMTAB_LEADER_ELECT", "false"),
                 ("TRIMTAB_LOG_FORMAT", "json"),
-                ("TRIMTAB_RESYNC", "1s"),
+                // A frequent resync would hide a lost wake-up.
+                ("TRIMTAB_RESYNC", "1h"),
             ]);
         self.cloud.configure(&mut command);
         command
@@ -234,7 +271,7 @@ impl<C: Cloud> TestContext<C> {
             self.cluster
                 .kube
                 .get(&self.path(name))
-                .map_or(Ok(()), |it| Err(it["status"].to_string()))
+                .map_or(Ok(()), |service| Err(service["status"].to_string()))
         });
     }
 
@@ -242,8 +279,8 @@ impl<C: Cloud> TestContext<C> {
     pub fn await_that(&self, name: &str, holds: impl Fn(&Service) -> bool) -> Service {
         eventually(|| {
             let service = self.get(name);
-            let (annotations, status) =
-                (&service.0["metadata"]["annotations"], &service.0["status"]);
+            let annotations = &service.0["metadata"]["annotations"];
+            let status = &service.0["status"];
             if holds(&service) {
                 Ok(service)
             } else {
@@ -296,22 +333,23 @@ impl<C: Cloud> TestContext<C> {
         self.cluster.kube.events(&self.namespace, name)
     }
 
-    /// Waits until every Service has had another pass. Needs the test's short resync.
+    /// Has the controller compare every object with the cloud, and waits until it has.
     #[track_caller]
     pub fn await_resync(&mut self) {
-        let (controller, began) = (self.controller(), Instant::now());
-        let before = controller.metric("trimtab_passes_total");
-        eventually(|| {
-            let (services, passes) = (
-                controller.metric("trimtab_services{"),
-                controller.metric("trimtab_passes_total"),
-            );
-            let is_over = began.elapsed() > Duration::from_millis(1100)
-                && passes >= before + services.max(1.0);
-            is_over
-                .then_some(())
-                .ok_or(format!("{passes} passes, after {before}"))
-        });
+        let controller = self.controller();
+        sleep(WATCH_LAG);
+        // The first round may count reconciles that were under way before it began.
+        for _ in 0..2 {
+            let before = controller.metric("trimtab_passes_total");
+            eventually(|| {
+                let reconciles = controller.metric("trimtab_passes_total") - before;
+                if reconciles >= controller.metric("trimtab_objects{").max(1.0) {
+                    return Ok(());
+                }
+                controller.process.hang_up();
+                Err(format!("only {reconciles} reconciles have ended"))
+            });
+        }
     }
 
     /// Fails unless the controller comes to write nothing, to the cloud or to Kubernetes, for a whole resync.
@@ -319,17 +357,17 @@ impl<C: Cloud> TestContext<C> {
     pub fn assert_at_rest(&mut self) {
         self.await_resync();
         eventually(|| {
-            let (cloud, kubernetes) = (self.cloud.writes(), self.proxy.writes().len());
+            let cloud_before = self.cloud.writes();
+            let kubernetes_before = self.proxy.writes().len();
             self.await_resync();
-            match (
-                self.cloud.writes() - cloud,
-                self.proxy.writes().split_off(kubernetes),
-            ) {
-                (0, kubernetes) if kubernetes.is_empty() => Ok(()),
-                (cloud, kubernetes) => Err(format!(
-                    "at rest: {cloud} writes to the cloud, and {kubernetes:?}"
-                )),
+            let cloud = self.cloud.writes() - cloud_before;
+            let kubernetes = self.proxy.writes().split_off(kubernetes_before);
+            if cloud == 0 && kubernetes.is_empty() {
+                return Ok(());
             }
+            Err(format!(
+                "at rest: {cloud} writes to the cloud, and {kubernetes:?}"
+            ))
         });
     }
 

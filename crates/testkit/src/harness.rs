@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::{Arguments, Completion, Trial};
 use serde_json::json;
 
 use crate::context::TestCluster;
@@ -49,15 +49,11 @@ pub fn run<C: Cloud>(cases: impl Iterator<Item = Case<C>>) -> ExitCode {
     let clusters = Arc::new(TestClusters::default());
     let trial = |case: Case<C>| {
         let clusters = Arc::clone(&clusters);
-        Trial::test(
-            case.name
-                .split_once("::")
-                .map_or(case.name, |(_, name)| name),
-            move || {
-                clusters.seat(&case);
-                Ok(())
-            },
-        )
+        let name = case
+            .name
+            .split_once("::")
+            .map_or(case.name, |(_, name)| name);
+        Trial::ignorable_test(name, move || Ok(clusters.run(&case)))
     };
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(CASES_AT_ONCE);
@@ -81,21 +77,27 @@ fn spread<C: Cloud>(cases: Vec<Case<C>>) -> Vec<Case<C>> {
 }
 
 impl TestClusters {
-    fn seat<C: Cloud>(&self, case: &Case<C>) {
+    fn run<C: Cloud>(&self, case: &Case<C>) -> Completion {
         let start = || Arc::new(TestCluster::set(C::CHART_VALUES));
         match case.isolation {
             Isolation::Shared => {
-                (case.run)(&mut TestContext::new(Arc::clone(
-                    self.shared.get_or_init(|| reset::<C>(start())),
-                )));
+                let cluster = self.shared.get_or_init(|| reset::<C>(start()));
+                run_on(Arc::clone(cluster), case)
             }
             Isolation::Alone => {
                 let mut private = self.private.lock().unwrap_or_else(PoisonError::into_inner);
-                let test_cluster = reset::<C>(Arc::clone(private.get_or_insert_with(start)));
-                (case.run)(&mut TestContext::new(test_cluster));
+                let cluster = Arc::clone(private.get_or_insert_with(start));
+                run_on(reset::<C>(cluster), case)
             }
         }
     }
+}
+
+fn run_on<C: Cloud>(cluster: Arc<TestCluster>, case: &Case<C>) -> Completion {
+    let mut test = TestContext::new(cluster);
+    (case.run)(&mut test);
+    test.skipped
+        .map_or(Completion::Completed, Completion::ignored_with)
 }
 
 /// Leaves two Nodes, and no Service of an earlier case.

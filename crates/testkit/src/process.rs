@@ -57,8 +57,17 @@ impl Process {
     }
 
     pub fn terminate(&mut self) {
+        self.signal(Signal::TERM);
+    }
+
+    /// Sends SIGHUP, on which a controller resyncs.
+    pub fn hang_up(&mut self) {
+        self.signal(Signal::HUP);
+    }
+
+    fn signal(&mut self, signal: Signal) {
         if self.status().is_none() {
-            kill_process(Pid::from_child(&self.child), Signal::TERM).expect("a signal");
+            kill_process(Pid::from_child(&self.child), signal).expect("a signal");
         }
     }
 }

@@ -62,6 +62,10 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+fn short_type(condition: &Value) -> &str {
+    text(&condition["type"]).trim_start_matches("trimtab.dev/")
+}
+
 impl Service {
     pub fn uid(&self) -> &str {
         text(&self.0["metadata"]["uid"])
@@ -78,7 +82,7 @@ impl Service {
     /// With a [`stand_in`] for each hostname.
     pub fn ips(&self) -> Vec<IpAddr> {
         self.addresses()
-            .map(|it| it.parse().unwrap_or_else(|_| stand_in(it)))
+            .map(|address| address.parse().unwrap_or_else(|_| stand_in(address)))
             .collect()
     }
 
@@ -107,23 +111,21 @@ impl Service {
         items(&self.0["status"]["conditions"])
     }
 
-    /// Sorted, and without the prefix `trimtab.dev/`.
+    /// Sorted, and without the prefix `trimtab.dev/`. Records are left out, since they are not for users.
     pub fn condition_types(&self) -> Vec<String> {
-        let types = self.conditions().map(|it| {
-            text(&it["type"])
-                .trim_start_matches("trimtab.dev/")
-                .to_owned()
-        });
-        let mut types: Vec<_> = types.collect();
+        let mut types: Vec<String> = self
+            .conditions()
+            .map(|condition| short_type(condition).to_owned())
+            .collect();
+        types.retain(|kind| !kind.ends_with("Record"));
         types.sort();
         types
     }
 
     /// A field of a condition, or nothing. The prefix `trimtab.dev/` may be left out.
     pub fn condition(&self, kind: &str, field: &str) -> &str {
-        let is_it = |it: &&Value| text(&it["type"]).trim_start_matches("trimtab.dev/") == kind;
         self.conditions()
-            .find(is_it)
+            .find(|condition| short_type(condition) == kind)
             .map_or("", |condition| text(&condition[field]))
     }
 

@@ -69,9 +69,6 @@ pub(crate) struct AppliedRequest {
     /// The annotations that its user had written.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) given: BTreeMap<String, String>,
-    /// The outputs that trimtab had written, and reads back.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) written: BTreeMap<String, String>,
 }
 
 /// Keeps a change that was rolled back from cutting traffic again and again.
@@ -184,7 +181,7 @@ mod tests {
         let stored = concat!(
             r#"{"controller":{"cloud":"mock","class":null},"cluster":"prod","#,
             r#""request":"ba7816bf8f01cfea","leads":["a"],"#,
-            r#""applied":{"ports":["TCP/80"],"given":{"k":"v"},"written":{"o":"w"}},"#,
+            r#""applied":{"ports":["TCP/80"],"given":{"k":"v"}},"#,
             r#""hold":{"request":"ba7816bf8f01cfea","failure":"no","until":1,"round":0}}"#,
         );
         let stored = condition("Record", ConditionStatus::True, "Format2", stored);

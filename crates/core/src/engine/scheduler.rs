@@ -110,7 +110,10 @@ mod tests {
         let delays = requeues
             .iter()
             .filter_map(|requeue| scheduler.next_delay(*requeue));
-        delays.map(|delay| delay.as_millis()).collect()
+        // backon multiplies in floating point, so a delay can be a nanosecond short.
+        delays
+            .map(|delay| delay.as_micros().div_ceil(1000))
+            .collect()
     }
 
     #[test]

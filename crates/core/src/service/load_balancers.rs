@@ -279,7 +279,7 @@ impl<P: Provider> Reconciler for LoadBalancers<P> {
         let may_be_anothers = report.reason == Reason::Conflict
             || !report.is_resolved
             || !context.record.was_served();
-        let may_write = !context.is_tearing_down() && !(addresses.is_empty() && may_be_anothers);
+        let must_stay = context.is_tearing_down() || (addresses.is_empty() && may_be_anothers);
         Status {
             annotations: outputs::annotations(
                 service,
@@ -287,7 +287,7 @@ impl<P: Provider> Reconciler for LoadBalancers<P> {
                 &resources,
                 report.reason == Reason::UpToDate,
             ),
-            fields: may_write.then(|| outputs::status(addresses, P::PROFILE.ip_mode)),
+            fields: (!must_stay).then(|| outputs::status(addresses, P::PROFILE.ip_mode)),
         }
     }
 

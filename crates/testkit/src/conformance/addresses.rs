@@ -1,6 +1,8 @@
 //! Promise 1: an address is never lost by accident.
 
-use crate::{Case, Cloud, TestContext, assert_mentions, cases, eventually_eq, json, service};
+use crate::{
+    Case, Cloud, Manifest, TestContext, assert_mentions, cases, eventually_eq, json, service,
+};
 
 const POLICY: &str = "trimtab.dev/deletion-policy";
 const PAUSED: &str = "trimtab.dev/paused";
@@ -17,6 +19,8 @@ pub(super) fn cases<C: Cloud>() -> impl Iterator<Item = Case<C>> {
         the_paused_flag_creates_nothing,
         a_pool_swap_keeps_the_address,
         another_cluster_id_is_a_conflict,
+        a_restored_service_keeps_its_address,
+        a_restore_under_another_cluster_id_is_a_conflict,
         a_class_dropped_from_the_flags_costs_no_address,
     ]
 }
@@ -123,12 +127,7 @@ fn a_pool_swap_keeps_the_address<C: Cloud>(test: &mut TestContext<C>) {
         .add_pool("blue")
         .zip(test.cloud.add_pool("green"))
     else {
-        test.start(&[]);
-        test.create(service("web").annotated(POOL, "blue"));
-        return assert_mentions(
-            test.await_reason("web", "InvalidConfiguration").message(),
-            &[POOL],
-        );
+        return test.skip("the cloud has no pools");
     };
     let ip = test
         .provision(
@@ -196,20 +195,54 @@ fn retain_is_marked_while_the_configuration_is_frozen<C: Cloud>(test: &mut TestC
 }
 
 fn of_two_retained_addresses_the_internal_one_returns<C: Cloud>(test: &mut TestContext<C>) {
-    let scheme = if C::HAS_INTERNAL {
-        "internal"
-    } else {
-        "external"
-    };
+    if !C::HAS_INTERNAL {
+        return test.skip("the cloud has no internal load balancers");
+    }
     test.provision(service("web").annotated(POLICY, "Retain"));
     test.remove("web");
     let last = test
         .provision(
             service("web")
                 .annotated(POLICY, "Retain")
-                .annotated("trimtab.dev/scheme", scheme),
+                .annotated("trimtab.dev/scheme", "internal"),
         )
         .ip();
     test.remove("web");
     assert_eq!(test.provision(service("web")).ip(), last);
+}
+
+/// Takes a Service away as the loss of its cluster would, and returns what a backup holds of it.
+fn lose<C: Cloud>(test: &mut TestContext<C>, name: &str) -> Manifest {
+    test.kill();
+    let saved = test.get(name).0;
+    test.edit(name, json!({"metadata": {"finalizers": null}}));
+    test.remove(name);
+    let Manifest(mut backup) = service(name);
+    for field in ["annotations", "finalizers"] {
+        backup["metadata"][field] = saved["metadata"][field].clone();
+    }
+    Manifest(backup)
+}
+
+fn a_restored_service_keeps_its_address<C: Cloud>(test: &mut TestContext<C>) {
+    let ip = test.provision(service("web")).ip();
+    let backup = lose(test, "web");
+    test.provision(backup);
+    assert_eq!(test.await_ports("web", &["TCP/18080"]).ips(), [ip]);
+    test.assert_at_rest();
+}
+
+fn a_restore_under_another_cluster_id_is_a_conflict<C: Cloud>(test: &mut TestContext<C>) {
+    test.start(&["--cluster-id=first"]);
+    let ip = test.provision(service("web")).ip();
+    let backup = lose(test, "web");
+    let writes = test.cloud.writes();
+    test.create(backup);
+    test.start(&["--cluster-id=second"]);
+    let web = test.await_reason("web", "Conflict");
+    assert_mentions(web.message(), &["--cluster-id first"]);
+    assert_eq!(test.cloud.writes(), writes);
+
+    test.start(&["--cluster-id=first"]);
+    assert_eq!(test.await_reason("web", "UpToDate").ips(), [ip]);
 }

@@ -1,7 +1,9 @@
 //! Promises 4 and 6: check first, and ignore nothing in silence.
 
+use std::net::IpAddr;
+
 use super::TCP;
-use crate::{Case, Cloud, TestContext, assert_mentions, cases, json, service};
+use crate::{Case, Cloud, TestContext, assert_mentions, cases, eventually_eq, json, service};
 
 const IGNORE: &str = "trimtab.dev/ignore";
 
@@ -12,7 +14,9 @@ pub(super) fn cases<C: Cloud>() -> impl Iterator<Item = Case<C>> {
         an_outage_is_never_taken_for_absence,
         an_unknown_key_is_named_with_the_nearest_known_one,
         another_clouds_marker_for_internal_blocks,
-        source_ranges_are_enforced_or_block,
+        source_ranges_are_enforced,
+        source_ranges_block_where_they_cannot_be_enforced,
+        a_reference_that_the_cloud_lacks_blocks,
         sctp_is_refused,
     ]
 }
@@ -71,6 +75,7 @@ fn an_outage_is_never_taken_for_absence<C: Cloud>(test: &mut TestContext<C>) {
     for name in ["leaving", "new"] {
         test.await_reason(name, "CloudError");
     }
+    test.await_resync();
     let during = test.await_reason("web", "CloudError");
     assert_eq!(
         (during.ips(), during.condition_types()),
@@ -113,28 +118,60 @@ fn another_clouds_marker_for_internal_blocks<C: Cloud>(test: &mut TestContext<C>
     test.await_shape("web", TCP);
 }
 
-fn source_ranges_are_enforced_or_block<C: Cloud>(test: &mut TestContext<C>) {
-    let ip = test
-        .provision(service("web").spec("loadBalancerSourceRanges", json!(["0.0.0.0/0"])))
-        .ip();
-    let writes = test.cloud.writes();
-    test.edit(
-        "web",
-        json!({"spec": {"loadBalancerSourceRanges": [" 10.0.0.1/8 "]}}),
-    );
-    if C::FILTERS_SOURCES {
-        test.assert_at_rest();
-        assert!(test.cloud.writes() > writes);
-    } else {
-        let web = test.await_reason("web", "InvalidConfiguration");
-        assert_mentions(
-            web.message(),
-            &["loadBalancerSourceRanges", "10.0.0.0/8", IGNORE],
-        );
-        assert_eq!(test.cloud.ports(ip), ["TCP/18080"]);
-        test.annotate("web", IGNORE, "loadBalancerSourceRanges");
+fn set_source_ranges<C: Cloud>(test: &TestContext<C>, ranges: &[&str]) {
+    test.edit("web", json!({"spec": {"loadBalancerSourceRanges": ranges}}));
+}
+
+fn source_ranges_are_enforced<C: Cloud>(test: &mut TestContext<C>) {
+    if !C::FILTERS_SOURCES {
+        return test.skip("the cloud cannot filter by source");
+    }
+    let ip = test.provision(service("web")).ip();
+    let admitted = |test: &TestContext<C>| {
+        let clients = [[10, 1, 2, 3], [192, 0, 2, 7], [198, 51, 100, 7]];
+        clients.map(|client| test.cloud.admits(ip, IpAddr::from(client)))
+    };
+    assert_eq!(admitted(test), [true, true, true]);
+    for (ranges, expected) in [
+        (&[" 10.0.0.1/8 "][..], [true, false, false]),
+        (&["192.0.2.0/24", "198.51.100.7/32"], [false, true, true]),
+        (&[], [true, true, true]),
+    ] {
+        set_source_ranges(test, ranges);
+        eventually_eq(|| admitted(test), expected);
     }
     assert_eq!(test.await_shape("web", TCP).ips(), [ip]);
+}
+
+fn source_ranges_block_where_they_cannot_be_enforced<C: Cloud>(test: &mut TestContext<C>) {
+    if C::FILTERS_SOURCES {
+        return test.skip("the cloud filters by source");
+    }
+    let open = service("web").spec("loadBalancerSourceRanges", json!(["0.0.0.0/0"]));
+    let ip = test.provision(open).ip();
+    set_source_ranges(test, &[" 10.0.0.1/8 "]);
+    let web = test.await_reason("web", "InvalidConfiguration");
+    assert_mentions(
+        web.message(),
+        &["loadBalancerSourceRanges", "10.0.0.0/8", IGNORE],
+    );
+    assert_eq!(test.cloud.ports(ip), ["TCP/18080"]);
+    test.annotate("web", IGNORE, "loadBalancerSourceRanges");
+    assert_eq!(test.await_shape("web", TCP).ips(), [ip]);
+}
+
+/// The cloud has either no such kind of resource, or none of this name.
+fn a_reference_that_the_cloud_lacks_blocks<C: Cloud>(test: &mut TestContext<C>) {
+    test.start(&[]);
+    for name in ["pool", "load-balancer", "address"] {
+        let key = format!("trimtab.dev/{name}");
+        test.create(service(name).annotated(&key, "absent"));
+        let blocked = test.await_that(name, |service| {
+            service.condition("Ready", "status") == "False"
+        });
+        assert_mentions(blocked.message(), &[&key, "absent"]);
+    }
+    assert_eq!(test.cloud.writes(), 0);
 }
 
 fn sctp_is_refused<C: Cloud>(test: &mut TestContext<C>) {

@@ -104,7 +104,6 @@ fn a_class_changed_while_the_controller_is_down_is_cleaned_up<C: Cloud>(test: &m
 }
 
 fn what_is_gone_already_counts_as_deleted<C: Cloud>(test: &mut TestContext<C>) {
-    test.start(&["--resync=1h"]);
     let ip = test.provision(service("web")).ip();
     test.cloud.delete_load_balancer(ip);
     test.remove("web");
@@ -112,6 +111,7 @@ fn what_is_gone_already_counts_as_deleted<C: Cloud>(test: &mut TestContext<C>) {
 }
 
 fn a_stale_copy_of_a_deleted_service_creates_nothing<C: Cloud>(test: &mut TestContext<C>) {
+    test.start(&["--resync=1s"]);
     let ip = test.provision(service("web")).ip();
     test.assert_at_rest();
     test.proxy.freeze_watches(Some("/services"));

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod checks;
+mod commands;
 mod crashes;
 mod nodes;
 mod orphans;
@@ -9,8 +10,8 @@ mod ownership;
 mod process;
 mod rest;
 mod shipping;
+mod tenants;
 mod transitions;
-mod verbs;
 
 use crate::{Case, Cloud, Shape};
 
@@ -32,7 +33,8 @@ pub fn cases<C: Cloud>() -> impl Iterator<Item = Case<C>> {
         .chain(ownership::cases())
         .chain(checks::cases())
         .chain(rest::cases())
-        .chain(verbs::cases())
+        .chain(tenants::cases())
+        .chain(commands::cases())
         .chain(orphans::cases())
         .chain(shipping::cases())
         .chain(nodes::cases())

@@ -5,22 +5,22 @@ use std::net::IpAddr;
 use crate::{Case, Cloud, TestContext, cases, eventually, eventually_eq, json, service};
 
 pub(super) fn cases<C: Cloud>() -> impl Iterator<Item = Case<C>> {
-    cases![Alone: backends_follow_nodes_without_a_resync, backends_follow_while_frozen]
+    cases![Alone: backends_follow_nodes_without_a_resync, backends_follow_while_frozen, backends_stay_until_they_have_a_successor]
         .chain(cases![Shared: an_unfilled_node_cache_is_not_an_empty_cluster])
 }
 
-/// Where the cloud takes whole pools, Nodes change nothing, and there is nothing to wait for.
+const WHOLE_POOLS: &str = "the cloud takes whole pools, not single Nodes";
+
 #[track_caller]
 fn await_backends<C: Cloud>(test: &TestContext<C>, ip: IpAddr, numbers: &[u8]) {
-    eventually_eq(
-        || test.cloud.backends(ip).unwrap_or_else(|| numbers.to_vec()),
-        numbers,
-    );
+    eventually_eq(|| test.cloud.backends(ip), Some(numbers.to_vec()));
 }
 
 fn backends_follow_nodes_without_a_resync<C: Cloud>(test: &mut TestContext<C>) {
-    test.start(&["--resync=1h"]);
     let ip = test.provision(service("web")).ip();
+    if test.cloud.backends(ip).is_none() {
+        return test.skip(WHOLE_POOLS);
+    }
     await_backends(test, ip, &[1, 2]);
     let kube = test.cluster.kube.clone();
     let not_ready = json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}});
@@ -61,8 +61,10 @@ fn backends_follow_while_frozen<C: Cloud>(test: &mut TestContext<C>) {
         test.set_ports(name, &["TCP/18443"]);
         test.await_reason(name, reason).ip()
     });
+    if test.cloud.backends(ips[0]).is_none() {
+        return test.skip(WHOLE_POOLS);
+    }
     test.cluster.add_node(3, &C::provider_id(3));
-    test.await_resync();
     for ip in ips {
         await_backends(test, ip, &[1, 2, 3]);
         assert_eq!(test.cloud.ports(ip), ["TCP/18080"]);
@@ -94,4 +96,20 @@ fn an_unfilled_node_cache_is_not_an_empty_cluster<C: Cloud>(test: &mut TestConte
         (test.controller().get("/readyz").0, test.cloud.writes()),
         (200, writes)
     );
+}
+
+fn backends_stay_until_they_have_a_successor<C: Cloud>(test: &mut TestContext<C>) {
+    let ip = test.provision(service("web")).ip();
+    if test.cloud.backends(ip).is_none() {
+        return test.skip(WHOLE_POOLS);
+    }
+    // With the controller down, it sees both Nodes go at once.
+    test.kill();
+    test.cluster.kube.delete("/api/v1/nodes");
+    test.start(&[]);
+    test.await_resync();
+    assert_eq!(test.cloud.backends(ip), Some(vec![1, 2]));
+
+    test.cluster.add_node(3, &C::provider_id(3));
+    await_backends(test, ip, &[3]);
 }

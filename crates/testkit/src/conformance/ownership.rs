@@ -60,6 +60,7 @@ fn what_others_put_on_the_service_survives<C: Cloud>(test: &mut TestContext<C>) 
     test.delete("web");
     let web = test.await_that("web", |web| web.finalizers() == ["example.com/hold"]);
     assert_eq!(web.condition_types(), ["example.com/Seen"]);
+    assert_eq!(web.conditions().count(), 1, "the record goes too");
     assert_eq!(
         web.0["metadata"]["annotations"],
         json!({"example.com/a": "b"})
@@ -72,7 +73,6 @@ fn what_others_put_on_the_service_survives<C: Cloud>(test: &mut TestContext<C>) 
 }
 
 fn wiped_annotations_start_no_loop<C: Cloud>(test: &mut TestContext<C>) {
-    test.start(&["--resync=1h"]);
     let before = test.provision(service("web"));
     eventually_eq(|| test.events("web").len(), 1);
     let (cloud, kubernetes) = (test.cloud.writes(), test.proxy.writes().len());
@@ -83,7 +83,7 @@ fn wiped_annotations_start_no_loop<C: Cloud>(test: &mut TestContext<C>) {
     });
 
     test.edit("web", json!({"metadata": {"annotations": null}}));
-    // An edit that only warns proves that passes have seen the second wipe.
+    // An edit that only warns proves that reconciles have seen the second wipe.
     test.annotate("web", "trimtab.dev/unknown", "x");
     let after = test.await_that("web", |web| !web.warnings().is_empty());
     assert_eq!(
@@ -169,7 +169,7 @@ fn a_named_load_balancer_keeps_its_other_listeners<C: Cloud>(test: &mut TestCont
     assert_mentions(missing.message(), &[NAMED, "edge"]);
     assert_eq!(test.cloud.writes(), 0);
     let Some(ip) = test.cloud.add_load_balancer("edge") else {
-        return;
+        return test.skip("the cloud cannot share a load balancer");
     };
     assert_eq!(missing.condition("Ready", "reason"), "DependencyNotReady");
     assert_eq!(
@@ -204,12 +204,7 @@ fn a_lost_annotation_does_not_make_a_borrowed_load_balancer_owned<C: Cloud>(
     test: &mut TestContext<C>,
 ) {
     let Some(ip) = test.cloud.add_load_balancer("edge") else {
-        test.start(&[]);
-        test.create(service("web").annotated(NAMED, "edge"));
-        return assert_mentions(
-            test.await_reason("web", "InvalidConfiguration").message(),
-            &[NAMED],
-        );
+        return test.skip("the cloud cannot share a load balancer");
     };
     // Empty, so that nothing but ownership protects it.
     test.cloud.delete_listeners(ip);

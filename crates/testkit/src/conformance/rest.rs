@@ -30,10 +30,13 @@ fn a_restart_writes_nothing<C: Cloud>(test: &mut TestContext<C>) {
 fn deleted_listeners_come_back_on_the_same_address<C: Cloud>(test: &mut TestContext<C>) {
     let ip = test.provision(service("web")).ip();
     test.cloud.delete_listeners(ip);
+    test.await_resync();
     assert_eq!(test.await_ports("web", &["TCP/18080"]).ips(), [ip]);
 }
 
 fn a_deleted_load_balancer_comes_back<C: Cloud>(test: &mut TestContext<C>) {
+    // Nothing but the timer shows this drift.
+    test.start(&["--resync=1s"]);
     let ip = test.provision(service("web")).ip();
     let resources = test.cloud.resources().len();
     test.cloud.delete_load_balancer(ip);

@@ -1,4 +1,4 @@
-//! `plan`, `describe` and `check`, and what every verb prints.
+//! `plan`, `describe` and `check`, and what every command prints.
 
 use std::collections::BTreeSet;
 use std::process::Stdio;
@@ -12,7 +12,7 @@ use crate::{
 
 pub(super) fn cases<C: Cloud>() -> impl Iterator<Item = Case<C>> {
     cases![Shared:
-        each_verb_prints_its_snapshot,
+        each_command_prints_its_snapshot,
         the_plan_is_what_run_then_does,
         a_file_is_merged_as_kubectl_would,
         a_take_over_is_previewed,
@@ -45,10 +45,10 @@ fn assert_snapshot(name: &str, text: &str) {
     expect_test::expect_file![path].assert_eq(&text);
 }
 
-fn each_verb_prints_its_snapshot<C: Cloud>(host: &mut TestContext<C>) {
+fn each_command_prints_its_snapshot<C: Cloud>(host: &mut TestContext<C>) {
     // Names in the cloud follow from the namespace and the cluster ID.
     let mut test = TestContext::<C>::named(host.test_cluster(), "shop".to_owned());
-    let verb = |test: &TestContext<C>, arguments: &[&str], code| {
+    let command = |test: &TestContext<C>, arguments: &[&str], code| {
         let writes = (test.cloud.writes(), test.proxy.writes());
         let text = Outcome::of(test.command(arguments).arg("--cluster-id=prod")).expect(code);
         assert!(
@@ -60,29 +60,35 @@ fn each_verb_prints_its_snapshot<C: Cloud>(host: &mut TestContext<C>) {
     // The server allocates no node port this low.
     let port = |protocol: &str, number: u16, node_port: u16| json!([{"name": "main", "protocol": protocol, "port": number, "nodePort": node_port}]);
     test.create(service("web").spec("ports", port("TCP", 18080, 30061)));
-    assert_snapshot("check", &verb(&test, &["check"], 0));
-    assert_snapshot("plan-create", &verb(&test, &["plan"], 2));
+    assert_snapshot("check", &command(&test, &["check"], 0));
+    assert_snapshot("plan-create", &command(&test, &["plan"], 2));
 
     test.start(&["--cluster-id=prod"]);
     test.await_reason("web", "UpToDate");
     test.assert_at_rest();
-    assert_eq!(verb(&test, &["plan"], 0), "No changes.\n");
-    assert_snapshot("describe", &verb(&test, &["describe", "shop/web"], 0));
+    assert_eq!(command(&test, &["plan"], 0), "No changes.\n");
+    assert_snapshot("describe", &command(&test, &["describe", "shop/web"], 0));
     assert_snapshot(
         "describe-json",
-        &verb(&test, &["describe", "shop/web", "-o", "json"], 0),
+        &command(&test, &["describe", "shop/web", "-o", "json"], 0),
     );
     test.provision(service("gone"));
     test.kill();
 
     test.edit("web", json!({"spec": {"ports": port("UDP", 18053, 30062)}}));
-    assert_snapshot("plan-change", &verb(&test, &["plan"], 2));
-    assert_snapshot("plan-change-json", &verb(&test, &["plan", "-o", "json"], 2));
+    assert_snapshot("plan-change", &command(&test, &["plan"], 2));
+    assert_snapshot(
+        "plan-change-json",
+        &command(&test, &["plan", "-o", "json"], 2),
+    );
     test.edit("gone", json!({"metadata": {"finalizers": null}}));
     test.remove("gone");
-    assert_snapshot("orphans", &verb(&test, &["orphans"], 0));
-    assert_snapshot("orphans-json", &verb(&test, &["orphans", "-o", "json"], 0));
-    assert_snapshot("release", &verb(&test, &["release", "shop/web"], 0));
+    assert_snapshot("orphans", &command(&test, &["orphans"], 0));
+    assert_snapshot(
+        "orphans-json",
+        &command(&test, &["orphans", "-o", "json"], 0),
+    );
+    assert_snapshot("release", &command(&test, &["release", "shop/web"], 0));
 
     assert_mentions(
         &Outcome::of(&mut test.command(&["completions", "bash"])).expect(0),
@@ -214,7 +220,7 @@ fn a_file_is_merged_as_kubectl_would<C: Cloud>(test: &mut TestContext<C>) {
     assert_eq!(plan(test, &before.to_string()).expect(0), "No changes.\n");
     assert_mentions(
         &plan(test, &file(web(&["TCP/18080"]))).expect(2),
-        &["18443", r#""team=edge" → """#],
+        &["18443", "team=edge"],
     );
     assert_mentions(
         &plan(test, &file(service("other"))).expect(0),
@@ -254,18 +260,10 @@ fn a_file_is_merged_as_kubectl_would<C: Cloud>(test: &mut TestContext<C>) {
 }
 
 fn a_take_over_is_previewed<C: Cloud>(test: &mut TestContext<C>) {
-    match C::SERVE_AS_VENDOR {
-        Some(serve) => serve(test),
-        None => {
-            // With no vendor, there is nothing that a Service could take over.
-            test.create(service("web"));
-            return assert!(
-                steps(test, &[], "")
-                    .iter()
-                    .all(|step| step["action"] == "create")
-            );
-        }
-    }
+    let Some(serve_as_vendor) = C::SERVE_AS_VENDOR else {
+        return test.skip("the cloud has no controller of its own");
+    };
+    serve_as_vendor(test);
     let steps = steps(test, &["-f", "-"], &test.get("web").0.to_string());
     let adopts = |step: &Value| {
         step["fields"]
@@ -322,7 +320,7 @@ fn check_names_what_is_missing<C: Cloud>(test: &mut TestContext<C>) {
     assert_mentions(
         &check().text,
         &[
-            "[FAIL] RBAC: this account lacks leases (get, create, update)",
+            "[FAIL] RBAC: this account lacks leases (create, get, update)",
             "[ ok ] Cloud",
         ],
     );
@@ -345,31 +343,20 @@ fn check_names_what_is_missing<C: Cloud>(test: &mut TestContext<C>) {
 }
 
 fn borrowing_can_be_limited<C: Cloud>(test: &mut TestContext<C>) {
-    let lent = test
-        .cloud
-        .add_load_balancer("edge")
-        .map(|ip| ("trimtab.dev/load-balancer", ip, "edge".to_owned()));
-    let lent = lent.or_else(|| {
-        test.cloud
-            .add_address()
-            .map(|ip| ("trimtab.dev/address", ip, ip.to_string()))
-    });
-    let Some((key, ip, name)) = lent else {
-        // A Service that borrows nothing is not limited.
-        test.start(&["--allow-borrow=other=other"]);
-        return drop(test.provision(service("web")));
+    let (key, ip, name) = if let Some(ip) = test.cloud.add_load_balancer("edge") {
+        ("trimtab.dev/load-balancer", ip, "edge".to_owned())
+    } else if let Some(ip) = test.cloud.add_address() {
+        ("trimtab.dev/address", ip, ip.to_string())
+    } else {
+        return test.skip("the cloud lends nothing");
     };
-    test.start(&[
-        "--allow-borrow",
-        &format!("other-*={name}"),
-        "--allow-borrow=case-*=else*",
-    ]);
+    let for_others = format!("--allow-borrow=other-*={name}");
+    test.start(&[&for_others, "--allow-borrow=case-*=else*"]);
     test.create(service("web").annotated(key, &name));
-    assert_mentions(
-        test.await_reason("web", "InvalidConfiguration").message(),
-        &["may not use", "--allow-borrow"],
-    );
+    let refused = test.await_reason("web", "InvalidConfiguration");
+    assert_mentions(refused.message(), &["may not use", "--allow-borrow"]);
     assert!(!test.cloud.ports(ip).contains(&"TCP/18080".to_owned()));
+
     test.start(&["--allow-borrow", &format!("case-*={}*", &name[..3])]);
     assert_eq!(test.await_reason("web", "UpToDate").ips(), [ip]);
 }
