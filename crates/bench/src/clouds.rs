@@ -9,13 +9,16 @@ use trimtab_simulator_gcp::{self as gcp, Project};
 use trimtab_simulator_kit::{Simulator, World};
 
 pub const OPERATION_TIME: Duration = Duration::from_secs(5);
+/// The real API's page size. The simulator's own is small, so that tests meet several pages.
+const GCP_PAGE_SIZE: usize = 500;
 
+/// The variables that point a controller at a simulator.
 pub type Environment = Vec<(String, String)>;
 
 pub trait Cloud: World + Sized {
     /// The longest chain of operations that must follow one another for a new Service.
-    const CHAIN: u32;
-    /// Reads of backends' membership and health, which grow with the Services.
+    const LONGEST_CHAIN: u32;
+    /// The operations that read backends and their health. Their count grows with the Services.
     const BACKEND_READS: &[&str];
 
     fn start(instances: u16, directory: &Path) -> io::Result<(Simulator<Self>, Environment)>;
@@ -23,14 +26,15 @@ pub trait Cloud: World + Sized {
 }
 
 impl Cloud for Account {
-    /// The NLB, then its listener.
-    const CHAIN: u32 = 2;
+    /// The NLB is made first, and then its listener.
+    const LONGEST_CHAIN: u32 = 2;
     const BACKEND_READS: &[&str] = &[];
 
     fn start(instances: u16, _: &Path) -> io::Result<(Simulator<Self>, Environment)> {
         let simulator = exoscale::start()?;
         simulator.with(|account| {
-            (account.operation_time, account.nlb_quota) = (OPERATION_TIME, usize::MAX);
+            account.operation_time = OPERATION_TIME;
+            account.nlb_quota = usize::MAX;
             account.add_pool("workers", 1..=instances);
         });
         let environment = exoscale::environment(&simulator);
@@ -43,22 +47,22 @@ impl Cloud for Account {
 }
 
 impl Cloud for Project {
-    /// An endpoint group, then the backend service, then the forwarding rule.
-    const CHAIN: u32 = 3;
+    /// An endpoint group is made first, then the backend service, and then the forwarding rule.
+    const LONGEST_CHAIN: u32 = 3;
     const BACKEND_READS: &[&str] = &[
         "networkEndpointGroups.listNetworkEndpoints",
         "backendServices.getHealth",
     ];
 
     fn start(instances: u16, directory: &Path) -> io::Result<(Simulator<Self>, Environment)> {
-        let (simulator, subnet) = (
-            gcp::start()?,
-            gcp::link(&gcp::in_region("subnetworks/nodes")),
-        );
+        let simulator = gcp::start()?;
+        let subnet = gcp::link(&gcp::in_region("subnetworks/nodes"));
         simulator.with(|project| {
-            // The API's own page size.
-            (project.operation_time, project.page_size) = (OPERATION_TIME, 500);
-            (1..=instances).for_each(|number| project.add_instance(number, &subnet));
+            project.operation_time = OPERATION_TIME;
+            project.page_size = GCP_PAGE_SIZE;
+            for number in 1..=instances {
+                project.add_instance(number, &subnet);
+            }
         });
         let environment = gcp::environment(&simulator, directory)?;
         Ok((simulator, environment))

@@ -1,11 +1,10 @@
 //! A cluster, a cloud and a controller with default flags.
 
-use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use serde_json::Value;
 use tempfile::TempDir;
 use trimtab_simulator_kit::{Simulator, Weather};
@@ -16,7 +15,8 @@ use crate::objects;
 
 pub const LATENCY: Duration = Duration::from_millis(20);
 pub const SERVICES: &str = "/api/v1/namespaces/default/services";
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const CREATES_AT_ONCE: usize = 8;
 
 pub struct BenchEnv<C> {
@@ -26,55 +26,33 @@ pub struct BenchEnv<C> {
     directory: TempDir,
 }
 
+/// Returns the path of a cloud's controller, which is built beside the benchmark.
 pub fn binary<C: Cloud>() -> anyhow::Result<PathBuf> {
     Ok(std::env::current_exe()?.with_file_name(format!("trimtab-{}", C::NAME)))
 }
 
-pub fn wait(mut is_over: impl FnMut() -> bool) -> anyhow::Result<()> {
+pub fn wait_until(mut holds: impl FnMut() -> bool) -> anyhow::Result<()> {
     let began = Instant::now();
-    while !is_over() {
-        ensure!(began.elapsed() < PATIENCE, "gave up after {PATIENCE:?}");
-        std::thread::sleep(Duration::from_millis(50));
+    while !holds() {
+        ensure!(began.elapsed() < TIMEOUT, "gave up after {TIMEOUT:?}");
+        std::thread::sleep(POLL_INTERVAL);
     }
     Ok(())
 }
 
-fn ready(controller: &Controller) -> usize {
-    controller.metric(r#"trimtab_services{reason="UpToDate"}"#) as usize
-}
-
-pub fn passes(controller: &Controller) -> usize {
+/// Returns how many reconciles a controller has finished.
+pub fn reconciles(controller: &Controller) -> usize {
     controller.metric("trimtab_passes_total") as usize
 }
 
-/// In seconds, over all threads.
-pub fn cpu_time(controller: &Controller) -> anyhow::Result<f64> {
-    let mut nanoseconds = 0.0;
-    for thread in fs::read_dir(format!("/proc/{}/task", controller.process.id()))? {
-        let statistics = fs::read_to_string(thread?.path().join("schedstat"))?;
-        nanoseconds += statistics
-            .split(' ')
-            .next()
-            .unwrap_or_default()
-            .parse::<f64>()?;
-    }
-    Ok(nanoseconds / 1e9)
-}
-
-/// In MiB.
-pub fn peak_memory(controller: &Controller) -> anyhow::Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", controller.process.id()))?;
-    let line = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:"))
-        .context("the kernel gives no peak")?;
-    Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
+fn ready_services(controller: &Controller) -> usize {
+    controller.metric(r#"trimtab_services{reason="UpToDate"}"#) as usize
 }
 
 impl<C: Cloud> BenchEnv<C> {
-    pub fn new(nodes: u16) -> anyhow::Result<Self> {
-        let (cluster, directory) = (Cluster::start()?, TempDir::new()?);
-        let (cloud, environment) = C::start(nodes, directory.path())?;
+    pub fn new(node_count: u16) -> anyhow::Result<Self> {
+        let directory = TempDir::new()?;
+        let (cloud, environment) = C::start(node_count, directory.path())?;
         cloud.set_weather(Weather {
             latency: LATENCY,
             ..Weather::default()
@@ -82,67 +60,59 @@ impl<C: Cloud> BenchEnv<C> {
         cloud.forget_bodies();
         let env = Self {
             cloud,
-            cluster,
+            cluster: Cluster::start()?,
             environment,
             directory,
         };
-        env.create(
-            "/api/v1/nodes",
-            (1..=nodes).map(|number| objects::node(number, &C::provider_id(number))),
-        );
+        let nodes = (1..=node_count).map(|number| objects::node(number, &C::provider_id(number)));
+        env.create("/api/v1/nodes", nodes);
         Ok(env)
     }
 
+    /// Creates objects, several at a time.
     pub fn create(&self, collection: &str, objects: impl Iterator<Item = Value>) {
-        let (objects, kube) = (Vec::from_iter(objects), &self.cluster.kube);
+        let objects: Vec<Value> = objects.collect();
+        let batch_size = objects.len().div_ceil(CREATES_AT_ONCE).max(1);
+        let kube = &self.cluster.kube;
         std::thread::scope(|scope| {
-            for share in objects.chunks(objects.len().div_ceil(CREATES_AT_ONCE).max(1)) {
+            for batch in objects.chunks(batch_size) {
                 scope.spawn(move || {
-                    share
-                        .iter()
-                        .for_each(|object| drop(kube.create(collection, object)))
+                    for object in batch {
+                        kube.create(collection, object);
+                    }
                 });
             }
         });
     }
 
-    /// Returns once the controller leads.
+    /// Starts a controller, and returns once it leads.
     pub fn start(&self, flags: &[&str]) -> anyhow::Result<Controller> {
         let mut command = Command::new(binary::<C>()?);
         command
             .args(["run", "--http-address=127.0.0.1:0", "--log-format=json"])
-            .args(flags);
-        command
+            .args(flags)
             .env_clear()
             .env("KUBECONFIG", self.cluster.kubeconfig())
             .envs(self.environment.clone());
-        let controller = Controller::await_start(Process::spawn(
-            &mut command,
-            &self.directory.path().join("log"),
-        )?);
-        wait(|| controller.metric("trimtab_leader") > 0.0)?;
+        let process = Process::spawn(&mut command, &self.directory.path().join("log"))?;
+        let controller = Controller::await_start(process);
+        wait_until(|| controller.metric("trimtab_leader") > 0.0)?;
         Ok(controller)
     }
 
-    /// From the first create until the last Service is ready.
-    pub fn time_burst(&self, controller: &Controller, count: usize) -> anyhow::Result<Duration> {
+    /// Creates load balancers, and returns the time until the last of them is ready.
+    pub fn provision(&self, controller: &Controller, count: usize) -> anyhow::Result<Duration> {
+        let services = (0..count).map(|number| objects::load_balancer(number, C::NAME));
         let began = Instant::now();
-        self.create(
-            SERVICES,
-            (0..count).map(|number| objects::load_balancer(number, C::NAME)),
-        );
-        wait(|| ready(controller) == count)?;
+        self.create(SERVICES, services);
+        wait_until(|| ready_services(controller) == count)?;
         let took = began.elapsed();
-        let is_served = |service: &&Value| {
-            let service = Service((*service).clone());
-            service.condition("Ready", "status") == "True" && !service.ips().is_empty()
-        };
-        let served = self
-            .cluster
-            .kube
-            .list(SERVICES)
-            .iter()
-            .filter(is_served)
+
+        // The metric is cheap to poll, but users go by the Services.
+        let services = self.cluster.kube.list(SERVICES).into_iter().map(Service);
+        let served = services
+            .filter(|service| service.condition("Ready", "status") == "True")
+            .filter(|service| !service.ips().is_empty())
             .count();
         ensure!(
             served == count,
@@ -151,16 +121,14 @@ impl<C: Cloud> BenchEnv<C> {
         Ok(took)
     }
 
-    /// The versions of the Services and events, which change with every write of the controller's.
-    pub fn versions(&self) -> Vec<Value> {
-        let events = format!(
-            "/api/v1/events?fieldSelector=reportingComponent=trimtab.dev/{}",
-            C::NAME
-        );
-        let all = [SERVICES, &events]
+    /// Returns the versions of the Services and events. Each write by the controller makes one.
+    pub fn resource_versions(&self) -> Vec<String> {
+        let selector = format!("reportingComponent=trimtab.dev/{}", C::NAME);
+        let events = format!("/api/v1/events?fieldSelector={selector}");
+        [SERVICES, &events]
             .into_iter()
-            .flat_map(|path| self.cluster.kube.list(path));
-        all.map(|mut object| object["metadata"]["resourceVersion"].take())
+            .flat_map(|collection| self.cluster.kube.list(collection))
+            .map(|object| object["metadata"]["resourceVersion"].to_string())
             .collect()
     }
 }

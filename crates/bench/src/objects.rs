@@ -4,68 +4,126 @@ use std::net::Ipv4Addr;
 
 use serde_json::{Value, json};
 
-/// As a kubelet reports it, with its 50 images.
+/// The number of Nodes in the large cluster, over which its pods are spread.
+pub const LARGE_CLUSTER_NODES: u16 = 1000;
+
+const NODE_NETWORK: Ipv4Addr = Ipv4Addr::new(10, 128, 0, 0);
+const POD_NETWORK: Ipv4Addr = Ipv4Addr::new(10, 64, 0, 0);
+const EXTRA_LABELS_PER_NODE: u32 = 14;
+const IMAGES_PER_NODE: u32 = 50;
+const PODS_PER_SERVICE: u32 = 3;
+const NODE_CONDITIONS: [&str; 5] = [
+    "MemoryPressure",
+    "DiskPressure",
+    "PIDPressure",
+    "NetworkUnavailable",
+    "Ready",
+];
+
+fn address(network: Ipv4Addr, host: u32) -> Ipv4Addr {
+    Ipv4Addr::from_bits(network.to_bits() + host)
+}
+
+/// A Node as its kubelet reports it.
 pub fn node(number: u16, provider_id: &str) -> Value {
     let name = format!("node-{number}");
-    let mut labels: Value = (0..14)
-        .map(|it| {
-            (
-                format!("node.example.com/property-{it}"),
-                format!("value-of-property-{it}"),
-            )
-        })
-        .collect();
-    (
-        labels["kubernetes.io/hostname"],
-        labels["cloud.google.com/gke-nodepool"],
-    ) = (json!(name), json!("workers"));
-    let image = |it: u32| {
-        let repository = format!("registry.example.com/platform/application-{it}");
-        json!({"names": [format!("{repository}@sha256:{it:064}"), format!("{repository}:v1.{it}.0")], "sizeBytes": 100_000_000 + it})
-    };
-    let condition = |kind: &str| {
-        let time = "2026-01-01T00:00:00Z";
-        json!({"type": kind, "status": "False", "reason": "KubeletSaysSo", "message": "as the kubelet has found", "lastHeartbeatTime": time, "lastTransitionTime": time})
-    };
-    let capacity = json!({"cpu": "16", "memory": "65841212Ki", "ephemeral-storage": "98831908Ki", "pods": "110"});
+    let mut labels = json!({
+        "kubernetes.io/hostname": name,
+        "cloud.google.com/gke-nodepool": "workers",
+    });
+    for index in 0..EXTRA_LABELS_PER_NODE {
+        let key = format!("node.example.com/property-{index}");
+        labels[key] = format!("value-of-property-{index}").into();
+    }
+    let capacity = json!({
+        "cpu": "16",
+        "memory": "65841212Ki",
+        "ephemeral-storage": "98831908Ki",
+        "pods": "110",
+    });
     json!({
-        "metadata": {"name": name, "labels": labels, "annotations": {"node.alpha.kubernetes.io/ttl": "0"}},
+        "metadata": {
+            "name": name,
+            "labels": labels,
+            "annotations": {"node.alpha.kubernetes.io/ttl": "0"},
+        },
         "spec": {"providerID": provider_id},
         "status": {
-            "addresses": [{"type": "InternalIP", "address": Ipv4Addr::from_bits(0x0a80_0000 + u32::from(number))}, {"type": "Hostname", "address": name}],
-            "capacity": capacity, "allocatable": capacity,
-            "conditions": (["MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable", "Ready"].map(condition)),
-            "images": (0..50).map(image).collect::<Value>(),
+            "addresses": [
+                {"type": "InternalIP", "address": address(NODE_NETWORK, number.into())},
+                {"type": "Hostname", "address": name},
+            ],
+            "capacity": capacity,
+            "allocatable": capacity,
+            "conditions": NODE_CONDITIONS.map(node_condition),
+            "images": (0..IMAGES_PER_NODE).map(image).collect::<Value>(),
         },
     })
 }
 
-pub fn load_balancer(number: usize, cloud: &str) -> Value {
-    let spec = json!({"type": "LoadBalancer", "loadBalancerClass": format!("trimtab.dev/{cloud}"), "ports": [{"port": 80}]});
-    json!({"metadata": {"name": format!("web-{number}")}, "spec": spec})
+fn node_condition(kind: &str) -> Value {
+    json!({
+        "type": kind,
+        "status": if kind == "Ready" { "True" } else { "False" },
+        "reason": "KubeletSaysSo",
+        "message": "as the kubelet has found",
+        "lastHeartbeatTime": "2026-01-01T00:00:00Z",
+        "lastTransitionTime": "2026-01-01T00:00:00Z",
+    })
 }
 
-pub fn other_service(number: usize) -> Value {
+fn image(number: u32) -> Value {
+    let repository = format!("registry.example.com/platform/application-{number}");
+    let by_digest = format!("{repository}@sha256:{number:064}");
+    let by_tag = format!("{repository}:v1.{number}.0");
+    json!({"names": [by_digest, by_tag], "sizeBytes": 100_000_000 + number})
+}
+
+pub fn load_balancer(number: usize, cloud: &str) -> Value {
+    json!({
+        "metadata": {"name": format!("web-{number}")},
+        "spec": {
+            "type": "LoadBalancer",
+            "loadBalancerClass": format!("trimtab.dev/{cloud}"),
+            "ports": [{"port": 80}],
+        },
+    })
+}
+
+/// A Service that is none of the controller's business.
+pub fn other_service(number: u32) -> Value {
     let name = format!("other-{number}");
     let labels = json!({"app.kubernetes.io/name": name, "app.kubernetes.io/part-of": "platform"});
-    json!({"metadata": {"name": name, "labels": labels}, "spec": {"selector": labels, "ports": [{"name": "http", "port": 80}, {"name": "metrics", "port": 9090}]}})
+    json!({
+        "metadata": {"name": name, "labels": labels},
+        "spec": {
+            "selector": labels,
+            "ports": [{"name": "http", "port": 80}, {"name": "metrics", "port": 9090}],
+        },
+    })
 }
 
-/// The three pods of an [`other_service`].
-pub fn endpoint_slice(number: usize) -> Value {
+/// The slice with the pods of an [`other_service`].
+pub fn endpoint_slice(number: u32) -> Value {
     let service = format!("other-{number}");
-    let endpoint = |pod: usize| {
+    let endpoint = |index: u32| {
+        let pod = number * PODS_PER_SERVICE + index;
+        let node = pod % u32::from(LARGE_CLUSTER_NODES) + 1;
+        let name = format!("{service}-{pod}");
         json!({
-            "addresses": [Ipv4Addr::from_bits(0x0a40_0000 + pod as u32)],
+            "addresses": [address(POD_NETWORK, pod)],
             "conditions": {"ready": true},
-            "nodeName": format!("node-{}", pod % 1000 + 1),
-            "targetRef": {"kind": "Pod", "namespace": "default", "name": format!("{service}-{pod}")},
+            "nodeName": format!("node-{node}"),
+            "targetRef": {"kind": "Pod", "namespace": "default", "name": name},
         })
     };
     json!({
-        "metadata": {"name": format!("{service}-abcde"), "labels": {"kubernetes.io/service-name": service}},
+        "metadata": {
+            "name": format!("{service}-abcde"),
+            "labels": {"kubernetes.io/service-name": service},
+        },
         "addressType": "IPv4",
         "ports": [{"name": "http", "port": 8080}, {"name": "metrics", "port": 9090}],
-        "endpoints": (3 * number..3 * number + 3).map(endpoint).collect::<Value>(),
+        "endpoints": (0..PODS_PER_SERVICE).map(endpoint).collect::<Value>(),
     })
 }
