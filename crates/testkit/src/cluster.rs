@@ -2,10 +2,12 @@ use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use reqwest::Method;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -18,8 +20,26 @@ pub struct Cluster {
     pub kube: Kube,
     /// A random /16 of the loopback range, so that clusters on one machine do not meet.
     network: u8,
-    _processes: [Process; 2],
+    servers: Mutex<Servers>,
     directory: TempDir,
+}
+
+/// etcd and the API server, with the commands that start them again.
+struct Servers {
+    etcd: Command,
+    api_server: Command,
+    /// etcd comes first.
+    running: Vec<Process>,
+}
+
+impl Servers {
+    fn start(&mut self, kube: &Kube, directory: &Path) -> anyhow::Result<()> {
+        self.running = vec![
+            Process::spawn(&mut self.etcd, &directory.join("etcd.log"))?,
+            Process::spawn(&mut self.api_server, &directory.join("server.log"))?,
+        ];
+        await_readiness(kube, &mut self.running)
+    }
 }
 
 impl Cluster {
@@ -71,10 +91,6 @@ impl Cluster {
                 "--feature-gates=MutatingAdmissionPolicy=true",
                 "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
             ]);
-        let mut processes = [
-            Process::spawn(&mut etcd, &file("etcd.log"))?,
-            Process::spawn(&mut server, &file("server.log"))?,
-        ];
 
         let url = format!("https://127.0.0.1:{api_port}");
         let access = json!({"server": url, "certificate-authority": file("tls.crt")});
@@ -83,13 +99,39 @@ impl Cluster {
             kubeconfig(access, &token, "default").to_string(),
         )?;
         let kube = Kube::new(url, token, &serving.cert.pem())?;
-        await_readiness(&kube, &mut processes)?;
+        let mut servers = Servers {
+            etcd,
+            api_server: server,
+            running: Vec::new(),
+        };
+        servers.start(&kube, directory.path())?;
         Ok(Self {
             kube,
             network,
-            _processes: processes,
+            servers: Mutex::new(servers),
             directory,
         })
+    }
+
+    /// Copies etcd's data. etcd is frozen meanwhile, so that the copy is consistent.
+    pub fn snapshot(&self) -> anyhow::Result<TempDir> {
+        let snapshot = TempDir::new()?;
+        let servers = self.servers.lock().unwrap();
+        let etcd = Pid::from_raw(servers.running[0].id().try_into()?).context("no etcd")?;
+        kill_process(etcd, Signal::STOP)?;
+        let copied = copy_etcd_data(self.directory.path(), snapshot.path());
+        kill_process(etcd, Signal::CONT)?;
+        copied.map(|()| snapshot)
+    }
+
+    /// Stops the servers, and starts them again on the data of a [snapshot](Self::snapshot).
+    pub fn restore(&self, snapshot: &TempDir) -> anyhow::Result<()> {
+        let directory = self.directory.path();
+        let mut servers = self.servers.lock().unwrap();
+        servers.running.clear();
+        fs::remove_dir_all(directory.join("etcd"))?;
+        copy_etcd_data(snapshot.path(), directory)?;
+        servers.start(&self.kube, directory)
     }
 
     pub fn kubeconfig(&self) -> PathBuf {
@@ -125,6 +167,13 @@ pub(crate) fn kubeconfig(cluster: Value, token: &str, namespace: &str) -> Value 
         "users": [{"name": "test", "user": {"token": token}}],
         "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test", "namespace": namespace}}],
     })
+}
+
+fn copy_etcd_data(from: &Path, to: &Path) -> anyhow::Result<()> {
+    let mut copy = Command::new("cp");
+    let status = copy.arg("-Rp").arg(from.join("etcd")).arg(to).status()?;
+    ensure!(status.success(), "cannot copy etcd's data");
+    Ok(())
 }
 
 fn program(name: &str, directory: &Path) -> anyhow::Result<Command> {
