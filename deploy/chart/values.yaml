@@ -81,6 +81,8 @@ gcp:
   autoneg: false
   manageNegs: false
   namespaces: []
+  # Further projects that custom resources may be in or refer to.
+  allowProjects: []
   defaultBackendServiceName: ""
   customServiceNames: true
   maxRatePerEndpoint: 0
@@ -93,6 +95,13 @@ aws:
   clusterName: ""
   # internal, or external (also written internet-facing).
   defaultScheme: ""
+  # instance or ip.
+  defaultTargetType: ""
+  defaultSslPolicy: ""
+  # A map, or key=value pairs separated by commas.
+  defaultTags: null
+  # Also serve the Services without a class that AWS's controller would.
+  serveTypeExternal: false
   replacedNlbGrace: ""
   targetHandover: ""
 

@@ -34,8 +34,8 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- $account.name | default (include "trimtab.name" .) -}}
 {{- end -}}
 
-{{/* Not empty if the controller sends traffic straight to pods, and so opens their readiness gates. */}}
-{{- define "trimtab.opensGates" -}}
+{{/* Not empty if load balancers can send straight to pods, which a readiness gate then waits for. */}}
+{{- define "trimtab.targetsPods" -}}
 {{- if or (eq .Values.provider "aws") (and (eq .Values.provider "gcp") .Values.gcp.manageNegs) }}true{{ end -}}
 {{- end -}}
 
@@ -116,6 +116,7 @@ TRIMTAB_<FLAG> variable.
   "enable-autoneg" $v.gcp.autoneg
   "manage-negs" $v.gcp.manageNegs
   "namespaces" $v.gcp.namespaces
+  "allow-project" $v.gcp.allowProjects
   "default-backendservice-name" $v.gcp.defaultBackendServiceName
   "max-rate-per-endpoint" $v.gcp.maxRatePerEndpoint
   "max-connections-per-endpoint" $v.gcp.maxConnectionsPerEndpoint
@@ -127,6 +128,10 @@ TRIMTAB_<FLAG> variable.
   "vpc-id" $v.aws.vpcId
   "cluster-name" $v.aws.clusterName
   "default-scheme" $v.aws.defaultScheme
+  "default-target-type" $v.aws.defaultTargetType
+  "default-ssl-policy" $v.aws.defaultSslPolicy
+  "default-tags" $v.aws.defaultTags
+  "serve-type-external" $v.aws.serveTypeExternal
   "replaced-nlb-grace" $v.aws.replacedNlbGrace
   "target-handover" $v.aws.targetHandover
 ) -}}
@@ -146,6 +151,10 @@ TRIMTAB_<FLAG> variable.
 {{- $args = append $args (printf "--%s" $flag) -}}
 {{- else if kindIs "slice" $value -}}
 {{- range $value }}{{ $args = append $args (printf "--%s=%s" $flag .) }}{{ end -}}
+{{- else if kindIs "map" $value -}}
+{{- $pairs := list -}}
+{{- range $key, $text := $value }}{{ $pairs = append $pairs (printf "%s=%s" $key $text) }}{{ end -}}
+{{- $args = append $args (printf "--%s=%s" $flag (join "," $pairs)) -}}
 {{- else if kindIs "string" $value -}}
 {{- $args = append $args (printf "--%s=%s" $flag $value) -}}
 {{- else -}}

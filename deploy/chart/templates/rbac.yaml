@@ -38,7 +38,6 @@ rules:
     resources: [endpointslices]
     verbs: [list, watch]
   {{- end }}
-  {{- if include "trimtab.opensGates" . }}
   # Readiness gates are found on pods, and opened in their status.
   - apiGroups: [""]
     resources: [pods]
@@ -46,7 +45,6 @@ rules:
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
-  {{- end }}
   {{- if eq .Values.provider "gcp" }}
   - apiGroups: [networking.gke.io]
     resources: [servicenetworkendpointgroups]

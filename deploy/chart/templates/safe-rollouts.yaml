@@ -1,6 +1,6 @@
 {{- $apiVersion := include "trimtab.policyApi" . }}
 {{- $sleep := int (.Values.safeRollouts).preStopSeconds }}
-{{- $addsGate := include "trimtab.opensGates" . }}
+{{- $addsGate := include "trimtab.targetsPods" . }}
 {{- if and (.Values.safeRollouts).enabled $apiVersion (or $sleep $addsGate) -}}
 apiVersion: {{ $apiVersion }}
 kind: MutatingAdmissionPolicy
