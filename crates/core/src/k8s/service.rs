@@ -40,8 +40,8 @@ pub(crate) struct Spec {
     pub(crate) health_check_node_port: Option<u16>,
     pub(crate) source_ranges: Vec<String>,
     pub(crate) client_affinity: bool,
-    /// Whether the affinity has another timeout than the default.
-    pub(crate) has_affinity_timeout: bool,
+    /// The affinity's timeout in seconds, unless that is the default.
+    pub(crate) affinity_timeout: Option<u32>,
     pub(crate) prefers_same_zone: bool,
     pub(crate) load_balancer_ip: Option<String>,
     /// Which pods are behind the Service says nothing about its load balancer's configuration.
@@ -219,7 +219,8 @@ impl Spec {
             health_check_node_port: spec.health_check_node_port.and_then(port_number),
             source_ranges: spec.load_balancer_source_ranges.unwrap_or_default(),
             client_affinity: spec.session_affinity.as_deref() == Some("ClientIP"),
-            has_affinity_timeout: affinity_seconds != DEFAULT_AFFINITY_SECONDS,
+            affinity_timeout: (affinity_seconds != DEFAULT_AFFINITY_SECONDS)
+                .then_some(affinity_seconds.unsigned_abs()),
             prefers_same_zone: matches!(distribution, Some("PreferSameZone" | "PreferClose")),
             load_balancer_ip: load_balancer_ip.filter(|ip| !ip.is_empty()),
             selector: Labels::from(spec.selector.unwrap_or_default()),

@@ -25,6 +25,7 @@ pub(super) fn request(profile: &Profile, reader: &mut Reader) -> Request {
         families,
         needs_all_families: spec.requires_dual_stack,
         client_affinity,
+        affinity_timeout: spec.affinity_timeout.filter(|_| client_affinity),
         prefers_same_zone: spec.prefers_same_zone,
         scheme: exposure::scheme(profile, reader),
         load_balancer: reference(
@@ -60,10 +61,6 @@ fn client_affinity(profile: &Profile, reader: &mut Reader) -> bool {
     if spec.client_affinity && !is_offered {
         let why = format!("{} does not keep a client on one Node", profile.name);
         reader.not_honoured("spec.sessionAffinity", &why);
-    }
-    if spec.has_affinity_timeout && is_offered {
-        let why = "a client stays on its Node for as long as that Node is a backend";
-        reader.not_honoured("spec.sessionAffinityConfig", why);
     }
     spec.client_affinity && is_offered
 }

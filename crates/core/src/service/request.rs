@@ -20,6 +20,8 @@ pub struct Request {
     pub sources: Sources,
     /// The `sessionAffinity` is `ClientIP`.
     pub client_affinity: bool,
+    /// Its timeout in seconds, unless that is the default. A provider that honours it takes it out.
+    pub affinity_timeout: Option<u32>,
     /// The `trafficDistribution` prefers the client's zone. A cloud need not honour that.
     pub prefers_same_zone: bool,
     /// The scheme, if the Service states one.

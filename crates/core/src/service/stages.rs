@@ -23,6 +23,10 @@ impl<P: Provider> CloudRequest<P> {
         let mut reader = Reader::new(service);
         let mut request = parse::request(P::PROFILE, &mut reader);
         let config = P::parse(&mut request, &mut reader);
+        if request.affinity_timeout.is_some() {
+            let why = "a client stays on its Node for as long as that Node is a backend";
+            reader.not_honoured("spec.sessionAffinityConfig", why);
+        }
         exposure::refuse_foreign_markers(&request, P::PROFILE, &mut reader);
         let (problems, warnings) = reader.finish();
         Parsed {
