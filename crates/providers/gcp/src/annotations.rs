@@ -1,5 +1,6 @@
 //! GKE's annotations.
 
+use trimtab_core::Service;
 use trimtab_core::annotation::{Annotation, Support, Syntax};
 
 const SCHEMES: Syntax = Syntax::Choice(&["Internal", "External"]);
@@ -10,26 +11,30 @@ pub(crate) const TYPE: Annotation = Annotation::new(
     "networking.gke.io/load-balancer-type",
     SCHEMES,
     "The kind of load balancer. A new Service without one is external.",
-);
+)
+.critical();
 pub(crate) const OLD_TYPE: Annotation = Annotation::new(
     "cloud.google.com/load-balancer-type",
     SCHEMES,
     "The older key; the one above wins.",
-);
+)
+.critical();
 pub(crate) const BACKEND_SERVICE_BASED: Annotation = Annotation::new(
     "cloud.google.com/l4-rbs",
     Syntax::Choice(&["enabled"]),
-    "Not needed: every external load balancer has a backend service.",
+    "Changes nothing here. GKE needs it to read the next key on an external Service.",
 );
 pub(crate) const ADDRESSES: Annotation = Annotation::new(
     "networking.gke.io/load-balancer-ip-addresses",
     Syntax::Form("one or two names of addresses, separated by a comma"),
     "Reserved regional addresses, one for each IP family. They are never released.",
-);
+)
+.critical();
 pub(crate) const SUBNET: Annotation = Annotation::new(
     "networking.gke.io/load-balancer-subnet",
     SUBNET_NAME,
-    "Where an internal address, or an external IPv6 one, comes from. By default the cluster's subnet.",
+    "Where an internal address, or an external IPv6 one, comes from. \
+     By default the cluster's subnet.",
 );
 pub(crate) const OLD_SUBNET: Annotation = Annotation::new(
     "networking.gke.io/internal-load-balancer-subnet",
@@ -45,12 +50,32 @@ pub(crate) const GLOBAL_ACCESS: Annotation = Annotation::new(
 pub(crate) const TIER: Annotation = Annotation::new(
     "cloud.google.com/network-tier",
     Syntax::Choice(&["Premium", "Standard"]),
-    "The tier of an external IPv4 address; a new one is Premium. Another tier means another address.",
+    "The tier of an external IPv4 address; a new one is Premium. \
+     Another tier means another address.",
 );
 pub(crate) const WEIGHTED: Annotation = Annotation::new(
     "networking.gke.io/weighted-load-balancing",
     Syntax::Choice(&["pods-per-node"]),
     "Under `externalTrafficPolicy: Local`, gives a Node traffic in proportion to its pods.",
+);
+pub(crate) const IPV6_PREFIX: Annotation = Annotation::new(
+    "networking.gke.io/ip-collection-v6",
+    Syntax::Reference,
+    "Your own public delegated prefix, in the cluster's project and region, that an external IPv6 \
+     address comes from.",
+)
+.critical();
+pub(crate) const STRONG_AFFINITY: Annotation = Annotation::new(
+    "networking.gke.io/l4-strong-session-affinity",
+    Syntax::Choice(&["enabled"]),
+    "With `sessionAffinity: ClientIP`, keeps a client of an external load balancer on its Node \
+     until it has been idle for the Service's timeout, of 60 to 57600 s. Google must allow it \
+     for the project.",
+);
+pub(crate) const LOG_SAMPLE_RATE: Annotation = Annotation::new(
+    "gcp.trimtab.dev/log-sample-rate",
+    Syntax::Form("a number from 0 to 1"),
+    "Logs this share of the connections to Cloud Logging.",
 );
 
 const fn unhonoured(key: &'static str, support: Support, why: &'static str) -> Annotation {
@@ -80,9 +105,16 @@ pub(crate) const PROBE_FIREWALL_V6: Annotation =
 pub(crate) const GROUP_STATUS: Annotation = Annotation::new(
     "cloud.google.com/neg-status",
     Syntax::Form("JSON"),
-    "Output: the endpoint groups' name and zones. Left to GKE on a Service with `cloud.google.com/neg`.",
+    "Output: the endpoint groups' name and zones. Left to GKE on a Service with \
+     `cloud.google.com/neg`, and not written again once GKE has removed it.",
 )
 .support(Support::OutputUnless(STANDALONE_GROUPS));
+
+/// GKE's controller for endpoint groups removes [`GROUP_STATUS`] from Services that it does not
+/// serve. It is therefore written along with the first outputs, and never put back.
+pub(crate) fn shows_groups(service: &Service) -> bool {
+    service.annotation(&GROUP_STATUS).is_some() || service.annotation(&BACKEND_SERVICE).is_none()
+}
 
 pub(crate) const ALL: &[&Annotation] = &[
     &TYPE,
@@ -94,20 +126,13 @@ pub(crate) const ALL: &[&Annotation] = &[
     &GLOBAL_ACCESS,
     &TIER,
     &WEIGHTED,
-    &unhonoured(
-        "networking.gke.io/l4-strong-session-affinity",
-        Support::Warns,
-        "trimtab leaves the backend service's connection tracking as it is, so set it there",
-    ),
+    &IPV6_PREFIX,
+    &STRONG_AFFINITY,
+    &LOG_SAMPLE_RATE,
     &unhonoured(
         "networking.gke.io/l4lb-config",
         Support::Warns,
-        "trimtab leaves the backend service's logging as it is, so set it there",
-    ),
-    &unhonoured(
-        "networking.gke.io/ip-collection-v6",
-        Support::Blocks,
-        "the address would not come from that prefix, so reserve one there and name it",
+        "trimtab reads no L4LBConfig, so set gcp.trimtab.dev/log-sample-rate",
     ),
     &unhonoured(
         "networking.gke.io/custom-forwarding-rule",

@@ -1,119 +1,136 @@
 //! What the annotations say.
 
-use trimtab_core::Reference;
-use trimtab_core::annotation::{Annotation, Reader, common};
-use trimtab_core::request::{Request, Scheme, TrafficPolicy};
+use std::ops::RangeInclusive;
 
-use crate::annotations::*;
-use crate::marks;
+use trimtab_core::annotation::{Annotation, common};
+use trimtab_core::{Reader, Reference, Request, Scheme, TrafficPolicy};
+
+use crate::annotations::{
+    ADDRESSES, BACKEND_SERVICE_BASED, GLOBAL_ACCESS, IPV6_PREFIX, LOG_SAMPLE_RATE, OLD_SUBNET,
+    OLD_TYPE, STRONG_AFFINITY, SUBNET, TIER, TYPE, WEIGHTED,
+};
 use crate::names::is_name;
 use crate::resource::address::Tier;
+use crate::{gke, marks};
 
-/// GKE's classes, which say the scheme. trimtab serves them if it is told to.
-const CLASSES: [(&str, Scheme); 2] = [
-    ("networking.gke.io/l4-regional-internal", Scheme::Internal),
-    ("networking.gke.io/l4-regional-external", Scheme::External),
+/// What Kubernetes fills in for `sessionAffinityConfig.clientIP.timeoutSeconds`.
+const DEFAULT_AFFINITY_SECONDS: u32 = 10_800;
+const STRONG_AFFINITY_SECONDS: RangeInclusive<u32> = 60..=57_600;
+
+/// These can turn out to have no effect only once the scheme and the subnet are known.
+const MAY_HAVE_NO_EFFECT: [&str; 8] = [
+    SUBNET.key,
+    OLD_SUBNET.key,
+    GLOBAL_ACCESS.key,
+    TIER.key,
+    IPV6_PREFIX.key,
+    STRONG_AFFINITY.key,
+    "spec.ipFamilies",
+    "spec.loadBalancerIP",
 ];
 
 pub struct Config {
     pub(crate) subnet: Option<Reference>,
     pub(crate) old_subnet: Option<Reference>,
+    pub(crate) ipv6_prefix: Option<Reference>,
     pub(crate) global_access: bool,
     pub(crate) tier: Option<Tier>,
     pub(crate) is_weighted: bool,
-    /// The keys that are moot under one scheme, and that the user does not want to hear about.
+    /// The idle timeout of strong session affinity, if that is asked for.
+    pub(crate) strong_affinity_seconds: Option<u32>,
+    pub(crate) log_sample_rate: Option<f32>,
+    /// The settings that the user does not want to be warned about.
     pub(crate) ignored: Vec<&'static str>,
 }
 
 impl Config {
     pub(crate) fn parse(request: &mut Request, reader: &mut Reader) -> Self {
         scheme(request, reader);
+        addresses(request, reader);
         reader.get::<String>(&BACKEND_SERVICE_BASED);
-        let names = reader.parse(&ADDRESSES, |list| {
-            let names: Vec<_> = list.split(',').map(|name| name.trim().to_owned()).collect();
-            (names.len() <= 2 && names.iter().all(|name| !name.is_empty())).then_some(names)
-        });
-        request
-            .addresses
-            .extend(names.into_iter().flatten().map(|target| Reference {
-                source: ADDRESSES.key,
-                target,
-            }));
         for fault in marks::label_faults(&request.labels) {
             reader.reject(format!("{}: {fault}", common::LABELS.key));
         }
-
-        let wants_weights = reader.get::<String>(&WEIGHTED).is_some();
-        let is_local = request.traffic_policy != TrafficPolicy::Cluster;
-        if wants_weights && !is_local {
-            reader.not_honoured(WEIGHTED.key, "it needs externalTrafficPolicy: Local");
-        }
-        let may_be_moot = [
-            SUBNET.key,
-            OLD_SUBNET.key,
-            GLOBAL_ACCESS.key,
-            TIER.key,
-            "spec.ipFamilies",
-            "spec.loadBalancerIP",
-        ];
+        let mut ignored = MAY_HAVE_NO_EFFECT.to_vec();
+        ignored.retain(|name| reader.is_ignored(name));
         Self {
             subnet: subnet(&SUBNET, reader),
             old_subnet: subnet(&OLD_SUBNET, reader),
+            ipv6_prefix: reader.reference(&IPV6_PREFIX),
             global_access: reader.get(&GLOBAL_ACCESS).unwrap_or_default(),
             tier: reader.parse(&TIER, |word| Some(Tier::read(&word.to_uppercase()))),
-            is_weighted: wants_weights && is_local,
-            ignored: may_be_moot
-                .into_iter()
-                .filter(|name| reader.is_ignored(name))
-                .collect(),
+            is_weighted: is_weighted(request, reader),
+            strong_affinity_seconds: strong_affinity_seconds(request, reader),
+            log_sample_rate: reader.parse(&LOG_SAMPLE_RATE, fraction),
+            ignored,
         }
     }
 }
 
+fn fraction(text: &str) -> Option<f32> {
+    let number = text.parse().ok()?;
+    (0.0..=1.0).contains(&number).then_some(number)
+}
+
+fn addresses(request: &mut Request, reader: &mut Reader) {
+    let names = reader.parse(&ADDRESSES, |list| {
+        let names: Vec<_> = list.split(',').map(|name| name.trim().to_owned()).collect();
+        let is_valid = names.len() <= 2 && names.iter().all(|name| !name.is_empty());
+        is_valid.then_some(names)
+    });
+    for target in names.unwrap_or_default() {
+        let source = ADDRESSES.key;
+        request.addresses.push(Reference { source, target });
+    }
+}
+
+fn is_weighted(request: &Request, reader: &mut Reader) -> bool {
+    let is_asked_for = reader.get::<String>(&WEIGHTED).is_some();
+    if is_asked_for && request.traffic_policy == TrafficPolicy::Cluster {
+        reader.not_honoured(WEIGHTED.key, "it needs externalTrafficPolicy: Local");
+        return false;
+    }
+    is_asked_for
+}
+
+fn strong_affinity_seconds(request: &mut Request, reader: &mut Reader) -> Option<u32> {
+    reader.get::<String>(&STRONG_AFFINITY)?;
+    if !request.client_affinity {
+        reader.not_honoured(STRONG_AFFINITY.key, "it needs sessionAffinity: ClientIP");
+        return None;
+    }
+    let seconds = request.affinity_timeout.take();
+    let seconds = seconds.unwrap_or(DEFAULT_AFFINITY_SECONDS);
+    if !STRONG_AFFINITY_SECONDS.contains(&seconds) {
+        let (min, max) = STRONG_AFFINITY_SECONDS.into_inner();
+        reader.reject(format!(
+            "spec.sessionAffinityConfig: a timeout of {seconds} seconds is not allowed with {}: \
+             use {min} to {max}",
+            STRONG_AFFINITY.key
+        ));
+    }
+    Some(seconds)
+}
+
 /// The name goes into a URL, so it is held to the API's grammar here.
 fn subnet(annotation: &Annotation, reader: &mut Reader) -> Option<Reference> {
-    let target = reader.parse(annotation, |name| {
-        Some(name.to_lowercase()).filter(|name| is_name(name))
-    })?;
+    let name = |text: &str| Some(text.to_lowercase()).filter(|name| is_name(name));
     Some(Reference {
         source: annotation.key,
-        target,
+        target: reader.parse(annotation, name)?,
     })
 }
 
+/// The class decides, else the newer annotation, else the older one.
 fn scheme(request: &mut Request, reader: &mut Reader) {
-    let said = |source, target: &str, scheme| {
-        (
-            Reference {
-                source,
-                target: target.to_owned(),
-            },
-            scheme,
-        )
-    };
-    let class = CLASSES
-        .iter()
-        .find(|(class, _)| reader.service().class() == Some(class));
-    let class = class.map(|(class, scheme)| said("spec.loadBalancerClass", class, *scheme));
-    let [new, old] = [&TYPE, &OLD_TYPE].map(|annotation| {
-        let word: String = reader.get(annotation)?;
-        Some(said(
-            annotation.key,
-            &word,
-            if word == "Internal" {
-                Scheme::Internal
-            } else {
-                Scheme::External
-            },
-        ))
-    });
-    let Some((source, scheme)) = class.or(new).or(old) else {
+    let class = class_scheme(reader);
+    let newer = annotated_scheme(&TYPE, reader);
+    let older = annotated_scheme(&OLD_TYPE, reader);
+    let Some((source, scheme)) = class.or(newer).or(older) else {
         return;
     };
-    if let Some(other) = request
-        .scheme
-        .replace(scheme)
-        .filter(|other| *other != scheme)
+    if let Some(other) = request.scheme.replace(scheme)
+        && other != scheme
     {
         let generic = Reference {
             source: common::SCHEME.key,
@@ -121,4 +138,22 @@ fn scheme(request: &mut Request, reader: &mut Reader) {
         };
         reader.reject(generic.contradicts(&source).message);
     }
+}
+
+fn class_scheme(reader: &Reader) -> Option<(Reference, Scheme)> {
+    let class = reader.service().class()?;
+    let source = Reference {
+        source: "spec.loadBalancerClass",
+        target: class.to_owned(),
+    };
+    Some((source, gke::scheme_of_class(class)?))
+}
+
+fn annotated_scheme(annotation: &Annotation, reader: &mut Reader) -> Option<(Reference, Scheme)> {
+    let source = reader.reference(annotation)?;
+    let scheme = match source.target.as_str() {
+        "Internal" => Scheme::Internal,
+        _ => Scheme::External,
+    };
+    Some((source, scheme))
 }

@@ -1,111 +1,99 @@
+//! What the backend service's health check says about the Nodes.
+
 use std::collections::BTreeMap;
 
-use serde_json::json;
+use futures::future::try_join_all;
 use trimtab_core::cloud::CloudError;
-use trimtab_core::{Backend, Health};
+use trimtab_core::{Backend, BackendGroup, Health, HealthSummary};
 
-use crate::api::json::{items, path};
-use crate::api::{Api, Call};
+use crate::api::Api;
 use crate::names::Path;
 use crate::resource::Item;
+use crate::resource::group::Members;
 
-/// Asks group by group, and stops at the first backend that passes.
 pub(crate) async fn health(api: &Api, resources: &[&Item]) -> Result<Health, CloudError> {
-    let Some(backend) = backend_service(resources) else {
-        return Ok(Health::Unknown);
+    let rule = resources.iter().find_map(|item| item.spec.rule());
+    let serving = rule.and_then(|rule| resources.iter().find(|item| item.path == rule.backend));
+    let reads = resources.iter().filter_map(|item| {
+        let members = item.spec.members()?;
+        Some(group_health(api, serving.copied(), item, members))
+    });
+    let groups = try_join_all(reads).await?;
+    let summary = match serving {
+        Some(_) => summary(&groups, resources),
+        None => HealthSummary::Unknown,
     };
-    let check = resources.iter().find(|item| item.spec.check().is_some());
-    let is_local = check.is_some_and(|check| !check.is_shared);
-    let groups: Vec<_> = resources
-        .iter()
-        .filter(|item| item.spec.members().is_some_and(|it| !it.0.is_empty()))
-        .collect();
-    if groups.is_empty() {
-        return Ok(Health::Failing(
-            if is_local {
-                "no Node has a pod of this Service"
-            } else {
-                "no Node is a backend"
-            }
-            .to_owned(),
-        ));
-    }
-    let mut has_results = false;
-    for group in groups {
-        let results = results(api, backend, group).await?;
-        if results.values().any(|passes| *passes) {
-            return Ok(Health::Passing);
-        }
-        has_results |= !results.is_empty();
-    }
-    let port = check
-        .and_then(|check| check.spec.check())
-        .map_or(0, |check| check.port);
-    let suspect = if is_local {
-        "a pod is ready"
-    } else {
-        "kube-proxy answers there"
-    };
-    Ok(if has_results {
-        Health::Failing(format!(
-            "no Node passes the check on port {port}: see that {suspect}, and that the firewall rule for health checks has the Nodes' tag"
-        ))
-    } else {
-        Health::Unknown
-    })
+    Ok(Health { summary, groups })
 }
 
-pub(crate) async fn backends(
+async fn group_health(
     api: &Api,
-    item: &Item,
-    all: &[&Item],
-) -> Result<Vec<Backend>, CloudError> {
-    let Some(members) = item.spec.members().filter(|it| !it.0.is_empty()) else {
-        return Ok(Vec::new());
+    backend_service: Option<&Item>,
+    group: &Item,
+    members: &Members,
+) -> Result<BackendGroup, CloudError> {
+    let has_group = |item: &&Item| {
+        let backend = item.spec.backend();
+        backend.is_some_and(|backend| backend.groups.contains(&group.path))
     };
-    let results = match backend_service(all) {
-        Some(backend) => results(api, backend, item).await?,
-        None => BTreeMap::new(),
+    let results = match backend_service.filter(has_group) {
+        Some(item) if !members.instances.is_empty() => {
+            results(api, &item.path, &group.path).await?
+        }
+        _ => BTreeMap::new(),
     };
-    Ok(members
-        .0
-        .iter()
-        .map(|name| Backend {
-            name: name.clone(),
-            healthy: results.get(name).copied(),
-        })
-        .collect())
-}
-
-fn backend_service<'a>(resources: &[&'a Item]) -> Option<&'a Path> {
-    resources
-        .iter()
-        .find_map(|item| item.spec.rule())
-        .map(|rule| &rule.backend)
+    let backend = |name: &String| Backend {
+        name: name.clone(),
+        healthy: results.get(name).copied(),
+        pod_ip: None,
+    };
+    Ok(BackendGroup {
+        resource: group.key.clone(),
+        backends: members.instances.iter().map(backend).collect(),
+        pods: None,
+    })
 }
 
 /// Whether each instance of a group passes, for any forwarding rule.
 async fn results(
     api: &Api,
-    backend: &Path,
-    group: &Item,
+    backend_service: &Path,
+    group: &Path,
 ) -> Result<BTreeMap<String, bool>, CloudError> {
-    let (method, body) = (
-        backend.join("getHealth"),
-        json!({"group": group.path.url()}),
-    );
-    let answer = api
-        .read(Call::post(
-            "regionBackendServices.getHealth",
-            &method,
-            &body,
-        ))
-        .await?;
     let mut results = BTreeMap::new();
-    for it in items(&answer["healthStatus"]) {
-        *results
-            .entry(path(&it["instance"]).name().to_owned())
-            .or_default() |= it["healthState"] == "HEALTHY" || it["ipv6HealthState"] == "HEALTHY";
+    for health in api.health(backend_service, group).await? {
+        let name = health.instance.name().to_owned();
+        *results.entry(name).or_default() |= health.status.is_healthy();
     }
     Ok(results)
+}
+
+fn summary(groups: &[BackendGroup], resources: &[&Item]) -> HealthSummary {
+    let check = resources.iter().find(|item| item.spec.check().is_some());
+    let is_local = check.is_some_and(|check| !check.is_shared);
+    let backends = groups.iter().flat_map(|group| &group.backends);
+    let cause = match backends.map(|backend| backend.healthy).max() {
+        Some(Some(true)) => return HealthSummary::Passing,
+        Some(None) => return HealthSummary::Unknown,
+        Some(Some(false)) => {
+            let check = check.and_then(|check| check.spec.check());
+            failing_check(check.map_or(0, |check| check.port), is_local)
+        }
+        None if is_local => "no Node has a pod of this Service".to_owned(),
+        None => "no Node is a backend".to_owned(),
+    };
+    HealthSummary::Failing(cause)
+}
+
+fn failing_check(port: u16, is_local: bool) -> String {
+    let firewall = "that the firewall rule for health checks has the Nodes' tag";
+    let advice = if is_local {
+        format!("see that a pod is ready, and {firewall}")
+    } else {
+        format!(
+            "see {firewall}, and that kube-proxy answers there for the load balancer's IP. \
+             Without kube-proxy, or in its IPVS mode, set externalTrafficPolicy to Local"
+        )
+    };
+    format!("no Node passes the check on port {port}: {advice}")
 }

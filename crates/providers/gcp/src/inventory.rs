@@ -1,29 +1,29 @@
-//! One snapshot of the region's load balancing, indexed so that a pass costs the same however much there is.
+//! One snapshot of the region's load balancing.
+//!
+//! It is indexed, so that a reconcile costs the same however much there is.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::Arc;
 
-use futures::future::try_join_all;
-use serde::Deserialize;
-use serde_json::Value;
-use tokio::time::Instant;
-use trimtab_core::cloud::CloudError;
-use trimtab_core::{Candidate, Owner};
+use serde::de::DeserializeOwned;
+use tokio::sync::Mutex;
+use trimtab_core::cloud::{CloudError, ErrorKind};
+use trimtab_core::{Candidate, Lendable, Loan, Marking, Owner, Scheme, ServiceContext};
 
-use crate::Gcp;
-use crate::api::Call;
-use crate::api::json::{path, text};
-use crate::marks::{self, Labels, Marking};
+use crate::api::Api;
+use crate::api::compute::{self, Metadata, Object};
+use crate::marks::{self, Description, Labels};
 use crate::names::{self, Path};
-use crate::resource::Spec;
-use crate::resource::address::Address;
+use crate::resource::address::{self, Address};
 use crate::resource::backend::Backend;
 use crate::resource::check::Check;
 use crate::resource::firewall::Firewall;
 use crate::resource::group::Group;
 use crate::resource::rule::Rule;
+use crate::resource::{Item, Spec};
+use crate::setup::Site;
 
+/// A resource that exists, whoever's it is.
 #[derive(Debug)]
 pub(crate) struct Entry {
     pub(crate) path: Path,
@@ -33,102 +33,95 @@ pub(crate) struct Entry {
     pub(crate) labels: Labels,
     /// The Service that GKE's controller describes it as belonging to, as `namespace/name`.
     pub(crate) gke_service: Option<String>,
-    /// Only endpoint groups say which cluster that is in.
+    /// The cluster of that Service, which only endpoint groups state.
     pub(crate) gke_cluster_uid: Option<String>,
-}
-
-pub(crate) fn labels_of(json: &Value) -> Labels {
-    Labels::deserialize(&json["labels"]).unwrap_or_default()
+    /// It has an internal IP of another network, which means nothing in the cluster's.
+    pub(crate) is_in_other_network: bool,
 }
 
 impl Entry {
-    /// `None` for what cannot be part of a passthrough load balancer.
-    pub(crate) fn read(json: &Value) -> Option<Self> {
-        let (path, labels) = (path(&json["selfLink"]), labels_of(json));
-        let description = marks::parse_description(text(&json["description"]));
-        let spec = match path.collection().name() {
-            "addresses" => Spec::Address(Address::read(json)),
-            "forwardingRules" => Spec::Rule(Rule::read(json)),
-            "backendServices" => Spec::Backend(Backend::read(json)),
-            "healthChecks" => Spec::Check(Check::read(json)),
-            "firewalls" => Spec::Firewall(Firewall::read(json, &description)),
-            _ => Spec::Group(Group::read(json)?),
-        };
-        let said = |key: &str| description[key].as_str().map(str::to_owned);
-        let of_group = || Some(format!("{}/{}", said("namespace")?, said("service-name")?));
-        Some(Self {
-            id: text(&json["id"]).to_owned(),
-            marking: Marking::read(&description, &labels),
-            labels: marks::user_labels(&labels),
-            gke_service: said("networking.gke.io/service-name")
-                .or_else(|| said("kubernetes.io/service-name"))
-                .or_else(of_group),
-            gke_cluster_uid: said("cluster-uid"),
-            path,
+    pub(crate) fn new(metadata: Metadata, spec: Spec) -> Self {
+        let description = Description::parse(&metadata.description);
+        Self {
+            path: metadata.self_link,
+            id: metadata.id,
             spec,
-        })
+            marking: marks::read(&description, &metadata.labels),
+            labels: marks::user_labels(&metadata.labels),
+            gke_service: gke_service(&description),
+            gke_cluster_uid: description.get("cluster-uid").map(str::to_owned),
+            is_in_other_network: false,
+        }
     }
 
-    /// Its name, and whose it is.
-    pub(crate) fn description(&self) -> String {
-        let owner = self
-            .marking
-            .owner()
-            .map(|owner| format!("{} in cluster {}", owner.object, owner.cluster));
-        let owner = owner.or_else(|| {
-            self.gke_service
-                .as_ref()
-                .map(|service| format!("{service:?}, by GKE's controller"))
-        });
-        format!(
-            "{}{}",
-            self.path,
-            owner
-                .map(|owner| format!(" (of Service {owner})"))
-                .unwrap_or_default()
-        )
+    /// An address as the planner sees it.
+    pub(crate) fn address_item(&self) -> Item {
+        Item {
+            labels: self.labels.clone(),
+            marking: self.marking.clone(),
+            ..Item::new(
+                address::key(&self.path),
+                self.path.clone(),
+                self.spec.clone(),
+            )
+        }
     }
 
-    /// Ours are told by name, since a rule for clients that has lost its destination looks the same.
-    pub(crate) fn is_probe_firewall(&self) -> bool {
-        let name = self.path.name();
-        match (self.spec.firewall(), names::stem_of(name)) {
-            (Some(_), Some(_)) => name.ends_with("-hc-fw") || name.ends_with("-hc-fw6"),
-            (Some(rule), None) => {
-                rule.is_for_probes() && (name.ends_with("-fw") || name.ends_with("-fw-ipv6"))
+    /// Names a forwarding rule in a message, unless it is another namespace's.
+    pub(crate) fn describe_rule(&self, context: &ServiceContext) -> String {
+        let own_namespace = format!("{}/", context.owner.object.namespace);
+        let name = format!("the forwarding rule {}", self.path.name());
+        match &self.gke_service {
+            Some(service) if self.marking == Marking::Unmarked => {
+                if service.starts_with(&own_namespace) {
+                    format!("{name} that GKE made for {service}")
+                } else {
+                    "a forwarding rule that GKE made for another namespace".to_owned()
+                }
             }
-            (None, _) => false,
+            _ => context.describe("a forwarding rule", &name, &self.marking),
+        }
+    }
+
+    /// Ours are told by name, since a rule for clients looks the same once it has no destination.
+    pub(crate) fn is_probe_firewall(&self) -> bool {
+        let Some(rule) = self.spec.firewall() else {
+            return false;
+        };
+        let name = self.path.name();
+        if names::stem_of(name).is_some() {
+            name.ends_with("-hc-fw") || name.ends_with("-hc-fw6")
+        } else {
+            rule.is_for_probes() && (name.ends_with("-fw") || name.ends_with("-fw-ipv6"))
         }
     }
 
     fn leads(&self) -> Vec<Lead> {
         let mut leads = vec![Lead::Path(self.path.clone())];
         leads.extend(names::stem_of(self.path.name()).map(|stem| Lead::Stem(stem.to_owned())));
+        leads.extend(self.marking.digest().map(names::stem).map(Lead::Stem));
         leads.extend(self.gke_service.clone().map(Lead::GkeService));
-        if let Marking::Service { digest, .. } = self.marking {
-            leads.push(Lead::Stem(names::stem(digest)));
+        leads.extend(self.ip().map(Lead::Ip));
+        if let Some(rule) = self.spec.rule() {
+            leads.push(Lead::Uses(rule.backend.clone()));
         }
-        match &self.spec {
-            Spec::Address(address) => leads.extend(address.ip.map(Lead::Ip)),
-            Spec::Rule(rule) => leads.extend(
-                rule.ip
-                    .map(Lead::Ip)
-                    .into_iter()
-                    .chain([Lead::Uses(rule.backend.clone())]),
-            ),
-            Spec::Backend(backend) => leads.extend(
-                backend
-                    .groups
-                    .iter()
-                    .chain([&backend.check])
-                    .cloned()
-                    .map(Lead::Uses),
-            ),
-            _ => {}
+        if let Some(backend) = self.spec.backend() {
+            leads.push(Lead::Uses(backend.check.clone()));
+            leads.extend(backend.groups.iter().cloned().map(Lead::Uses));
         }
-        leads.dedup();
         leads
     }
+}
+
+fn gke_service(description: &Description) -> Option<String> {
+    let whole = description
+        .get("networking.gke.io/service-name")
+        .or_else(|| description.get("kubernetes.io/service-name"));
+    if let Some(service) = whole {
+        return Some(service.to_owned());
+    }
+    let namespace = description.get("namespace")?;
+    Some(format!("{namespace}/{}", description.get("service-name")?))
 }
 
 impl Candidate for Entry {
@@ -139,17 +132,37 @@ impl Candidate for Entry {
     fn name(&self) -> &str {
         self.path.name()
     }
+
+    fn ip(&self) -> Option<IpAddr> {
+        match &self.spec {
+            _ if self.is_in_other_network => None,
+            Spec::Address(address) => address.ip,
+            Spec::Rule(rule) => rule.ip,
+            _ => None,
+        }
+    }
 }
 
+impl Lendable for Entry {
+    fn marking(&self) -> Marking {
+        self.marking.clone()
+    }
+
+    fn loan(&self) -> Loan {
+        address::loan(&self.path, self.ip(), &self.marking)
+    }
+}
+
+/// What entries are indexed by.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Lead {
     Path(Path),
-    /// The start of its name, or of the names of the Service that it is marked for.
+    /// The start of an entry's name, or of the names of the Service that it is marked for.
     Stem(String),
     GkeService(String),
-    /// The address, and the forwarding rules on it.
+    /// Finds the address, and the forwarding rules on it.
     Ip(IpAddr),
-    /// What refers to this path.
+    /// Finds what refers to this path.
     Uses(Path),
 }
 
@@ -160,27 +173,48 @@ pub(crate) struct Inventory {
 }
 
 impl Inventory {
-    fn new(all: Vec<Entry>) -> Self {
+    pub(crate) fn new(all: Vec<Entry>) -> Self {
         let mut index: HashMap<Lead, Vec<usize>> = HashMap::new();
         for (position, entry) in all.iter().enumerate() {
             for lead in entry.leads() {
                 let positions = index.entry(lead).or_default();
-                positions.extend((positions.last() != Some(&position)).then_some(position));
+                if positions.last() != Some(&position) {
+                    positions.push(position);
+                }
             }
         }
         Self { all, index }
     }
 
+    pub(crate) async fn read(
+        api: &Api,
+        site: &Site,
+        networks: &SubnetNetworks,
+    ) -> Result<Self, CloudError> {
+        let lists = tokio::try_join!(
+            addresses(api, site, networks),
+            rules(api, site),
+            list(api, site.regional("backendServices"), backend),
+            list(api, site.regional("healthChecks"), check),
+            list(api, site.scoped("global", "healthChecks"), check),
+            list(api, site.firewalls(), firewall),
+            groups(api, site),
+        )?;
+        let lists: [Vec<Entry>; 7] = lists.into();
+        Ok(Self::new(lists.into_iter().flatten().collect()))
+    }
+
     pub(crate) fn follow(&self, lead: Lead) -> impl Iterator<Item = &Entry> {
-        self.index
-            .get(&lead)
-            .into_iter()
-            .flatten()
-            .map(|position| &self.all[*position])
+        let positions = self.index.get(&lead).into_iter().flatten();
+        positions.map(|position| &self.all[*position])
     }
 
     pub(crate) fn get(&self, path: &Path) -> Option<&Entry> {
         self.follow(Lead::Path(path.clone())).next()
+    }
+
+    pub(crate) fn users_of(&self, path: &Path) -> impl Iterator<Item = &Entry> + use<'_> {
+        self.follow(Lead::Uses(path.clone()))
     }
 
     pub(crate) fn owners(&self) -> impl Iterator<Item = &Owner> {
@@ -188,9 +222,13 @@ impl Inventory {
     }
 
     pub(crate) fn addresses(&self) -> impl Iterator<Item = &Entry> {
-        self.all
-            .iter()
-            .filter(|entry| entry.spec.address().is_some())
+        let all = self.all.iter();
+        all.filter(|entry| entry.spec.address().is_some())
+    }
+
+    pub(crate) fn address_with(&self, ip: IpAddr) -> Option<&Entry> {
+        self.follow(Lead::Ip(ip))
+            .find(|entry| entry.spec.address().is_some())
     }
 
     pub(crate) fn rules_on(&self, ip: IpAddr) -> impl Iterator<Item = &Entry> {
@@ -199,40 +237,103 @@ impl Inventory {
     }
 }
 
-impl Gcp {
-    /// From lists that began at `as_of` or later.
-    pub(crate) async fn inventory(&self, as_of: Instant) -> Result<Arc<Inventory>, CloudError> {
-        let read = async {
-            let site = self.site()?;
-            let lists = [
-                ("addresses.list", site.regional("addresses")),
-                ("forwardingRules.list", site.regional("forwardingRules")),
-                (
-                    "regionBackendServices.list",
-                    site.regional("backendServices"),
-                ),
-                ("regionHealthChecks.list", site.regional("healthChecks")),
-                ("healthChecks.list", site.scoped("global", "healthChecks")),
-                ("firewalls.list", site.firewalls()),
-                (
-                    "networkEndpointGroups.aggregatedList",
-                    site.scoped("aggregated", "networkEndpointGroups"),
-                ),
-            ];
-            let is_here = |entry: &Entry| {
-                entry
-                    .spec
-                    .group()
-                    .is_none_or(|group| site.has_zone(&group.zone))
-            };
-            let keep = |json: &Value| Entry::read(json).filter(is_here);
-            let lists = lists
-                .iter()
-                .map(|(operation, path)| self.api.list(Call::get(operation, path), keep));
-            Ok(Inventory::new(
-                try_join_all(lists).await?.into_iter().flatten().collect(),
-            ))
+/// Whether each subnet is in the cluster's network. An address states only its subnet.
+#[derive(Default)]
+pub(crate) struct SubnetNetworks(Mutex<HashMap<Path, bool>>);
+
+impl SubnetNetworks {
+    async fn is_ours(&self, api: &Api, site: &Site, subnet: &Path) -> Result<bool, CloudError> {
+        if *subnet == site.subnet || subnet.part("projects") != site.network.part("projects") {
+            return Ok(*subnet == site.subnet);
+        }
+        let mut known = self.0.lock().await;
+        if let Some(is_ours) = known.get(subnet) {
+            return Ok(*is_ours);
+        }
+        let is_ours = match api.get::<Object<compute::Subnetwork>>(subnet).await {
+            Ok(found) => found.is_none_or(|found| found.spec.network == site.network),
+            // A host project can grant access subnet by subnet. In doubt, the address counts.
+            Err(error) if error.status() == Some(403) && error.kind() == ErrorKind::Denied => true,
+            Err(error) => return Err(error),
         };
-        self.inventory.get(as_of, read).await
+        known.insert(subnet.clone(), is_ours);
+        Ok(is_ours)
     }
+}
+
+async fn list<T: DeserializeOwned>(
+    api: &Api,
+    collection: Path,
+    spec: fn(&Object<T>) -> Spec,
+) -> Result<Vec<Entry>, CloudError> {
+    let mut entries = Vec::new();
+    for object in api.list(&collection).await? {
+        let spec = spec(&object);
+        entries.push(Entry::new(object.metadata, spec));
+    }
+    Ok(entries)
+}
+
+fn address(object: &Object<compute::Address>) -> Spec {
+    Spec::Address(Address::read(&object.spec))
+}
+
+fn backend(object: &Object<compute::BackendService>) -> Spec {
+    let description = Description::parse(&object.metadata.description);
+    Spec::Backend(Backend::read(&object.spec, &description))
+}
+
+fn check(object: &Object<compute::HealthCheck>) -> Spec {
+    Spec::Check(Check::read(&object.spec))
+}
+
+fn firewall(object: &Object<compute::Firewall>) -> Spec {
+    let description = Description::parse(&object.metadata.description);
+    Spec::Firewall(Firewall::read(&object.spec, &description))
+}
+
+async fn addresses(
+    api: &Api,
+    site: &Site,
+    networks: &SubnetNetworks,
+) -> Result<Vec<Entry>, CloudError> {
+    let mut entries = list(api, site.regional("addresses"), address).await?;
+    for entry in &mut entries {
+        if let Spec::Address(address) = &entry.spec
+            && address.scheme == Scheme::Internal
+            && let Some(subnet) = &address.subnet
+        {
+            entry.is_in_other_network = !networks.is_ours(api, site, subnet).await?;
+        }
+    }
+    Ok(entries)
+}
+
+async fn rules(api: &Api, site: &Site) -> Result<Vec<Entry>, CloudError> {
+    let entry = |object: Object<compute::ForwardingRule>| {
+        let rule = Rule::read(&object.spec);
+        let network = object
+            .spec
+            .network
+            .filter(|_| rule.scheme == Scheme::Internal);
+        Entry {
+            is_in_other_network: network.is_some_and(|network| network != site.network),
+            ..Entry::new(object.metadata, Spec::Rule(rule))
+        }
+    };
+    let objects = api.list(&site.regional("forwardingRules")).await?;
+    Ok(objects.into_iter().map(entry).collect())
+}
+
+async fn groups(api: &Api, site: &Site) -> Result<Vec<Entry>, CloudError> {
+    let collection = site.scoped("aggregated", "networkEndpointGroups");
+    let mut entries = Vec::new();
+    for object in api.aggregated_list(&collection, &site.region).await? {
+        if let Some(group) = Group::read(&object)
+            && site.has_zone(&group.zone)
+        {
+            entries.push(Entry::new(object.metadata, Spec::Group(group)));
+        }
+    }
+    Ok(entries)
 }

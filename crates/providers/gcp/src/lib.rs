@@ -11,15 +11,17 @@
 
 mod annotations;
 mod api;
+mod cloud;
 mod config;
-mod custom;
 mod desire;
+mod error_cache;
+mod gcloud;
+mod gke;
 mod health;
 mod inventory;
 mod marks;
 mod names;
-mod negs;
-mod neighbours;
+mod node_tags;
 mod observe;
 mod resolve;
 mod resource;
@@ -27,43 +29,21 @@ mod setup;
 mod subset;
 mod write;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::time::Instant;
-use trimtab_core::annotation::Reader;
-use trimtab_core::cloud::{CloudError, RateLimiter, SharedRead};
-use trimtab_core::companion::Runner;
-use trimtab_core::request::{IpFamily, Request, Scheme};
+use trimtab_core::cloud::{CloudError, RateLimiter};
 use trimtab_core::{
-    Backend, Capabilities, ClusterId, CompetingController, DesireInput, DesiredState, Health,
-    IpMode, Mark, Node, Observed, Owner, Permission, Problems, Profile, Protocol, Provider,
-    ServiceContext, SetupError, VendorObjects,
+    Backends, Capabilities, CompetingController, DesireInput, DesiredState, Health, IpFamily,
+    IpMode, Observed, Problems, Profile, Protocol, Provider, Reader, Request, Scheme, Service,
+    ServiceContext, SetupError,
 };
 
-use crate::api::Api;
+pub use crate::cloud::Gcp;
 use crate::config::Config;
-pub use crate::custom::custom_resource_definitions;
-use crate::custom::{BackendServices, Policies};
-use crate::inventory::Inventory;
-use crate::negs::Negs;
-use crate::resolve::{Lookups, Resolved};
+use crate::resolve::Resolved;
 use crate::resource::Item;
 pub use crate::setup::Options;
-use crate::setup::Site;
-use crate::write::ErrorCache;
-
-pub struct Gcp {
-    api: Api,
-    security: Api,
-    project: String,
-    negs: negs::Options,
-    site: Arc<Site>,
-    inventory: SharedRead<Inventory>,
-    lookups: Lookups,
-    error_cache: ErrorCache,
-}
 
 #[async_trait]
 impl Provider for Gcp {
@@ -87,55 +67,35 @@ impl Provider for Gcp {
             node_selector: true,
         },
         ip_mode: IpMode::Vip,
-        vendor_finalizers: &[
-            "gke.networking.io/l4-ilb-v2",
-            "gke.networking.io/l4-netlb-v3",
-        ],
-        vendor_managers: &["glbc"],
-        vendor_objects: &[VendorObjects {
-            group: "networking.gke.io",
-            version: "v1beta1",
-            kind: "ServiceNetworkEndpointGroup",
-            plural: "servicenetworkendpointgroups",
-            label_selector: "networking.gke.io/service-port=0",
-            finalizer: "networking.gke.io/neg-finalizer",
-        }],
+        vendor: gke::VENDOR,
         settling_time: Duration::from_secs(3),
-        pod_targets: None,
+        pod_gates: None,
     };
+
+    const PUBLISHED_FLAGS: &'static [&'static str] = &[
+        "project",
+        "region",
+        "network",
+        "subnetwork",
+        "node-tags",
+        "manage-firewalls",
+    ];
 
     type Options = Options;
     type Config = Config;
     type Resolved = Resolved;
-    type Resource = Item;
 
     async fn connect(options: Options, limiter: RateLimiter) -> Result<Self, SetupError> {
-        let api = Api::new(options.compute_endpoint.clone(), limiter)?;
-        let security = api.beside(options.network_security_endpoint.clone(), "/v1");
-        let site = Arc::new(Site::discover(&options, &api).await?);
-        Ok(Self {
-            api,
-            security,
-            project: site.project.clone(),
-            negs: options.negs,
-            site,
-            inventory: SharedRead::default(),
-            lookups: Lookups::default(),
-            error_cache: ErrorCache::default(),
-        })
+        Self::new(options, limiter).await
     }
 
-    async fn run_companions(self: Arc<Self>, runner: Runner) {
-        let negs = async {
-            if self.negs.enable_autoneg || self.negs.manage_negs {
-                runner.clone().run(Negs::new(Arc::clone(&self))).await;
-            }
-        };
-        tokio::join!(
-            negs,
-            runner.clone().run(BackendServices::new(Arc::clone(&self))),
-            runner.clone().run(Policies(Arc::clone(&self)))
-        );
+    fn discovered_flags(&self) -> Vec<(&'static str, String)> {
+        let mut flags = vec![("project", self.project.clone())];
+        if let Ok(site) = self.site() {
+            flags.push(("region", site.region.clone()));
+            flags.push(("subnetwork", site.subnet.to_string()));
+        }
+        flags
     }
 
     fn parse(request: &mut Request, reader: &mut Reader<'_>) -> Config {
@@ -146,11 +106,11 @@ impl Provider for Gcp {
         &self,
         context: &ServiceContext<'_>,
     ) -> Result<Vec<Observed<Item>>, CloudError> {
-        self.existing(context).await
+        observe::observe(self, context).await
     }
 
     async fn resolve(&self, input: &DesireInput<'_, Self>) -> Result<Resolved, Problems> {
-        self.look_up(input).await
+        resolve::resolve(self, input).await
     }
 
     fn desire(
@@ -160,65 +120,42 @@ impl Provider for Gcp {
         desire::desire(input, &resolved)
     }
 
-    fn follow_nodes(
+    fn follow_backends(
         &self,
         context: &ServiceContext<'_>,
-        existing: &[Observed<Item>],
-        nodes: &[Arc<Node>],
+        observed: &[Observed<Item>],
+        backends: &Backends,
     ) -> Vec<Item> {
-        desire::backends::follow(
-            &self.site,
-            context,
-            existing,
-            &self.usable(nodes, existing).0,
-        )
+        let Ok(site) = self.site() else {
+            return Vec::new();
+        };
+        let groups = desire::Groups {
+            site,
+            owner: &context.owner,
+            existing: observed,
+            backends,
+            refused: &self.error_cache.refused(),
+        };
+        groups.follow()
     }
 
-    async fn create(&self, desired: &Item, mark: &Mark) -> Result<Item, CloudError> {
-        self.insert(desired, mark)
-            .await
-            .map_err(|error| self.explain(error, None, Some((desired, Some(mark)))))
-    }
-
-    async fn update(
+    async fn health(
         &self,
-        existing: &Item,
-        desired: &Item,
-        mark: Option<&Mark>,
-    ) -> Result<Item, CloudError> {
-        self.change(existing, desired, mark)
-            .await
-            .map_err(|error| self.explain(error, Some(existing), Some((desired, mark))))
-    }
-
-    async fn delete(&self, existing: &Item) -> Result<(), CloudError> {
-        self.remove(existing)
-            .await
-            .map_err(|error| self.explain(error, Some(existing), None))
-    }
-
-    async fn health(&self, resources: &[&Item]) -> Result<Health, CloudError> {
+        _: &ServiceContext<'_>,
+        resources: &[&Item],
+    ) -> Result<Health, CloudError> {
         health::health(&self.api, resources).await
     }
 
-    async fn backends(&self, item: &Item, all: &[&Item]) -> Result<Vec<Backend>, CloudError> {
-        health::backends(&self.api, item, all).await
+    fn reads_node_label(&self, _: &Service, label: &str) -> bool {
+        gke::NODE_LABELS.contains(&label)
     }
 
-    async fn owners(&self, _: &ClusterId) -> Result<Vec<Owner>, CloudError> {
-        Ok(self
-            .inventory(Instant::now())
-            .await?
-            .owners()
-            .cloned()
-            .collect())
+    fn vendor_spares(service: &Service, address: &Observed<Item>) -> bool {
+        gke::keeps_address(service, &address.resource)
     }
 
-    fn permissions(&self) -> Vec<Permission> {
-        neighbours::permissions(&self.negs)
-    }
-
-    fn rivals(&self) -> Vec<CompetingController> {
-        neighbours::rivals(&self.negs)
+    fn competitors(&self) -> Vec<CompetingController> {
+        gke::CONTROLLERS.to_vec()
     }
 }

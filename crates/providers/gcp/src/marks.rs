@@ -16,6 +16,8 @@ const FORMAT: u32 = 1;
 const KEY: &str = "trimtab.dev/mark";
 /// In a firewall rule's description: the target tags that are ours.
 const TAGS: &str = "trimtab.dev/node-tags";
+/// In a backend service's description: the optional fields that the Service has set.
+const FIELDS: &str = "trimtab.dev/fields";
 const LABEL: &str = "trimtab-mark";
 const RELEASED: &str = "released";
 /// Short digests of the keys that came from `trimtab.dev/labels`, to tell them from others' labels.
@@ -85,9 +87,23 @@ impl Description {
         Vec::deserialize(self.0.get(TAGS)?).ok()
     }
 
+    /// Records which optional fields of a backend service are ours.
+    pub(crate) fn with_own_fields(mut self, fields: &[&str]) -> Self {
+        if !fields.is_empty() {
+            self.set(FIELDS, fields);
+        }
+        self
+    }
+
+    pub(crate) fn has_own_field(&self, field: &str) -> bool {
+        let fields = self.0.get(FIELDS).and_then(Value::as_array);
+        fields.is_some_and(|fields| fields.iter().any(|own| own == field))
+    }
+
     fn held_by(mut self, holder: Option<Holder>) -> Self {
         self.0.remove(KEY);
         self.0.remove(TAGS);
+        self.0.remove(FIELDS);
         if let Some(holder) = holder {
             let format = FORMAT;
             self.set(KEY, StoredMark { format, holder });

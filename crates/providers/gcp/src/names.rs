@@ -31,12 +31,8 @@ pub(crate) fn stem_of(name: &str) -> Option<&str> {
 
 /// `tt1-<digest>-<namespace>-<name>-<suffix>`, with the readable middle cut to fit.
 pub(crate) fn own(owner: &Owner, suffix: &str) -> String {
-    let head = format!(
-        "{}-{}-{}",
-        stem(owner.digest()),
-        owner.object.namespace,
-        owner.object.name
-    );
+    let ObjectName { namespace, name } = &owner.object;
+    let head = format!("{}-{namespace}-{name}", stem(owner.digest()));
     format!(
         "{head:.room$}-{suffix}",
         room = LONGEST_NAME - 1 - suffix.len()
@@ -132,6 +128,19 @@ impl Path {
 
     pub(crate) fn name(&self) -> &str {
         self.0.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// The name, after the zone if it has one.
+    pub(crate) fn zonal_name(&self) -> String {
+        match self.part("zones") {
+            Some(zone) => format!("{zone}/{}", self.name()),
+            None => self.name().to_owned(),
+        }
+    }
+
+    /// Whether the resource is in a collection of this name, such as `addresses`.
+    pub(crate) fn is_in(&self, collection: &str) -> bool {
+        self.collection().name() == collection
     }
 
     pub(crate) fn collection(&self) -> Self {

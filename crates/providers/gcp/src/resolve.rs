@@ -1,49 +1,68 @@
-//! The reads that a request needs beyond the inventory: its subnet, its addresses, the Nodes' tags.
+//! The reads that a request needs beyond the inventory: its subnet, addresses and Nodes' tags.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use futures::{StreamExt, stream};
-use serde_json::Value;
-use tokio::sync::Mutex;
-use trimtab_core::cloud::{CloudError, SharedReads};
-use trimtab_core::request::{IpFamily, Scheme};
+use ipnet::IpNet;
+use trimtab_core::cloud::CloudError;
 use trimtab_core::{
-    Candidate, DesireInput, Key, Node, Observed, Problem, Problems, Reason, Reference,
+    Candidate, DesireInput, IpFamily, Problem, Problems, Reason, Reference, Scheme,
 };
 
-use crate::api::Call;
-use crate::api::json::{items, path, text};
-use crate::inventory::{Inventory, Lead};
-use crate::names::Path;
-use crate::observe::address_item;
-use crate::resource::{Item, scheme_word};
+use crate::api::compute::{self, Metadata, Object, Subnetwork};
+use crate::cloud::Gcp;
+use crate::error_cache::{Fact, Member};
+use crate::inventory::Inventory;
+use crate::marks::{self, Description};
+use crate::names::{self, Path, is_name};
+use crate::resource::address::{self, Address, Reservation, Tier};
+use crate::resource::{Item, Spec, scheme_word};
 use crate::setup::Site;
-use crate::{Gcp, subset};
 
-const POOL_LABEL: &str = "cloud.google.com/gke-nodepool";
-const LOOKUPS_AT_ONCE: usize = 16;
+type Input<'a> = DesireInput<'a, Gcp>;
 
 pub struct Resolved {
     pub(crate) site: Arc<Site>,
     pub(crate) inventory: Arc<Inventory>,
     /// The one that the Service names, else the cluster's.
     pub(crate) subnet: Subnet,
+    /// The public delegated prefix that an external IPv6 address is to come from.
+    pub(crate) ipv6_prefix: Option<Path>,
     pub(crate) addresses: Vec<(Reference, Item)>,
     pub(crate) tags: Vec<String>,
-    /// The backends, without those that the API has refused.
-    pub(crate) nodes: Vec<Arc<Node>>,
-    pub(crate) refused: BTreeSet<String>,
-    pub(crate) firewalls_are_out_of_reach: bool,
+    pub(crate) refused: BTreeSet<Member>,
+    pub(crate) firewalls: FirewallAccess,
 }
 
 #[derive(Clone)]
 pub(crate) struct Subnet {
     pub(crate) path: Path,
     pub(crate) is_named: bool,
-    /// The kind of IPv6 that it gives out. Only read if the Service wants IPv6.
+    /// The kind of IPv6 that it gives out. It is read only if the Service wants IPv6.
     pub(crate) ipv6: Option<Scheme>,
+}
+
+/// Whether trimtab writes firewall rules.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum FirewallAccess {
+    Writable,
+    /// It has tried, and the host project has refused.
+    Forbidden,
+    /// The operator leaves them to the network's administrators.
+    Unmanaged,
+}
+
+impl FirewallAccess {
+    pub(crate) fn of(gcp: &Gcp) -> Self {
+        if !gcp.options.manage_firewalls {
+            Self::Unmanaged
+        } else if gcp.error_cache.knows(&Fact::FirewallsForbidden) {
+            Self::Forbidden
+        } else {
+            Self::Writable
+        }
+    }
 }
 
 impl Candidate for Path {
@@ -56,277 +75,271 @@ impl Candidate for Path {
     }
 }
 
-/// What all Services share.
-#[derive(Default)]
-pub(crate) struct Lookups {
-    subnets: SharedReads<Path, Option<Value>>,
-    /// By instance. `None` for one that is gone or has no fitting tag.
-    tags: Mutex<HashMap<Path, Option<String>>>,
+pub(crate) async fn resolve(gcp: &Gcp, input: &Input<'_>) -> Result<Resolved, Problems> {
+    let inventory = gcp.inventory(input.context.as_of).await?;
+    let site = gcp.find_site().await?;
+    let resolver = Resolver {
+        gcp,
+        site,
+        inventory: &inventory,
+        input,
+    };
+    let (subnet, prefix, addresses, tags) = tokio::join!(
+        resolver.subnet(),
+        resolver.ipv6_prefix(),
+        resolver.addresses(),
+        resolver.tags(),
+    );
+    let sources = Problems::both(subnet, prefix);
+    let ((subnet, ipv6_prefix), (addresses, tags)) =
+        Problems::both(sources, Problems::both(addresses, tags))?;
+    Ok(Resolved {
+        site: Arc::clone(site),
+        inventory,
+        subnet,
+        ipv6_prefix,
+        addresses,
+        tags,
+        refused: gcp.error_cache.refused(),
+        firewalls: FirewallAccess::of(gcp),
+    })
 }
 
-impl Gcp {
-    pub(crate) async fn look_up(
-        &self,
-        input: &DesireInput<'_, Self>,
-    ) -> Result<Resolved, Problems> {
-        let inventory = self.inventory(input.context.as_of).await?;
-        let (subnet, addresses, tags) = tokio::join!(
-            self.subnet(input),
-            self.addresses(input, &inventory),
-            self.tags(input)
-        );
-        let ((subnet, tags), addresses) = Problems::both(Problems::both(subnet, tags), addresses)?;
-        let firewalls_are_out_of_reach = self.error_cache.firewalls_are_out_of_reach();
-        let (nodes, refused) = self.usable(input.nodes, input.existing);
-        Ok(Resolved {
-            nodes,
-            refused,
-            site: Arc::clone(&self.site),
-            inventory,
-            subnet,
-            addresses,
-            tags,
-            firewalls_are_out_of_reach,
-        })
+struct Resolver<'a> {
+    gcp: &'a Gcp,
+    site: &'a Site,
+    inventory: &'a Inventory,
+    input: &'a Input<'a>,
+}
+
+impl Resolver<'_> {
+    fn wants_ipv6(&self) -> bool {
+        self.input.request.families.contains(&IpFamily::IPv6)
     }
 
-    /// Sets aside, by name, the Nodes whose instance could not be attached a moment ago.
-    /// One that is attached stays, whatever another Service's write has met.
-    pub(crate) fn usable(
-        &self,
-        nodes: &[Arc<Node>],
-        existing: &[Observed<Item>],
-    ) -> (Vec<Arc<Node>>, BTreeSet<String>) {
-        let is_attached = |key: Key, name: &str| {
-            let item = existing
-                .iter()
-                .map(|found| &found.resource)
-                .find(|item| item.key == key);
-            item.and_then(|item| item.spec.members())
-                .is_some_and(|members| members.0.contains(name))
-        };
-        let is_refused = |node: &Arc<Node>| {
-            subset::instance(&self.site, node).is_some_and(|(group, name)| {
-                self.error_cache.is_refused(group.members_key(), name)
-                    && !is_attached(group.members_key(), name)
-            })
-        };
-        let (refused, usable): (Vec<_>, Vec<_>) = nodes.iter().cloned().partition(is_refused);
-        (
-            usable,
-            refused.iter().map(|node| node.name.clone()).collect(),
-        )
-    }
-
-    async fn subnet(&self, input: &DesireInput<'_, Self>) -> Result<Subnet, Problems> {
-        let (config, wants_ipv6) = (
-            input.config,
-            input.request.families.contains(&IpFamily::IPv6),
-        );
-        let reference = match input.scheme {
+    fn named_subnet(&self) -> Option<&Reference> {
+        let config = self.input.config;
+        match self.input.scheme {
             Scheme::Internal => config.subnet.as_ref().or(config.old_subnet.as_ref()),
-            Scheme::External => config.subnet.as_ref().filter(|_| wants_ipv6),
-        };
-        let collection = self.site.subnet.collection();
-        let desired = reference.map_or_else(
-            || self.site.subnet.clone(),
-            |reference| collection.join(&reference.target),
-        );
+            Scheme::External => config.subnet.as_ref().filter(|_| self.wants_ipv6()),
+        }
+    }
+
+    fn subnet_path(&self) -> Path {
+        match self.named_subnet() {
+            Some(reference) => self.site.subnet.collection().join(&reference.target),
+            None => self.site.subnet.clone(),
+        }
+    }
+
+    async fn read_subnet(&self) -> Result<Option<Subnetwork>, CloudError> {
+        let path = self.subnet_path();
+        let read = self.gcp.api.get(&path);
+        let as_of = self.input.context.as_of;
+        let found = self.gcp.subnets.get(path.clone(), as_of, read).await?;
+        Ok(Option::as_ref(&found).map(|subnet| subnet.spec.clone()))
+    }
+
+    async fn subnet(&self) -> Result<Subnet, Problems> {
         let mut subnet = Subnet {
-            path: desired.clone(),
-            is_named: reference.is_some(),
+            path: self.subnet_path(),
+            is_named: self.named_subnet().is_some(),
             ipv6: None,
         };
-        if reference.is_none() && !wants_ipv6 {
+        if !subnet.is_named && !self.wants_ipv6() {
             return Ok(subnet);
         }
-        let read = self
-            .lookups
-            .subnets
-            .get(
-                desired.clone(),
-                input.context.as_of,
-                self.api.get("subnetworks.get", &desired),
-            )
-            .await?;
-        let flag = Reference {
+        let reference = self.named_subnet().cloned().unwrap_or_else(|| Reference {
             source: "--subnetwork",
-            target: desired.name().to_owned(),
+            target: subnet.path.name().to_owned(),
+        });
+        let Some(found) = self.read_subnet().await? else {
+            return Err(self.missing_subnet(&reference).await);
         };
-        let reference = reference.unwrap_or(&flag);
-        match &*read {
-            Some(json) if path(&json["network"]) == self.site.network => {
-                subnet.ipv6 = [Scheme::Internal, Scheme::External]
-                    .into_iter()
-                    .find(|it| json["ipv6AccessType"] == scheme_word(*it));
-                Ok(subnet)
-            }
-            Some(json) => Err(Problem::invalid(format!(
+        if found.network != self.site.network {
+            return Err(invalid(format!(
                 "{reference} is in the network {}: use a subnet of {}",
-                path(&json["network"]).name(),
+                found.network.name(),
                 self.site.network.name()
+            )));
+        }
+        subnet.ipv6 = [Scheme::Internal, Scheme::External]
+            .into_iter()
+            .find(|scheme| found.ipv6_access_type == scheme_word(*scheme));
+        Ok(subnet)
+    }
+
+    /// The list only serves the hint, so a role that may not list still gets an answer.
+    async fn missing_subnet(&self, reference: &Reference) -> Problems {
+        let collection = self.site.subnet.collection();
+        let listed = self.gcp.api.list::<Metadata>(&collection).await;
+        let listed = listed.unwrap_or_default().into_iter();
+        let mut others: Vec<Path> = listed.map(|subnet| subnet.self_link).collect();
+        others.retain(|other| other.name() != reference.target);
+        Problems::from_iter(reference.resolve("subnet", &others).err())
+    }
+
+    async fn ipv6_prefix(&self) -> Result<Option<Path>, Problems> {
+        let Some(reference) = &self.input.config.ipv6_prefix else {
+            return Ok(None);
+        };
+        if self.input.scheme == Scheme::Internal {
+            return Err(invalid(format!(
+                "{reference} is only for external load balancers: name a subnet of that prefix"
+            )));
+        }
+        if !self.wants_ipv6() {
+            return Ok(None);
+        }
+        if let Some(subnet) = self.named_subnet() {
+            return Err(reference.contradicts(subnet).into());
+        }
+        let collection = self.site.regional("publicDelegatedPrefixes");
+        let given = Path::of(&reference.target);
+        let path = collection.join(given.name());
+        let is_here = format!("/{path}").ends_with(&format!("/{given}"));
+        if !is_here || !is_name(given.name()) {
+            return Err(invalid(format!(
+                "{reference} is not allowed: name a prefix in {collection}"
+            )));
+        }
+        match self.gcp.id_of(&path, self.input.context.as_of).await? {
+            Some(_) => Ok(Some(path)),
+            None => Err(Problem::missing(format!(
+                "{reference} matches no public delegated prefix: create it, or correct the value"
             ))
             .into()),
-            None => {
-                // The list only serves the hint, so a role that may not list still gets an answer.
-                let others = self
-                    .api
-                    .list(Call::get("subnetworks.list", &collection), |it| {
-                        Some(path(&it["selfLink"]))
-                    })
-                    .await;
-                let others: Vec<_> = others
-                    .unwrap_or_default()
-                    .into_iter()
-                    .filter(|other| *other != desired)
-                    .collect();
-                Err(reference
-                    .resolve("subnet", &others)
-                    .err()
-                    .into_iter()
-                    .collect())
-            }
         }
     }
 
-    async fn addresses(
-        &self,
-        input: &DesireInput<'_, Self>,
-        inventory: &Inventory,
-    ) -> Result<Vec<(Reference, Item)>, Problems> {
-        let (mut found, mut problems) = (Vec::new(), Problems::default());
-        for reference in &input.request.addresses {
-            match find_address(reference, input, inventory) {
-                Ok(item) => found.push((reference.clone(), item)),
-                Err(missing) if missing.reason == Reason::DependencyNotReady => {
-                    problems.push(self.elsewhere(reference).await.unwrap_or(missing));
-                }
+    async fn addresses(&self) -> Result<Vec<(Reference, Item)>, Problems> {
+        let mut addresses = Vec::new();
+        let mut problems = Problems::default();
+        for reference in &self.input.request.addresses {
+            match self.address(reference).await {
+                Ok(item) => addresses.push((reference.clone(), item)),
                 Err(problem) => problems.push(problem),
             }
         }
-        problems.or(found)
+        problems.or(addresses)
+    }
+
+    async fn address(&self, reference: &Reference) -> Result<Item, Problem> {
+        if let Some(own) = self.own_address(reference) {
+            return Ok(own.clone());
+        }
+        let candidates = self.inventory.addresses();
+        let context = self.input.context;
+        match context.borrow(reference, "reserved address", candidates) {
+            Ok(entry) if entry.is_in_other_network => Err(Problem::invalid(format!(
+                "{reference} is in another network: use an address of {}",
+                self.site.network.name()
+            ))),
+            Ok(entry) => Ok(entry.address_item()),
+            Err(missing) if missing.reason == Reason::DependencyNotReady => {
+                match self.free_internal_ip(reference).await? {
+                    Some(item) => Ok(item),
+                    None => Err(self.elsewhere(reference).await.unwrap_or(missing)),
+                }
+            }
+            Err(problem) => Err(problem),
+        }
+    }
+
+    /// An address that is being taken over has no mark yet, and an ephemeral one is in no list.
+    fn own_address(&self, reference: &Reference) -> Option<&Item> {
+        let existing = self.input.existing.iter();
+        existing
+            .filter(|found| found.ownership.is_own())
+            .map(|found| &found.resource)
+            .find(|item| item.is_address_named(&reference.target))
+    }
+
+    /// As on GKE, `spec.loadBalancerIP` may ask for any free IP of the subnet.
+    async fn free_internal_ip(&self, reference: &Reference) -> Result<Option<Item>, Problem> {
+        let Ok(ip) = reference.target.parse::<IpAddr>() else {
+            return Ok(None);
+        };
+        if reference.source != "spec.loadBalancerIP" || self.input.scheme != Scheme::Internal {
+            return Ok(None);
+        }
+        let subnet = self.read_subnet().await?.unwrap_or_default();
+        let range = subnet.ip_cidr_range.parse::<IpNet>();
+        if !range.is_ok_and(|range| range.contains(&ip)) {
+            return Ok(None);
+        }
+        // Reserving an IP that is in use would work, and would take it from its holder later.
+        if let Some(holder) = self.holder_of(ip) {
+            return Err(Problem::conflict(format!(
+                "{reference} is in use by {holder}: use a free IP"
+            )));
+        }
+        let subnet = Some(self.subnet_path());
+        let address = Address {
+            ip: Some(ip),
+            reservation: Reservation::Wanted,
+            ..Address::new(IpFamily::IPv4, Scheme::Internal, Tier::Premium, subnet)
+        };
+        let name = names::own(&self.input.context.owner, &address.suffix());
+        let path = self.site.regional("addresses").join(&name);
+        let key = address::key(&path);
+        Ok(Some(Item::new(key, path, Spec::Address(address))))
+    }
+
+    fn holder_of(&self, ip: IpAddr) -> Option<String> {
+        if let Some(rule) = self.inventory.rules_on(ip).next() {
+            return Some(rule.describe_rule(self.input.context));
+        }
+        let mut nodes = self.input.backends.all_nodes.iter();
+        let node = nodes.find(|node| node.addresses.contains(&ip))?;
+        Some(format!("the Node {}", node.name))
     }
 
     /// Says so if the address exists, but globally or in another region.
     async fn elsewhere(&self, reference: &Reference) -> Option<Problem> {
-        let is_it =
-            |json: &Value| json["name"] == reference.target || json["address"] == reference.target;
-        let everywhere = self.site.scoped("aggregated", "addresses");
-        let found = self
-            .api
-            .list(Call::get("addresses.aggregatedList", &everywhere), |it| {
-                is_it(it).then(|| path(&it["selfLink"]))
-            });
         let region = &self.site.region;
-        let other = found
-            .await
-            .ok()?
-            .into_iter()
-            .find(|path| path.part("regions") != Some(region))?;
-        let place = other
-            .part("regions")
-            .map_or("is global".to_owned(), |region| format!("is in {region}"));
+        let is_it = |Object { metadata, spec }: &Object<compute::Address>| {
+            let path = &metadata.self_link;
+            let description = Description::parse(&metadata.description);
+            let marking = marks::read(&description, &metadata.labels);
+            (path.name() == reference.target || spec.address == reference.target)
+                && path.part("regions") != Some(region)
+                && !self.input.context.is_foreign(&marking)
+        };
+        let everywhere = self.site.scoped("aggregated", "addresses");
+        let all = self.gcp.api.aggregated_list(&everywhere, region).await;
+        let other = all.ok()?.into_iter().find(is_it)?;
+        let place = match other.metadata.self_link.part("regions") {
+            Some(region) => format!("is in {region}"),
+            None => "is global".to_owned(),
+        };
         Some(Problem::invalid(format!(
             "{reference} {place}: use a regional address in {region}"
         )))
     }
 
-    /// The longest tag that an instance's name starts with, as GKE names them. One instance stands
-    /// for its node pool, and is looked up once.
-    async fn tags(&self, input: &DesireInput<'_, Self>) -> Result<Vec<String>, Problems> {
-        if !self.site.node_tags.is_empty() {
-            return Ok(self.site.node_tags.clone());
-        }
-        let mut pools = BTreeSet::new();
-        let samples = input.all_nodes.iter().filter_map(|node| {
-            let (group, name) = subset::instance(&self.site, node)?;
-            let is_first = node
-                .labels
-                .get(POOL_LABEL)
-                .is_none_or(|pool| pools.insert(pool));
-            is_first.then(|| {
-                self.site
-                    .scoped(&format!("zones/{}", group.zone), "instances")
-                    .join(name)
-            })
-        });
-        let samples: BTreeSet<_> = samples.collect();
-        let mut known = self.lookups.tags.lock().await;
-        known.retain(|instance, _| samples.contains(instance));
-        let unknown: Vec<_> = samples
-            .iter()
-            .filter(|instance| !known.contains_key(*instance))
-            .cloned()
-            .collect();
-        let mut lookups = stream::iter(unknown)
-            .map(|instance| self.tag_of(instance))
-            .buffer_unordered(LOOKUPS_AT_ONCE);
-        while let Some(found) = lookups.next().await {
-            known.extend([found?]);
-        }
-        let mut tags: BTreeSet<_> = known.values().flatten().cloned().collect();
-        if tags.is_empty() || known.values().any(Option::is_none) {
-            // An instance that is gone says nothing of its pool, whose tag must not be dropped.
-            tags.extend(
-                input
-                    .existing
-                    .iter()
-                    .filter_map(|found| found.resource.spec.firewall())
-                    .flat_map(|it| it.tags.clone()),
-            );
+    async fn tags(&self) -> Result<Vec<String>, Problems> {
+        let mut tags = BTreeSet::from_iter(self.gcp.options.node_tags.clone());
+        if tags.is_empty() {
+            let nodes = &self.input.backends.all_nodes;
+            let lookup = self.gcp.node_tags.find(&self.gcp.api, self.site, nodes);
+            let found = lookup.await?;
+            tags = found.tags;
+            if !found.is_complete {
+                let existing = self.input.existing.iter();
+                let rules = existing.filter_map(|found| found.resource.spec.firewall());
+                tags.extend(rules.flat_map(|rule| rule.tags.clone()));
+            }
         }
         if tags.is_empty() {
-            // Forgotten, so that a tag that is added later is found.
-            known.clear();
+            let message = "no Node's instance has GKE's network tag or one that its name starts \
+                 with, and firewall rules need one: pass --node-tags";
+            return Err(Problem::missing(message).into());
         }
-        let missing = "no Node's instance has a network tag that its name starts with, and firewall rules need one: pass --node-tags";
-        if tags.is_empty() {
-            Err(Problem::missing(missing).into())
-        } else {
-            Ok(Vec::from_iter(tags))
-        }
-    }
-
-    async fn tag_of(&self, instance: Path) -> Result<(Path, Option<String>), CloudError> {
-        let json = self
-            .api
-            .get("instances.get", &instance)
-            .await?
-            .unwrap_or_default();
-        let tag = items(&json["tags"]["items"])
-            .map(text)
-            .filter(|tag| instance.name().starts_with(tag))
-            .max_by_key(|tag| tag.len());
-        Ok((instance.clone(), tag.map(str::to_owned)))
+        Ok(Vec::from_iter(tags))
     }
 }
 
-fn find_address(
-    reference: &Reference,
-    input: &DesireInput<Gcp>,
-    inventory: &Inventory,
-) -> Result<Item, Problem> {
-    let ip = reference.target.parse::<IpAddr>().ok();
-    let has_ip =
-        |item: &Item| ip.is_some() && item.spec.address().is_some_and(|address| address.ip == ip);
-    // An ephemeral address is in no list.
-    if let Some(known) = input
-        .existing
-        .iter()
-        .map(|found| &found.resource)
-        .find(|item| has_ip(item))
-    {
-        return Ok(known.clone());
-    }
-    let by_ip = ip.and_then(|ip| {
-        inventory
-            .follow(Lead::Ip(ip))
-            .find(|it| it.spec.address().is_some())
-    });
-    by_ip
-        .map_or_else(
-            || reference.resolve("reserved address", inventory.addresses()),
-            Ok,
-        )
-        .map(address_item)
+fn invalid(message: String) -> Problems {
+    Problem::invalid(message).into()
 }

@@ -3,17 +3,18 @@
 use std::time::Duration;
 
 use reqwest::Url;
-use serde_json::Value;
+use serde::de::DeserializeOwned;
 use trimtab_core::SetupError;
-use trimtab_core::cloud::{CloudError, ErrorKind};
+use trimtab_core::cloud::{CloudError, ErrorKind, http_client};
 use trimtab_core::text::{listed, with_causes};
 
 use crate::api::Api;
-use crate::api::json::{path, paths};
-use crate::names::{Path, is_name};
-use crate::{Gcp, negs};
+use crate::api::compute::{Instance, Network, Object, Subnetwork};
+use crate::names::{Path, is_name, region_of};
 
-const METADATA_PATIENCE: Duration = Duration::from_secs(3);
+const METADATA_TIMEOUT: Duration = Duration::from_secs(3);
+const COMPUTE_ENDPOINT: &str = "https://compute.googleapis.com";
+const SECURITY_ENDPOINT: &str = "https://networksecurity.googleapis.com";
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {
@@ -23,183 +24,128 @@ pub struct Options {
     /// The cluster's region [default: this instance's]
     #[arg(long, value_name = "NAME", value_parser = name)]
     region: Option<String>,
-    /// The network: a name, or for Shared VPC projects/HOST/global/networks/NAME [default: the subnet's]
+    /// The network: a name, or for Shared VPC projects/HOST/global/networks/NAME
+    /// [default: the subnet's]
     #[arg(long, value_name = "NAME", value_parser = name_or_path)]
     network: Option<String>,
-    /// The cluster's subnet, by name or path [default: the network's only one, else this instance's]
+    /// The cluster's subnet, by name or path
+    /// [default: the network's only one, else this instance's]
     #[arg(long, value_name = "NAME", value_parser = name_or_path)]
     subnetwork: Option<String>,
     /// Network tags that firewall rules apply to [default: found on the Nodes' instances]
     #[arg(long, value_name = "TAG", value_delimiter = ',', value_parser = name)]
-    node_tags: Vec<String>,
+    pub(crate) node_tags: Vec<String>,
+    /// Write firewall rules; otherwise each Service shows the commands that make them
+    #[arg(long, action = clap::ArgAction::Set, default_value_t = true)]
+    pub(crate) manage_firewalls: bool,
     /// Replaces the scheme and host of the Compute API, as for Private Service Connect
-    #[arg(long, value_name = "URL", default_value = "https://compute.googleapis.com", value_parser = endpoint)]
+    #[arg(long, value_name = "URL", default_value = COMPUTE_ENDPOINT, value_parser = endpoint)]
     pub(crate) compute_endpoint: Url,
     /// The same for the Network Security API
-    #[arg(long, value_name = "URL", default_value = "https://networksecurity.googleapis.com", value_parser = endpoint)]
+    #[arg(long, value_name = "URL", default_value = SECURITY_ENDPOINT, value_parser = endpoint)]
     pub(crate) network_security_endpoint: Url,
-    #[command(flatten)]
-    pub(crate) negs: negs::Options,
+}
+
+impl Options {
+    pub(crate) async fn find_project(&self) -> Result<String, SetupError> {
+        match &self.project {
+            Some(project) => Ok(project.clone()),
+            None => metadata("project/project-id", "--project")
+                .await
+                .map_err(|error| SetupError(error.to_string())),
+        }
+    }
 }
 
 fn name(text: &str) -> Result<String, &'static str> {
-    Some(text.trim().to_lowercase())
-        .filter(|name| is_name(name))
-        .ok_or("use lower-case letters, digits and hyphens")
+    let name = text.trim().to_lowercase();
+    if is_name(&name) {
+        Ok(name)
+    } else {
+        Err("use lower-case letters, digits and hyphens")
+    }
 }
 
 /// Old projects have a domain and a colon before the name.
 fn project(text: &str) -> Result<String, &'static str> {
-    name(&text.replace(['.', ':'], "-")).map(|_| text.trim().to_lowercase())
+    name(&text.replace(['.', ':'], "-"))?;
+    Ok(text.trim().to_lowercase())
 }
 
 fn name_or_path(text: &str) -> Result<String, &'static str> {
     let path = Path::of(text.trim()).to_string();
-    let is_valid = path.split('/').all(|segment| project(segment).is_ok())
-        && (path.starts_with("projects/") || !path.contains('/'));
-    is_valid
-        .then(|| path.to_lowercase())
-        .ok_or("use a name, or a path that starts with projects/")
+    let has_valid_segments = path.split('/').all(|segment| project(segment).is_ok());
+    if has_valid_segments && (path.starts_with("projects/") || !path.contains('/')) {
+        Ok(path.to_lowercase())
+    } else {
+        Err("use a name, or a path that starts with projects/")
+    }
 }
 
 fn endpoint(text: &str) -> Result<Url, &'static str> {
-    let url = Url::parse(text.trim())
-        .ok()
-        .filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or("use a URL such as https://compute.googleapis.com")
+    match Url::parse(text.trim()) {
+        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
+        _ => Err("use a URL such as https://compute.googleapis.com"),
+    }
 }
 
+/// The cluster's place in the cloud.
 #[derive(Debug)]
 pub(crate) struct Site {
     pub(crate) project: String,
     pub(crate) region: String,
     pub(crate) network: Path,
     pub(crate) subnet: Path,
-    /// Empty: find them on the instances.
-    pub(crate) node_tags: Vec<String>,
-    /// Why only the project is known.
-    fault: Option<CloudError>,
-}
-
-enum Fault {
-    /// A restart may help.
-    Passing(String),
-    Lasting(String),
-}
-
-impl From<SetupError> for Fault {
-    fn from(error: SetupError) -> Self {
-        Self::Lasting(error.0)
-    }
-}
-
-impl Gcp {
-    /// For work that needs more of the site than the project.
-    pub(crate) fn site(&self) -> Result<&Site, CloudError> {
-        self.site.fault.clone().map_or(Ok(&self.site), Err)
-    }
 }
 
 impl Site {
-    /// Attaching groups needs only the project, and autoneg's role may read no network.
-    pub(crate) async fn discover(options: &Options, api: &Api) -> Result<Self, SetupError> {
-        let project = match &options.project {
-            Some(project) => project.clone(),
-            None => metadata("project/project-id", "--project").await?,
+    /// A failure that only another flag can mend has the kind `Rejected`.
+    pub(crate) async fn discover(
+        project: &str,
+        options: &Options,
+        api: &Api,
+    ) -> Result<Self, CloudError> {
+        let region = match &options.region {
+            Some(region) => region.clone(),
+            None => region_of(&own_zone("--region").await?).to_owned(),
         };
-        match Self::within(project.clone(), options.clone(), api).await {
-            Ok(site) => Ok(site),
-            Err(Fault::Lasting(why))
-                if options.negs.enable_autoneg && !options.negs.manage_negs =>
-            {
-                let fault = CloudError::new(
-                    ErrorKind::Denied,
-                    format!("load balancers are not served until a restart: {why}"),
-                );
-                tracing::warn!("{fault}");
-                let (network, subnet) = Default::default();
-                Ok(Self {
-                    project,
-                    region: String::new(),
-                    network,
-                    subnet,
-                    node_tags: Vec::new(),
-                    fault: Some(fault),
-                })
-            }
-            Err(Fault::Lasting(why) | Fault::Passing(why)) => Err(SetupError(why)),
-        }
-    }
-
-    async fn within(project: String, options: Options, api: &Api) -> Result<Self, Fault> {
-        let region = match options.region {
-            Some(region) => region,
-            None => own_zone("--region")
-                .await?
-                .rsplit_once('-')
-                .unwrap_or_default()
-                .0
-                .to_owned(),
-        };
-        let within = |given: &str, parent: String| {
-            Path::of(&if given.contains('/') {
-                given.to_owned()
-            } else {
-                format!("{parent}/{given}")
-            })
-        };
-        let network = options
-            .network
-            .map(|network| within(&network, format!("projects/{project}/global/networks")));
-        let host = network
-            .as_ref()
-            .and_then(|network| network.part("projects"))
-            .unwrap_or(&project);
-        let subnet = match (options.subnetwork, &network) {
-            (Some(subnet), _) => within(
-                &subnet,
-                format!("projects/{host}/regions/{region}/subnetworks"),
-            ),
+        let networks = format!("projects/{project}/global/networks");
+        let network = options.network.as_ref().map(|name| within(&networks, name));
+        let host = network.as_ref().and_then(|path| path.part("projects"));
+        let host = host.unwrap_or(project);
+        let subnets = format!("projects/{host}/regions/{region}/subnetworks");
+        let subnet = match (&options.subnetwork, &network) {
+            (Some(subnet), _) => within(&subnets, subnet),
             (None, Some(network)) => only_subnet(api, network, &region).await?,
-            (None, None) => own_subnet(api, &project).await?,
+            (None, None) => own_subnet(api, project).await?,
         };
-        let actual = path(
-            &read(
-                api,
-                "subnetworks.get",
-                &subnet,
-                "--project, --region and --subnetwork",
-            )
-            .await?["network"],
-        );
-        if network.is_some_and(|network| network != actual)
-            || subnet.part("regions") != Some(&region)
-        {
-            return Err(Fault::Lasting(format!(
-                "the subnet {subnet} is in {actual}, which contradicts --network or --region: correct one of them"
+
+        let flags = "--project, --region and --subnetwork";
+        let actual = read::<Subnetwork>(api, &subnet, flags).await?.network;
+        let is_elsewhere = subnet.part("regions") != Some(&region);
+        if is_elsewhere || network.is_some_and(|network| network != actual) {
+            return Err(misconfigured(format!(
+                "the subnet {subnet} is in {actual}, which contradicts --network or --region: \
+                 correct one of them"
             )));
         }
-        let mut node_tags = options.node_tags;
-        node_tags.sort();
-        node_tags.dedup();
         Ok(Self {
-            project,
+            project: project.to_owned(),
             region,
             network: actual,
             subnet,
-            node_tags,
-            fault: None,
         })
     }
 
     pub(crate) fn regional(&self, collection: &str) -> Path {
-        Path::of(&format!(
-            "projects/{}/regions/{}/{collection}",
-            self.project, self.region
-        ))
+        self.scoped(&format!("regions/{}", self.region), collection)
     }
 
-    /// `scope` is `global`, `aggregated` or `zones/<zone>`.
+    pub(crate) fn zonal(&self, zone: &str, collection: &str) -> Path {
+        self.scoped(&format!("zones/{zone}"), collection)
+    }
+
+    /// `scope` is the part after the project, such as `global` or `aggregated`.
     pub(crate) fn scoped(&self, scope: &str, collection: &str) -> Path {
         Path::of(&format!("projects/{}/{scope}/{collection}", self.project))
     }
@@ -210,8 +156,7 @@ impl Site {
     }
 
     pub(crate) fn has_zone(&self, zone: &str) -> bool {
-        zone.rsplit_once('-')
-            .is_some_and(|(region, _)| region == self.region)
+        region_of(zone) == self.region
     }
 
     pub(crate) fn is_shared_vpc(&self) -> bool {
@@ -219,73 +164,76 @@ impl Site {
     }
 }
 
-async fn read(
-    api: &Api,
-    operation: &'static str,
-    path: &Path,
-    flags: &str,
-) -> Result<Value, Fault> {
-    let found = api
-        .get(operation, path)
-        .await
-        .map_err(|error| match error.kind() {
-            ErrorKind::Denied | ErrorKind::Rejected => Fault::Lasting(error.to_string()),
-            _ => Fault::Passing(error.to_string()),
-        })?;
-    found.ok_or_else(|| Fault::Lasting(format!("{path} does not exist: check {flags}")))
+fn misconfigured(message: String) -> CloudError {
+    CloudError::new(ErrorKind::Rejected, message)
 }
 
-async fn only_subnet(api: &Api, network: &Path, region: &str) -> Result<Path, Fault> {
-    let mut subnets =
-        paths(&read(api, "networks.get", network, "--project and --network").await?["subnetworks"]);
+fn within(collection: &str, name_or_path: &str) -> Path {
+    if name_or_path.contains('/') {
+        Path::of(name_or_path)
+    } else {
+        Path::of(collection).join(name_or_path)
+    }
+}
+
+async fn read<T: DeserializeOwned>(api: &Api, path: &Path, flags: &str) -> Result<T, CloudError> {
+    match api.get::<Object<T>>(path).await? {
+        Some(object) => Ok(object.spec),
+        None => Err(misconfigured(format!(
+            "{path} does not exist: check {flags}"
+        ))),
+    }
+}
+
+async fn only_subnet(api: &Api, network: &Path, region: &str) -> Result<Path, CloudError> {
+    let found: Network = read(api, network, "--project and --network").await?;
+    let mut subnets = found.subnetworks;
     subnets.retain(|subnet| subnet.part("regions") == Some(region));
     match &subnets[..] {
         [only] => Ok(only.clone()),
-        [] => Err(Fault::Lasting(format!(
+        [] => Err(misconfigured(format!(
             "{network} has no subnet in {region}: check --region"
         ))),
-        _ => Err(Fault::Lasting(format!(
+        _ => Err(misconfigured(format!(
             "pass --subnetwork: {network} has {} in {region}",
             listed(subnets.iter().map(Path::name))
         ))),
     }
 }
 
-async fn own_subnet(api: &Api, project: &str) -> Result<Path, Fault> {
-    const FLAG: &str = "--subnetwork";
-    let (zone, name) = (
-        own_zone(FLAG).await?,
-        metadata("instance/name", FLAG).await?,
-    );
-    let instance = Path::of(&format!("projects/{project}/zones/{zone}/instances/{name}"));
-    Ok(path(
-        &read(api, "instances.get", &instance, "--project").await?["networkInterfaces"][0]["subnetwork"],
-    ))
+async fn own_subnet(api: &Api, project: &str) -> Result<Path, CloudError> {
+    let zone = own_zone("--subnetwork").await?;
+    let name = metadata("instance/name", "--subnetwork").await?;
+    let path = Path::of(&format!("projects/{project}/zones/{zone}/instances/{name}"));
+    let instance: Instance = read(api, &path, "--project").await?;
+    match instance.network_interfaces.into_iter().next() {
+        Some(interface) => Ok(interface.subnetwork),
+        None => Err(misconfigured(format!(
+            "pass --subnetwork: {path} has no network interface"
+        ))),
+    }
 }
 
-async fn own_zone(flag: &str) -> Result<String, SetupError> {
-    Ok(Path::of(&metadata("instance/zone", flag).await?)
-        .name()
-        .to_owned())
+async fn own_zone(flag: &str) -> Result<String, CloudError> {
+    let path = Path::of(&metadata("instance/zone", flag).await?);
+    Ok(path.name().to_owned())
 }
 
 /// `GCE_METADATA_HOST` moves the server, as it does for Google's libraries.
-async fn metadata(entry: &str, flag: &str) -> Result<String, SetupError> {
-    let host = std::env::var("GCE_METADATA_HOST")
-        .unwrap_or_else(|_| "metadata.google.internal".to_owned());
-    let request = trimtab_core::cloud::http_client()?
-        .get(format!("http://{host}/computeMetadata/v1/{entry}"));
-    let request = request
+async fn metadata(entry: &str, flag: &str) -> Result<String, CloudError> {
+    let host = std::env::var("GCE_METADATA_HOST");
+    let host = host.as_deref().unwrap_or("metadata.google.internal");
+    let request = http_client()
+        .map_err(|error| misconfigured(error.0))?
+        .get(format!("http://{host}/computeMetadata/v1/{entry}"))
         .header("Metadata-Flavor", "Google")
-        .timeout(METADATA_PATIENCE);
-    let answer = async { request.send().await?.error_for_status()?.text().await };
-    answer
-        .await
-        .map(|text| text.trim().to_owned())
-        .map_err(|error| {
-            SetupError(format!(
-                "pass {flag}, since the instance metadata does not give it ({})",
-                with_causes(&error)
-            ))
-        })
+        .timeout(METADATA_TIMEOUT);
+    let reply = async { request.send().await?.error_for_status()?.text().await };
+    match reply.await {
+        Ok(text) => Ok(text.trim().to_owned()),
+        Err(error) => Err(misconfigured(format!(
+            "pass {flag}, since the instance metadata does not give it ({})",
+            with_causes(&error)
+        ))),
+    }
 }

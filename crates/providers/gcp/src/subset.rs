@@ -3,15 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use trimtab_core::request::Scheme;
-use trimtab_core::{Digest, Endpoints, Node};
+use trimtab_core::{Digest, Endpoints, Node, Scheme};
 
+use crate::gke::{OPERATION_LABEL, SUBNET_LABEL};
 use crate::names::is_name;
 use crate::resource::group::Group;
 use crate::setup::Site;
 
-const DRAIN_LABEL: (&str, &str) = ("operation.gke.io/type", "drain");
-const SUBNET_LABEL: &str = "cloud.google.com/gke-node-pool-subnet";
 const INTERNAL_SUBSET: usize = 24;
 const LEAST_IN_EACH_GROUP: usize = 3;
 const MOST_BACKENDS: usize = 250;
@@ -22,32 +20,24 @@ pub(crate) type Layout = BTreeMap<Group, BTreeSet<String>>;
 
 /// A Node's group and instance name. `None` for one that is no instance of this project and region.
 pub(crate) fn instance<'a>(site: &Site, node: &'a Node) -> Option<(Group, &'a str)> {
-    let [project, zone, name] = node
-        .provider_id
-        .as_deref()?
-        .strip_prefix("gce://")?
-        .split('/')
-        .collect::<Vec<_>>()[..]
-    else {
+    let id = node.provider_id.as_deref()?.strip_prefix("gce://")?;
+    let [project, zone, name] = id.split('/').collect::<Vec<_>>()[..] else {
         return None;
     };
-    let named = node
-        .labels
-        .get(SUBNET_LABEL)
-        .filter(|subnet| is_name(subnet));
-    let subnet = named.map_or_else(
-        || site.subnet.clone(),
-        |subnet| site.subnet.collection().join(subnet),
-    );
-    (project == site.project && site.has_zone(zone) && is_name(zone) && is_name(name)).then(|| {
-        (
-            Group {
-                zone: zone.to_owned(),
-                subnet,
-            },
-            name,
-        )
-    })
+    if project != site.project || !site.has_zone(zone) || !is_name(zone) || !is_name(name) {
+        return None;
+    }
+    let subnet = match node.labels.get(SUBNET_LABEL) {
+        Some(subnet) if is_name(subnet) => site.subnet.collection().join(subnet),
+        _ => site.subnet.clone(),
+    };
+    let zone = zone.to_owned();
+    Some((Group { zone, subnet }, name))
+}
+
+fn without_members(layout: &Layout) -> Layout {
+    let groups = layout.keys().cloned();
+    groups.map(|group| (group, BTreeSet::new())).collect()
 }
 
 pub(crate) struct Choice<'a> {
@@ -61,26 +51,23 @@ pub(crate) struct Choice<'a> {
 
 impl Choice<'_> {
     /// Every zone with a Node gets a group, and a group that exists stays, even if empty.
+    ///
+    /// If no Node is a candidate, the members stay, since they have no successor and may still serve.
     pub(crate) fn layout(&self, site: &Site, nodes: &[Arc<Node>]) -> Layout {
-        let mut candidates: Layout = self
-            .current
-            .keys()
-            .map(|group| (group.clone(), BTreeSet::new()))
-            .collect();
+        let mut candidates = without_members(self.current);
         for node in nodes {
             let Some((group, name)) = instance(site, node) else {
                 continue;
             };
-            let is_draining = node
-                .labels
-                .get(DRAIN_LABEL.0)
-                .is_some_and(|value| value == DRAIN_LABEL.1);
-            let is_eligible =
-                !is_draining && (!self.is_local || self.endpoints.nodes.contains(&node.name));
-            candidates
-                .entry(group)
-                .or_default()
-                .extend(is_eligible.then(|| name.to_owned()));
+            let names = candidates.entry(group).or_default();
+            let is_draining = node.labels.get(OPERATION_LABEL) == Some("drain");
+            if !is_draining && (!self.is_local || self.endpoints.nodes.contains(&node.name)) {
+                names.insert(name.to_owned());
+            }
+        }
+        if candidates.values().all(BTreeSet::is_empty) {
+            candidates.extend(self.current.clone());
+            return candidates;
         }
         self.narrow(candidates)
     }
@@ -112,39 +99,22 @@ impl Choice<'_> {
     /// Deals places out to the groups in turn. Current members come first in each group, and a group
     /// that has members to keep comes first in each round, so that as few as possible move.
     fn narrow(&self, candidates: Layout) -> Layout {
-        let size = self.size(&candidates);
         let mut places = Vec::new();
         for (group, names) in &candidates {
-            let is_new = |name: &String| {
-                !self
-                    .current
-                    .get(group)
-                    .is_some_and(|members| members.contains(name))
-            };
+            let members = self.current.get(group);
+            let is_new = |name: &String| !members.is_some_and(|members| members.contains(name));
+            let rank = |name: &String| Digest::of(&format!("{name} {}", self.salt)).to_string();
             let mut ranked: Vec<_> = names.iter().collect();
-            ranked.sort_by_cached_key(|name| {
-                (
-                    is_new(name),
-                    Digest::of(&format!("{name} {}", self.salt)).to_string(),
-                )
-            });
-            places.extend(
-                ranked
-                    .into_iter()
-                    .enumerate()
-                    .map(|(round, name)| (round, is_new(name), group, name)),
-            );
+            ranked.sort_by_cached_key(|name| (is_new(name), rank(name)));
+            for (round, name) in ranked.into_iter().enumerate() {
+                places.push((round, is_new(name), group, name));
+            }
         }
         places.sort();
-        let mut layout: Layout = candidates
-            .keys()
-            .map(|group| (group.clone(), BTreeSet::new()))
-            .collect();
-        for (_, _, group, name) in places.into_iter().take(size) {
-            layout
-                .entry(group.clone())
-                .or_default()
-                .insert(name.clone());
+        let mut layout = without_members(&candidates);
+        for (_, _, group, name) in places.into_iter().take(self.size(&candidates)) {
+            let members = layout.entry(group.clone()).or_default();
+            members.insert(name.clone());
         }
         layout
     }
@@ -209,8 +179,9 @@ mod tests {
                 |layout: &Layout| layout.values().flatten().cloned().collect::<BTreeSet<_>>();
             let leaver = members(&before).pop_last().unwrap();
             let mut rest = cluster(&[30, 30, 30]);
-            rest.values_mut()
-                .for_each(|names| names.retain(|name| *name != leaver));
+            for names in rest.values_mut() {
+                names.remove(&leaver);
+            }
             let after = members(&choose(scheme, pods, &before, rest));
             assert_eq!(
                 (&members(&before) - &after, after.len()),

@@ -78,6 +78,7 @@ pub(crate) struct Address {
     pub(crate) network_tier: String,
     pub(crate) purpose: String,
     pub(crate) subnetwork: Option<Path>,
+    pub(crate) ip_collection: Option<Path>,
     pub(crate) users: Vec<Path>,
 }
 
@@ -95,6 +96,7 @@ pub(crate) struct ForwardingRule {
     pub(crate) backend_service: Path,
     pub(crate) allow_global_access: bool,
     pub(crate) network_tier: String,
+    pub(crate) ip_collection: Option<Path>,
     pub(crate) network: Option<Path>,
     pub(crate) subnetwork: Option<Path>,
 }
@@ -110,6 +112,25 @@ pub(crate) struct BackendService {
     pub(crate) locality_lb_policy: Option<String>,
     pub(crate) network_pass_through_lb_traffic_policy: PassThroughPolicy,
     pub(crate) connection_draining: ConnectionDraining,
+    pub(crate) log_config: LogConfig,
+    pub(crate) connection_tracking_policy: ConnectionTracking,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct LogConfig {
+    pub(crate) enable: bool,
+    pub(crate) sample_rate: Option<f32>,
+    #[serde(flatten)]
+    pub(crate) other: OtherFields,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ConnectionTracking {
+    pub(crate) enable_strong_affinity: bool,
+    pub(crate) tracking_mode: String,
+    pub(crate) idle_timeout_sec: u32,
 }
 
 /// One group in a backend service.

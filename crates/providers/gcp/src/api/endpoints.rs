@@ -54,6 +54,10 @@ impl Drains {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub(super) fn forget(&self, group: &Path) {
+        self.lock().remove(group);
+    }
+
     fn edit(&self, group: &Path, edit: impl FnOnce(&mut Vec<Drain>)) {
         let mut groups = self.lock();
         edit(groups.entry(group.clone()).or_default());
@@ -162,6 +166,18 @@ impl Api {
             }
         }
         Ok(draining)
+    }
+
+    /// Whether a detach from this group was still under way when its endpoints were last read.
+    pub(crate) fn has_drain(&self, group: &Path) -> bool {
+        self.drains.lock().contains_key(group)
+    }
+
+    /// The same, for one endpoint.
+    pub(crate) fn is_draining(&self, group: &Path, endpoint: &NetworkEndpoint) -> bool {
+        let groups = self.drains.lock();
+        let mut drains = groups.get(group).into_iter().flatten();
+        drains.any(|drain| drain.endpoints.contains(endpoint))
     }
 
     fn end_drains(&self, group: &Path, attached: &[NetworkEndpoint]) {

@@ -43,6 +43,7 @@ impl Methods {
             "networkEndpointGroups" => methods!("networkEndpointGroups"),
             "networks" => methods!("networks"),
             "projects" => methods!("projects"),
+            "publicDelegatedPrefixes" => methods!("publicDelegatedPrefixes"),
             "subnetworks" => methods!("subnetworks"),
             _ => methods!("resources"),
         }

@@ -127,6 +127,7 @@ impl Api {
     /// Deletes a resource. One that is gone already counts as deleted.
     pub(crate) async fn delete(&self, path: &Path) -> Result<(), CloudError> {
         let call = Call::new(Methods::of(&path.collection()).delete, Method::DELETE, path);
+        self.drains.forget(path);
         optional(self.write(&call).await).map(drop)
     }
 

@@ -1,41 +1,35 @@
-//! The health check, the endpoint groups and the backend service.
+//! The health check and the backend service.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::time::Duration;
 
-use trimtab_core::request::{Scheme, TrafficPolicy};
 use trimtab_core::text::listed;
-use trimtab_core::{Key, Link, Node, Observed, Problem, ServiceContext};
+use trimtab_core::{Key, Link, Problem, Scheme, TrafficPolicy};
 
-use super::Draft;
-use crate::inventory::Lead;
-use crate::names;
-use crate::resource::backend::{self, Backend};
+use super::draft::Draft;
+use super::groups::Groups;
+use crate::annotations::shows_groups;
+use crate::resource::backend::{self, Backend, Feature};
 use crate::resource::check::{self, Check};
-use crate::resource::group::{Group, Members};
-use crate::resource::rule::Transport;
-use crate::resource::{Item, Spec};
-use crate::setup::Site;
-use crate::subset::{self, Choice, Layout};
+use crate::resource::{Item, Spec, Transport};
 
 const TCP_DRAINING_SECONDS: u32 = 30;
-const STRANGERS_NAMED: usize = 3;
+const UNUSABLE_NODES_NAMED: usize = 3;
+/// How often groups are read while their members may change with no event in the cluster.
+const MEMBER_POLL: Duration = Duration::from_secs(10);
 
 impl Draft<'_> {
     pub(super) fn health_check(&mut self) -> Item {
         let site = &self.resolved.site;
-        let port = match self.input.request.traffic_policy {
-            TrafficPolicy::Local {
-                health_check_node_port,
-            } => Some(health_check_node_port),
-            TrafficPolicy::Cluster => None,
-        };
+        let policy = self.input.request.traffic_policy;
+        let is_shared = policy == TrafficPolicy::Cluster;
         let collection = match self.input.scheme {
             Scheme::Internal => site.scoped("global", "healthChecks"),
             Scheme::External => site.regional("healthChecks"),
         };
-        let (is_shared, mut check) = (port.is_none(), Check::new(port));
-        let path = self.path(collection, "hc", is_shared);
+        let path = collection.join(&self.name("hc", is_shared));
         let key = check::key(&path, is_shared);
+        let mut check = Check::new(policy);
         if let Some(old) = self.existing(&key).and_then(|old| old.spec.check()) {
             check = check.no_quicker_than(old);
         }
@@ -47,186 +41,109 @@ impl Draft<'_> {
         item
     }
 
-    pub(super) fn backend_service(&mut self, check: &Item, probe_firewalls: &[Key]) {
-        let (input, site) = (self.input, &self.resolved.site);
-        let strangers = input.nodes.iter().filter(|node| {
-            subset::instance(site, node).is_none() || self.resolved.refused.contains(&node.name)
+    pub(super) fn backend_service(&mut self, check: &Item, mut needed: Vec<Key>) {
+        let scheme = self.input.scheme;
+        let backend = self.backend(check);
+        self.refuse_to_disturb_others_rules(&backend);
+
+        let name = self.own_name(match scheme {
+            Scheme::Internal => "ilb",
+            Scheme::External => "netlb",
         });
-        let strangers: Vec<_> = strangers
-            .take(STRANGERS_NAMED)
-            .map(|node| &node.name)
-            .collect();
-        if !strangers.is_empty() {
-            self.desired.warnings.push(format!(
-                "Nodes such as {} get no traffic: their providerID names no usable instance of {} in {}",
-                listed(strangers),
-                site.project,
-                site.region
-            ));
+        let path = self.resolved.site.regional("backendServices").join(&name);
+        needed.push(check.key.clone());
+        let service = Item {
+            links: needed.into_iter().map(Link::holds).collect(),
+            ..Item::new(backend::key(), path, Spec::Backend(backend))
+        };
+
+        let groups = Groups {
+            site: &self.resolved.site,
+            owner: &self.input.context.owner,
+            existing: self.input.existing,
+            backends: self.input.backends,
+            refused: &self.resolved.refused,
+        };
+        let is_local = !check.is_shared;
+        self.name_unusable_nodes(&groups);
+        if groups.are_unsettled(scheme, is_local) {
+            self.desired.look_again = Some(MEMBER_POLL);
         }
+        for item in groups.around(service, is_local) {
+            self.want(item);
+        }
+    }
+
+    fn backend(&self, check: &Item) -> Backend {
+        let request = self.input.request;
+        let config = self.input.config;
+        let scheme = self.input.scheme;
         let transport = match Vec::from_iter(self.ports().into_keys())[..] {
             [only] => only,
             _ => Transport::Any,
         };
-        let old = self
-            .existing(&backend::key())
-            .and_then(|old| old.spec.backend());
-        if let Some(ours) = self.existing(&backend::key()).filter(|_| {
-            old.is_some_and(|old| (old.scheme, old.transport) != (input.scheme, transport))
-        }) {
-            let users = self
-                .resolved
-                .inventory
-                .follow(Lead::Uses(ours.path.clone()));
-            let conflicts: Vec<_> = users.filter(|rule| !self.is_ours(&rule.path)).map(|rule| {
-                Problem::conflict(format!("{} uses the backend service, whose protocol and scheme can therefore not change: delete it first", rule.description()))
-            }).collect();
-            self.faults.extend(conflicts);
-        }
-        let by_hand = old
-            .filter(|old| old.transport == transport)
-            .map(|old| old.draining_seconds)
-            .filter(|seconds| *seconds > 0);
-        let backend = Backend {
-            scheme: input.scheme,
+        let old = self.existing(&backend::key());
+        let old = old.and_then(|old| old.spec.backend());
+        let draining_seconds = match old {
+            _ if transport != Transport::Tcp => 0,
+            Some(old) if old.transport == transport && old.draining_seconds > 0 => {
+                old.draining_seconds
+            }
+            _ => TCP_DRAINING_SECONDS,
+        };
+        let old_logging = old.map(|old| old.log_sample_rate);
+        let strong_affinity = match scheme {
+            Scheme::Internal => Feature::default(),
+            Scheme::External => Feature::desired(
+                config.strong_affinity_seconds,
+                old.map(|old| old.strong_affinity_seconds),
+            ),
+        };
+        Backend {
+            scheme,
             transport,
             check: check.path.clone(),
-            groups: Default::default(),
-            client_affinity: input.request.client_affinity,
-            is_weighted: input.config.is_weighted,
-            zonal_affinity: input.request.prefers_same_zone && input.scheme == Scheme::Internal,
-            draining_seconds: if transport == Transport::Tcp {
-                by_hand.unwrap_or(TCP_DRAINING_SECONDS)
-            } else {
-                0
-            },
-        };
-        let suffix = if input.scheme == Scheme::Internal {
-            "ilb"
-        } else {
-            "netlb"
-        };
-        let item = Item {
-            links: probe_firewalls
-                .iter()
-                .chain([&check.key])
-                .cloned()
-                .map(Link::holds)
-                .collect(),
-            ..Item::new(
-                backend::key(),
-                self.path(site.regional("backendServices"), suffix, false),
-                Spec::Backend(backend),
-            )
-        };
-        for item in with_groups(
-            item,
-            !check.is_shared,
-            site,
-            input.context,
-            input.existing,
-            &self.resolved.nodes,
-        ) {
-            self.want(item);
+            groups: BTreeSet::new(),
+            client_affinity: request.client_affinity,
+            is_weighted: config.is_weighted,
+            zonal_affinity: request.prefers_same_zone && scheme == Scheme::Internal,
+            draining_seconds,
+            log_sample_rate: Feature::desired(config.log_sample_rate, old_logging),
+            strong_affinity_seconds: strong_affinity,
+            shows_groups: shows_groups(self.input.context.service()),
         }
     }
-}
 
-/// While the configuration is frozen, the policy is read from the check that is in use.
-pub(crate) fn follow(
-    site: &Site,
-    context: &ServiceContext,
-    existing: &[Observed<Item>],
-    nodes: &[Arc<Node>],
-) -> Vec<Item> {
-    let items = || existing.iter().map(|found| &found.resource);
-    let mut backends = items().filter_map(|item| Some((item, item.spec.backend()?)));
-    // With two, a change of scheme is under way, and neither is safe to rewrite.
-    let (Some((item, backend)), None) = (backends.next(), backends.next()) else {
-        return Vec::new();
-    };
-    let is_local = items().any(|check| check.path == backend.check && !check.is_shared);
-    with_groups(item.clone(), is_local, site, context, existing, nodes)
-}
-
-/// The backend service, and the groups and endpoints that it gets.
-fn with_groups(
-    mut item: Item,
-    is_local: bool,
-    site: &Site,
-    context: &ServiceContext,
-    existing: &[Observed<Item>],
-    nodes: &[Arc<Node>],
-) -> Vec<Item> {
-    let Spec::Backend(backend) = &mut item.spec else {
-        return Vec::new();
-    };
-    let find = |key: Key| {
-        existing
-            .iter()
-            .map(|found| &found.resource)
-            .find(|item| item.key == key)
-    };
-    let members_of = |group: &Group| {
-        find(group.members_key())
-            .and_then(|it| it.spec.members())
-            .cloned()
-            .unwrap_or_default()
-            .0
-    };
-    let current: Layout = existing
-        .iter()
-        .filter_map(|it| it.resource.spec.group())
-        .map(|it| (it.clone(), members_of(it)))
-        .collect();
-    let choice = Choice {
-        scheme: backend.scheme,
-        is_local,
-        endpoints: context.endpoints,
-        salt: context.owner.digest(),
-        current: &current,
-    };
-    let layout = choice.layout(site, nodes);
-    let gains = |group: &Group| {
-        layout
-            .get(group)
-            .is_some_and(|members| !members.is_subset(&members_of(group)))
-    };
-
-    let mut items = Vec::new();
-    backend.groups.clear();
-    for (group, members) in &layout {
-        let suffix = if group.subnet == site.subnet {
-            "neg".to_owned()
-        } else {
-            format!("neg-{}", names::variant(group.subnet.name()))
+    fn refuse_to_disturb_others_rules(&mut self, new: &Backend) {
+        let Some(item) = self.existing(&backend::key()) else {
+            return;
         };
-        let fresh = || {
-            site.scoped(&format!("zones/{}", group.zone), "networkEndpointGroups")
-                .join(&names::own(context.owner, &suffix))
-        };
-        let path = find(group.key()).map_or_else(fresh, |old| old.path.clone());
-        backend.groups.insert(path.clone());
-        item.links.push(Link::holds(group.key()));
-        // Attach before detach, also across zones.
-        let gainers = layout
-            .keys()
-            .filter(|other| gains(other) && !gains(group))
-            .map(|other| Link::after(other.members_key()));
-        items.push(Item::new(
-            group.key(),
-            path.clone(),
-            Spec::Group(group.clone()),
-        ));
-        items.push(Item {
-            links: gainers.chain([Link::holds(group.key())]).collect(),
-            ..Item::new(
-                group.members_key(),
-                path,
-                Spec::Members(Members(members.clone())),
-            )
-        });
+        let is_alike = |old: &Backend| old.scheme == new.scheme && old.transport == new.transport;
+        if item.spec.backend().is_some_and(is_alike) {
+            return;
+        }
+        for rule in self.resolved.inventory.users_of(&item.path) {
+            if !self.is_ours(&rule.path) {
+                self.faults.push(Problem::conflict(format!(
+                    "{} uses the backend service, whose protocol and scheme can therefore not \
+                     change: delete it first",
+                    rule.describe_rule(self.input.context)
+                )));
+            }
+        }
     }
-    items.push(item);
-    items
+
+    fn name_unusable_nodes(&mut self, groups: &Groups) {
+        let nodes = groups.unusable_nodes();
+        if nodes.is_empty() {
+            return;
+        }
+        let names = nodes.iter().map(|node| &node.name);
+        self.desired.warnings.push(format!(
+            "Nodes such as {} get no traffic: their providerID names no usable instance of {} in {}",
+            listed(names.take(UNUSABLE_NODES_NAMED)),
+            groups.site.project,
+            groups.site.region
+        ));
+    }
 }

@@ -1,203 +1,135 @@
-//! Firewall rules, and the commands for those that only the host project's admins may write.
+//! Firewall rules, and the commands for those that trimtab may not write.
 
-use ipnet::IpNet;
-use trimtab_core::request::{IpFamily, Sources};
-use trimtab_core::{Desired, Key, Link, Mark, Problem, Resource, Retention};
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use trimtab_core::{
+    Desired, IpFamily, Key, Link, Mark, Ownership, Problem, Resource, Retention, Sources,
+};
 
-use super::Draft;
-use crate::marks;
-use crate::names::{Path, variant};
+use super::draft::Draft;
+use crate::gcloud;
+use crate::names::variant;
+use crate::resolve::FirewallAccess;
 use crate::resource::firewall::{self, Firewall};
 use crate::resource::{Item, Spec};
 
 impl Draft<'_> {
+    /// Adds a rule for each family of the addresses, and returns their keys.
     pub(super) fn probe_firewalls(&mut self, check: &Item, addresses: &[Item]) -> Vec<Key> {
-        let (port, is_shared) = (
-            check.spec.check().map_or(0, |check| check.port),
-            check.is_shared,
-        );
-        let for_family = |family| {
-            let key = firewall::probes_key(family, is_shared);
-            let path = self.path(
-                self.resolved.site.firewalls(),
-                if family == IpFamily::IPv4 {
-                    "hc-fw"
-                } else {
-                    "hc-fw6"
-                },
-                is_shared,
-            );
-            let spec = Spec::Firewall(Firewall::for_probes(family, port, &self.resolved.tags));
+        let port = check.spec.check().map_or(0, |check| check.port);
+        let is_shared = check.is_shared;
+        let mut keys = Vec::new();
+        for address in addresses.iter().filter_map(|item| item.spec.address()) {
+            let suffix = match address.family {
+                IpFamily::IPv4 => "hc-fw",
+                IpFamily::IPv6 => "hc-fw6",
+            };
+            let path = self.resolved.site.firewalls();
+            let path = path.join(&self.name(suffix, is_shared));
+            let key = firewall::probes_key(address.family, is_shared);
+            let rule = Firewall::for_probes(address.family, port, &self.resolved.tags);
+            keys.push(key.clone());
             self.want_firewall(Item {
                 is_shared,
-                ..Item::new(key.clone(), path, spec)
+                ..Item::new(key, path, Spec::Firewall(rule))
             });
-            key
-        };
-        addresses
-            .iter()
-            .filter_map(|item| Some(item.spec.address()?.family))
-            .map(for_family)
-            .collect()
+        }
+        keys
     }
 
     /// A family that has no range among those given gets no rule, and so stays closed.
-    fn sources(&self, family: IpFamily) -> Vec<IpNet> {
-        let everyone = [IpNet::V4(Default::default()), IpNet::V6(Default::default())];
-        let ranges = match &self.input.request.sources {
-            Sources::Everyone => &everyone[..],
-            Sources::Only(ranges) => ranges,
-        };
-        ranges
-            .iter()
-            .copied()
-            .filter(|range| IpFamily::of(range.addr()) == family)
-            .collect()
-    }
-
     pub(super) fn client_firewall(&mut self, on: &Item) {
-        let Some(address) = on
-            .spec
-            .address()
-            .filter(|address| !self.sources(address.family).is_empty())
-        else {
+        let Some(address) = on.spec.address() else {
             return;
         };
-        let mut rule = Firewall::for_clients(
-            self.sources(address.family),
-            self.ports(),
-            &self.resolved.tags,
-        );
+        let mut sources: Vec<IpNet> = match &self.input.request.sources {
+            Sources::Everyone => vec![Ipv4Net::default().into(), Ipv6Net::default().into()],
+            Sources::Only(ranges) => ranges.clone(),
+        };
+        sources.retain(|range| IpFamily::of(range.addr()) == address.family);
+        if sources.is_empty() {
+            return;
+        }
+        let mut rule = Firewall::for_clients(sources, self.ports(), &self.resolved.tags);
         rule.aim_at(address);
-        let path = self.path(
-            self.resolved.site.firewalls(),
-            &format!("fw-{}", variant(on.path.name())),
-            false,
-        );
-        let item = Item::new(firewall::clients_key(&on.path), path, Spec::Firewall(rule));
+        let name = self.own_name(&format!("fw-{}", variant(on.path.name())));
+        let path = self.resolved.site.firewalls().join(&name);
         self.want_firewall(Item {
             links: vec![Link::after(on.key.clone())],
-            ..item
+            ..Item::new(firewall::clients_key(&on.path), path, Spec::Firewall(rule))
         });
     }
 
-    fn want_firewall(&mut self, item: Item) {
-        if !self.resolved.firewalls_are_out_of_reach {
-            return self.want(item);
-        }
-        let old = self.existing(&item.key);
-        self.desired
-            .resources
-            .extend(old.cloned().map(Desired::borrowed));
-        if old.is_none_or(|old| old.fields() != item.fields()) {
-            self.hand_over(old, Some(&item));
-        }
+    /// The rules that exist, and that only the network's administrators may change.
+    fn unwritable_rules(&self) -> Vec<&Item> {
+        let existing = self.input.existing.iter();
+        existing
+            .filter(|found| found.ownership == Ownership::Borrowed)
+            .map(|found| &found.resource)
+            .filter(|item| item.spec.firewall().is_some())
+            .collect()
     }
 
-    /// Rules that should go, but that we may not delete.
-    pub(super) fn report_unwanted_firewalls(&mut self, addresses: &[Item]) {
-        let is_open = |on: &&Item| {
-            on.spec
-                .address()
-                .is_some_and(|address| !self.sources(address.family).is_empty())
-        };
-        let desired: Vec<_> = addresses
-            .iter()
-            .filter(is_open)
-            .map(|on| firewall::clients_key(&on.path))
-            .collect();
-        for old in self
-            .input
-            .existing
-            .iter()
-            .map(|found| &found.resource)
-            .filter(|_| self.resolved.firewalls_are_out_of_reach)
-        {
-            if old
-                .spec
-                .firewall()
-                .is_some_and(|rule| !rule.is_for_probes())
-                && !desired.contains(&old.key)
-            {
-                self.hand_over(Some(old), None);
+    fn want_firewall(&mut self, new: Item) {
+        let is_unwritable = self.unwritable_rules().iter().any(|old| old.key == new.key);
+        if self.resolved.firewalls == FirewallAccess::Writable && !is_unwritable {
+            return self.want(new);
+        }
+        let old = self.existing(&new.key);
+        if let Some(old) = old {
+            self.desired.resources.push(Desired::borrowed(old.clone()));
+            if old.fields() == new.fields() {
+                return;
             }
         }
-    }
-
-    fn hand_over(&mut self, old: Option<&Item>, new: Option<&Item>) {
         let mark = Mark {
             owner: self.input.context.owner.clone(),
             retention: Retention::None,
         };
-        let Some(command) = command(
-            &self.resolved.site.network,
-            old,
-            new.map(|new| (new, Some(&mark))),
-        ) else {
-            return;
+        let network = &self.resolved.site.network;
+        let Some(command) = gcloud::write(network, old, &new, Some(&mark)) else {
+            // The command needs the address, which this plan reserves.
+            self.desired.look_again = Some(std::time::Duration::from_secs(1));
+            let message = "the firewall rule for clients waits for the address";
+            return self.report_missing_rule(message.to_owned());
         };
         let old_rule = old.and_then(|old| old.spec.firewall());
-        if old_rule.is_some_and(|old| old.is_wider_than(new.and_then(|new| new.spec.firewall()))) {
-            let message = format!(
-                "a firewall rule lets in more than the Service asks for, and only the host project may change it: {command}"
-            );
-            self.desired.problems.push(Problem::missing(message));
+        if old_rule.is_some_and(|old| old.is_wider_than(new.spec.firewall())) {
+            self.report_wide_rule(&command);
         } else {
-            self.desired.warnings.push(format!(
-                "only the host project may write firewall rules: {command}"
-            ));
+            let key = &new.key;
+            self.report_missing_rule(format!("the {key} is not trimtab's to write: {command}"));
         }
     }
-}
 
-/// What an admin runs to turn `old` into `new`. `None` while the address is not known yet.
-///
-/// All of its parts are names, ranges and JSON made of those, none of which can hold a quote.
-pub(crate) fn command(
-    network: &Path,
-    old: Option<&Item>,
-    new: Option<(&Item, Option<&Mark>)>,
-) -> Option<String> {
-    let (name, project) = (
-        old.or(new.map(|(new, _)| new))?.path.name(),
-        network.part("projects")?,
-    );
-    let run =
-        |verb: &str| format!("run gcloud compute firewall-rules {verb} {name} --project={project}");
-    let Some((new, mark)) = new else {
-        return Some(run("delete"));
-    };
-    let rule = new
-        .spec
-        .firewall()
-        .filter(|rule| rule.destination != firewall::Destination::Pending)?;
-    let joined = |ranges: &[IpNet]| {
-        ranges
-            .iter()
-            .map(IpNet::to_string)
-            .collect::<Vec<_>>()
-            .join(",")
-    };
-    let mut flags = vec![
-        if old.is_some() {
-            format!("{} --no-disabled", run("update"))
+    /// Names the rules for clients that should go, but that trimtab may not delete.
+    pub(super) fn report_unwanted_firewalls(&mut self) {
+        let mut commands = Vec::new();
+        for old in self.unwritable_rules() {
+            let mut desired = self.desired.resources.iter();
+            let is_desired = desired.any(|desired| desired.resource().key == old.key);
+            let admits_clients = |rule: &Firewall| !rule.is_for_probes() && !rule.is_disabled;
+            if !is_desired && old.spec.firewall().is_some_and(admits_clients) {
+                commands.push(gcloud::delete(&old.path));
+            }
+        }
+        for command in commands {
+            self.report_wide_rule(&command);
+        }
+    }
+
+    /// Where the operator leaves rules to others, a broader one may well admit the traffic.
+    fn report_missing_rule(&mut self, message: String) {
+        if self.resolved.firewalls == FirewallAccess::Unmanaged {
+            self.desired.warnings.push(message);
         } else {
-            format!("{} --network={}", run("create"), network.name())
-        },
-        format!(
-            "--allow={} --source-ranges={} --target-tags={}",
-            rule.rules().join(","),
-            joined(&rule.sources),
-            rule.tags.join(",")
-        ),
-    ];
-    flags.extend(
-        (!rule.is_for_probes())
-            .then(|| format!("--destination-ranges={}", joined(rule.destinations()))),
-    );
-    flags.push(format!(
-        "--description='{}'",
-        marks::description("", mark, new.is_shared, &rule.tags)
-    ));
-    Some(flags.join(" "))
+            self.desired.problems.push(Problem::missing(message));
+        }
+    }
+
+    fn report_wide_rule(&mut self, command: &str) {
+        self.desired.problems.push(Problem::missing(format!(
+            "a firewall rule lets in more than the Service asks for, and is not trimtab's to \
+             write: {command}"
+        )));
+    }
 }

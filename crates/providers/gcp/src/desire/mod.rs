@@ -1,196 +1,105 @@
 //! The resources that a Service should have.
 
 mod addresses;
-pub(crate) mod backends;
-pub(crate) mod firewalls;
+mod backends;
+mod draft;
+mod firewalls;
+mod groups;
 mod rules;
+#[cfg(test)]
+mod tests;
 
-use std::collections::BTreeMap;
+use trimtab_core::{Address, DesireInput, DesiredState, Problem, Problems, Scheme};
 
-use trimtab_core::request::Scheme;
-use trimtab_core::{
-    DesireInput, Desired, DesiredState, Key, Ownership, Problem, Problems, Protocol,
-};
-
-use crate::Gcp;
-use crate::annotations::{GLOBAL_ACCESS, OLD_SUBNET, SUBNET, TIER};
-use crate::names::{self, Path};
+use self::draft::Draft;
+pub(crate) use self::groups::Groups;
+use crate::annotations::{GLOBAL_ACCESS, IPV6_PREFIX, OLD_SUBNET, STRONG_AFFINITY, SUBNET, TIER};
+use crate::cloud::Gcp;
 use crate::resolve::Resolved;
 use crate::resource::address::Tier;
-use crate::resource::ports::Ports;
-use crate::resource::rule::Transport;
 use crate::resource::{Item, Spec};
 
 pub(crate) fn desire(
     input: &DesireInput<Gcp>,
     resolved: &Resolved,
 ) -> Result<DesiredState<Item>, Problems> {
-    let mut draft = Draft {
-        input,
-        resolved,
-        desired: DesiredState::default(),
-        faults: Problems::default(),
-    };
+    let mut draft = Draft::new(input, resolved);
+    draft.refuse_a_deny_rule()?;
     draft.refuse_a_second_load_balancer()?;
-    draft.name_what_is_moot();
+    draft.name_what_has_no_effect();
     let addresses = draft.addresses()?;
     let check = draft.health_check();
-    let probes = draft.probe_firewalls(&check, &addresses);
-    draft.backend_service(&check, &probes);
+    let probe_firewalls = draft.probe_firewalls(&check, &addresses);
+    draft.backend_service(&check, probe_firewalls);
     for address in &addresses {
         draft.client_firewall(address);
         draft.rules(address);
     }
-    draft.report_unwanted_firewalls(&addresses);
+    draft.report_unwanted_firewalls();
     draft.faults.or(draft.desired)
 }
 
-struct Draft<'a> {
-    input: &'a DesireInput<'a, Gcp>,
-    resolved: &'a Resolved,
-    desired: DesiredState<Item>,
-    /// With any of these, nothing is changed.
-    faults: Problems,
-}
-
-impl<'a> Draft<'a> {
-    fn existing(&self, key: &Key) -> Option<&'a Item> {
-        self.input
-            .existing
-            .iter()
-            .map(|found| &found.resource)
-            .find(|item| item.key == *key)
-    }
-
-    fn is_ours(&self, path: &Path) -> bool {
-        self.input
-            .existing
-            .iter()
-            .any(|found| found.resource.path == *path)
-    }
-
-    /// A path in `collection` for a resource of this Service, or of the cluster.
-    fn path(&self, collection: Path, suffix: &str, is_shared: bool) -> Path {
-        let owner = self.input.context.owner;
-        collection.join(&if is_shared {
-            names::shared(&owner.cluster, suffix)
-        } else {
-            names::own(owner, suffix)
-        })
-    }
-
-    fn want(&mut self, item: Item) {
-        if let Some(holder) = self
-            .resolved
-            .inventory
-            .get(&item.path)
-            .filter(|_| !self.is_ours(&item.path))
-        {
-            self.faults.push(Problem::conflict(format!(
-                "the {} needs the name of {}, which is not marked as this Service's: delete that resource, or rename the Service",
-                item.key,
-                holder.description()
-            )));
-        }
-        self.desired.resources.push(if item.is_shared {
-            Desired::shared(item)
-        } else {
-            Desired::owned(item)
-        });
-    }
-
-    fn not_honoured(&mut self, name: &str, why: &str) {
-        if !self.input.config.ignored.contains(&name) {
-            self.desired
-                .warnings
-                .push(format!("{name} is not honoured: {why}"));
-        }
-    }
-
-    fn ports(&self) -> BTreeMap<Transport, Ports> {
-        let of = |protocol| {
-            Ports::of(
-                self.input
-                    .request
-                    .ports
-                    .iter()
-                    .filter(|it| it.protocol == protocol)
-                    .map(|it| it.number..=it.number),
-            )
-        };
-        let both = [
-            (Transport::Tcp, of(Protocol::Tcp)),
-            (Transport::Udp, of(Protocol::Udp)),
-        ];
-        both.into_iter()
-            .filter(|(_, ports)| *ports != Ports::default())
-            .collect()
-    }
-
-    fn name_what_is_moot(&mut self) {
-        let (config, is_internal) = (self.input.config, self.input.scheme == Scheme::Internal);
-        for (key, is_moot, why) in [
-            (
-                GLOBAL_ACCESS.key,
-                config.global_access && !is_internal,
-                "the load balancer is external",
-            ),
-            (
-                OLD_SUBNET.key,
-                config.old_subnet.is_some() && !is_internal,
-                "the load balancer is external",
-            ),
-            (
-                SUBNET.key,
-                config.subnet.is_some() && !self.resolved.subnet.is_named,
-                "an external IPv4 address has no subnet",
-            ),
-            (
-                TIER.key,
-                config.tier == Some(Tier::Standard) && is_internal,
-                "an internal load balancer is always Premium",
-            ),
-        ] {
-            if is_moot {
-                self.not_honoured(key, why);
+impl Draft<'_> {
+    fn name_what_has_no_effect(&mut self) {
+        let config = self.input.config;
+        if self.input.scheme == Scheme::Internal {
+            if config.tier == Some(Tier::Standard) {
+                self.not_honoured(TIER.key, "an internal load balancer is always Premium");
             }
+            if config.strong_affinity_seconds.is_some() {
+                self.not_honoured(STRONG_AFFINITY.key, "the load balancer is internal");
+            }
+            return;
+        }
+        if config.global_access {
+            self.not_honoured(GLOBAL_ACCESS.key, "the load balancer is external");
+        }
+        if config.old_subnet.is_some() {
+            self.not_honoured(OLD_SUBNET.key, "the load balancer is external");
+        }
+        if config.subnet.is_some() && !self.resolved.subnet.is_named {
+            self.not_honoured(SUBNET.key, "an external IPv4 address has no subnet");
+        }
+        if config.ipv6_prefix.is_some() && self.resolved.ipv6_prefix.is_none() {
+            self.not_honoured(IPV6_PREFIX.key, "spec.ipFamilies does not list IPv6");
         }
     }
 
-    /// The Service is served by something that is not ours, and building another would change its address.
-    fn refuse_a_second_load_balancer(&self) -> Result<(), Problem> {
-        let (context, existing) = (self.input.context, self.input.existing);
-        if let Some(deny) = existing
-            .iter()
-            .find(|found| found.resource.spec.firewall().is_some_and(|it| it.denies))
-        {
-            return Err(Problem::conflict(format!(
-                "GKE's deny rule {} cannot be taken over, and would outrank trimtab's rules: delete it",
-                deny.resource.path
-            )));
+    fn refuse_a_deny_rule(&self) -> Result<(), Problem> {
+        let denies = |item: &&Item| item.spec.firewall().is_some_and(|rule| rule.denies);
+        match self.items().find(denies) {
+            None => Ok(()),
+            Some(rule) => Err(Problem::conflict(format!(
+                "GKE's deny rule {} cannot be taken over, and would outrank trimtab's rules: \
+                 delete it",
+                rule.path
+            ))),
         }
-        let has_own = existing.iter().any(|found| {
-            found.ownership != Ownership::Shared
-                && matches!(found.resource.spec, Spec::Rule(_) | Spec::Address(_))
-        });
-        for address in context.service.addresses().filter(|_| !has_own) {
-            let trimtab_core::Address::Ip(ip) = address else {
+    }
+
+    /// If something that is not ours serves the Service, building another would change its address.
+    fn refuse_a_second_load_balancer(&self) -> Result<(), Problem> {
+        let is_front = |item: &Item| matches!(item.spec, Spec::Rule(_) | Spec::Address(_));
+        if self.items().any(is_front) {
+            return Ok(());
+        }
+        let context = self.input.context;
+        for address in context.service().addresses() {
+            let Address::Ip(ip) = address else {
                 continue;
             };
-            let is_named = self
-                .resolved
-                .addresses
-                .iter()
-                .any(|(_, item)| item.spec.address().is_some_and(|it| it.ip == Some(ip)));
+            let mut named = self.resolved.addresses.iter();
+            let is_named = named.any(|(_, item)| item.address_ip() == Some(ip));
             for rule in self.resolved.inventory.rules_on(ip) {
-                rule.marking.owner().map_or(Ok(()), |owner| {
-                    context.check_cluster(&rule.path.to_string(), owner)
-                })?;
+                if let Some(owner) = rule.marking.owner() {
+                    context.check_cluster(&format!("the forwarding rule on {ip}"), owner)?;
+                }
                 if !is_named {
                     return Err(Problem::conflict(format!(
-                        "the address {ip} is served by {}, which trimtab cannot take over: reserve the \
-                         address, name it in trimtab.dev/address, and create the Service anew",
-                        rule.description()
+                        "the address {ip} is served by {}, which trimtab cannot take over: \
+                         reserve the address, delete the Service while the controller that built \
+                         this runs, and create it anew with the address in trimtab.dev/address",
+                        rule.describe_rule(context)
                     )));
                 }
             }

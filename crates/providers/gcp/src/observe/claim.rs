@@ -2,47 +2,44 @@
 
 use std::collections::BTreeMap;
 
-use trimtab_core::{Address, Digest, Ownership, Proof, Retention, ServiceContext};
+use trimtab_core::{Address, Digest, Marking, Ownership, Proof, ServiceContext};
 
+use crate::gke;
 use crate::inventory::{Entry, Inventory, Lead};
-use crate::marks::Marking;
 use crate::names::{self, Path};
 use crate::resource::Spec;
 
+/// The entries that are the Service's own, or shared by its cluster.
 pub(super) struct Claim<'a> {
+    context: &'a ServiceContext<'a>,
+    inventory: &'a Inventory,
     entries: BTreeMap<&'a Path, (&'a Entry, Ownership)>,
 }
 
 impl<'a> Claim<'a> {
-    pub(super) fn new(context: &ServiceContext, inventory: &'a Inventory) -> Self {
+    pub(super) fn new(context: &'a ServiceContext<'a>, inventory: &'a Inventory) -> Self {
         let mut claim = Self {
+            context,
+            inventory,
             entries: BTreeMap::new(),
         };
-        claim.add_ours(context, inventory);
-        claim.add_gkes(context, inventory);
-        if context.is_leaving {
-            claim.spare_what_others_rules_need(inventory);
+        claim.add_ours();
+        if let Some(system_uid) = &context.settings.system_uid {
+            claim.add_gkes(system_uid);
         }
-        // A group's mark cannot be removed, so one that only others use counts as theirs.
-        let is_others = |group: &Entry| {
-            let users: Vec<_> = inventory.follow(Lead::Uses(group.path.clone())).collect();
-            group.spec.group().is_some()
-                && !users.is_empty()
-                && users.iter().all(|user| !claim.holds(&user.path))
-        };
-        let lost: Vec<_> = claim
-            .entries()
-            .map(|(entry, _)| entry)
-            .filter(|entry| is_others(entry))
-            .collect();
-        for group in lost {
-            claim.entries.remove(&group.path);
+        if context.is_tearing_down() {
+            claim.spare_what_others_rules_need();
         }
+        claim.spare_groups_that_only_others_use();
         claim
     }
 
-    pub(super) fn entries(&self) -> impl Iterator<Item = (&'a Entry, Ownership)> {
-        self.entries.values().copied()
+    pub(super) fn with_ownership(&self) -> Vec<(&'a Entry, Ownership)> {
+        self.entries.values().copied().collect()
+    }
+
+    pub(super) fn entries(&self) -> impl Iterator<Item = &'a Entry> {
+        self.entries.values().map(|(entry, _)| *entry)
     }
 
     pub(super) fn holds(&self, path: &Path) -> bool {
@@ -50,127 +47,120 @@ impl<'a> Claim<'a> {
     }
 
     pub(super) fn is_shared(&self, entry: &Entry) -> bool {
-        self.entries
-            .get(&entry.path)
-            .is_some_and(|(_, ownership)| *ownership == Ownership::Shared)
+        let claimed = self.entries.get(&entry.path);
+        claimed.is_some_and(|(_, ownership)| ownership.is_shared())
     }
 
     pub(super) fn is_gkes_shared(&self, entry: &Entry) -> bool {
         self.is_shared(entry) && entry.marking == Marking::Unmarked
     }
 
-    /// A backend service that someone else's forwarding rule uses stays, with its check.
-    fn spare_what_others_rules_need(&mut self, inventory: &Inventory) {
-        let serves_others = |entry: &Entry| {
-            entry.spec.backend().is_some()
-                && inventory
-                    .follow(Lead::Uses(entry.path.clone()))
-                    .any(|rule| !self.holds(&rule.path))
-        };
-        if self.entries().any(|(entry, _)| serves_others(entry)) {
-            self.entries.retain(|_, (entry, ownership)| {
-                let is_needed = matches!(entry.spec, Spec::Backend(_) | Spec::Check(_))
-                    || entry.is_probe_firewall();
-                !is_needed || *ownership == Ownership::Shared
-            });
+    fn add(&mut self, entry: &'a Entry, proof: Proof) {
+        let mut ownership = self.context.judge(&entry.marking, proof);
+        if entry.spec.group().is_some() {
+            ownership = ownership.without_mark();
+        }
+        if ownership != Ownership::Borrowed {
+            self.entries.insert(&entry.path, (entry, ownership));
         }
     }
 
-    fn add(&mut self, entry: &'a Entry, ownership: Ownership) {
-        // A group cannot be marked after its creation, so proof has to stand for the mark.
-        let is_unmarkable = entry.spec.group().is_some() && ownership == Ownership::Adoptable;
-        self.entries.insert(
-            &entry.path,
-            (
-                entry,
-                if is_unmarkable {
-                    Ownership::Owned(Retention::None)
-                } else {
-                    ownership
-                },
-            ),
-        );
+    fn add_ours(&mut self) {
+        let owner = &self.context.owner;
+        let stem = names::stem(owner.digest());
+        let named: Vec<&Entry> = self.inventory.follow(Lead::Stem(stem)).collect();
+
+        // Where a mark was released or edited away, the name and the address in the status prove it.
+        let is_shown = |ip| self.context.service().shows(&Address::Ip(ip));
+        let mut rule_ips = named.iter().filter_map(|entry| entry.spec.rule()?.ip);
+        let proof = if rule_ips.any(is_shown) {
+            Proof::Derived
+        } else {
+            Proof::None
+        };
+        for entry in named {
+            self.add(entry, proof);
+        }
+
+        let shared_stem = names::stem(Digest::of(&owner.cluster.to_string()));
+        for entry in self.inventory.follow(Lead::Stem(shared_stem)) {
+            self.add(entry, Proof::None);
+        }
     }
 
-    fn add_ours(&mut self, context: &ServiceContext, inventory: &'a Inventory) {
-        let (own, cluster) = (context.owner.digest(), &context.owner.cluster);
-        let candidates = || inventory.follow(Lead::Stem(names::stem(own)));
-        // A mark that was released or edited away: the name, with the address in the status, proves it.
-        let is_proven = candidates()
-            .filter_map(|entry| entry.spec.rule()?.ip)
-            .any(|ip| {
-                context.is_proven_by(Proof {
-                    annotated_address: Some(&Address::Ip(ip)),
-                    ..Proof::default()
-                })
-            });
-        for entry in candidates() {
-            match entry.marking {
-                Marking::Service {
-                    digest, retention, ..
-                } if digest == own => self.add(entry, Ownership::Owned(retention)),
-                Marking::Unmarked if is_proven => self.add(entry, Ownership::Adoptable),
-                _ => {}
+    /// GKE's controller puts the cluster into a resource's name, and the Service into its description.
+    fn add_gkes(&mut self, system_uid: &str) {
+        let service = self.context.service();
+        let names = names::gke_names(system_uid, service.name(), service.uid());
+        let prefix = format!("k8s2-{}-", names::gke_hash(system_uid));
+        let has_derived_name = |entry: &Entry| match entry.spec {
+            Spec::Group(_) => {
+                entry.path.name().starts_with(&prefix)
+                    && entry.gke_cluster_uid.as_deref() == Some(system_uid)
+            }
+            _ => names.iter().any(|name| name == entry.path.name()),
+        };
+        let lead = Lead::GkeService(service.name().to_string());
+        let mut gkes: Vec<&Entry> = self.inventory.follow(lead).collect();
+        gkes.retain(|entry| entry.marking == Marking::Unmarked && has_derived_name(entry));
+        if gkes.iter().any(|entry| self.is_legacy(entry, &gkes)) {
+            return;
+        }
+        for entry in gkes {
+            self.add(entry, Proof::Derived);
+        }
+
+        // A take-over deletes nothing, so GKE's shared resources go only with a Service that was
+        // taken over. For such a Service, GKE's controller has been stopped.
+        let mut finalizers = gke::VENDOR.finalizers.iter();
+        let was_taken_over = finalizers.any(|name| service.metadata.has_finalizer(name));
+        if was_taken_over && self.context.is_tearing_down() {
+            let prefix = format!("{prefix}l4-shared-hc");
+            for entry in self.inventory.follow(Lead::GkeService(String::new())) {
+                if entry.path.name().starts_with(&prefix) {
+                    self.add(entry, Proof::SharedByVendor);
+                }
             }
         }
-        let shared = inventory.follow(Lead::Stem(names::stem(Digest::of(&cluster.to_string()))));
-        for entry in shared.filter(|entry| entry.marking == Marking::Shared(cluster.clone())) {
-            self.add(entry, Ownership::Shared);
-        }
     }
 
-    /// GKE's controller puts the cluster into a resource's name and the Service into its description.
-    fn add_gkes(&mut self, context: &ServiceContext, inventory: &'a Inventory) {
-        let Some(uid) = context.system_uid.filter(|_| context.may_adopt) else {
-            return;
-        };
-        let names = names::gke_names(uid, &context.owner.object, context.service.uid());
-        let prefix = format!("k8s2-{}-", names::gke_hash(uid));
-        let is_proven = |entry: &&Entry| {
-            let derived_name = match entry.spec {
-                Spec::Group(_) => {
-                    entry.path.name().starts_with(&prefix)
-                        && entry.gke_cluster_uid.as_deref() == Some(uid)
-                }
-                _ => names.iter().any(|name| name == entry.path.name()),
-            };
-            entry.marking == Marking::Unmarked
-                && context.is_proven_by(Proof {
-                    derived_name,
-                    ..Proof::default()
-                })
-        };
-        let gkes: Vec<_> = inventory
-            .follow(Lead::GkeService(context.owner.object.to_string()))
-            .filter(is_proven)
-            .collect();
-
-        // Load balancers on instance groups or target pools are built differently, and are left whole.
-        let is_legacy = |entry: &&Entry| match &entry.spec {
-            Spec::Backend(backend) => backend
-                .groups
-                .iter()
-                .any(|group| group.collection().name() != "networkEndpointGroups"),
+    /// Load balancers on instance groups or target pools are built differently, and are left whole.
+    fn is_legacy(&self, entry: &Entry, gkes: &[&Entry]) -> bool {
+        match &entry.spec {
+            Spec::Backend(backend) => {
+                let mut groups = backend.groups.iter();
+                groups.any(|group| !group.is_in("networkEndpointGroups"))
+            }
             Spec::Rule(rule) => {
                 !self.holds(&rule.backend) && gkes.iter().all(|other| other.path != rule.backend)
             }
             _ => false,
-        };
-        if gkes.iter().any(is_legacy) {
-            return;
         }
-        gkes.into_iter()
-            .for_each(|entry| self.add(entry, Ownership::Adoptable));
-        // Only Services that were taken over clear away GKE's shared resources: for those, its
-        // controller has been stopped.
-        if context.service.has_vendor_finalizer() {
-            let prefix = format!("{prefix}l4-shared-hc");
-            let shared = inventory
-                .follow(Lead::GkeService(String::new()))
-                .filter(|it| it.path.name().starts_with(&prefix));
-            shared
-                .filter(|entry| entry.marking == Marking::Unmarked)
-                .for_each(|entry| self.add(entry, Ownership::Shared));
+    }
+
+    /// A backend service that someone else's forwarding rule uses stays, with its check.
+    fn spare_what_others_rules_need(&mut self) {
+        let serves_others = |entry: &Entry| {
+            let mut users = self.inventory.users_of(&entry.path);
+            entry.spec.backend().is_some() && users.any(|rule| !self.holds(&rule.path))
+        };
+        if self.entries().any(serves_others) {
+            self.entries.retain(|_, (entry, ownership)| {
+                let is_needed = matches!(entry.spec, Spec::Backend(_) | Spec::Check(_))
+                    || entry.is_probe_firewall();
+                !is_needed || ownership.is_shared()
+            });
+        }
+    }
+
+    /// A group's mark cannot be removed, so one that only others use counts as theirs.
+    fn spare_groups_that_only_others_use(&mut self) {
+        for (entry, _) in self.with_ownership() {
+            let users: Vec<&Entry> = self.inventory.users_of(&entry.path).collect();
+            let is_used_by_us = users.iter().any(|user| self.holds(&user.path));
+            if entry.spec.group().is_some() && !users.is_empty() && !is_used_by_us {
+                self.entries.remove(&entry.path);
+            }
         }
     }
 }

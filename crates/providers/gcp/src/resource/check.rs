@@ -1,11 +1,10 @@
-use serde_json::{Value, json};
-use trimtab_core::request::Scheme;
-use trimtab_core::{Change, Field, KUBE_PROXY_PORT, Key};
+//! Health checks.
 
-use crate::api::json::{number, text};
+use serde_json::Value;
+use trimtab_core::{Change, Field, KUBE_PROXY_PORT, Key, Scheme, TrafficPolicy};
+
+use crate::api::compute::{HealthCheck, HttpHealthCheck, OtherFields};
 use crate::names::Path;
-
-const REQUEST_PATH: &str = "/healthz";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Check {
@@ -19,29 +18,35 @@ pub(crate) struct Check {
 
 /// An internal load balancer's check is global, and an external one's is regional.
 pub(crate) fn key(path: &Path, is_shared: bool) -> Key {
-    let scheme = if path.part("regions").is_some() {
-        Scheme::External
-    } else {
-        Scheme::Internal
+    let scheme = match path.part("regions") {
+        Some(_) => Scheme::External,
+        None => Scheme::Internal,
     };
-    Key::new(format!(
-        "{}{scheme} health check",
-        if is_shared { "shared " } else { "" }
-    ))
+    let shared = if is_shared { "shared " } else { "" };
+    Key::new(format!("{shared}{scheme} health check"))
 }
 
 impl Check {
     /// Under `Local` it is quick, since a Node fails it whenever its last pod leaves.
-    pub(crate) fn new(health_check_node_port: Option<u16>) -> Self {
-        let (port, interval, unhealthy_threshold) =
-            health_check_node_port.map_or((KUBE_PROXY_PORT, 8, 3), |port| (port, 3, 2));
-        Self {
-            port,
-            request_path: REQUEST_PATH.to_owned(),
-            interval,
+    pub(crate) fn new(policy: TrafficPolicy) -> Self {
+        let of_kube_proxy = Self {
+            port: KUBE_PROXY_PORT,
+            request_path: "/healthz".to_owned(),
+            interval: 8,
             timeout: 1,
-            unhealthy_threshold,
+            unhealthy_threshold: 3,
             healthy_threshold: 1,
+        };
+        match policy {
+            TrafficPolicy::Cluster => of_kube_proxy,
+            TrafficPolicy::Local {
+                health_check_node_port,
+            } => Self {
+                port: health_check_node_port,
+                interval: 3,
+                unhealthy_threshold: 2,
+                ..of_kube_proxy
+            },
         }
     }
 
@@ -56,51 +61,50 @@ impl Check {
         }
     }
 
-    pub(crate) fn read(json: &Value) -> Self {
+    pub(crate) fn read(check: &HealthCheck) -> Self {
         Self {
-            port: number(&json["httpHealthCheck"]["port"]),
-            request_path: text(&json["httpHealthCheck"]["requestPath"]).to_owned(),
-            interval: number(&json["checkIntervalSec"]),
-            timeout: number(&json["timeoutSec"]),
-            unhealthy_threshold: number(&json["unhealthyThreshold"]),
-            healthy_threshold: number(&json["healthyThreshold"]),
+            port: check.http_health_check.port,
+            request_path: check.http_health_check.request_path.clone(),
+            interval: check.check_interval_sec,
+            timeout: check.timeout_sec,
+            unhealthy_threshold: check.unhealthy_threshold,
+            healthy_threshold: check.healthy_threshold,
         }
     }
 
     pub(crate) fn fields(&self) -> Vec<Field> {
+        let number = |name, value: u32| Field::new(name, value, Change::InPlace);
         vec![
-            Field::new("port", self.port, Change::InPlace),
+            number("port", self.port.into()),
             Field::new("requestPath", &self.request_path, Change::InPlace),
-            Field::new("checkIntervalSec", self.interval, Change::InPlace),
-            Field::new("timeoutSec", self.timeout, Change::InPlace),
-            Field::new(
-                "unhealthyThreshold",
-                self.unhealthy_threshold,
-                Change::InPlace,
-            ),
-            Field::new("healthyThreshold", self.healthy_threshold, Change::InPlace),
+            number("checkIntervalSec", self.interval),
+            number("timeoutSec", self.timeout),
+            number("unhealthyThreshold", self.unhealthy_threshold),
+            number("healthyThreshold", self.healthy_threshold),
         ]
     }
 
-    /// `live` is the resource that a patch is for, whose settings for another type must go.
-    pub(crate) fn body(&self, live: &Value) -> Value {
-        let mut body = json!({
-            "type": "HTTP",
-            "httpHealthCheck": {"port": self.port, "requestPath": self.request_path},
-            "checkIntervalSec": self.interval,
-            "timeoutSec": self.timeout,
-            "unhealthyThreshold": self.unhealthy_threshold,
-            "healthyThreshold": self.healthy_threshold,
-        });
-        for key in live
-            .as_object()
-            .into_iter()
-            .flat_map(|fields| fields.keys())
-        {
-            if key.ends_with("HealthCheck") && key != "httpHealthCheck" {
-                body[key] = Value::Null;
-            }
+    pub(crate) fn body(&self) -> HealthCheck {
+        HealthCheck {
+            protocol: "HTTP".to_owned(),
+            http_health_check: HttpHealthCheck {
+                port: self.port,
+                request_path: self.request_path.clone(),
+            },
+            check_interval_sec: self.interval,
+            timeout_sec: self.timeout,
+            unhealthy_threshold: self.unhealthy_threshold,
+            healthy_threshold: self.healthy_threshold,
+            other: OtherFields::new(),
         }
-        body
+    }
+
+    /// If the check was changed to another protocol, the settings for that one must go.
+    pub(crate) fn patch(&self, live: &HealthCheck) -> HealthCheck {
+        let mut patch = self.body();
+        for key in live.other.keys().filter(|key| key.ends_with("HealthCheck")) {
+            patch.other.insert(key.clone(), Value::Null);
+        }
+        patch
     }
 }

@@ -1,17 +1,16 @@
+//! Firewall rules, for clients and for health checks.
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use serde_json::{Value, json};
-use trimtab_core::request::{IpFamily, Scheme};
-use trimtab_core::text::listed;
-use trimtab_core::{Change, Field, Key};
+use trimtab_core::{Change, Field, IpFamily, Key, Scheme};
 
-use super::address::{Address, IPV6_PREFIX};
+use super::address::{Address, IPV6_PREFIX_LENGTH};
 use super::ports::Ports;
-use super::rule::Transport;
-use crate::api::json::{items, text};
-use crate::marks;
+use super::words::Transport;
+use crate::api::compute::{self, FirewallPorts};
+use crate::marks::Description;
 use crate::names::Path;
 
 /// Where Google's health checks come from.
@@ -23,15 +22,13 @@ const PROBERS_V4: [&str; 4] = [
 ];
 const PROBERS_V6: [&str; 2] = ["2600:1901:8001::/48", "2600:2d00:1:b029::/64"];
 
-pub(crate) const OTHER_SOURCES: [&str; 2] = ["sourceTags", "sourceServiceAccounts"];
-
 #[derive(Clone, Debug)]
 pub(crate) struct Firewall {
-    /// Never empty: the API would fill in everyone.
+    /// A desired rule always has some, or the API would fill in everyone.
     pub(crate) sources: Vec<IpNet>,
     pub(crate) destination: Destination,
     pub(crate) allowed: BTreeMap<Transport, Ports>,
-    /// Ours. Never empty when wanted: the rule would apply to every instance of the network.
+    /// Our target tags. A desired rule always has some, or it would apply to the whole network.
     pub(crate) tags: Vec<String>,
     pub(crate) is_disabled: bool,
     pub(crate) denies: bool,
@@ -41,9 +38,9 @@ pub(crate) struct Firewall {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Destination {
-    /// Of a rule for health checks.
+    /// A rule for health checks has none.
     Anywhere,
-    /// The load balancer's address, before it is known.
+    /// It is the load balancer's address, which is not known yet.
     Pending,
     Only(Vec<IpNet>),
 }
@@ -53,19 +50,17 @@ pub(crate) fn clients_key(address: &Path) -> Key {
 }
 
 pub(crate) fn probes_key(family: IpFamily, is_shared: bool) -> Key {
-    Key::new(format!(
-        "{}{family} firewall rule for health checks",
-        if is_shared { "shared " } else { "" }
-    ))
+    let shared = if is_shared { "shared " } else { "" };
+    Key::new(format!("{shared}{family} firewall rule for health checks"))
 }
 
-fn ranges<'a>(texts: impl IntoIterator<Item = &'a str>) -> Vec<IpNet> {
-    let range = |text: &str| {
-        text.parse()
-            .ok()
-            .or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
+fn read_ranges(texts: &[impl AsRef<str>]) -> Vec<IpNet> {
+    let range = |text: &str| match text.parse::<IpAddr>() {
+        Ok(ip) => Some(IpNet::from(ip)),
+        Err(_) => text.parse().ok(),
     };
-    IpNet::aggregate(&texts.into_iter().filter_map(range).collect())
+    let ranges = texts.iter().map(AsRef::as_ref).filter_map(range);
+    IpNet::aggregate(&ranges.collect())
 }
 
 impl Firewall {
@@ -86,10 +81,9 @@ impl Firewall {
     }
 
     pub(crate) fn for_probes(family: IpFamily, port: u16, tags: &[String]) -> Self {
-        let sources = if family == IpFamily::IPv4 {
-            ranges(PROBERS_V4)
-        } else {
-            ranges(PROBERS_V6)
+        let sources = match family {
+            IpFamily::IPv4 => read_ranges(&PROBERS_V4),
+            IpFamily::IPv6 => read_ranges(&PROBERS_V6),
         };
         let allowed = [(Transport::Tcp, Ports::of([port..=port]))].into();
         Self {
@@ -98,41 +92,36 @@ impl Firewall {
         }
     }
 
-    pub(crate) fn read(json: &Value, description: &Value) -> Self {
+    pub(crate) fn read(rule: &compute::Firewall, description: &Description) -> Self {
         let mut allowed: BTreeMap<Transport, Ports> = BTreeMap::new();
-        for entry in items(&json["allowed"]) {
-            let ports = allowed
-                .entry(Transport::read(text(&entry["IPProtocol"])))
-                .or_default();
-            *ports = ports.union(&Ports::read(items(&entry["ports"]).map(text)));
+        for entry in &rule.allowed {
+            let transport = Transport::read(&entry.ip_protocol);
+            let ports = allowed.entry(transport).or_default();
+            *ports = ports.union(&Ports::read(entry.ports.iter().map(String::as_str)));
         }
-        let own = marks::own_tags(description);
-        let tags = items(&json["targetTags"]).map(|tag| text(tag).to_owned());
-        let tags: BTreeSet<_> = tags
-            .filter(|tag| own.as_ref().is_none_or(|own| own.contains(tag)))
-            .collect();
-        let destination = ranges(items(&json["destinationRanges"]).map(text));
+        let mut tags = BTreeSet::from_iter(rule.target_tags.clone());
+        if let Some(own) = description.own_tags() {
+            tags.retain(|tag| own.contains(tag));
+        }
+        let destination = match read_ranges(&rule.destination_ranges) {
+            ranges if ranges.is_empty() => Destination::Anywhere,
+            ranges => Destination::Only(ranges),
+        };
         Self {
-            sources: ranges(items(&json["sourceRanges"]).map(text)),
-            destination: if destination.is_empty() {
-                Destination::Anywhere
-            } else {
-                Destination::Only(destination)
-            },
+            sources: read_ranges(&rule.source_ranges),
+            destination,
             allowed,
             tags: Vec::from_iter(tags),
-            is_disabled: json["disabled"] == true,
-            has_other_sources: OTHER_SOURCES
-                .iter()
-                .any(|field| items(&json[field]).next().is_some()),
-            denies: items(&json["denied"]).next().is_some(),
+            is_disabled: rule.disabled,
+            denies: !rule.denied.is_empty(),
+            has_other_sources: !rule.source_tags.is_empty()
+                || !rule.source_service_accounts.is_empty(),
         }
     }
 
     pub(crate) fn family(&self) -> IpFamily {
-        self.sources
-            .first()
-            .map_or(IpFamily::IPv4, |range| IpFamily::of(range.addr()))
+        let first = self.sources.first();
+        first.map_or(IpFamily::IPv4, |range| IpFamily::of(range.addr()))
     }
 
     pub(crate) fn is_for_probes(&self) -> bool {
@@ -140,84 +129,104 @@ impl Firewall {
     }
 
     pub(crate) fn destinations(&self) -> &[IpNet] {
-        if let Destination::Only(ranges) = &self.destination {
-            ranges
-        } else {
-            &[]
+        match &self.destination {
+            Destination::Only(ranges) => ranges,
+            Destination::Anywhere | Destination::Pending => &[],
         }
     }
 
     pub(crate) fn aim_at(&mut self, address: &Address) {
-        let range = |ip: IpAddr| match address.scheme {
-            Scheme::External if ip.is_ipv6() => {
-                IpNet::new(ip, IPV6_PREFIX).unwrap_or(ip.into()).trunc()
-            }
+        let Some(ip) = address.ip else {
+            self.destination = Destination::Pending;
+            return;
+        };
+        let range = match IpNet::new(ip, IPV6_PREFIX_LENGTH) {
+            Ok(range) if address.scheme == Scheme::External => range.trunc(),
             _ => ip.into(),
         };
-        self.destination = address.ip.map_or(Destination::Pending, |ip| {
-            Destination::Only(vec![range(ip)])
-        });
+        self.destination = Destination::Only(vec![range]);
     }
 
-    /// Whether it lets in anything that `wanted` would not.
+    /// Whether it lets in anything that `desired` would not.
     pub(crate) fn is_wider_than(&self, desired: Option<&Self>) -> bool {
-        let Some(desired) = desired else {
-            return !self.is_disabled;
-        };
-        let is_wanted = |(transport, ports): (&Transport, &Ports)| {
-            desired
-                .allowed
-                .get(transport)
-                .is_some_and(|it| it.union(ports) == *it)
-        };
-        let is_covered =
-            |source: &IpNet| desired.sources.iter().any(|range| range.contains(source));
-        let is_unaimed = self.has_other_sources
-            || self.tags.is_empty()
-            || (self.is_for_probes() && !desired.is_for_probes());
-        let is_narrow = !is_unaimed
-            && self.allowed.iter().all(is_wanted)
-            && self.sources.iter().all(is_covered);
-        !(self.is_disabled || is_narrow)
+        !self.is_disabled && !desired.is_some_and(|desired| desired.covers(self))
     }
 
-    /// In gcloud's form, such as `tcp:80`.
+    fn covers(&self, other: &Self) -> bool {
+        let has_ports = |(transport, ports): (&Transport, &Ports)| {
+            let own = self.allowed.get(transport);
+            own.is_some_and(|own| own.union(ports) == *own)
+        };
+        let has_source = |source: &IpNet| self.sources.iter().any(|own| own.contains(source));
+        !other.has_other_sources
+            && !other.tags.is_empty()
+            && (self.is_for_probes() || !other.is_for_probes())
+            && other.allowed.iter().all(has_ports)
+            && other.sources.iter().all(has_source)
+    }
+
+    /// What it allows, in gcloud's form, such as `tcp:80`.
     pub(crate) fn rules(&self) -> Vec<String> {
-        let rules = self.allowed.iter().flat_map(|(transport, ports)| {
-            ports
-                .texts()
-                .into_iter()
-                .map(|ports| format!("{}:{ports}", transport.word("all").to_lowercase()))
-        });
-        rules.collect()
+        let mut rules = Vec::new();
+        for FirewallPorts { ip_protocol, ports } in self.allowed_ports() {
+            rules.extend(ports.iter().map(|range| format!("{ip_protocol}:{range}")));
+        }
+        rules
+    }
+
+    fn allowed_ports(&self) -> Vec<FirewallPorts> {
+        let entry = |(transport, ports): (&Transport, &Ports)| FirewallPorts {
+            ip_protocol: transport.word("all").to_lowercase(),
+            ports: ports.texts(),
+        };
+        self.allowed.iter().map(entry).collect()
     }
 
     pub(crate) fn fields(&self) -> Vec<Field> {
-        let destination =
-            (self.destination != Destination::Pending).then(|| listed(self.destinations()));
+        let destination = match self.destination {
+            Destination::Pending => None,
+            _ => Some(texts(self.destinations()).join(", ")),
+        };
         vec![
             Field::new("denies", self.denies, Change::Replace),
-            Field::new("sourceRanges", listed(&self.sources), Change::InPlace),
+            Field::set("sourceRanges", &self.sources, Change::InPlace),
             Field::output("destinationRanges", destination, Change::InPlace),
-            Field::new("allowed", listed(self.rules()), Change::InPlace),
-            Field::new("targetTags", listed(&self.tags), Change::InPlace),
+            Field::set("allowed", self.rules(), Change::InPlace),
+            Field::set("targetTags", &self.tags, Change::InPlace),
             Field::new("sourceTags", self.has_other_sources, Change::InPlace),
             Field::new("disabled", self.is_disabled, Change::InPlace),
         ]
     }
 
-    /// `foreign_tags` are sent back, since a patch replaces the list.
-    pub(crate) fn body(&self, network: &Path, foreign_tags: impl Iterator<Item = String>) -> Value {
-        let allowed = self.allowed.iter().map(|(transport, ports)| {
-            json!({"IPProtocol": transport.word("all").to_lowercase(), "ports": ports.texts()})
-        });
-        json!({
-            "network": network.url(),
-            "sourceRanges": self.sources,
-            "destinationRanges": self.destinations(),
-            "allowed": allowed.collect::<Value>(),
-            "targetTags": foreign_tags.chain(self.tags.clone()).collect::<BTreeSet<_>>(),
-            "disabled": self.is_disabled,
-        })
+    pub(crate) fn body(&self, network: &Path) -> compute::Firewall {
+        compute::Firewall {
+            network: network.clone(),
+            source_ranges: texts(&self.sources),
+            destination_ranges: texts(self.destinations()),
+            target_tags: self.tags.clone(),
+            allowed: self.allowed_ports(),
+            disabled: self.is_disabled,
+            ..compute::Firewall::default()
+        }
     }
+
+    /// A patch replaces the list of tags, so those that others have added are sent back.
+    pub(crate) fn patch(
+        &self,
+        network: &Path,
+        old: &Self,
+        live: compute::Firewall,
+    ) -> compute::Firewall {
+        let mut tags = BTreeSet::from_iter(live.target_tags);
+        tags.retain(|tag| !old.tags.contains(tag));
+        tags.extend(self.tags.clone());
+        compute::Firewall {
+            target_tags: Vec::from_iter(tags),
+            ..self.body(network)
+        }
+    }
+}
+
+fn texts(ranges: &[IpNet]) -> Vec<String> {
+    ranges.iter().map(IpNet::to_string).collect()
 }

@@ -1,13 +1,15 @@
+//! Network endpoint groups, and their endpoints.
+
 use std::collections::BTreeSet;
 
-use serde_json::{Value, json};
-use trimtab_core::text::listed;
 use trimtab_core::{Change, Field, Key};
 
-use crate::api::json::{path, text};
+use crate::api::compute::{NetworkEndpointGroup, Object};
 use crate::names::Path;
 
-/// A zonal `GCE_VM_IP` network endpoint group, which holds instances of one zone and subnet.
+const ENDPOINT_TYPE: &str = "GCE_VM_IP";
+
+/// A zonal group that holds instances of one zone and subnet.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Group {
     pub(crate) zone: String,
@@ -15,38 +17,45 @@ pub(crate) struct Group {
 }
 
 impl Group {
-    /// `None` for a group of another type.
-    pub(crate) fn read(json: &Value) -> Option<Self> {
-        let zone = path(&json["selfLink"]).part("zones")?.to_owned();
-        (text(&json["networkEndpointType"]) == "GCE_VM_IP").then(|| Self {
-            zone,
-            subnet: path(&json["subnetwork"]),
-        })
+    /// Returns `None` for a group of another type.
+    pub(crate) fn read(object: &Object<NetworkEndpointGroup>) -> Option<Self> {
+        let group = Self {
+            zone: object.metadata.self_link.part("zones")?.to_owned(),
+            subnet: object.spec.subnetwork.clone(),
+        };
+        (object.spec.network_endpoint_type == ENDPOINT_TYPE).then_some(group)
     }
 
     pub(crate) fn key(&self) -> Key {
-        Key::new(format!(
-            "endpoint group in {}/{}",
-            self.zone,
-            self.subnet.name()
-        ))
+        let subnet = self.subnet.name();
+        Key::new(format!("endpoint group in {}/{subnet}", self.zone))
     }
 
     pub(crate) fn members_key(&self) -> Key {
         Key::new(format!("endpoints in {}/{}", self.zone, self.subnet.name()))
     }
 
-    pub(crate) fn body(&self, network: &Path) -> Value {
-        json!({"networkEndpointType": "GCE_VM_IP", "network": network.url(), "subnetwork": self.subnet.url()})
+    pub(crate) fn body(&self, network: &Path) -> NetworkEndpointGroup {
+        NetworkEndpointGroup {
+            network_endpoint_type: ENDPOINT_TYPE.to_owned(),
+            network: network.clone(),
+            subnetwork: self.subnet.clone(),
+        }
     }
 }
 
-/// Instance names. One that is draining after a detach is not among them.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Members(pub(crate) BTreeSet<String>);
+/// The instances in a group.
+#[derive(Clone, Debug)]
+pub(crate) struct Members {
+    pub(crate) group: Group,
+    /// Their names. One that is draining after a detach is not among them.
+    pub(crate) instances: BTreeSet<String>,
+    /// A detach is still under way, and its end may change the group.
+    pub(crate) has_drain: bool,
+}
 
 impl Members {
     pub(crate) fn fields(&self) -> Vec<Field> {
-        vec![Field::new("instances", listed(&self.0), Change::Backends)]
+        vec![Field::set("instances", &self.instances, Change::Backends)]
     }
 }

@@ -7,33 +7,40 @@ pub(crate) mod firewall;
 pub(crate) mod group;
 pub(crate) mod ports;
 pub(crate) mod rule;
+mod words;
+
+use std::net::IpAddr;
 
 use trimtab_core::annotation::Annotation;
-use trimtab_core::request::{IpFamily, Scheme};
-use trimtab_core::text::listed;
-use trimtab_core::{Change, Field, Key, Link, Resource, Role, Traffic};
+use trimtab_core::{
+    Change, Field, IpFamily, Key, Link, Loan, Mark, Marking, Resource, Role, Traffic,
+};
 
-use self::address::Address;
+use self::address::{Address, Reservation};
 use self::backend::Backend;
 use self::check::Check;
 use self::firewall::Firewall;
 use self::group::{Group, Members};
-use self::rule::{Rule, Transport};
+use self::rule::Rule;
+pub(crate) use self::words::{Transport, scheme_word};
 use crate::annotations::*;
-use crate::marks::Labels;
+use crate::marks::{Description, Labels};
 use crate::names::Path;
 
-/// A role's condition, and GKE's annotation for it. Both come from this one list.
-type Display = (Role, Option<&'static Annotation>);
+/// How a Service shows a resource: in a condition, and in GKE's annotation if there is one.
+struct Shown {
+    role: Role,
+    annotation: Option<&'static Annotation>,
+}
 
-macro_rules! displays {
+macro_rules! shown {
     ($($name:ident = $role:literal, $annotation:expr;)+) => {
-        $(const $name: Display = (Role($role), $annotation);)+
-        pub(crate) const ROLES: &[Role] = &[$($name.0),+];
+        $(const $name: Shown = Shown { role: Role($role), annotation: $annotation };)+
+        pub(crate) const ROLES: &[Role] = &[$($name.role),+];
     };
 }
 
-displays! {
+shown! {
     BACKEND = "ServiceLoadBalancerBackendService", Some(&BACKEND_SERVICE);
     CHECK = "ServiceLoadBalancerHealthCheck", Some(&HEALTH_CHECK);
     TCP = "ServiceLoadBalancerTCPForwardingRule", Some(&TCP_RULE);
@@ -54,13 +61,15 @@ displays! {
 #[derive(Clone, Debug)]
 pub struct Item {
     pub(crate) key: Key,
-    /// Not a compared field: an adopted resource keeps the name that it has.
+    /// It is not compared, since an adopted resource keeps the name that it has.
     pub(crate) path: Path,
     pub(crate) spec: Spec,
     pub(crate) links: Vec<Link>,
     /// From `trimtab.dev/labels`, on addresses and forwarding rules.
     pub(crate) labels: Labels,
     pub(crate) is_shared: bool,
+    /// Whose an address is, for the lending rules.
+    pub(crate) marking: Marking,
 }
 
 #[derive(Clone, Debug)]
@@ -85,14 +94,14 @@ macro_rules! accessors {
     };
 }
 
-accessors!(address: Address, rule: Rule, backend: Backend, group: Group, members: Members, check: Check, firewall: Firewall);
-
-pub(crate) fn scheme_word(scheme: Scheme) -> &'static str {
-    if scheme == Scheme::Internal {
-        "INTERNAL"
-    } else {
-        "EXTERNAL"
-    }
+accessors! {
+    address: Address,
+    rule: Rule,
+    backend: Backend,
+    group: Group,
+    members: Members,
+    check: Check,
+    firewall: Firewall
 }
 
 impl Item {
@@ -104,11 +113,40 @@ impl Item {
             links: Vec::new(),
             labels: Labels::new(),
             is_shared: false,
+            marking: Marking::Unmarked,
         }
     }
 
-    fn display(&self) -> Display {
-        let by_family = |family, v4, v6| if family == IpFamily::IPv4 { v4 } else { v6 };
+    /// The IP, if this is an address that has one.
+    pub(crate) fn address_ip(&self) -> Option<IpAddr> {
+        self.spec.address()?.ip
+    }
+
+    /// Whether this is an address, and `text` is its name or IP.
+    pub(crate) fn is_address_named(&self, text: &str) -> bool {
+        let is_its_ip = text.parse().is_ok_and(|ip| self.address_ip() == Some(ip));
+        is_its_ip || (self.spec.address().is_some() && text.eq_ignore_ascii_case(self.path.name()))
+    }
+
+    /// `old` with this mark and a record of what is ours, or with neither.
+    pub(crate) fn description(&self, old: Description, mark: Option<&Mark>) -> String {
+        let marked = match mark {
+            None => return old.marked(None).into(),
+            Some(mark) if self.is_shared => old.shared(&mark.owner.cluster),
+            Some(mark) => old.marked(Some(mark)),
+        };
+        match &self.spec {
+            Spec::Firewall(firewall) => marked.with_own_tags(&firewall.tags).into(),
+            Spec::Backend(backend) => marked.with_own_fields(&backend.own_fields()).into(),
+            _ => marked.into(),
+        }
+    }
+
+    fn shown(&self) -> Shown {
+        let by_family = |family, v4, v6| match family {
+            IpFamily::IPv4 => v4,
+            IpFamily::IPv6 => v6,
+        };
         match &self.spec {
             Spec::Address(address) => by_family(address.family, ADDRESS, ADDRESS_V6),
             Spec::Rule(rule) => match rule.transport {
@@ -119,8 +157,10 @@ impl Item {
             Spec::Backend(_) => BACKEND,
             Spec::Group(_) | Spec::Members(_) => GROUPS,
             Spec::Check(_) => CHECK,
-            Spec::Firewall(it) if it.is_for_probes() => by_family(it.family(), PROBES, PROBES_V6),
-            Spec::Firewall(it) => by_family(it.family(), CLIENTS, CLIENTS_V6),
+            Spec::Firewall(rule) if rule.is_for_probes() => {
+                by_family(rule.family(), PROBES, PROBES_V6)
+            }
+            Spec::Firewall(rule) => by_family(rule.family(), CLIENTS, CLIENTS_V6),
         }
     }
 }
@@ -130,48 +170,45 @@ impl Resource for Item {
         self.key.clone()
     }
 
-    fn role(&self) -> Role {
-        self.display().0
+    fn role(&self) -> Option<Role> {
+        Some(self.shown().role)
     }
 
     fn label(&self) -> String {
-        let name = self.path.name();
-        match (&self.spec, self.path.part("zones")) {
-            (Spec::Address(address), _) if address.is_ephemeral => "ephemeral".to_owned(),
-            (_, Some(zone)) => format!("{zone}/{name}"),
-            (_, None) => name.to_owned(),
+        match &self.spec {
+            Spec::Address(address) if address.reservation == Reservation::Ephemeral => {
+                "ephemeral".to_owned()
+            }
+            _ => self.path.zonal_name(),
         }
     }
 
-    /// A host project's firewall rule is borrowed too, but by no Service's choice.
-    fn borrowed_as(&self) -> Vec<String> {
-        let names = |address: &Address| vec![self.path.name().to_owned(), listed(address.ip)];
-        self.spec.address().map(names).unwrap_or_default()
+    /// A firewall rule that is left to others counts as borrowed too, but by no Service's choice.
+    fn loan(&self) -> Option<Loan> {
+        let address = self.spec.address()?;
+        Some(address::loan(&self.path, address.ip, &self.marking))
     }
 
     fn fields(&self) -> Vec<Field> {
         let mut fields = match &self.spec {
-            Spec::Address(_) => Vec::new(),
+            Spec::Address(_) | Spec::Group(_) => Vec::new(),
             Spec::Rule(rule) => rule.fields(),
             Spec::Backend(backend) => backend.fields(),
-            Spec::Group(_) => Vec::new(),
             Spec::Members(members) => members.fields(),
             Spec::Check(check) => check.fields(),
             Spec::Firewall(firewall) => firewall.fields(),
         };
-        let labels = self
-            .labels
-            .iter()
-            .map(|(key, value)| format!("{key}={value}"));
-        fields.push(Field::new("labels", listed(labels), Change::InPlace));
+        let labels = self.labels.iter();
+        let labels = labels.map(|(key, value)| format!("{key}={value}"));
+        fields.push(Field::set("labels", labels, Change::InPlace));
         fields
     }
 
     fn traffic(&self) -> Traffic {
         match &self.spec {
-            Spec::Address(it) => Traffic::Reserves {
-                address: it.ip.map(trimtab_core::Address::Ip),
-                scheme: it.scheme,
+            Spec::Address(address) => Traffic::Reserves {
+                address: address.ip.map(trimtab_core::Address::Ip),
+                scheme: address.scheme,
             },
             Spec::Rule(rule) => {
                 Traffic::Listens(Vec::from_iter(rule.ip.map(trimtab_core::Address::Ip)))
@@ -195,26 +232,31 @@ impl Resource for Item {
     }
 
     fn claims(&self) -> Vec<String> {
-        let sockets = self.spec.rule().map(Rule::claims).unwrap_or_default();
-        let name = self.spec.members().is_none().then(|| self.path.to_string());
-        name.into_iter().chain(sockets).collect()
+        let name = self.path.to_string();
+        match &self.spec {
+            Spec::Members(_) => Vec::new(),
+            Spec::Rule(rule) => [vec![name], rule.claims()].concat(),
+            _ => vec![name],
+        }
     }
 
-    /// The first pass to need a shared resource makes it, and the others wait for that.
+    /// The first Service to need a shared resource creates it, and the others wait for that.
     fn lock_key(&self) -> Option<String> {
         self.is_shared.then(|| self.path.to_string())
     }
 
     fn outputs(&self) -> Vec<(&'static str, String)> {
-        let name = self
-            .display()
-            .1
-            .map(|annotation| (annotation.key, self.path.name().to_owned()));
-        let groups = self
-            .spec
-            .backend()
-            .and_then(Backend::group_status)
-            .map(|status| (GROUP_STATUS.key, status));
-        name.into_iter().chain(groups).collect()
+        let mut outputs = Vec::new();
+        if let Some(annotation) = self.shown().annotation {
+            outputs.push((annotation.key, self.path.name().to_owned()));
+        }
+        if let Some(backend) = self.spec.backend().filter(|backend| backend.shows_groups) {
+            outputs.extend(
+                backend
+                    .group_status()
+                    .map(|status| (GROUP_STATUS.key, status)),
+            );
+        }
+        outputs
     }
 }

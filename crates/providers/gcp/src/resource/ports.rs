@@ -1,3 +1,5 @@
+//! Sets of ports.
+
 use std::fmt;
 use std::ops::RangeInclusive;
 
@@ -33,9 +35,12 @@ impl Ports {
             let (first, last) = text.split_once('-').unwrap_or((text, text));
             Some(first.parse().ok()?..=last.parse().ok()?)
         };
-        Some(Self::of(texts.into_iter().filter_map(range)))
-            .filter(|ports| !ports.0.is_empty())
-            .unwrap_or_else(Self::all)
+        let ports = Self::of(texts.into_iter().filter_map(range));
+        if ports.0.is_empty() {
+            Self::all()
+        } else {
+            ports
+        }
     }
 
     pub(crate) fn each(&self) -> impl Iterator<Item = u16> {
@@ -57,21 +62,16 @@ impl Ports {
     }
 
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
-        self.0.iter().any(|a| {
-            other
-                .0
-                .iter()
-                .any(|b| a.start() <= b.end() && b.start() <= a.end())
+        self.0.iter().any(|own| {
+            let mut theirs = other.0.iter();
+            theirs.any(|range| own.start() <= range.end() && range.start() <= own.end())
         })
     }
 
     pub(crate) fn texts(&self) -> Vec<String> {
-        let text = |it: &RangeInclusive<u16>| {
-            if it.start() == it.end() {
-                it.start().to_string()
-            } else {
-                format!("{}-{}", it.start(), it.end())
-            }
+        let text = |range: &RangeInclusive<u16>| match (range.start(), range.end()) {
+            (first, last) if first == last => first.to_string(),
+            (first, last) => format!("{first}-{last}"),
         };
         self.0.iter().map(text).collect()
     }

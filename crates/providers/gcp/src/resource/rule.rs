@@ -1,47 +1,19 @@
+//! Regional forwarding rules.
+
 use std::net::IpAddr;
 
-use serde_json::{Value, json};
-use trimtab_core::request::{IpFamily, Scheme};
-use trimtab_core::{Change, Field, Key};
+use serde::Serialize;
+use trimtab_core::{Change, Field, IpFamily, Key, Scheme};
 
-use super::address::{self, IPV6_PREFIX, Tier};
+use super::address::{IPV6_PREFIX_LENGTH, Tier, read_ip};
 use super::ports::Ports;
-use super::scheme_word;
-use crate::api::json::{items, path, text};
+use super::words::{Transport, read_scheme, scheme_word};
+use crate::api::compute::{ForwardingRule, Patch};
 use crate::names::Path;
 
 pub(crate) const MOST_LISTED_PORTS: usize = 5;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Transport {
-    Tcp,
-    Udp,
-    Any,
-}
-
-impl Transport {
-    pub(crate) fn read(word: &str) -> Self {
-        match word.to_lowercase().as_str() {
-            "tcp" | "6" => Self::Tcp,
-            "udp" | "17" => Self::Udp,
-            _ => Self::Any,
-        }
-    }
-
-    /// The API's word, which for [`Any`](Self::Any) differs between kinds of resource.
-    pub(crate) fn word(self, any: &'static str) -> &'static str {
-        match self {
-            Self::Tcp => "TCP",
-            Self::Udp => "UDP",
-            Self::Any => any,
-        }
-    }
-
-    pub(crate) fn overlaps(self, other: Self) -> bool {
-        self == other || self == Self::Any || other == Self::Any
-    }
-}
-
+/// The tier, the subnet and the prefix follow from the address, so they are not compared.
 #[derive(Clone, Debug)]
 pub(crate) struct Rule {
     pub(crate) ip: Option<IpAddr>,
@@ -51,99 +23,138 @@ pub(crate) struct Rule {
     pub(crate) ports: Ports,
     pub(crate) backend: Path,
     pub(crate) global_access: bool,
-    /// These two follow from the address, so they are not compared.
     pub(crate) tier: Tier,
     pub(crate) subnet: Option<Path>,
+    pub(crate) prefix: Option<Path>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Body {
+    #[serde(rename = "IPAddress")]
+    ip_address: Option<String>,
+    #[serde(rename = "IPProtocol")]
+    ip_protocol: &'static str,
+    load_balancing_scheme: &'static str,
+    backend_service: Path,
+    network_tier: &'static str,
+    #[serde(flatten)]
+    ports: PortsField,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    network: Option<Path>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    allow_global_access: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ip_version: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    subnetwork: Option<Path>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ip_collection: Option<Path>,
+}
+
+/// A rule has exactly one of these fields.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+enum PortsField {
+    AllPorts(bool),
+    Ports(Vec<String>),
+    PortRange(String),
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct GlobalAccess {
+    allow_global_access: bool,
 }
 
 impl Rule {
-    pub(crate) fn read(json: &Value) -> Self {
-        let ip = address::ip(&json["IPAddress"]);
+    pub(crate) fn read(rule: &ForwardingRule) -> Self {
+        let ip = read_ip(&rule.ip_address);
+        let ports = rule.ports.iter().chain(&rule.port_range);
         Self {
             ip,
             family: ip.map_or(IpFamily::IPv4, IpFamily::of),
-            scheme: if text(&json["loadBalancingScheme"]).starts_with("INTERNAL") {
-                Scheme::Internal
-            } else {
-                Scheme::External
-            },
-            transport: Transport::read(text(&json["IPProtocol"])),
-            ports: Ports::read(
-                items(&json["ports"])
-                    .map(text)
-                    .chain(json["portRange"].as_str()),
-            ),
-            backend: path(&json["backendService"]),
-            global_access: json["allowGlobalAccess"] == true,
-            tier: Tier::read(text(&json["networkTier"])),
-            subnet: json.get("subnetwork").map(path),
+            scheme: read_scheme(&rule.load_balancing_scheme),
+            transport: Transport::read(&rule.ip_protocol),
+            ports: Ports::read(ports.map(String::as_str)),
+            backend: rule.backend_service.clone(),
+            global_access: rule.allow_global_access,
+            tier: Tier::read(&rule.network_tier),
+            subnet: rule.subnetwork.clone(),
+            prefix: rule.ip_collection.clone(),
         }
     }
 
     pub(crate) fn key(&self) -> Key {
-        Key::new(format!(
-            "{} {} forwarding rule",
-            self.family,
-            self.transport.word("L3")
-        ))
+        let protocol = self.transport.word("L3");
+        Key::new(format!("{} {protocol} forwarding rule", self.family))
     }
 
     pub(crate) fn fields(&self) -> Vec<Field> {
-        let patchable = if self.family == IpFamily::IPv4 {
-            Change::InPlace
-        } else {
-            Change::Replace
+        let change_of_access = match self.family {
+            IpFamily::IPv4 => Change::InPlace,
+            IpFamily::IPv6 => Change::Replace,
         };
         vec![
             Field::output("IPAddress", self.ip, Change::Replace),
             Field::new("backendService", self.backend.name(), Change::Replace),
             Field::new("ports", &self.ports, Change::Replace),
-            Field::new("allowGlobalAccess", self.global_access, patchable),
+            Field::new("allowGlobalAccess", self.global_access, change_of_access),
         ]
     }
 
-    /// An internal address takes one rule; an external one takes one for each protocol.
+    /// An internal address takes one rule, and an external one takes one for each protocol.
     pub(crate) fn claims(&self) -> Vec<String> {
-        let takes = |transport: &Transport| {
-            self.scheme == Scheme::Internal || self.transport.overlaps(*transport)
-        };
-        let transports = [Transport::Tcp, Transport::Udp].into_iter().filter(takes);
-        transports
-            .filter_map(|transport| Some(format!("{} {transport:?}", self.ip?)))
-            .collect()
+        let mut claims = Vec::new();
+        for transport in [Transport::Tcp, Transport::Udp] {
+            if let Some(ip) = self.ip
+                && (self.scheme == Scheme::Internal || self.transport.overlaps(transport))
+            {
+                claims.push(format!("{ip} {}", transport.word("")));
+            }
+        }
+        claims
     }
 
-    pub(crate) fn body(&self, network: &Path) -> Value {
-        let mut body = json!({
-            "IPAddress": self.ip.map(|ip| if ip.is_ipv6() { format!("{ip}/{IPV6_PREFIX}") } else { ip.to_string() }),
-            "IPProtocol": self.transport.word("L3_DEFAULT"),
-            "loadBalancingScheme": scheme_word(self.scheme),
-            "backendService": self.backend.url(),
-            "networkTier": self.tier.word(),
-        });
-        let listed: Vec<_> = self
-            .ports
-            .each()
-            .take(MOST_LISTED_PORTS + 1)
-            .map(|port| port.to_string())
-            .collect();
+    pub(crate) fn body(&self, network: &Path) -> Body {
+        let is_internal = self.scheme == Scheme::Internal;
+        let ip_text = |ip| match ip {
+            IpAddr::V4(_) => ip.to_string(),
+            IpAddr::V6(_) => format!("{ip}/{IPV6_PREFIX_LENGTH}"),
+        };
+        Body {
+            ip_address: self.ip.map(ip_text),
+            ip_protocol: self.transport.word("L3_DEFAULT"),
+            load_balancing_scheme: scheme_word(self.scheme),
+            backend_service: self.backend.clone(),
+            network_tier: self.tier.word(),
+            ports: self.ports_field(),
+            network: is_internal.then(|| network.clone()),
+            allow_global_access: is_internal.then_some(self.global_access),
+            ip_version: (self.family == IpFamily::IPv6).then_some("IPV6"),
+            subnetwork: self.subnet.clone(),
+            ip_collection: self.prefix.clone(),
+        }
+    }
+
+    fn ports_field(&self) -> PortsField {
         if self.ports == Ports::all() {
-            body["allPorts"] = json!(true);
-        } else if listed.len() <= MOST_LISTED_PORTS {
-            body["ports"] = json!(listed);
+            PortsField::AllPorts(true)
+        } else if self.ports.each().count() <= MOST_LISTED_PORTS {
+            PortsField::Ports(self.ports.each().map(|port| port.to_string()).collect())
         } else {
-            body["portRange"] = json!(self.ports.to_string());
+            PortsField::PortRange(self.ports.to_string())
         }
-        if self.scheme == Scheme::Internal {
-            (body["network"], body["allowGlobalAccess"]) =
-                (json!(network.url()), json!(self.global_access));
+    }
+
+    /// Global access is all that a patch can change.
+    pub(crate) fn patch(&self, fingerprint: Option<String>) -> Patch<GlobalAccess> {
+        Patch {
+            fingerprint,
+            description: None,
+            spec: GlobalAccess {
+                allow_global_access: self.global_access,
+            },
         }
-        if self.family == IpFamily::IPv6 {
-            body["ipVersion"] = json!("IPV6");
-        }
-        if let Some(subnet) = &self.subnet {
-            body["subnetwork"] = json!(subnet.url());
-        }
-        body
     }
 }

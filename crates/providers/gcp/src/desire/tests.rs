@@ -1,0 +1,1 @@
+//! The pure stage, on Services and Nodes alone.
