@@ -23,20 +23,33 @@ pub(crate) async fn client(flags: &KubeFlags) -> anyhow::Result<Client> {
 pub(crate) async fn checked_client(flags: &KubeFlags) -> anyhow::Result<Client> {
     let config = config(flags).await?;
     let server = config.cluster_url.clone();
+    let proxy = config.proxy_url.as_ref().and_then(|url| url.host());
+    let advice = match proxy {
+        Some(host) => format!("check --kubeconfig, RBAC and the proxy {host}"),
+        None => "check --kubeconfig and RBAC".to_owned(),
+    };
     let client = from_config(config)?;
     let services = Api::<Service>::all(client.clone());
     answer(services.list_metadata(&ListParams::default().limit(1)))
         .await
-        .with_context(|| {
-            format!("cannot list Services at {server} (check --kubeconfig and RBAC)")
-        })?;
+        .with_context(|| format!("cannot list Services at {server} ({advice})"))?;
     Ok(client)
 }
 
 fn from_config(mut config: Config) -> anyhow::Result<Client> {
     // The client's own retries take minutes, and every caller here has a deadline and a backoff.
     config.default_retry = false;
-    Client::try_from(config).context("the kubeconfig's credentials are unusable")
+    match Client::try_from(config) {
+        // These errors quote the proxy's URL, which may hold a password.
+        Err(
+            kube::Error::ProxyProtocolUnsupported { .. }
+            | kube::Error::ProxyProtocolDisabled { .. },
+        ) => Err(anyhow!(
+            "the proxy in HTTPS_PROXY or the kubeconfig is not supported: \
+             use an http:// or https:// URL, or list the API server in NO_PROXY"
+        )),
+        client => client.context("the kubeconfig's credentials are unusable"),
+    }
 }
 
 async fn config(flags: &KubeFlags) -> anyhow::Result<Config> {
