@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::Args;
+use kube::Client;
 use serde_json::json;
 use trimtab_core::commands::Commands;
 use trimtab_core::text::{listed, with_causes};
@@ -92,6 +93,11 @@ async fn check_all<P: Provider<Options: Args>>(
         findings.add("Kubernetes", Finding::Fine(text));
     }
     let cloud = findings.require("Cloud", cloud);
+    if let (Some(kube), None) = (&kube, &cloud)
+        && let Ok(lacking @ Finding::Failed(_)) = rights_to(&kube.client, basic_permissions()).await
+    {
+        findings.add("RBAC", lacking);
+    }
     let session = Session::new(&flags, kube?, cloud?);
 
     let mut commands = session.unfilled_commands();
@@ -134,19 +140,30 @@ async fn check_all<P: Provider<Options: Args>>(
 }
 
 async fn rights<P: Provider>(session: &Session<P>, commands: &Commands) -> anyhow::Result<Finding> {
-    let client = session.client();
     let mut everywhere = commands.permissions();
     if session.serves_gateways {
         everywhere.extend(trimtab_gateway::permissions());
     }
+    rights_to(&session.client(), everywhere).await
+}
+
+/// The rights that can be checked without a provider, since every controller needs them.
+fn basic_permissions() -> Vec<Permission> {
+    vec![
+        Permission::new("", "nodes", &["list", "watch"]),
+        Permission::new("", "services", &["get", "list", "watch", "patch"]),
+    ]
+}
+
+async fn rights_to(client: &Client, everywhere: Vec<Permission>) -> anyhow::Result<Finding> {
     let leases = [Permission::new(
         "coordination.k8s.io",
         "leases",
         &["get", "create", "update"],
     )];
     let lacking = [
-        rbac::lacking(&client, &everywhere, None).await?,
-        rbac::lacking(&client, &leases, Some(client.default_namespace())).await?,
+        rbac::lacking(client, &everywhere, None).await?,
+        rbac::lacking(client, &leases, Some(client.default_namespace())).await?,
     ];
     let lacking = listed(lacking.into_iter().flatten());
     Ok(if lacking.is_empty() {
