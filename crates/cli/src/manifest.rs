@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::Value;
+use serde_saphyr::budget::BudgetBreach;
 use trimtab_core::ObjectName;
 use trimtab_core::text::{one_line, quoted};
 
@@ -76,16 +77,15 @@ fn is_served(kind: &str, api_version: &str) -> bool {
 fn documents(text: &str) -> anyhow::Result<Vec<Value>> {
     // In JSON, and in YAML's flow style, one of these comes before every value.
     let separators = text.bytes().filter(|byte| b"{[,".contains(byte));
-    ensure!(
-        separators.count() <= MOST_VALUES,
-        "it holds more than {MOST_VALUES} values: leave out what is no Service"
-    );
+    ensure!(separators.count() <= MOST_VALUES, too_many("values"));
     if let Ok(json) = serde_json::Deserializer::from_str(text)
         .into_iter()
         .collect()
     {
         return Ok(json);
     }
+    // Counting lines is much quicker than running into the parser's budget.
+    ensure!(text.lines().count() <= MOST_VALUES, too_many("lines"));
     let budget = serde_saphyr::budget! {
         max_nodes: MOST_VALUES,
         max_events: 2 * MOST_VALUES,
@@ -93,10 +93,21 @@ fn documents(text: &str) -> anyhow::Result<Vec<Value>> {
     };
     let options = serde_saphyr::options! { budget: budget };
     serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
+        if let serde_saphyr::Error::Budget {
+            breach: BudgetBreach::Nodes { .. } | BudgetBreach::Events { .. },
+            ..
+        } = error.without_snippet()
+        {
+            return too_many("values");
+        }
         // The parser's snippet could show a Secret that stands beside the fault.
         let why = one_line(&error.without_snippet().to_string(), 300);
         anyhow!("it is not usable YAML: {why}")
     })
+}
+
+fn too_many(things: &str) -> anyhow::Error {
+    anyhow!("it holds more than {MOST_VALUES} {things}: leave out what is no Service")
 }
 
 impl Manifest {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use kube::{Resource, ResourceExt};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::Value;
 
 use super::inspector::{Inspector, ObjectRef};
@@ -13,6 +13,7 @@ use crate::engine::context::Goal;
 use crate::engine::controls::Pause;
 use crate::engine::reconciler::Reconciler;
 use crate::k8s::cache::Trimmed;
+use crate::k8s::decode::decode;
 use crate::k8s::object::Object;
 use crate::model::identity::ObjectName;
 use crate::model::problem::Problem;
@@ -57,7 +58,7 @@ impl<R: Reconciler> Inspector<R> {
         {
             return Ok(None);
         }
-        let object = Api::<R>::deserialize(json)?;
+        let object: Api<R> = decode(&json.to_string())?;
         let name = ObjectName::new(object.namespace().unwrap_or_default(), object.name_any());
         let cache = self.reconciler.cache();
         cache.put(&name, cache.trim(object).map(Arc::new));

@@ -38,7 +38,7 @@ impl HeadMetadata {
 }
 
 /// Decodes one object. A time that is null or out of range reads as the start of 1970.
-pub(super) fn decode<K: DeserializeOwned>(json: &str) -> serde_json::Result<K> {
+pub(crate) fn decode<K: DeserializeOwned>(json: &str) -> serde_json::Result<K> {
     serde_json::from_str(json).or_else(|_| {
         let mut object = serde_json::from_str(json)?;
         replace_unreadable_times(&mut object);

@@ -5,7 +5,7 @@ pub(crate) mod client;
 pub(crate) mod cluster;
 pub(crate) mod condition;
 pub(crate) mod custom;
-mod decode;
+pub(crate) mod decode;
 pub(crate) mod endpoints;
 pub(crate) mod labels;
 pub(crate) mod metadata;
