@@ -6,7 +6,7 @@
 //! ```
 //!
 //! The cloud itself is `format`, `state`, `store`, `forward` and `cloud`. The provider on top of it
-//! is `resource`, `observe`, `desire`, `health` and `provider`.
+//! is `resource`, `observe`, `succession`, `desire`, `health` and `provider`.
 
 mod cloud;
 mod desire;
@@ -20,6 +20,7 @@ mod provider;
 mod resource;
 mod state;
 mod store;
+mod succession;
 #[cfg(test)]
 mod tests;
 

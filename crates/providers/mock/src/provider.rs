@@ -14,13 +14,14 @@ use trimtab_core::{
 
 use crate::cloud::Cloud;
 use crate::desire::{Builder, node_pool, own_pool};
-use crate::format::Entry;
+use crate::format::{Entry, Kind};
 use crate::health;
 use crate::observe::View;
 use crate::options::Options;
 use crate::resource::{Item, ROLES};
 use crate::state::State;
 use crate::store::directory_of;
+use crate::succession::irreplaceable_members;
 
 const STATE_FILE_FLAG: &str = "state-file";
 
@@ -138,7 +139,14 @@ impl Provider for Mock {
             state: &state,
             context,
         };
-        Ok(view.observe(&unbound))
+        let mut observed = view.observe(&unbound);
+        for found in &mut observed {
+            let item = &mut found.resource;
+            if found.ownership.is_own() && item.entry.kind() == Kind::Pool {
+                item.irreplaceable = irreplaceable_members(view, &item.entry).await;
+            }
+        }
+        Ok(observed)
     }
 
     async fn resolve(&self, _: &DesireInput<'_, Self>) -> Result<Resolved, Problems> {

@@ -1,5 +1,6 @@
 //! State entries as the planner sees them.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use trimtab_core::annotation::common::LOAD_BALANCER_ID;
@@ -52,6 +53,8 @@ pub struct Item {
     pub(crate) ip: Option<IpAddr>,
     /// The IPs that an address should and should not get when it is created.
     pub(crate) ip_preference: IpPreference,
+    /// The members of a pool that must stay although their Nodes are leaving.
+    pub(crate) irreplaceable: BTreeSet<IpAddr>,
     /// It is a listener whose port could not be bound.
     pub(crate) is_unbound: bool,
     /// It is the address of a borrowed load balancer, and is lent together with that.
@@ -67,6 +70,7 @@ impl Item {
             links,
             ip,
             ip_preference: IpPreference::default(),
+            irreplaceable: BTreeSet::new(),
             is_unbound: false,
             comes_with_loan: false,
         }
@@ -102,10 +106,16 @@ impl Item {
 
     fn listener_fields(&self, listener: &Listener) -> Vec<Field> {
         let health_check = listener.health_check.as_deref().unwrap_or("none");
+        // A UDP listener gains a check as the policy becomes `Local`. Until that takes effect,
+        // kube-proxy drops what reaches a Node without a pod, and a datagram is not sent again.
+        let check_change = match listener.protocol {
+            Protocol::Udp if listener.health_check.is_some() => Change::Disruptive,
+            _ => Change::InPlace,
+        };
         vec![
             id_field("loadBalancer", &listener.load_balancer, Change::Replace),
             id_field("pool", &listener.pool, Change::InPlace),
-            id_field("healthCheck", health_check, Change::InPlace),
+            id_field("healthCheck", health_check, check_change),
             Field::new("targetPort", listener.target_port, Change::InPlace),
             Field::new("sources", &listener.sources, Change::InPlace),
             Field::new("clientAffinity", listener.client_affinity, Change::InPlace),
