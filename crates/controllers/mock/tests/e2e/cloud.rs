@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
+use ipnet::IpNet;
 use trimtab_testkit::sweep::Tapped;
 use trimtab_testkit::{Cloud, Cluster, Fault, Shape, Tap, Value, json};
 
@@ -15,7 +16,8 @@ const BY_HAND: &str = "hand-";
 
 pub struct Mock {
     pub file: PathBuf,
-    pool: Ipv4Addr,
+    /// The start of the range that `--address-pool` has.
+    pub pool: Ipv4Addr,
     node: Ipv4Addr,
     hook: OnceLock<SocketAddr>,
 }
@@ -200,6 +202,17 @@ impl Cloud for Mock {
     fn delete_load_balancer(&self, ip: IpAddr) {
         let chain = self.chain(ip).concat();
         self.change(|all| all.retain(|entry| !chain.contains(entry)));
+    }
+
+    fn admits(&self, ip: IpAddr, client: IpAddr) -> bool {
+        let is_in = |range: &Value| text(range).parse::<IpNet>().unwrap().contains(&client);
+        self.listeners(ip).iter().any(|listener| {
+            let spec = &listener["spec"];
+            let ranges = spec["sources"]["only"].as_array();
+            spec["protocol"] == "TCP"
+                && spec["port"] == 18080
+                && ranges.is_none_or(|ranges| ranges.iter().any(is_in))
+        })
     }
 
     fn add_load_balancer(&self, name: &str) -> Option<IpAddr> {

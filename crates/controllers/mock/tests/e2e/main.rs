@@ -7,17 +7,32 @@
 )]
 
 mod cloud;
+mod commands;
+mod continuity;
+mod format_1;
 mod gateways;
+mod lending;
+mod network;
+mod odd_input;
 mod references;
+mod restores;
 mod state_file;
+mod support;
 mod traffic;
 
 use trimtab_testkit::{conformance, sweep};
 
 fn main() -> std::process::ExitCode {
     let own = traffic::cases()
+        .chain(format_1::cases())
+        .chain(commands::cases())
+        .chain(continuity::cases())
         .chain(gateways::cases())
+        .chain(lending::cases())
+        .chain(network::cases())
+        .chain(odd_input::cases())
         .chain(references::cases())
+        .chain(restores::cases())
         .chain(state_file::cases());
     trimtab_testkit::run(conformance::cases().chain(own).chain(sweep::cases()))
 }

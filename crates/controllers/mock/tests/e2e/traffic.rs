@@ -1,15 +1,15 @@
 //! Real packets through the mock.
 
 use std::collections::BTreeSet;
-use std::io;
-use std::net::{SocketAddr, TcpListener};
+use std::net::TcpListener;
 
 use trimtab_testkit::echo::{Backend, ask_tcp, ask_udp};
 use trimtab_testkit::{
-    Case, Cloud, Service, TestContext, assert_mentions, cases, eventually_eq, json, service,
+    Case, Cloud, TestContext, assert_mentions, cases, eventually_eq, json, service,
 };
 
 use crate::cloud::Mock;
+use crate::support::{await_answers, backend};
 
 pub fn cases() -> impl Iterator<Item = Case<Mock>> {
     cases![Shared:
@@ -22,25 +22,6 @@ pub fn cases() -> impl Iterator<Item = Case<Mock>> {
         a_port_that_cannot_be_bound_is_a_cloud_error,
     ]
     .chain(cases![Alone: a_node_selector_narrows_the_backends])
-}
-
-type Ask = fn(SocketAddr, &str) -> io::Result<String>;
-
-fn backend(test: &TestContext<Mock>, service: &Service, node: u8) -> Backend {
-    let address = (test.cluster.node_address(node), service.node_port(0));
-    Backend::echo(&format!("node-{node}"), address.into()).unwrap()
-}
-
-/// Waits until six requests are all answered, by exactly these.
-#[track_caller]
-fn await_answers(ask: Ask, address: impl Into<SocketAddr> + Copy, names: &[&str]) {
-    let answer = |_| {
-        ask(address.into(), "hi").map_or("nobody".to_owned(), |reply| reply.replace(": hi", ""))
-    };
-    eventually_eq(
-        || Vec::from_iter((0..6).map(answer).collect::<BTreeSet<_>>()),
-        names,
-    );
 }
 
 fn tcp_and_udp_reach_every_node(test: &mut TestContext<Mock>) {
