@@ -3,9 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
+use kube::Resource;
+use serde_json::value::RawValue;
 use tokio::sync::watch;
 
 use super::client::ApiObject;
+use super::decode::decode;
 use super::metadata::Version;
 use crate::model::identity::ObjectName;
 
@@ -57,6 +60,8 @@ pub struct Cache<T: Trimmed> {
     objects: RwLock<BTreeMap<ObjectName, Arc<T>>>,
     subscribers: RwLock<Vec<Subscriber<T>>>,
     trim: Trim<T>,
+    /// The other caches of this kind, which this one's watch fills too.
+    sharers: RwLock<Vec<Arc<dyn Sink>>>,
     pub(super) presence: Presence,
     /// An unfilled cache must never pass for an empty cluster.
     is_filled: watch::Sender<bool>,
@@ -72,6 +77,7 @@ impl<T: Trimmed> Cache<T> {
             objects: RwLock::default(),
             subscribers: RwLock::default(),
             trim: Box::new(trim),
+            sharers: RwLock::default(),
             presence,
             is_filled: watch::Sender::new(false),
         })
@@ -98,12 +104,21 @@ impl<T: Trimmed> Cache<T> {
 
     /// The objects of one namespace that pass a test.
     pub fn in_namespace(&self, namespace: &str, test: impl Fn(&T) -> bool) -> Vec<Arc<T>> {
+        let named = self.select_in(namespace, test);
+        named.into_iter().map(|(_, object)| object).collect()
+    }
+
+    /// The objects of one namespace that pass a test, with their names.
+    pub fn select_in(
+        &self,
+        namespace: &str,
+        test: impl Fn(&T) -> bool,
+    ) -> Vec<(ObjectName, Arc<T>)> {
         read(&self.objects)
             .range(ObjectName::new(namespace, "")..)
             .take_while(|(name, _)| name.namespace == namespace)
-            .map(|(_, object)| object)
-            .filter(|object| test(object))
-            .cloned()
+            .filter(|(_, object)| test(object))
+            .map(|(name, object)| (name.clone(), Arc::clone(object)))
             .collect()
     }
 
@@ -125,6 +140,12 @@ impl<T: Trimmed> Cache<T> {
             .subscribe()
             .wait_for(|is_filled| *is_filled)
             .await;
+    }
+
+    /// Takes an object in place of the cluster's own, or none, for a command that plans a change.
+    pub fn assume(&self, name: &ObjectName, object: Option<T::Api>) {
+        let trimmed = object.and_then(|object| self.trim(object));
+        self.put(name, trimmed.map(Arc::new));
     }
 
     pub(crate) fn trim(&self, object: T::Api) -> Option<T> {
@@ -150,12 +171,7 @@ impl<T: Trimmed> Cache<T> {
     }
 
     /// Stores what a watch has shown, unless the reply to one of our own calls has overtaken it.
-    pub(super) fn put_unless_outdated(
-        &self,
-        name: &ObjectName,
-        version: &Version,
-        new: Option<Arc<T>>,
-    ) {
+    fn put_unless_outdated(&self, name: &ObjectName, version: &Version, new: Option<Arc<T>>) {
         let known = self.get(name);
         let known = known.as_ref().and_then(|object| object.version());
         if known.is_none_or(|known| !version.is_older_than(known)) {
@@ -171,8 +187,59 @@ impl<T: Trimmed> Cache<T> {
         }
     }
 
+    /// Has this cache's watch fill another cache of the same kind too.
+    pub(super) fn add_sharer(&self, cache: Arc<dyn Sink>) {
+        let mut sharers = write(&self.sharers);
+        if !sharers.iter().any(|known| Arc::ptr_eq(known, &cache)) {
+            sharers.push(cache);
+        }
+    }
+
+    /// An object that cannot be read still exists, so its last readable copy stands.
+    fn decode_or_keep(&self, name: &ObjectName, json: &RawValue) -> Option<Arc<T>> {
+        match decode(json.get()) {
+            Ok(object) => self.trim(object).map(Arc::new),
+            Err(error) => {
+                let kind = T::Api::kind(&());
+                tracing::warn!(
+                    "cannot read the {kind} {name}, so its change is passed over: {error}"
+                );
+                self.get(name)
+            }
+        }
+    }
+}
+
+/// Takes what a list and a watch show, for a cache and for those that share its watch.
+pub(super) trait Sink: Send + Sync {
+    /// Returns whether the object is kept.
+    fn put_listed(&self, name: &ObjectName, json: &RawValue) -> bool;
+    /// `json` is `None` for an object that is gone.
+    fn put_watched(&self, name: &ObjectName, version: &Version, json: Option<&RawValue>);
     /// Ends a list. What was deleted while nothing watched gives no event, and is removed here.
-    pub(super) fn keep_only(&self, listed: &BTreeSet<ObjectName>) {
+    fn keep_only(&self, listed: &BTreeSet<ObjectName>);
+}
+
+impl<T: Trimmed> Sink for Cache<T> {
+    fn put_listed(&self, name: &ObjectName, json: &RawValue) -> bool {
+        let object = self.decode_or_keep(name, json);
+        let mut is_kept = object.is_some();
+        self.put(name, object);
+        for sharer in read(&self.sharers).iter() {
+            is_kept |= sharer.put_listed(name, json);
+        }
+        is_kept
+    }
+
+    fn put_watched(&self, name: &ObjectName, version: &Version, json: Option<&RawValue>) {
+        let object = json.and_then(|json| self.decode_or_keep(name, json));
+        self.put_unless_outdated(name, version, object);
+        for sharer in read(&self.sharers).iter() {
+            sharer.put_watched(name, version, json);
+        }
+    }
+
+    fn keep_only(&self, listed: &BTreeSet<ObjectName>) {
         let gone: Vec<ObjectName> = read(&self.objects)
             .keys()
             .filter(|name| !listed.contains(name))
@@ -180,6 +247,9 @@ impl<T: Trimmed> Cache<T> {
             .collect();
         for name in &gone {
             self.put(name, None);
+        }
+        for sharer in read(&self.sharers).iter() {
+            sharer.keep_only(listed);
         }
         self.is_filled.send_replace(true);
     }

@@ -43,6 +43,9 @@ pub enum KubeError {
     /// RBAC, a quota or an admission policy does not allow the call.
     #[error("Kubernetes: {0}")]
     Forbidden(String),
+    /// The server will not take the object as it is.
+    #[error("Kubernetes: {0}")]
+    Invalid(String),
     /// Anything else, which may pass.
     #[error("Kubernetes: {0}")]
     Failed(String),
@@ -52,6 +55,7 @@ impl From<kube::Error> for KubeError {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => match status.code {
+                400 | 413 | 422 => Self::Invalid(status.message),
                 403 => Self::Forbidden(status.message),
                 404 => Self::Gone,
                 409 => Self::Stale,

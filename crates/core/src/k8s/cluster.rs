@@ -86,12 +86,16 @@ impl Cluster {
 
     /// Has a cache filled and kept up to date, unless that has been asked for already.
     ///
-    /// Call it before [`run`](Self::run) or [`fill`](Self::fill).
+    /// Call it before [`run`](Self::run) or [`fill`](Self::fill). Caches of one kind share the
+    /// watch, and the [`Presence`], of the first.
     pub fn watch<T: Trimmed>(&self, cache: &Arc<Cache<T>>) {
-        let cache: Arc<dyn Watched> = cache.clone();
+        let new: Arc<dyn Watched> = cache.clone();
         let mut watched = self.watched.lock().unwrap_or_else(PoisonError::into_inner);
-        if !watched.iter().any(|known| Arc::ptr_eq(known, &cache)) {
-            watched.push(cache);
+        let is_same_kind = |known: &&Arc<dyn Watched>| known.permission() == new.permission();
+        match watched.iter().find(is_same_kind) {
+            None => watched.push(new),
+            Some(first) if Arc::ptr_eq(first, &new) => {}
+            Some(first) => first.share_with(cache.clone()),
         }
     }
 

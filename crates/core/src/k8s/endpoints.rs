@@ -4,11 +4,13 @@ use std::collections::{BTreeSet, HashSet};
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::api::discovery::v1 as api;
 
 use super::cache::{Cache, Trimmed};
 use super::pod::GatedPod;
 use crate::model::identity::ObjectName;
+use crate::model::network::IpFamily;
 
 /// The label that says which Service a slice belongs to.
 pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
@@ -73,6 +75,8 @@ impl Endpoints {
 pub struct EndpointSlice {
     /// The name of its Service, which is in the same namespace.
     pub service: Box<str>,
+    /// The family of its addresses, or `None` if they are DNS names.
+    pub family: Option<IpFamily>,
     ports: Arc<[SlicePort]>,
     endpoints: Box<[Endpoint]>,
 }
@@ -87,9 +91,11 @@ struct SlicePort {
 struct Endpoint {
     ip: IpAddr,
     node: Option<Arc<str>>,
+    zone: Option<Arc<str>>,
     /// The namespace and name of the pod.
     pod: Option<(Arc<str>, Box<str>)>,
     is_ready: bool,
+    is_serving: bool,
     is_terminating: bool,
 }
 
@@ -98,6 +104,17 @@ impl Trimmed for EndpointSlice {
 }
 
 impl EndpointSlice {
+    /// The pods' port for the Service's port of this name, which may be empty.
+    pub fn port(&self, name: &str) -> Option<u16> {
+        let port = self.ports.iter().find(|port| *port.name == *name)?;
+        Some(port.number)
+    }
+
+    /// Its endpoints, for a copy of the slice. Topology hints are left out.
+    pub fn api_endpoints(&self) -> Vec<api::Endpoint> {
+        self.endpoints.iter().map(Endpoint::to_api).collect()
+    }
+
     /// Whether one of its endpoints is this pod.
     pub(crate) fn has_pod(&self, pod: &ObjectName) -> bool {
         let mut pods = self
@@ -119,6 +136,11 @@ impl EndpointSlice {
         let endpoints: Vec<api::Endpoint> = Option::from(slice.endpoints).unwrap_or_default();
         Some(Self {
             service: service.into(),
+            family: match slice.address_type.as_str() {
+                "IPv4" => Some(IpFamily::IPv4),
+                "IPv6" => Some(IpFamily::IPv6),
+                _ => None,
+            },
             ports: slice.ports.into_iter().flatten().filter_map(port).collect(),
             endpoints: endpoints
                 .iter()
@@ -139,10 +161,33 @@ impl Endpoint {
         Some(Self {
             ip: endpoint.addresses.first()?.parse().ok()?,
             node: endpoint.node_name.as_deref().map(|name| names.shared(name)),
+            zone: endpoint.zone.as_deref().map(|name| names.shared(name)),
             pod,
             is_ready: conditions.ready.unwrap_or(true),
+            is_serving: conditions.serving.or(conditions.ready).unwrap_or(true),
             is_terminating: conditions.terminating.unwrap_or(false),
         })
+    }
+
+    fn to_api(&self) -> api::Endpoint {
+        let pod = self.pod.as_ref().map(|(namespace, name)| ObjectReference {
+            kind: Some("Pod".to_owned()),
+            namespace: Some(namespace.to_string()),
+            name: Some(name.to_string()),
+            ..ObjectReference::default()
+        });
+        api::Endpoint {
+            addresses: vec![self.ip.to_string()],
+            conditions: Some(api::EndpointConditions {
+                ready: Some(self.is_ready),
+                serving: Some(self.is_serving),
+                terminating: Some(self.is_terminating),
+            }),
+            node_name: self.node.as_deref().map(str::to_owned),
+            zone: self.zone.as_deref().map(str::to_owned),
+            target_ref: pod,
+            ..api::Endpoint::default()
+        }
     }
 
     fn target(&self, slice: &EndpointSlice, gated_pods: &Cache<GatedPod>) -> PodTarget {

@@ -20,12 +20,11 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::cache::{Cache, Presence, Trimmed};
+use super::cache::{Cache, Presence, Sink, Trimmed};
 use super::client::{KubeClient, KubeError};
-use super::decode::{Head, HeadMetadata, decode};
+use super::decode::{Head, HeadMetadata};
 use super::metadata::Version;
 use super::permission::Permission;
-use crate::model::identity::ObjectName;
 
 /// The server ends a watch after this long.
 const WATCH_SECONDS: u32 = 290;
@@ -48,6 +47,8 @@ pub(super) trait Watched: Send + Sync {
     async fn fill(&self, client: &KubeClient) -> Result<(), KubeError>;
     /// Keeps the cache up to date until the future is dropped.
     async fn run(&self, client: &KubeClient);
+    /// Has this cache's list and watch fill another cache of the same kind too.
+    fn share_with(&self, cache: Arc<dyn Sink>);
     async fn filled(&self);
     fn is_filled(&self) -> bool;
     fn presence(&self) -> Presence;
@@ -79,6 +80,10 @@ impl<T: Trimmed> Watched for Cache<T> {
             }
             sleep(delays.next().unwrap_or(KIND_POLL)).await;
         }
+    }
+
+    fn share_with(&self, cache: Arc<dyn Sink>) {
+        self.add_sharer(cache);
     }
 
     async fn filled(&self) {
@@ -131,10 +136,7 @@ impl<T: Trimmed> Cache<T> {
             for item in page.items.into_iter().flatten() {
                 let head: Head = serde_json::from_str(item.get())?;
                 let name = head.metadata.name();
-                let object = self.decode_or_keep(&name, item);
-                let is_kept = object.is_some();
-                self.put(&name, object);
-                if is_kept {
+                if self.put_listed(&name, item) {
                     listed.insert(name);
                 }
             }
@@ -143,20 +145,6 @@ impl<T: Trimmed> Cache<T> {
                 return Ok(Some(Version(page.metadata.resource_version)));
             }
             params = params.continue_token(&page.metadata.r#continue);
-        }
-    }
-
-    /// An object that cannot be read still exists, so its last readable copy stands.
-    fn decode_or_keep(&self, name: &ObjectName, json: &RawValue) -> Option<Arc<T>> {
-        match decode(json.get()) {
-            Ok(object) => self.trim(object).map(Arc::new),
-            Err(error) => {
-                let kind = T::Api::kind(&());
-                tracing::warn!(
-                    "cannot read the {kind} {name}, so its change is passed over: {error}"
-                );
-                self.get(name)
-            }
         }
     }
 
@@ -208,13 +196,8 @@ impl<T: Trimmed> Cache<T> {
             };
             let head: Head = serde_json::from_str(json.get())?;
             let name = head.metadata.name();
-            let object = if exists {
-                self.decode_or_keep(&name, &json)
-            } else {
-                None
-            };
             *version = Version(head.metadata.resource_version);
-            self.put_unless_outdated(&name, version, object);
+            self.put_watched(&name, version, exists.then_some(&*json));
         }
         Ok(WatchEnd::Clean)
     }

@@ -52,7 +52,8 @@ impl Reason {
         }
     }
 
-    pub(crate) fn parse(word: &str) -> Option<Self> {
+    /// The reason that has this [word](Self::as_str).
+    pub fn parse(word: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|reason| reason.as_str() == word)
     }
 

@@ -9,6 +9,7 @@ mod outputs;
 mod parse;
 mod private_markers;
 pub(crate) mod profile;
+mod progress;
 pub(crate) mod provider;
 pub(crate) mod reader;
 pub(crate) mod request;

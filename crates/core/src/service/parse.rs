@@ -151,7 +151,15 @@ fn reference(
 fn addresses(profile: &Profile, reader: &mut Reader) -> Vec<Reference> {
     const FIELD: &str = "spec.loadBalancerIP";
     let is_offered = profile.capabilities.static_addresses;
-    let mut addresses = Vec::from_iter(reference(&common::ADDRESS, is_offered, profile, reader));
+    let mut addresses = Vec::new();
+    if let Some(list) = reference(&common::ADDRESS, is_offered, profile, reader) {
+        for target in list.target.split(',').map(str::trim) {
+            addresses.push(Reference {
+                source: list.source,
+                target: target.to_owned(),
+            });
+        }
+    }
     let Some(text) = reader.service().load_balancer_ip() else {
         return addresses;
     };

@@ -28,7 +28,9 @@ pub struct Request {
     pub scheme: Option<Scheme>,
     /// From `trimtab.dev/load-balancer`.
     pub load_balancer: Option<Reference>,
-    /// From `trimtab.dev/address` and `spec.loadBalancerIP`. Two of one family must agree.
+    /// Each item of `trimtab.dev/address`, and then `spec.loadBalancerIP`.
+    ///
+    /// Two of one family must agree.
     pub addresses: Vec<Reference>,
     /// From `trimtab.dev/pool`.
     pub pool: Option<Reference>,

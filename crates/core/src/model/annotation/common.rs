@@ -20,7 +20,7 @@ pub const LOAD_BALANCER: Annotation = Annotation::new(
 pub const ADDRESS: Annotation = Annotation::new(
     "trimtab.dev/address",
     Syntax::Reference,
-    "An existing static address, also by its IP. It is never released.",
+    "Existing static addresses, also by IP, separated by commas. They are never released.",
 )
 .critical();
 /// The pool of backends to use.
