@@ -12,7 +12,7 @@ use trimtab_core::{LAST_APPLIED, ObjectName};
 
 use crate::kubeconfig::answer;
 use crate::manifest::Manifest;
-use crate::merge_patch::{SERVERS_OWN, three_way, without_nulls};
+use crate::merge_patch::{SERVERS_OWN, skeleton, three_way, without_nulls};
 
 const CALLS_AT_ONCE: usize = 8;
 const CLASS: &str = "loadBalancerClass";
@@ -147,7 +147,8 @@ impl DryRun<'_> {
         let last = live
             .annotations()
             .get(LAST_APPLIED)
-            .and_then(|text| serde_json::from_str(text).ok());
+            .and_then(|text| serde_json::from_str(text).ok())
+            .or_else(|| installed_by_helm(live));
         let (manager, patch) = match (last, server_side_applier(live)) {
             (None, Some(manager)) => (manager, Patch::Apply(manifest)),
             (last, _) => {
@@ -205,6 +206,14 @@ fn take_new_class(manifest: &mut Value, live: &DynamicObject) -> Option<Value> {
         None => spec.remove(CLASS),
     };
     Some(class)
+}
+
+/// Helm 3 keeps its last manifest elsewhere, but its field manager shows which fields that had.
+fn installed_by_helm(live: &DynamicObject) -> Option<Value> {
+    let entry = live.managed_fields().iter().find(|entry| {
+        entry.manager.as_deref() == Some("helm") && entry.operation.as_deref() == Some("Update")
+    })?;
+    Some(skeleton(&entry.fields_v1.as_ref()?.0))
 }
 
 /// The field manager that applies the object on the server. For a Service, that is whoever has its ports.

@@ -160,7 +160,7 @@ pub(crate) struct Lookup {
     /// Cover all namespaces
     #[arg(short = 'A', long)]
     all_namespaces: bool,
-    /// Where the controller runs, whose settings are the defaults of the other flags [default: trimtab-system, kube-system, then the context's]
+    /// Where the controller runs, whose settings are the defaults of the other flags [default: trimtab-system, then kube-system]
     #[arg(long, value_name = "NAMESPACE", value_parser = values::namespace)]
     pub(crate) controller_namespace: Option<String>,
 }
@@ -169,6 +169,10 @@ impl Lookup {
     /// The one namespace that is asked for. As in kubectl, `-A` wins over `-n`.
     pub(crate) fn namespace(&self) -> Option<&str> {
         self.namespace.as_deref().filter(|_| !self.all_namespaces)
+    }
+
+    pub(crate) fn is_everywhere(&self) -> bool {
+        self.all_namespaces
     }
 
     pub(crate) fn covers(&self, namespace: &str) -> bool {

@@ -36,6 +36,28 @@ pub(crate) fn without_nulls(value: Value) -> Value {
     }
 }
 
+/// An object with the keys that a set of managed fields names. Its other values mean nothing.
+pub(crate) fn skeleton(managed: &Value) -> Value {
+    let mut fields = Map::new();
+    let mut items = Vec::new();
+    for (path, inner) in managed.as_object().into_iter().flatten() {
+        if let Some(name) = path.strip_prefix("f:") {
+            fields.insert(name.to_owned(), skeleton(inner));
+        } else if let Some(keys) = path.strip_prefix("k:") {
+            let mut item = fields_of(skeleton(inner));
+            item.extend(serde_json::from_str::<Map<_, _>>(keys).unwrap_or_default());
+            items.push(Value::Object(item));
+        }
+    }
+    if !items.is_empty() {
+        items.into()
+    } else if !fields.is_empty() {
+        fields.into()
+    } else {
+        Value::Bool(true)
+    }
+}
+
 fn ports(service: &Value) -> Vec<Value> {
     service["spec"]["ports"]
         .as_array()
@@ -97,6 +119,19 @@ mod tests {
 
     fn service(annotations: Value, ports: Value) -> Value {
         json!({"kind": "Service", "metadata": {"annotations": annotations}, "spec": {"ports": ports}})
+    }
+
+    #[test]
+    fn managed_fields_can_stand_for_the_last_apply() {
+        let ports = json!({".": {}, r#"k:{"port":81,"protocol":"TCP"}"#: {"f:port": {}}});
+        let managed = json!({
+            "f:metadata": {"f:annotations": {".": {}, "f:mine": {}}},
+            "f:spec": {"f:ports": ports},
+        });
+        let live = service(json!({"mine": "1"}), json!([{"port": 81}]));
+        let new = json!({"kind": "Service", "spec": {"ports": [{"port": 80}]}});
+        let expected = service(json!({"mine": null}), json!([{"port": 80}]));
+        assert_eq!(three_way(&skeleton(&managed), new, &live), expected);
     }
 
     #[test]

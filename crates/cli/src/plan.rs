@@ -91,8 +91,19 @@ async fn plan_file<P: Provider>(
         caveats.insert(object.reference.clone(), object.caveats.clone());
     }
     if let Some(selector) = prune_selector {
+        // As in kubectl, pruning stays within the namespaces that the file is about.
+        let mut namespaces: Vec<String> = caveats
+            .keys()
+            .map(|object| object.name.namespace.clone())
+            .collect();
+        if namespaces.is_empty() {
+            namespaces.push(session.namespace(lookup));
+        }
         for kind in &kinds {
             for (reference, object) in as_deleted(&client, kind, lookup, selector).await? {
+                if !lookup.is_everywhere() && !namespaces.contains(&reference.name.namespace) {
+                    continue;
+                }
                 if let Entry::Vacant(lacking) = caveats.entry(reference) {
                     commands.assume(&json!(object))?;
                     lacking.insert(Vec::new());

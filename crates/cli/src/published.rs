@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
@@ -85,7 +85,7 @@ pub(crate) async fn find(
     };
     let namespaces = match &lookup.controller_namespace {
         Some(namespace) => vec![namespace.as_str()],
-        None => [&USUAL_NAMESPACES[..], &[client.default_namespace()]].concat(),
+        None => USUAL_NAMESPACES.to_vec(),
     };
     let of_this_cloud = ListParams::default().labels(&format!("{CLOUD_LABEL}={cloud}"));
     let is_wanted = |settings: &Published| {
@@ -97,9 +97,20 @@ pub(crate) async fn find(
     };
     for namespace in namespaces {
         let leases = Api::<Lease>::namespaced(client.clone(), namespace);
-        let listed = answer(leases.list(&of_this_cloud)).await;
+        let list = async {
+            match leases.list(&of_this_cloud).await {
+                // The command itself says so if the server cannot be reached, or refuses the user.
+                Err(kube::Error::Api(status)) if status.code >= 429 => {
+                    Err(kube::Error::Api(status))
+                }
+                listed => Ok(listed.map(|list| list.items).unwrap_or_default()),
+            }
+        };
+        let listed = answer(list).await.with_context(|| {
+            format!("cannot read the controller's settings from the Leases in {namespace}")
+        })?;
         let mut found: Vec<(Lease, Published)> = Vec::new();
-        for lease in listed.into_iter().flatten() {
+        for lease in listed {
             let settings = Published::read_from(&lease).filter(is_wanted);
             found.extend(settings.map(|settings| (lease, settings)));
         }

@@ -15,7 +15,7 @@ use crate::model::ownership::{Mark, Ownership};
 use crate::model::problem::{Problem, Problems};
 use crate::model::resource::{Key, Resource};
 use crate::model::state::Observed;
-use crate::plan::{Action, Plan, StepIndex, Unlisted};
+use crate::plan::{Action, Plan, Stage, StepIndex, StepQueue, Unlisted};
 
 /// One lock for each [`Resource::lock_key`] in use.
 #[derive(Debug, Default)]
@@ -99,66 +99,85 @@ impl<R: Resource> Applied<R> {
     }
 }
 
-/// What exists while steps finish.
-struct Ledger<R> {
-    /// The plan's existing resources keep their indexes; new ones follow.
+/// What exists while steps finish. A deleted resource leaves a gap, so the others keep their index.
+pub(crate) struct Inventory<R> {
     resources: Vec<Option<Observed<R>>>,
+    /// The desired resources that exist, for links to bind to.
     standing: BTreeMap<Key, R>,
 }
 
 impl<W: CloudWriter> Applier<'_, W> {
-    /// Sends what exists to `progress` after each step.
-    pub(crate) async fn apply(
+    pub(crate) async fn apply(&self, plan: &Plan<W::Resource>) -> Applied<W::Resource> {
+        let inventory = watch::Sender::new(Inventory::new(plan));
+        self.apply_in_view(plan, inventory).await
+    }
+
+    /// Keeps `inventory` up to date after each step, and drops it at the end.
+    pub(crate) async fn apply_in_view(
         &self,
         plan: &Plan<W::Resource>,
-        progress: watch::Sender<Vec<Observed<W::Resource>>>,
+        inventory: watch::Sender<Inventory<W::Resource>>,
     ) -> Applied<W::Resource> {
-        let mut ledger = Ledger::new(plan);
-        let mut waiting: Vec<StepIndex> = (0..plan.steps.len()).collect();
-        let (mut done, mut failures) = (BTreeSet::new(), Vec::new());
+        let mut queue = StepQueue::new(&plan.steps);
         let mut running = FuturesUnordered::new();
+        let mut begun: Stage = 0;
+        let mut done = BTreeSet::new();
+        let mut failures = Vec::new();
         loop {
-            let may_start = |step: &mut StepIndex| {
-                plan.steps[*step].after.is_subset(&done)
-                    && (!self.stop.is_cancelled() || is_awaited(plan, &done, *step))
-            };
-            for step in waiting.extract_if(.., may_start) {
-                let resource = ledger.bound(plan, step);
-                running.push(async move { (step, self.run(plan, step, resource).await) });
+            for index in queue.take_ready() {
+                if !self.may_start(plan, index, begun) {
+                    continue;
+                }
+                if plan.steps[index].makes_way() {
+                    begun = begun.max(plan.steps[index].stage);
+                }
+                let resource = inventory.borrow().bound(plan, index);
+                running.push(async move { (index, self.run(plan, index, resource).await) });
             }
             match running.next().await {
-                Some((step, Ok(resource))) => {
-                    tracing::info!("{}", plan.line(step));
-                    ledger.record(&plan.steps[step].action, resource);
-                    progress.send_replace(ledger.existing());
-                    done.insert(step);
+                Some((index, Ok(resource))) => {
+                    tracing::info!("{}", plan.line(index));
+                    inventory
+                        .send_modify(|known| known.record(&plan.steps[index].action, resource));
+                    queue.finish(index);
+                    done.insert(index);
                 }
-                Some((step, Err(error))) => failures.push((step, error)),
+                Some((index, Err(error))) => failures.push((index, error)),
                 None => break,
             }
         }
-        if let Some(step) = waiting.first().filter(|_| failures.is_empty()) {
+
+        let unstarted = (0..plan.steps.len()).find(|index| !done.contains(index));
+        if let Some(index) = unstarted.filter(|_| failures.is_empty()) {
             let why = if self.stop.is_cancelled() {
                 "trimtab is stopping"
             } else {
                 "it waits for itself"
             };
-            failures.push((*step, CloudError::new(ErrorKind::Unavailable, why)));
+            failures.push((index, CloudError::new(ErrorKind::Unavailable, why)));
         }
-        failures.sort_by_key(|(step, _)| *step);
-        let mut existing = ledger.existing();
+        failures.sort_by_key(|(index, _)| *index);
+
+        let inventory = inventory.borrow();
+        let mut existing = inventory.existing();
         if failures.is_empty() && plan.unlisted == Unlisted::Delete {
-            // What others still use remains, but is no longer this Service's to show.
-            existing.retain(|found| {
-                found.ownership.is_own() || ledger.standing.contains_key(&found.resource.key())
+            // What others still use remains, but is no longer this object's to show.
+            existing.retain(|observed| {
+                observed.ownership.is_own()
+                    || inventory.standing.contains_key(&observed.resource.key())
             });
         }
         Applied {
             existing,
-
             done,
             failures,
         }
+    }
+
+    /// While the process is stopping, a step starts only if an open interruption waits for it.
+    fn may_start(&self, plan: &Plan<W::Resource>, index: StepIndex, begun: Stage) -> bool {
+        let step = &plan.steps[index];
+        !self.stop.is_cancelled() || (1..=plan.first_safe_stop(begun)).contains(&step.stage)
     }
 
     async fn run(
@@ -195,28 +214,24 @@ impl<W: CloudWriter> Applier<'_, W> {
     }
 }
 
-impl<R: Resource> Ledger<R> {
-    fn new(plan: &Plan<R>) -> Self {
-        let is_new = |found: &&Observed<R>| {
-            plan.existing
-                .iter()
-                .all(|other| other.resource.key() != found.resource.key())
+impl<R: Resource> Inventory<R> {
+    pub(crate) fn new(plan: &Plan<R>) -> Self {
+        let mut inventory = Self {
+            resources: plan.existing.iter().cloned().map(Some).collect(),
+            standing: BTreeMap::new(),
         };
-        let newly_borrowed = plan.standing.values().filter(is_new);
-        Self {
-            resources: plan
-                .existing
-                .iter()
-                .chain(newly_borrowed)
-                .cloned()
-                .map(Some)
-                .collect(),
-            standing: plan
+        let observed = plan.existing.iter();
+        let observed: BTreeSet<Key> = observed.map(|known| known.resource.key()).collect();
+        for (key, standing) in &plan.standing {
+            inventory
                 .standing
-                .iter()
-                .map(|(k, it)| (k.clone(), it.resource.clone()))
-                .collect(),
+                .insert(key.clone(), standing.resource.clone());
+            // A resource that is borrowed from now on has not been observed.
+            if !observed.contains(key) {
+                inventory.resources.push(Some(standing.clone()));
+            }
         }
+        inventory
     }
 
     /// The resource that a step acts on, with the outputs of earlier steps filled in.
@@ -255,30 +270,7 @@ impl<R: Resource> Ledger<R> {
         self.resources[index] = Some(Observed::new(resource, desired.ownership));
     }
 
-    fn existing(&self) -> Vec<Observed<R>> {
+    pub(crate) fn existing(&self) -> Vec<Observed<R>> {
         self.resources.iter().flatten().cloned().collect()
     }
-}
-
-/// The finished deletions, each with the steps that it made way for.
-fn gaps<'a, R>(
-    plan: &'a Plan<R>,
-    done: &BTreeSet<StepIndex>,
-) -> impl Iterator<Item = (&'a Observed<R>, &'a BTreeSet<StepIndex>)> {
-    done.iter()
-        .filter_map(|step| match &plan.steps[*step].action {
-            Action::Delete {
-                existing,
-                makes_way_for,
-            } => Some((&plan.existing[*existing], makes_way_for)),
-            Action::Create { .. } | Action::Update { .. } => None,
-        })
-}
-
-/// Whether an interruption that has begun cannot end without this step.
-fn is_awaited<R>(plan: &Plan<R>, done: &BTreeSet<StepIndex>, step: StepIndex) -> bool {
-    gaps(plan, done).any(|(_, awaited)| match &plan.steps[step].action {
-        Action::Delete { makes_way_for, .. } => !makes_way_for.is_disjoint(awaited),
-        Action::Create { .. } | Action::Update { .. } => awaited.contains(&step),
-    })
 }

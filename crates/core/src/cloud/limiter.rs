@@ -45,6 +45,8 @@ struct Inner {
     /// Routine calls queue here first, so that few of them are ever ahead of an urgent one.
     routine_slots: Semaphore,
     queue: Mutex<()>,
+    /// All calls but those for backends queue here first, so at most one is ahead of such a call.
+    others_queue: Mutex<()>,
     pace: Mutex<Pace>,
     fence: Fence,
     metrics: Metrics,
@@ -83,6 +85,7 @@ impl RateLimiter {
             slots: Semaphore::new(slots),
             routine_slots: Semaphore::new(slots.div_ceil(4)),
             queue: Mutex::default(),
+            others_queue: Mutex::default(),
             pace: Mutex::default(),
             fence,
             metrics,
@@ -128,7 +131,7 @@ impl RateLimiter {
             }
             _ => None,
         };
-        let _slot = if access == Access::Wait {
+        let _slot = if access == Access::Wait || Priority::current() == Priority::Backends {
             None
         } else {
             Some(limiter.slots.acquire().await)
@@ -159,6 +162,10 @@ impl RateLimiter {
     }
 
     async fn wait_for_turn(&self) {
+        let _first_of_the_others = match Priority::current() {
+            Priority::Backends => None,
+            Priority::Change | Priority::Routine => Some(self.0.others_queue.lock().await),
+        };
         let _first_in_line = self.0.queue.lock().await;
         loop {
             let turn = self.0.pace.lock().await.take_turn(Instant::now());
@@ -244,9 +251,29 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
+    async fn backends_overtake_changes_that_wait_on_a_throttle() {
+        let limiter = limiter(32, Fence::open());
+        let retry_after = Some(Duration::from_secs(1));
+        let refused =
+            || async { Err::<(), _>(CloudError::new(ErrorKind::Throttled { retry_after }, "no")) };
+        limiter
+            .attempt("op", Access::Write, &refused)
+            .await
+            .unwrap_err();
+
+        let done = AtomicU32::new(0);
+        let send = || async { Ok(done.fetch_add(1, SeqCst)) };
+        let call = |priority: Priority| priority.scope(limiter.call("op", Access::Write, send));
+        let changes = join_all((0..100).map(|_| call(Priority::Change)));
+        let (_, done_before) = tokio::join!(changes, call(Priority::Backends));
+        assert!(done_before.unwrap() <= 1);
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn a_burst_settles_under_the_clouds_limit() {
         let limiter = limiter(32, Fence::open());
-        let (start, refused) = (Instant::now(), AtomicU32::new(0));
+        let start = Instant::now();
+        let refused = AtomicU32::new(0);
         let used = std::sync::Mutex::new([0; 120]);
         let send = || async {
             sleep(Duration::from_millis(20)).await;

@@ -96,7 +96,8 @@ mod tests {
 
     #[test]
     fn one_refusal_in_a_quiet_second_is_soon_got_over() {
-        let (began, mut pace) = (Instant::now(), Pace::default());
+        let began = Instant::now();
+        let mut pace = Pace::default();
         let mut now = began;
         pace.throttled(now, now, None);
         for _ in 0..1000 {

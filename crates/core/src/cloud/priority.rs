@@ -1,9 +1,13 @@
 //! Which calls go first when the cloud cannot take all of them at once.
 
-/// Why a reconcile runs. Calls made for a resync leave room for those made for a change.
+/// Why a reconcile runs. The calls of each kind leave room for those of the kinds above it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Priority {
+    /// The backends of an object that serves have changed, so connections may be failing.
+    Backends,
+    /// An object is new, or has been edited.
     Change,
+    /// A resync, a retry or a poll.
     Routine,
 }
 

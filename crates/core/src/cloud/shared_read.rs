@@ -1,4 +1,4 @@
-//! One read for many passes.
+//! One read for many reconciles.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,17 +14,19 @@ const KEYS_KEPT: usize = 256;
 
 type Outcome<T> = Result<Arc<T>, CloudError>;
 
-/// Lets reads take turns, in one lane for changes and one for resyncs, so that a change never waits for a resync.
+/// Lets reads take turns, in one queue for each priority, so that none waits for a less urgent one.
 #[derive(Debug, Default)]
 pub struct ReadQueues {
+    backends: Mutex<()>,
     change: Mutex<()>,
     routine: Mutex<()>,
 }
 
 impl ReadQueues {
-    /// Waits for the turn of the pass which is running.
+    /// Waits for the turn of the reconcile that is running.
     pub async fn enter(&self) -> MutexGuard<'_, ()> {
         match Priority::current() {
+            Priority::Backends => self.backends.lock().await,
             Priority::Change => self.change.lock().await,
             Priority::Routine => self.routine.lock().await,
         }
@@ -44,14 +46,14 @@ struct Read<T> {
 #[derive(Debug)]
 pub struct SharedRead<T> {
     latest: watch::Sender<Option<Read<T>>>,
-    lanes: ReadQueues,
+    queues: ReadQueues,
 }
 
 impl<T> Default for SharedRead<T> {
     fn default() -> Self {
         Self {
             latest: watch::Sender::new(None),
-            lanes: ReadQueues::default(),
+            queues: ReadQueues::default(),
         }
     }
 }
@@ -67,10 +69,10 @@ impl<T> SharedRead<T> {
         if let Some(outcome) = self.fresh(as_of, asked) {
             return outcome;
         }
-        let _turn = self.lanes.enter().await;
+        let _turn = self.queues.enter().await;
         if Priority::current() == Priority::Routine && self.fresh(as_of, asked).is_none() {
             // A change's read that is under way may serve this caller too.
-            drop(self.lanes.change.lock().await);
+            drop(self.queues.change.lock().await);
         }
         if let Some(outcome) = self.fresh(as_of, asked) {
             return outcome;
@@ -80,7 +82,7 @@ impl<T> SharedRead<T> {
         self.latest.send_modify(|latest| {
             let is_outdated = latest
                 .as_ref()
-                .is_some_and(|it| it.outcome.is_ok() && it.began > began);
+                .is_some_and(|latest| latest.outcome.is_ok() && latest.began > began);
             if !is_outdated {
                 *latest = Some(Read {
                     began,
@@ -93,7 +95,7 @@ impl<T> SharedRead<T> {
     }
 
     /// A failure is shared with those who were waiting for it. A resync also accepts it for as long
-    /// again as it took, or its passes would wait for a hanging cloud a few at a time.
+    /// again as it took, or its reconciles would wait for a hanging cloud a few at a time.
     fn fresh(&self, as_of: Instant, asked: Instant) -> Option<Outcome<T>> {
         let latest = self.latest.borrow();
         let Read {
@@ -104,7 +106,7 @@ impl<T> SharedRead<T> {
         let is_fresh = match (outcome, Priority::current()) {
             (Ok(_), _) => *began >= as_of,
             (Err(_), Priority::Routine) => *began >= as_of && asked <= *ended + (*ended - *began),
-            (Err(_), Priority::Change) => *began >= asked,
+            (Err(_), Priority::Backends | Priority::Change) => *began >= asked,
         };
         is_fresh.then(|| outcome.clone())
     }
@@ -151,8 +153,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn latecomers_share_the_next_read_and_never_get_an_older_one() {
-        let (shared, reads) = (SharedRead::default(), AtomicU32::new(0));
-        let (shared, reads) = (&shared, &reads);
+        let shared = &SharedRead::default();
+        let reads = &AtomicU32::new(0);
         let seen = join_all((0..10).map(|caller| async move {
             sleep(Duration::from_millis(caller)).await;
             let read = async {
@@ -166,7 +168,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_change_overtakes_a_resync_whose_older_result_is_then_dropped() {
-        let (shared, began) = (SharedRead::default(), Instant::now());
+        let shared = SharedRead::default();
+        let began = Instant::now();
         let read = |seconds| async move {
             sleep(Duration::from_secs(seconds)).await;
             Ok(seconds)
@@ -183,7 +186,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_resync_waits_for_a_hanging_cloud_once_and_a_change_asks_again() {
-        let (shared, began) = (SharedRead::default(), Instant::now());
+        let shared = SharedRead::default();
+        let began = Instant::now();
         let hang = || async {
             sleep(Duration::from_secs(90)).await;
             Err(CloudError::new(ErrorKind::Unavailable, "no answer"))
@@ -203,7 +207,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_quick_failure_does_not_fail_the_rest_of_a_resync() {
-        let (shared, began) = (SharedRead::default(), Instant::now());
+        let shared = SharedRead::default();
+        let began = Instant::now();
         let refuse = async { Err(CloudError::new(ErrorKind::Unavailable, "refused")) };
         Priority::Routine
             .scope(shared.get(began, refuse))

@@ -84,7 +84,7 @@ impl<R: Reconciler> Inspector<R> {
         findings
             .warnings
             .extend(self.rollout_risks(&reference.name, &health).await);
-        let summary = Summary::of(&*object, R::REGISTRATION);
+        let summary = Summary::current(&*object, R::REGISTRATION);
         Ok(Some(Description {
             object: reference.clone(),
             addresses: object

@@ -73,7 +73,7 @@ impl<R: Reconciler> Inspector<R> {
                 .iter()
                 .map(ToString::to_string)
                 .collect(),
-            reason: Summary::of(object, R::REGISTRATION).map(|summary| summary.reason),
+            reason: Summary::current(object, R::REGISTRATION).map(|summary| summary.reason),
             backends: health.map(|health| BackendHealth::from_status(&health.status)),
         }
     }

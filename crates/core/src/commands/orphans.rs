@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use async_trait::async_trait;
 use serde::Serialize;
-use tokio::sync::watch;
+
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -158,7 +158,7 @@ impl<R: Reconciler> Inspector<R> {
             locks: &KeyedLocks::default(),
             stop: &CancellationToken::new(),
         };
-        let applied = applier.apply(&plan, watch::Sender::default()).await;
+        let applied = applier.apply(&plan).await;
         problems.extend(applied.problems(&plan));
         let deleted = sweep
             .deleted

@@ -20,6 +20,7 @@ use crate::cloud::CloudError;
 use crate::engine::reconciler::{Reconciler, Registry};
 use crate::engine::settings::Settings;
 use crate::k8s::cache::{Presence, Trimmed};
+use crate::k8s::client::KubeError;
 use crate::k8s::cluster::{Cluster, ListError};
 use crate::k8s::permission::Permission;
 
@@ -60,12 +61,12 @@ impl Commands {
         }
     }
 
-    /// Lists every kind once. An optional kind that cannot be listed counts as having no objects.
+    /// Lists every kind once. An optional kind that may not be listed is reported, and left out.
     pub async fn fill(&self) -> Result<(), ListError> {
         for error in self.cluster.fill().await {
-            match error.presence {
-                Presence::Required => return Err(error),
-                Presence::Optional => tracing::warn!("{error}"),
+            match (error.presence, &error.cause) {
+                (Presence::Optional, KubeError::Forbidden(_)) => tracing::error!("{error}"),
+                _ => return Err(error),
             }
         }
         Ok(())
@@ -86,6 +87,8 @@ impl Commands {
     pub fn permissions(&self) -> Vec<Permission> {
         let mut permissions = self.cluster.permissions();
         permissions.push(Permission::new("events.k8s.io", "events", &["create"]));
+        permissions.push(Permission::on::<Pod>(&["list", "watch"]));
+        permissions.push(Permission::on_status::<Pod>());
         for inspector in &self.inspectors {
             permissions.extend(inspector.permissions());
         }
@@ -258,9 +261,7 @@ impl<R: Reconciler> AnyInspector for Inspector<R> {
         let mut permissions = self.reconciler.permissions();
         permissions.push(Permission::on::<ApiOf<R>>(&["get", "patch"]));
         permissions.push(Permission::on_status::<ApiOf<R>>());
-        if R::REGISTRATION.gates.is_some() {
-            permissions.push(Permission::on_status::<Pod>());
-        }
+
         permissions
     }
 

@@ -91,6 +91,18 @@ impl<'a, O> Context<'a, O> {
             .refusal(&self.owner.object.namespace, name)
     }
 
+    /// Like [`refusal`](Self::refusal), where it is not known what the user has called the resource.
+    pub(crate) fn refusal_of(&self, loan: &Loan) -> Problem {
+        match loan.names.first() {
+            Some(name) if !self.is_foreign(&loan.marking) => self.refusal(name),
+            _ => Problem::invalid(format!(
+                "the namespace {} may not use a resource of another namespace or cluster: \
+                 name another, or have a rule for it added to trimtab's --allow-borrow",
+                self.owner.object.namespace
+            )),
+        }
+    }
+
     /// Resolves a reference among the candidates that the object may borrow.
     ///
     /// No message names a candidate that it may not, so nobody learns another namespace's names.

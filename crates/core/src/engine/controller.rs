@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::context::Goal;
-use super::gates::{Backends, GateSource};
+use super::gates::{Backends, GateSource, IsServed};
 use super::reconciler::{Reconciler, Registry, goal};
 use super::settings::Settings;
 use super::shared::Shared;
@@ -21,7 +21,7 @@ use super::worker::{Signals, Worker};
 use crate::k8s::cluster::Cluster;
 use crate::k8s::object::Object;
 use crate::metrics::Metrics;
-use crate::model::identity::ObjectName;
+use crate::model::identity::{ObjectName, OwnerKind};
 
 /// Nodes often change together, and this long a wait lets them share one reconcile of each object.
 const NODE_DEBOUNCE: Duration = Duration::from_millis(100);
@@ -33,6 +33,7 @@ pub struct Controller {
     shared: Arc<Shared>,
     supervisors: Vec<BoxFuture<'static, ()>>,
     gate_sources: Vec<GateSource>,
+    is_served: IsServed,
 }
 
 impl Controller {
@@ -43,10 +44,12 @@ impl Controller {
         metrics: Metrics,
         stop: CancellationToken,
     ) -> Self {
+        cluster.watch(&cluster.caches.pods);
         Self {
             shared: Arc::new(Shared::new(settings, cluster, metrics, stop)),
             supervisors: Vec::new(),
             gate_sources: Vec::new(),
+            is_served: Box::new(|_| false),
         }
     }
 
@@ -68,7 +71,9 @@ impl Controller {
         let resync = resyncs.for_each(async |()| {
             shared.resyncs.send_replace(Instant::now());
         });
-        let gates = shared.gates.run(&shared.cluster, &self.gate_sources);
+        let gates = shared
+            .gates
+            .run(&shared.cluster, &self.gate_sources, &self.is_served);
         shared
             .stop
             .run_until_cancelled(async { tokio::join!(resync, gates) })
@@ -84,8 +89,14 @@ impl Registry for Controller {
         let triggers = Triggers(sender);
         self.shared.cluster.watch(reconciler.cache());
 
+        if R::REGISTRATION.owner_kind == OwnerKind::LOAD_BALANCER {
+            let reconciler = Arc::clone(&reconciler);
+            self.is_served = Box::new(move |name| {
+                let object = reconciler.cache().get(name);
+                object.is_some_and(|object| goal(&*reconciler, &object).is_some())
+            });
+        }
         if let Some(rules) = R::REGISTRATION.gates {
-            self.shared.cluster.watch(&self.shared.cluster.caches.pods);
             let reconciler = Arc::clone(&reconciler);
             let gate_owner = Arc::clone(&reconciler);
             self.gate_sources.push(GateSource {
@@ -137,11 +148,13 @@ struct Supervisor<R> {
 impl<R: Reconciler> Supervisor<R> {
     async fn run(mut self, triggers: Triggers, mut messages: mpsc::UnboundedReceiver<Message>) {
         let stop = self.shared.stop.clone();
-        if stop
-            .run_until_cancelled(self.reconciler.cache().filled())
-            .await
-            .is_none()
-        {
+        let filled = async {
+            self.reconciler.cache().filled().await;
+            if R::REGISTRATION.gates.is_some() {
+                self.shared.cluster.caches.pods.filled().await;
+            }
+        };
+        if stop.run_until_cancelled(filled).await.is_none() {
             return;
         }
         self.subscribe(&triggers);

@@ -1,5 +1,6 @@
 //! Parse, observe, desire and plan: a reconcile up to its first write. The commands share it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -246,9 +247,14 @@ impl<'a, R: Reconciler> Evaluator<'a, R> {
 
         // A listener that has been changed and serves stays so, since going back would cut it again.
         let draft = Plan::new(observed.to_vec(), desired.clone(), Unlisted::Keep);
-        for serving in draft.replaced_listeners() {
-            desired.retain(|resource| resource.resource.key() != serving.resource.key());
-            desired.push(serving.into());
+        let serving: BTreeMap<_, _> = draft
+            .replaced_listeners()
+            .map(|listener| (listener.resource.key(), listener))
+            .collect();
+        for resource in &mut desired {
+            if let Some(listener) = serving.get(&resource.resource.key()) {
+                *resource = Desired::from(*listener);
+            }
         }
         Some(Plan::new(observed.to_vec(), desired, Unlisted::Keep))
     }
@@ -267,7 +273,7 @@ impl<'a, R: Reconciler> Evaluator<'a, R> {
                 && let Some(loan) = desired.resource.loan()
                 && !context.may_borrow(&loan)
             {
-                refusals.extend(loan.names.first().map(|name| context.refusal(name)));
+                refusals.push(context.refusal_of(&loan));
             }
         }
         refusals.or(state)
@@ -278,15 +284,16 @@ impl<'a, R: Reconciler> Evaluator<'a, R> {
         context: &Context<'_, R::Object>,
         observed: &[Observed<R::Resource>],
     ) -> Vec<Desired<R::Resource>> {
-        let keeping_its_mark = |resource: R::Resource| {
-            let key = resource.key();
-            match observed.iter().find(|found| found.resource.key() == key) {
-                Some(found) => Desired {
-                    resource,
-                    ownership: found.ownership,
-                },
-                None => Desired::owned(resource),
-            }
+        let mut marks = BTreeMap::new();
+        for found in observed {
+            marks.entry(found.resource.key()).or_insert(found.ownership);
+        }
+        let keeping_its_mark = |resource: R::Resource| match marks.get(&resource.key()) {
+            Some(&ownership) => Desired {
+                resource,
+                ownership,
+            },
+            None => Desired::owned(resource),
         };
         let resources = self.reconciler.follow_backends(context, observed);
         resources.into_iter().map(keeping_its_mark).collect()

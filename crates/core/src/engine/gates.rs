@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::reconciler::GateRules;
 use super::triggers::{Message, Trigger, Triggers};
+use crate::k8s::FINALIZER;
 use crate::k8s::client::{KubeError, Subresource};
 use crate::k8s::cluster::Cluster;
 use crate::k8s::condition::{ConditionStatus, condition};
@@ -40,6 +41,8 @@ pub(super) enum Backends {
 }
 
 type BackendsOf = Box<dyn Fn(&ObjectName) -> Option<Backends> + Send + Sync>;
+/// Whether this controller serves the load balancer of a Service.
+pub(super) type IsServed = Box<dyn Fn(&ObjectName) -> bool + Send + Sync>;
 type HasGate = Box<dyn Fn(&ObjectName, &str) -> bool + Send + Sync>;
 
 /// A reconciler whose backends can be pods.
@@ -103,10 +106,12 @@ impl Gates {
     }
 
     /// Runs until it is dropped.
-    pub(super) async fn run(&self, cluster: &Cluster, sources: &[GateSource]) {
-        if sources.is_empty() {
-            return;
-        }
+    pub(super) async fn run(
+        &self,
+        cluster: &Cluster,
+        sources: &[GateSource],
+        is_served: &IsServed,
+    ) {
         let on_pod = Arc::clone(&self.changed);
         cluster.caches.pods.subscribe(move |_| on_pod.notify_one());
 
@@ -125,6 +130,7 @@ impl Gates {
             let mut round = Round {
                 cluster,
                 sources,
+                is_served,
                 services: cluster.caches.services.all(),
                 known: self.lock().clone(),
                 awaited: BTreeMap::new(),
@@ -173,6 +179,7 @@ impl Gates {
 struct Round<'a> {
     cluster: &'a Cluster,
     sources: &'a [GateSource],
+    is_served: &'a IsServed,
     services: Vec<Arc<Service>>,
     known: BTreeMap<Witness, Option<Arc<Evidence>>>,
     /// The Services whose evidence some pod waits for.
@@ -180,6 +187,18 @@ struct Round<'a> {
 }
 
 impl Round<'_> {
+    /// Whether another of trimtab's controllers serves a load balancer that selects the pod.
+    ///
+    /// That one knows its groups, so it is the one to open the gate.
+    fn is_behind_another_controller(&self, pod: &GatedPod) -> bool {
+        self.services.iter().any(|service| {
+            service.name().namespace == pod.name.namespace
+                && service.spec.selector.selects(&pod.labels)
+                && service.metadata.has_finalizer(FINALIZER)
+                && !(self.is_served)(service.name())
+        })
+    }
+
     /// Returns `None` for a gate that is not trimtab's to open.
     fn decide(
         &mut self,
@@ -189,6 +208,7 @@ impl Round<'_> {
     ) -> Option<Decision> {
         let is_generic = gate.name == IN_LOAD_BALANCER;
         let mut rules = None;
+
         let mut standing = Standing::Unchecked;
         for source in self.sources {
             for service in self.services.clone() {
@@ -200,14 +220,14 @@ impl Round<'_> {
                 if name.namespace != pod.name.namespace && !service.spec.selector.is_empty() {
                     continue;
                 }
-                let Some(backends) = (source.backends)(name) else {
-                    continue;
-                };
                 let mut targets = self.cluster.caches.endpoints(name).targets;
                 targets.retain(|target| target.pod.as_ref() == Some(&pod.name));
                 if targets.is_empty() && !service.spec.selector.selects(&pod.labels) {
                     continue;
                 }
+                let Some(backends) = (source.backends)(name) else {
+                    continue;
+                };
                 rules = Some(source.rules);
                 if backends == Backends::Pods {
                     let witness = (source.name, name.clone());
@@ -221,6 +241,9 @@ impl Round<'_> {
             }
         }
 
+        if is_generic && rules.is_none() && self.is_behind_another_controller(pod) {
+            return None;
+        }
         if is_generic {
             return Some(match standing {
                 Standing::Unchecked => Decision::Open("NothingToWaitFor"),

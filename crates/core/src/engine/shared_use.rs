@@ -1,7 +1,7 @@
 //! Keeps the deletion of a shared resource from racing a new user.
 //!
-//! The cloud shows who uses a resource, but not who is about to. Every pass of the one writing
-//! process declares that here before it applies.
+//! The cloud shows who uses a resource, but not who is about to. Every reconcile of the one writing
+//! process declares that here before it applies its plan.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -9,23 +9,24 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use tokio::time::Instant;
 
 use crate::model::resource::Key;
+use crate::plan::SharedKeys;
 
 #[derive(Debug, Default)]
 pub(super) struct SharedUse(Mutex<BTreeMap<Key, Activity>>);
 
 #[derive(Debug, Default)]
 struct Activity {
-    users: Passes,
-    deleters: Passes,
+    users: Reconciles,
+    deleters: Reconciles,
 }
 
 #[derive(Debug, Default)]
-struct Passes {
+struct Reconciles {
     running: usize,
     last_ended: Option<Instant>,
 }
 
-impl Passes {
+impl Reconciles {
     /// Whether a read that began at `as_of` may have missed their work.
     fn active_since(&self, as_of: Instant) -> bool {
         self.running > 0 || self.last_ended.is_some_and(|ended| ended > as_of)
@@ -37,48 +38,36 @@ impl Passes {
     }
 }
 
-/// Ends the declaration when dropped.
+/// The declaration ends when this is dropped.
 pub(super) struct Declaration<'a> {
     all: &'a SharedUse,
-    used: Vec<Key>,
-    deleted: Vec<Key>,
+    keys: SharedKeys,
 }
 
 impl SharedUse {
     pub(super) fn is_contested(&self, key: &Key) -> bool {
         self.lock()
             .get(key)
-            .is_some_and(|it| it.users.running + it.deleters.running > 0)
+            .is_some_and(|activity| activity.users.running + activity.deleters.running > 0)
     }
 
-    /// `None` if the plan, made from a read at `as_of`, is out of date and must be made again.
-    pub(super) fn declare(
-        &self,
-        (used, deleted): (Vec<Key>, Vec<Key>),
-        as_of: Instant,
-    ) -> Option<Declaration<'_>> {
+    /// Returns `None` if the plan, made from a read at `as_of`, is outdated and must be made again.
+    pub(super) fn declare(&self, keys: SharedKeys, as_of: Instant) -> Option<Declaration<'_>> {
         let mut all = self.lock();
-        if used
-            .iter()
-            .filter_map(|key| all.get(key))
-            .any(|it| it.deleters.active_since(as_of))
-            || deleted
-                .iter()
-                .filter_map(|key| all.get(key))
-                .any(|it| it.users.active_since(as_of))
+        let mut used = keys.used.iter().filter_map(|key| all.get(key));
+        let mut deleted = keys.deleted.iter().filter_map(|key| all.get(key));
+        if used.any(|activity| activity.deleters.active_since(as_of))
+            || deleted.any(|activity| activity.users.active_since(as_of))
         {
             return None;
         }
-        used.iter()
-            .for_each(|key| all.entry(key.clone()).or_default().users.running += 1);
-        deleted
-            .iter()
-            .for_each(|key| all.entry(key.clone()).or_default().deleters.running += 1);
-        Some(Declaration {
-            all: self,
-            used,
-            deleted,
-        })
+        for key in &keys.used {
+            all.entry(key.clone()).or_default().users.running += 1;
+        }
+        for key in &keys.deleted {
+            all.entry(key.clone()).or_default().deleters.running += 1;
+        }
+        Some(Declaration { all: self, keys })
     }
 
     fn lock(&self) -> MutexGuard<'_, BTreeMap<Key, Activity>> {
@@ -89,12 +78,12 @@ impl SharedUse {
 impl Drop for Declaration<'_> {
     fn drop(&mut self) {
         let mut all = self.all.lock();
-        self.used
-            .drain(..)
-            .for_each(|key| all.entry(key).or_default().users.end_one());
-        self.deleted
-            .drain(..)
-            .for_each(|key| all.entry(key).or_default().deleters.end_one());
+        for key in self.keys.used.drain(..) {
+            all.entry(key).or_default().users.end_one();
+        }
+        for key in self.keys.deleted.drain(..) {
+            all.entry(key).or_default().deleters.end_one();
+        }
     }
 }
 
@@ -106,16 +95,23 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn use_and_deletion_exclude_each_other_until_a_fresh_read() {
-        let uses = || (vec![Key::new("check")], vec![]);
-        let deletes = || (vec![], vec![Key::new("check")]);
-        for (first, second) in [(uses(), deletes()), (deletes(), uses())] {
-            let (shared, before) = (SharedUse::default(), Instant::now());
-            let running = shared.declare(first, before).unwrap();
+        let uses = SharedKeys {
+            used: vec![Key::new("check")],
+            deleted: Vec::new(),
+        };
+        let deletes = SharedKeys {
+            used: Vec::new(),
+            deleted: vec![Key::new("check")],
+        };
+        for (first, second) in [(&uses, &deletes), (&deletes, &uses)] {
+            let shared = SharedUse::default();
+            let before = Instant::now();
+            let running = shared.declare(first.clone(), before).unwrap();
             assert!(shared.declare(second.clone(), Instant::now()).is_none());
             tokio::time::advance(Duration::from_secs(1)).await;
             drop(running);
             assert!(shared.declare(second.clone(), before).is_none());
-            assert!(shared.declare(second, Instant::now()).is_some());
+            assert!(shared.declare(second.clone(), Instant::now()).is_some());
         }
     }
 }

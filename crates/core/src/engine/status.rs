@@ -9,6 +9,7 @@ use super::controls::Pause;
 use super::evaluation::Findings;
 use super::migration::split_controller;
 use super::reconciler::{Reconciler, Registration};
+use super::record::Record;
 use super::settings::Settings;
 use crate::k8s::condition::{ConditionStatus, condition};
 use crate::k8s::object::Object;
@@ -34,6 +35,18 @@ impl Summary {
             reason: Reason::parse(&condition.reason)?,
             message: message.to_owned(),
         })
+    }
+
+    /// Like [`of`](Self::of), but never about a request that the object no longer makes.
+    pub(crate) fn current(object: &impl Object, registration: &Registration) -> Option<Self> {
+        let described = Record::of(object, registration).request;
+        if described.is_some_and(|request| request != object.request_digest()) {
+            return Some(Self {
+                reason: Reason::Updating,
+                message: "no controller has seen its latest edit yet".to_owned(),
+            });
+        }
+        Self::of(object, registration)
     }
 
     pub(super) fn under_way(goal: Goal, message: String) -> Self {

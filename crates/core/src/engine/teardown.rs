@@ -5,7 +5,7 @@ use crate::model::ownership::Retention;
 use crate::model::problem::{Problem, Problems};
 use crate::model::resource::Resource;
 use crate::model::state::{Guests, Observed};
-use crate::plan::retention::{is_listed, keep, mark_before_deleting};
+use crate::plan::retention::DesiredList;
 use crate::plan::{Plan, Unlisted};
 
 /// How a teardown is planned.
@@ -38,20 +38,21 @@ impl Teardown {
             .iter()
             .filter(|resource| self.awaits_guests(resource))
         {
-            keep(hosting, &observed, &mut desired);
+            DesiredList::new(&mut desired).keep(hosting, &observed);
             let key = hosting.resource.key();
             waiting = Some(format!("waiting for other Services to leave the {key}"));
         }
         controls.policy.apply(&observed, &mut desired);
 
+        let mut kept = DesiredList::new(&mut desired);
         let doomed = observed
             .iter()
-            .filter(|resource| resource.may_be_deleted() && !is_listed(&desired, resource));
+            .filter(|resource| resource.may_be_deleted() && !kept.contains(resource));
         let protections = doomed.filter_map(|resource| resource.protection.clone());
         let mut problems: Problems = protections.map(Problem::missing).collect();
 
         if self != Self::Preview {
-            mark_before_deleting(&observed, &mut desired);
+            kept.mark_before_deleting(&observed);
         }
         let mut plan = Plan::new(observed, desired, Unlisted::Delete);
         if !plan.only_clears_shared() {

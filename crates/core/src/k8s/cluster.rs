@@ -23,7 +23,7 @@ pub struct Caches {
     pub nodes: Arc<Cache<Node>>,
     /// Every EndpointSlice. It stays empty unless something asks to [watch](Cluster::watch) it.
     pub slices: Arc<Cache<EndpointSlice>>,
-    /// The pods with a closed readiness gate. It stays empty unless something asks to watch it.
+    /// The pods with a closed readiness gate. Only reconcilers whose backends can be pods wait for it.
     pub pods: Arc<Cache<GatedPod>>,
 }
 
@@ -38,7 +38,7 @@ impl Caches {
             slices: Cache::new(Presence::Required, move |slice| {
                 EndpointSlice::from_api(slice, &names)
             }),
-            pods: Cache::new(Presence::Required, GatedPod::from_api),
+            pods: Cache::new(Presence::Optional, GatedPod::from_api),
         }
     }
 

@@ -72,16 +72,17 @@ impl Lending {
 
     /// `name` must be what the user gave, since the message must not reveal another name.
     pub(crate) fn refusal(&self, namespace: &str, name: &str) -> Problem {
-        let why = if self.0.is_empty() {
-            "it is another namespace's or another cluster's"
-        } else {
-            "no rule allows it"
-        };
+        let mut why = "no rule allows it";
+        let mut caution = "";
+        if self.0.is_empty() {
+            why = "it is another namespace's or another cluster's";
+            caution = " (rules replace the defaults, so every other loan then needs one too)";
+        }
         let rule = quoted(&format!("{namespace}={name}"));
         let name = quoted(name);
         Problem::invalid(format!(
             "the namespace {namespace} may not use {name}, since {why}: \
-             name another, or have the rule {rule} added to trimtab's --allow-borrow"
+             name another, or have the rule {rule} added to trimtab's --allow-borrow{caution}"
         ))
     }
 }

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use super::{Action, ObservedIndex, Plan, Step, StepIndex};
-use crate::model::field::Change;
+use super::Plan;
+use super::step::{Action, StepIndex};
+use crate::model::field::{Change, Difference};
 use crate::model::resource::{Resource, Traffic};
 use crate::text::listed;
 
@@ -14,9 +15,7 @@ impl<R: Resource> Plan<R> {
             Action::Create {
                 desired,
                 replaces: None,
-            } => {
-                format!("create {}", desired.resource.key())
-            }
+            } => format!("create {}", desired.resource.key()),
             Action::Create { desired, .. } => format!("replace {}", desired.resource.key()),
             Action::Update { desired, .. } => format!("update {}", desired.resource.key()),
             Action::Delete { existing, .. } => {
@@ -31,68 +30,65 @@ impl<R: Resource> Plan<R> {
 
     /// The headline, the fields that change, and what it costs.
     pub(crate) fn line(&self, step: StepIndex) -> String {
-        let (differences, removed) = match &self.steps[step].action {
-            Action::Create { replaces: None, .. } => (&[][..], None),
-            Action::Create {
-                replaces: Some(old),
-                ..
-            } => (&old.differences[..], Some(old.existing)),
-            Action::Update { differences, .. } => (&differences[..], None),
-            Action::Delete { existing, .. } => (&[][..], Some(*existing)),
-        };
         let mut line = self.headline(step);
+        let differences = self.steps[step].differences();
         if !differences.is_empty() {
-            line = format!("{line} ({})", listed(differences));
+            line += &format!(" ({})", listed(differences));
         }
-        match removed.and_then(|existing| self.cost(existing)) {
-            Some(cost) => format!("{line} [{cost}]"),
-            None if self.is_disruptive_update(step) => format!("{line} [interrupts traffic]"),
-            None => line,
+        if self.gives_up_address(step) {
+            line += " [gives up the address]";
+        } else if self.interrupts(step) {
+            line += " [interrupts traffic]";
         }
+        line
     }
 
-    pub(super) fn is_disruptive_update(&self, step: StepIndex) -> bool {
-        let Action::Update { differences, .. } = &self.steps[step].action else {
-            return false;
+    pub(super) fn gives_up_address(&self, step: StepIndex) -> bool {
+        let removed = self.steps[step].removed();
+        let traffic = removed.map(|index| self.existing[index].resource.traffic());
+        matches!(
+            traffic,
+            Some(Traffic::Reserves {
+                address: Some(_),
+                ..
+            })
+        )
+    }
+
+    /// Whether it is a disruptive update, or removes a listener that has no successor yet.
+    pub(super) fn interrupts(&self, step: StepIndex) -> bool {
+        let carries = |index: usize| self.existing[index].resource.traffic().carries();
+        let is_disruptive = |difference: &Difference| difference.change == Change::Disruptive;
+        let step = &self.steps[step];
+        let is_cut = match &step.action {
+            Action::Create { replaces, .. } => replaces
+                .as_ref()
+                .is_some_and(|old| old.deletes_first && carries(old.existing)),
+            Action::Update { .. } => false,
+            Action::Delete {
+                existing,
+                is_in_the_way,
+                is_replaced,
+            } => carries(*existing) && (*is_in_the_way || !is_replaced),
         };
-        differences
-            .iter()
-            .any(|difference| difference.change == Change::Disruptive)
+        is_cut || step.differences().iter().any(is_disruptive)
     }
 
-    fn cost(&self, removed: ObservedIndex) -> Option<&'static str> {
-        match self.existing[removed].resource.traffic() {
-            Traffic::Reserves {
-                address: Some(_), ..
-            } => Some("gives up the address"),
-            _ => self.interrupts(removed).then_some("interrupts traffic"),
-        }
+    /// Whether a reader wants to see the step. A replacement is shown once, by its create.
+    pub(super) fn is_shown(&self, step: StepIndex) -> bool {
+        !matches!(self.steps[step].action, Action::Delete { is_replaced, .. } if is_replaced)
     }
 
-    /// Whether it is a listener that goes with no successor, or before it.
-    pub(super) fn interrupts(&self, removed: ObservedIndex) -> bool {
-        let makes_way = |step: &Step<R>| matches!(&step.action, Action::Delete { existing, makes_way_for } if *existing == removed && !makes_way_for.is_empty());
-        self.existing[removed].resource.traffic().carries()
-            && (!self.is_replaced(removed) || self.steps.iter().any(makes_way))
-    }
-
-    fn is_replaced(&self, existing: ObservedIndex) -> bool {
-        self.steps.iter().any(|step| {
-            matches!(&step.action, Action::Create { replaces: Some(old), .. } if old.existing == existing)
-        })
-    }
-
-    /// The steps that a reader wants to see: a replacement counts once.
     pub(crate) fn changes(&self) -> impl Iterator<Item = StepIndex> {
-        (0..self.steps.len()).filter(|step| {
-            !matches!(self.steps[*step].action, Action::Delete { existing, .. } if self.is_replaced(existing))
-        })
+        (0..self.steps.len()).filter(|step| self.is_shown(*step))
     }
 }
 
 impl<R: Resource> fmt::Display for Plan<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.changes()
-            .try_for_each(|step| writeln!(f, "{}", self.line(step)))
+        for step in self.changes() {
+            writeln!(f, "{}", self.line(step))?;
+        }
+        Ok(())
     }
 }

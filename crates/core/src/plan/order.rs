@@ -2,11 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::decide::{Decision, Decisions, blockers, holders};
-use super::{Action, ObservedIndex, Replacement, Step, StepIndex, Unlisted};
+use super::decide::{Decision, Decisions};
+use super::index::{Index, ObservedIndex};
+use super::step::{Action, Replacement, Stage, Step, StepIndex};
 use crate::model::network::Address;
 use crate::model::resource::{Key, Resource, Traffic};
-use crate::model::state::{Desired, Observed};
+use crate::model::state::Desired;
+
+/// What becomes of observed resources that are not among the desired ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Unlisted {
+    Delete,
+    /// They stay, unless they are in the way.
+    Keep,
+}
 
 /// Puts every resource after those that it links to, and otherwise keeps the order.
 pub(super) fn links_first<R: Resource>(mut waiting: Vec<Desired<R>>) -> Vec<Desired<R>> {
@@ -17,210 +26,230 @@ pub(super) fn links_first<R: Resource>(mut waiting: Vec<Desired<R>>) -> Vec<Desi
             .map(|desired| desired.resource.key())
             .collect();
         let is_free = |desired: &mut Desired<R>| {
-            desired
-                .resource
-                .links()
-                .iter()
-                .all(|link| !unsorted.contains(&link.target))
+            let links = desired.resource.links();
+            links.iter().all(|link| !unsorted.contains(&link.target))
         };
         let before = sorted.len();
         sorted.extend(waiting.extract_if(.., is_free));
         if sorted.len() == before {
-            // A cycle is a provider's bug. Its steps never start, and apply reports that.
+            // A cycle is a provider's bug. Its steps never start, and the applier reports that.
             sorted.append(&mut waiting);
         }
     }
     sorted
 }
 
-pub(super) fn steps<R: Resource>(
-    existing: &[Observed<R>],
-    Decisions {
-        decisions,
-        in_the_way,
-    }: Decisions<R>,
-    unlisted: Unlisted,
-) -> Vec<Step<R>> {
-    let survivors: BTreeSet<_> = decisions
-        .iter()
-        .filter_map(|(_, it)| it.survivor())
-        .collect();
-    let is_replaced = |index| {
-        decisions
-            .iter()
-            .any(|(_, decision)| matches!(decision, Decision::Replace(old, _) if *old == index))
-    };
-    let goes = |index: &ObservedIndex| {
-        let unwanted = unlisted == Unlisted::Delete && !survivors.contains(index);
-        existing[*index].may_be_deleted()
-            && (unwanted || in_the_way.contains(index) || is_replaced(*index))
-    };
-
-    let still_served: Vec<_> = decisions
-        .iter()
-        .flat_map(|(desired, _)| listened_on(&desired.resource))
-        .collect();
-
-    // Deletions stand first, so that in one lane they free quota before anything is created.
-    let mut graph = Graph {
-        steps: Vec::new(),
-        deletes: BTreeMap::new(),
-        puts: BTreeMap::new(),
-    };
-    for index in (0..existing.len()).filter(goes) {
-        let step = graph.push(Action::Delete {
-            existing: index,
-            makes_way_for: BTreeSet::new(),
-        });
-        graph.deletes.insert(index, step);
-    }
-    for (desired, decision) in decisions {
-        let mut must_be_gone = blockers(existing, &survivors, &desired, &decision);
-        let key = desired.resource.key();
-        let action = match decision {
-            Decision::Borrow | Decision::Keep(_) => continue,
-            Decision::Create => Action::Create {
-                desired,
-                replaces: None,
-            },
-            Decision::Update(existing, differences) => Action::Update {
-                existing,
-                desired,
-                differences,
-            },
-            Decision::Replace(existing, differences) => {
-                must_be_gone.extend(in_the_way.get(&existing));
-                Action::Create {
-                    desired,
-                    replaces: Some(Replacement {
-                        existing,
-                        differences,
-                    }),
-                }
-            }
-        };
-        let step = graph.push(action);
-        graph.puts.insert(key, step);
-        graph.steps[step]
-            .after
-            .extend(must_be_gone.iter().filter_map(|it| graph.deletes.get(it)));
-    }
-
-    graph.order_puts();
-    graph.order_deletes(existing, &in_the_way, &still_served);
-    graph.postpone_interruptions(&in_the_way);
-    graph.steps
-}
-
 pub(super) fn listened_on(resource: &impl Resource) -> Vec<Address> {
-    if let Traffic::Listens(addresses) = resource.traffic() {
-        addresses
-    } else {
-        Vec::new()
+    match resource.traffic() {
+        Traffic::Listens(addresses) => addresses,
+        _ => Vec::new(),
     }
 }
 
-struct Graph<R> {
-    steps: Vec<Step<R>>,
+/// The steps of a plan while they are being ordered.
+pub(super) struct Graph<'a, R> {
+    observed: &'a Index<'a, R>,
+    pub(super) steps: Vec<Step<R>>,
+    /// For each stage, the stage in which the interruptions that it begins have ended.
+    pub(super) restored_in: Vec<Stage>,
     deletes: BTreeMap<ObservedIndex, StepIndex>,
-    /// Creates and updates.
+    /// The creates and updates.
     puts: BTreeMap<Key, StepIndex>,
 }
 
-impl<R: Resource> Graph<R> {
-    fn push(&mut self, action: Action<R>) -> StepIndex {
+impl<'a, R: Resource> Graph<'a, R> {
+    pub(super) fn new(
+        observed: &'a Index<'a, R>,
+        decisions: Decisions<R>,
+        unlisted: Unlisted,
+    ) -> Self {
+        let mut still_served = BTreeSet::new();
+        for (desired, _) in &decisions.all {
+            still_served.extend(listened_on(&desired.resource));
+        }
+        let mut graph = Self {
+            observed,
+            steps: Vec::new(),
+            restored_in: vec![0],
+            deletes: BTreeMap::new(),
+            puts: BTreeMap::new(),
+        };
+        // Deletions stand first, so that under one lock they free quota before anything is created.
+        graph.add_deletes(&decisions, unlisted);
+        graph.add_puts(decisions);
+        graph.order_puts();
+        graph.order_deletes();
+        graph.assign_stages();
+        graph.postpone_departures(&still_served);
+        graph
+    }
+
+    fn push(&mut self, action: Action<R>, after: BTreeSet<StepIndex>) -> StepIndex {
         self.steps.push(Step {
             action,
-            after: BTreeSet::new(),
+            after,
+            stage: 0,
         });
         self.steps.len() - 1
     }
 
-    fn order_puts(&mut self) {
-        for Step { action, after } in &mut self.steps {
-            if let Action::Create { desired, .. } | Action::Update { desired, .. } = action {
-                let links = desired.resource.links();
-                after.extend(links.iter().filter_map(|link| self.puts.get(&link.target)));
+    fn add_deletes(&mut self, decisions: &Decisions<R>, unlisted: Unlisted) {
+        let mut replaced = BTreeSet::new();
+        for (_, decision) in &decisions.all {
+            if let Decision::Replace(old, _) = decision {
+                replaced.insert(*old);
+            }
+        }
+        for (existing, observed) in self.observed.all.iter().enumerate() {
+            let is_unlisted =
+                unlisted == Unlisted::Delete && !decisions.survivors.contains(&existing);
+            let is_in_the_way = decisions.in_the_way.contains(&existing);
+            let is_replaced = replaced.contains(&existing);
+            if observed.may_be_deleted() && (is_unlisted || is_in_the_way || is_replaced) {
+                let action = Action::Delete {
+                    existing,
+                    is_in_the_way,
+                    is_replaced,
+                };
+                let step = self.push(action, BTreeSet::new());
+                self.deletes.insert(existing, step);
             }
         }
     }
 
-    fn order_deletes(
-        &mut self,
-        existing: &[Observed<R>],
-        in_the_way: &BTreeSet<ObservedIndex>,
-        still_served: &[Address],
-    ) {
-        for (index, step) in &self.deletes {
-            let resource = &existing[*index].resource;
-            let holders = holders(existing, &resource.key());
-            let after = &mut self.steps[*step].after;
-            after.extend(holders.iter().filter_map(|holder| self.deletes.get(holder)));
-            if in_the_way.contains(index) {
+    fn add_puts(&mut self, mut decisions: Decisions<R>) {
+        for (desired, decision) in std::mem::take(&mut decisions.all) {
+            let mut blockers = decisions.blockers(self.observed, &desired, &decision);
+            let key = desired.resource.key();
+            let action = match decision {
+                Decision::Borrow | Decision::Keep(_) => continue,
+                Decision::Create => Action::Create {
+                    desired,
+                    replaces: None,
+                },
+                Decision::Update(existing, differences) => Action::Update {
+                    existing,
+                    desired,
+                    differences,
+                },
+                Decision::Replace(existing, differences) => {
+                    let deletes_first = decisions.in_the_way.contains(&existing);
+                    if deletes_first {
+                        blockers.push(existing);
+                    }
+                    let replaces = Some(Replacement {
+                        existing,
+                        differences,
+                        deletes_first,
+                    });
+                    Action::Create { desired, replaces }
+                }
+            };
+            let deletes = blockers
+                .iter()
+                .filter_map(|blocker| self.deletes.get(blocker));
+            let step = self.push(action, deletes.copied().collect());
+            self.puts.insert(key, step);
+        }
+    }
+
+    fn order_puts(&mut self) {
+        for step in &mut self.steps {
+            let links = step.desired().map(|desired| desired.resource.links());
+            for link in links.into_iter().flatten() {
+                step.after.extend(self.puts.get(&link.target));
+            }
+        }
+    }
+
+    fn order_deletes(&mut self) {
+        let observed = self.observed;
+        let is_address = |key: &Key| {
+            let mut namesakes = observed.with_key(key).iter();
+            namesakes.any(|index| observed.all[*index].resource.traffic().reserves())
+        };
+        for (&index, &step) in &self.deletes {
+            let step = &mut self.steps[step];
+            let holders = observed.holders(observed.key(index));
+            for holder in holders {
+                step.after.extend(self.deletes.get(holder));
+            }
+            if step.makes_way() {
                 continue;
             }
             // Make before break: its successor exists, and what held it has let go.
-            let keys = holders
-                .iter()
-                .map(|holder| existing[*holder].resource.key());
-            after.extend(
-                keys.chain([resource.key()])
-                    .filter_map(|key| self.puts.get(&key)),
-            );
-            // An address may last only as long as what uses it, until its update has secured it.
-            let is_address = |key: &Key| {
-                existing.iter().any(|found| {
-                    found.resource.key() == *key && found.resource.traffic().reserves()
-                })
-            };
-            let addresses = resource
-                .links()
-                .into_iter()
-                .map(|link| link.target)
-                .filter(is_address);
-            after.extend(addresses.filter_map(|key| self.puts.get(&key)));
-            // An address is left only once the next one serves.
-            let is_left = listened_on(resource)
-                .iter()
-                .any(|it| !still_served.contains(it));
-            if resource.traffic().reserves() || resource.traffic() == Traffic::Attaches || is_left {
-                after.extend(self.puts.values());
+            step.after.extend(self.puts.get(observed.key(index)));
+            for holder in holders {
+                step.after.extend(self.puts.get(observed.key(*holder)));
             }
-        }
-    }
-
-    /// What is in the way goes as late as it can: after every put that does not need it gone.
-    ///
-    /// So whatever can fail without harm fails first, and replacements take turns, which lets a
-    /// bad one cut a single port.
-    fn postpone_interruptions(&mut self, in_the_way: &BTreeSet<ObservedIndex>) {
-        let early: Vec<_> = in_the_way
-            .iter()
-            .filter_map(|it| self.deletes.get(it).copied())
-            .collect();
-        let puts: BTreeSet<_> = self.puts.values().copied().collect();
-        for step in &early {
-            let waiting = &self.waiting_for(*step) & &puts;
-            if let Action::Delete { makes_way_for, .. } = &mut self.steps[*step].action {
-                *makes_way_for = waiting;
-            }
-        }
-        for step in early.into_iter().rev() {
-            let independent = &puts - &self.waiting_for(step);
-            self.steps[step].after.extend(independent);
-        }
-    }
-
-    /// The steps that wait for `first`, however indirectly.
-    fn waiting_for(&self, first: StepIndex) -> BTreeSet<StepIndex> {
-        let (mut waiting, mut frontier) = (BTreeSet::new(), vec![first]);
-        while let Some(earlier) = frontier.pop() {
-            for (index, step) in self.steps.iter().enumerate() {
-                if step.after.contains(&earlier) && waiting.insert(index) {
-                    frontier.push(index);
+            // An ephemeral address lasts only as long as what uses it, until its update has reserved it.
+            for link in observed.all[index].resource.links() {
+                if is_address(&link.target) {
+                    step.after.extend(self.puts.get(&link.target));
                 }
             }
         }
-        waiting
+    }
+
+    /// Opens a new stage for each put that needs something deleted which no earlier put needs.
+    fn assign_stages(&mut self) {
+        // For each step, the first stage whose deletions it waits for, however indirectly.
+        let mut first_stages: Vec<Option<Stage>> = vec![None; self.steps.len()];
+        for put in self.deletes.len()..self.steps.len() {
+            let after = self.steps[put].after.clone();
+            self.open_stage(Vec::from_iter(after.iter().copied()), &mut first_stages);
+
+            let stage = after.iter().map(|earlier| self.steps[*earlier].stage).max();
+            let stage = stage.unwrap_or_default();
+            self.steps[put].stage = stage;
+            first_stages[put] = after
+                .iter()
+                .filter_map(|earlier| first_stages[*earlier])
+                .min();
+            if let Some(first) = first_stages[put] {
+                self.restored_in[first] = self.restored_in[first].max(stage);
+            }
+        }
+        self.open_stage(self.deletes.values().copied().collect(), &mut first_stages);
+    }
+
+    /// Gives a new stage to the deletions among `steps` that make way and have none, and to theirs.
+    fn open_stage(&mut self, mut steps: Vec<StepIndex>, first_stages: &mut [Option<Stage>]) {
+        let stage = self.restored_in.len();
+        let mut first = stage;
+        let mut members = Vec::new();
+        while let Some(index) = steps.pop() {
+            let step = &mut self.steps[index];
+            if !step.makes_way() {
+                continue;
+            }
+            if step.stage == 0 {
+                step.stage = stage;
+                steps.extend(&step.after);
+                members.push(index);
+            }
+            first = first.min(first_stages[index].unwrap_or(stage));
+        }
+        if !members.is_empty() {
+            self.restored_in.push(stage);
+        }
+        for member in members {
+            first_stages[member] = Some(first);
+        }
+    }
+
+    /// An address or an attachment is left only once everything else is in place.
+    fn postpone_departures(&mut self, still_served: &BTreeSet<Address>) {
+        let last_stage = self.restored_in.len();
+        for (&index, &step) in &self.deletes {
+            let resource = &self.observed.all[index].resource;
+            let mut addresses = listened_on(resource).into_iter();
+            let is_departure = resource.traffic().reserves()
+                || resource.traffic() == Traffic::Attaches
+                || addresses.any(|address| !still_served.contains(&address));
+            if is_departure && !self.steps[step].makes_way() {
+                self.steps[step].stage = last_stage;
+            }
+        }
     }
 }

@@ -1,13 +1,15 @@
-//! A plan as plain data, for the verb `plan`. Its JSON form is public interface.
+//! A plan as plain data, for the command `plan`. Its JSON form is public interface.
 
 use std::collections::BTreeSet;
 
 use serde::Serialize;
 
 use super::order::listened_on;
-use super::{Action, ObservedIndex, Plan, StepIndex};
+use super::{Action, Plan, StepIndex, StepQueue};
 use crate::model::field::{Change, Difference};
+use crate::model::network::Address;
 use crate::model::resource::{Resource, Traffic};
+use crate::model::state::Desired;
 
 /// What a step does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -80,101 +82,74 @@ impl From<&Difference> for FieldChange {
 impl<R: Resource> Plan<R> {
     /// Every step stands after those that it waits for.
     pub(crate) fn outline(&self) -> Vec<Step> {
-        let (mut listed, mut waiting) = (BTreeSet::new(), Vec::from_iter(0..self.steps.len()));
-        let (shown, mut outline) = (BTreeSet::from_iter(self.changes()), Vec::new());
-        while !waiting.is_empty() {
-            let mut round: Vec<_> = waiting
-                .extract_if(.., |step| self.steps[*step].after.is_subset(&listed))
-                .collect();
+        let served = self.addresses_served_afterwards();
+        let mut queue = StepQueue::new(&self.steps);
+        let mut outline = Vec::new();
+        loop {
+            let mut round = queue.take_ready();
             if round.is_empty() {
-                round.append(&mut waiting);
+                return outline;
             }
             round.sort_by_cached_key(|step| self.headline(*step));
-            outline.extend(
-                round
-                    .iter()
-                    .filter(|step| shown.contains(step))
-                    .map(|step| self.step(*step)),
-            );
-            listed.extend(round);
+            for step in round {
+                queue.finish(step);
+                if self.is_shown(step) {
+                    outline.push(self.describe(step, served.as_ref()));
+                }
+            }
         }
-        outline
     }
 
-    fn step(&self, step: StepIndex) -> Step {
-        let changed = |all: &[Difference]| all.iter().map(FieldChange::from).collect();
-        let (action, resource, old, fields) = match &self.steps[step].action {
+    /// Returns `None` if no listener is left.
+    fn addresses_served_afterwards(&self) -> Option<BTreeSet<Address>> {
+        let standing = self.standing.values().map(|observed| &observed.resource);
+        let mut served: Option<BTreeSet<Address>> = None;
+        for resource in self.created().map(Desired::resource).chain(standing) {
+            if let Traffic::Listens(addresses) = resource.traffic() {
+                served.get_or_insert_default().extend(addresses);
+            }
+        }
+        served
+    }
+
+    fn describe(&self, index: StepIndex, served: Option<&BTreeSet<Address>>) -> Step {
+        let step = &self.steps[index];
+        let (action, resource) = match &step.action {
             Action::Create {
                 desired,
                 replaces: None,
-            } => (
-                Verb::Create,
-                &desired.resource,
-                None,
-                settings(&desired.resource),
-            ),
-            Action::Create {
-                desired,
-                replaces: Some(old),
-            } => (
-                Verb::Replace,
-                &desired.resource,
-                Some(old.existing),
-                changed(&old.differences),
-            ),
-            Action::Update {
-                existing,
-                desired,
-                differences,
-            } => (
-                Verb::Update,
-                &desired.resource,
-                Some(*existing),
-                changed(differences),
-            ),
-            Action::Delete { existing, .. } => (
-                Verb::Delete,
-                &self.existing[*existing].resource,
-                Some(*existing),
-                Vec::new(),
-            ),
+            } => (Verb::Create, &desired.resource),
+            Action::Create { desired, .. } => (Verb::Replace, &desired.resource),
+            Action::Update { desired, .. } => (Verb::Update, &desired.resource),
+            Action::Delete { existing, .. } => (Verb::Delete, &self.existing[*existing].resource),
         };
-        let removed = old.filter(|_| action != Verb::Update);
+        let old = match step.action {
+            Action::Update { existing, .. } => Some(existing),
+            _ => step.removed(),
+        };
+        let old = old.map(|old| &self.existing[old].resource);
+        let fields = match action {
+            Verb::Create => settings(resource),
+            _ => step.differences().iter().map(FieldChange::from).collect(),
+        };
+
         let retires = matches!(resource.traffic(), Traffic::Retired(_))
-            && old.is_some_and(|old| self.existing[old].resource.traffic().reserves());
+            && old.is_some_and(|old| old.traffic().reserves());
+        // An address that is borrowed or retained is not deleted, but is left when its listeners move.
+        let moves_away = match (old, served) {
+            (Some(old), Some(served)) if action != Verb::Update => listened_on(old)
+                .iter()
+                .any(|address| !served.contains(address)),
+            _ => false,
+        };
         Step {
             action,
             resource: resource.key().to_string(),
-            existing: old.map(|old| self.existing[old].resource.label()),
+            existing: old.map(Resource::label),
             fields,
-            interrupts_traffic: self.is_disruptive_update(step)
-                || removed.is_some_and(|old| self.interrupts(old)),
-            changes_address: retires || removed.is_some_and(|old| self.leaves_address(old)),
-            summary: self.line(step),
-        }
-    }
-
-    /// An address that is borrowed or retained is not deleted, but is left when its listeners move.
-    fn leaves_address(&self, removed: ObservedIndex) -> bool {
-        let created = self.steps.iter().filter_map(|step| match &step.action {
-            Action::Create { desired, .. } => Some(&desired.resource),
-            Action::Update { .. } | Action::Delete { .. } => None,
-        });
-        let all = created.chain(self.standing.values().map(|found| &found.resource));
-        let listeners: Vec<_> = all.filter(|it| it.traffic().listens()).collect();
-        match self.existing[removed].resource.traffic() {
-            Traffic::Reserves { address, .. } => address.is_some(),
-            Traffic::Listens(addresses) => {
-                let is_left = |address| {
-                    listeners
-                        .iter()
-                        .all(|it| !listened_on(*it).contains(address))
-                };
-                !listeners.is_empty() && addresses.iter().any(is_left)
-            }
-            Traffic::Retired(_) | Traffic::Attaches | Traffic::Standalone | Traffic::Supports => {
-                false
-            }
+            interrupts_traffic: self.interrupts(index),
+            changes_address: retires || moves_away || self.gives_up_address(index),
+            summary: self.line(index),
         }
     }
 }

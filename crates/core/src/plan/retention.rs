@@ -1,7 +1,9 @@
-//! Decides which resources outlive their Service, and marks them so.
+//! Decides which resources outlive their object, and marks them so.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::ownership::{DeletionPolicy, Ownership, Retention};
-use crate::model::resource::Resource;
+use crate::model::resource::{Key, Resource};
 use crate::model::state::{Desired, Observed, with_links};
 
 #[derive(Clone, Copy, Debug)]
@@ -10,118 +12,125 @@ pub(crate) struct Policy {
     pub(crate) default: DeletionPolicy,
 }
 
+/// A list of desired resources, to which no key is added twice.
+pub(crate) struct DesiredList<'a, R> {
+    resources: &'a mut Vec<Desired<R>>,
+    keys: BTreeSet<Key>,
+}
+
+impl<'a, R: Resource> DesiredList<'a, R> {
+    pub(crate) fn new(resources: &'a mut Vec<Desired<R>>) -> Self {
+        let keys = resources
+            .iter()
+            .map(|desired| desired.resource.key())
+            .collect();
+        Self { resources, keys }
+    }
+
+    pub(crate) fn contains(&self, observed: &Observed<R>) -> bool {
+        self.keys.contains(&observed.resource.key())
+    }
+
+    fn add(&mut self, observed: &Observed<R>, ownership: Ownership) {
+        if self.keys.insert(observed.resource.key()) {
+            let resource = observed.resource.clone();
+            self.resources.push(Desired {
+                resource,
+                ownership,
+            });
+        }
+    }
+
+    /// Adds a resource just as it is, with all that it needs.
+    pub(crate) fn keep(&mut self, kept: &Observed<R>, all: &[Observed<R>]) {
+        for needed in with_links(vec![kept], all) {
+            self.add(needed, needed.ownership);
+        }
+    }
+
+    /// Teardown takes away the proof that an unmarked address is the object's. So the address is
+    /// marked first, with what it needs, and goes in the next reconcile: a crash leaks nothing.
+    pub(crate) fn mark_before_deleting(&mut self, all: &[Observed<R>]) {
+        for observed in all {
+            let is_unmarked_address =
+                observed.ownership.is_adoptable() && observed.resource.traffic().reserves();
+            if !is_unmarked_address || self.contains(observed) {
+                continue;
+            }
+            for needed in with_links(vec![observed], all) {
+                let ownership = match needed.ownership {
+                    Ownership::Adoptable => Ownership::Owned(Retention::None),
+                    other => other,
+                };
+                self.add(needed, ownership);
+            }
+        }
+    }
+}
+
 impl Policy {
-    fn retention<R: Resource>(self, resource: &R, found: Option<&Observed<R>>) -> Retention {
-        let marked = found.map_or(Retention::None, |found| found.ownership.retention());
-        if marked == Retention::Pinned || found.is_some_and(|found| found.named) {
+    fn retention<R: Resource>(self, resource: &R, observed: Option<&Observed<R>>) -> Retention {
+        let marked = observed.map_or(Retention::None, |observed| observed.ownership.retention());
+        if marked == Retention::Pinned || observed.is_some_and(|observed| observed.named) {
             return Retention::Pinned;
         }
-        let can_be_retained = resource.traffic().can_be_retained();
-        match (self.explicit, self.default) {
-            (Some(DeletionPolicy::Delete), _) => Retention::None,
-            (Some(DeletionPolicy::Retain), _) | (None, DeletionPolicy::Retain)
-                if can_be_retained =>
-            {
-                Retention::Policy
-            }
-            _ => marked,
+        let retains = self.explicit.unwrap_or(self.default) == DeletionPolicy::Retain;
+        if self.explicit == Some(DeletionPolicy::Delete) {
+            Retention::None
+        } else if retains && resource.traffic().can_be_retained() {
+            Retention::Policy
+        } else {
+            marked
         }
     }
 
-    /// While all else is frozen: marks what has come to need retention, and clears no mark.
-    pub(crate) fn protect<R: Resource>(
-        self,
-        existing: &[Observed<R>],
-        desired: &mut Vec<Desired<R>>,
-    ) {
-        for found in existing {
-            let Ownership::Owned(marked) = found.ownership else {
+    /// While all else is frozen, this marks what has come to need retention. It clears no mark.
+    pub(crate) fn protect<R: Resource>(self, all: &[Observed<R>], desired: &mut Vec<Desired<R>>) {
+        let mut desired = DesiredList::new(desired);
+        for observed in all {
+            let Ownership::Owned(marked) = observed.ownership else {
                 continue;
             };
-            let retention = self.retention(&found.resource, Some(found));
-            if retention != marked && retention != Retention::None && !is_listed(desired, found) {
-                desired.push(Desired {
-                    resource: found.resource.clone(),
-                    ownership: Ownership::Owned(retention),
-                });
+            let retention = self.retention(&observed.resource, Some(observed));
+            if retention != marked && retention != Retention::None {
+                desired.add(observed, Ownership::Owned(retention));
             }
         }
     }
 
-    /// Sets the retention of what is wanted, and adds what is not wanted but has to stay.
-    pub(crate) fn apply<R: Resource>(
-        self,
-        existing: &[Observed<R>],
-        desired: &mut Vec<Desired<R>>,
-    ) {
-        let own = || existing.iter().filter(|found| found.ownership.is_own());
-        for desired in desired
-            .iter_mut()
-            .filter(|desired| desired.ownership.is_own())
-        {
-            let found = own().find(|found| found.resource.key() == desired.resource.key());
-            desired.ownership = Ownership::Owned(self.retention(&desired.resource, found));
+    /// Sets the retention of what is desired, and adds what is not desired but has to stay.
+    pub(crate) fn apply<R: Resource>(self, all: &[Observed<R>], desired: &mut Vec<Desired<R>>) {
+        let own = || all.iter().filter(|observed| observed.ownership.is_own());
+        let mut first_by_key = BTreeMap::new();
+        for observed in own() {
+            first_by_key
+                .entry(observed.resource.key())
+                .or_insert(observed);
         }
-        for found in own() {
-            let retention = if found.is_needed_by_others() {
+        for desired in desired.iter_mut() {
+            if desired.ownership.is_own() {
+                let observed = first_by_key.get(&desired.resource.key()).copied();
+                desired.ownership = Ownership::Owned(self.retention(&desired.resource, observed));
+            }
+        }
+
+        let mut desired = DesiredList::new(desired);
+        for observed in own() {
+            let retention = if observed.is_needed_by_others() {
                 Retention::Pinned
             } else {
-                self.retention(&found.resource, Some(found))
+                self.retention(&observed.resource, Some(observed))
             };
-            if retention == Retention::None || is_listed(desired, found) {
+            if retention == Retention::None || desired.contains(observed) {
                 continue;
             }
-            for needed in with_links(vec![found], existing) {
-                if !is_listed(desired, needed) {
-                    let mut kept = Desired::from(needed);
-                    if kept.ownership.is_own() && kept.ownership.retention() != Retention::Pinned {
-                        kept.ownership = Ownership::Owned(retention);
-                    }
-                    desired.push(kept);
-                }
-            }
-        }
-    }
-}
-
-/// Adds a resource to `desired` just as it is, with all that it needs.
-pub(crate) fn keep<R: Resource>(
-    found: &Observed<R>,
-    existing: &[Observed<R>],
-    desired: &mut Vec<Desired<R>>,
-) {
-    for needed in with_links(vec![found], existing) {
-        if !is_listed(desired, needed) {
-            desired.push(needed.into());
-        }
-    }
-}
-
-pub(crate) fn is_listed<R: Resource>(desired: &[Desired<R>], found: &Observed<R>) -> bool {
-    desired
-        .iter()
-        .any(|desired| desired.resource.key() == found.resource.key())
-}
-
-/// Teardown takes away the proof that an unmarked address is the Service's. So the address is
-/// marked first, with what it needs, and goes in the next pass: a crash in between leaks nothing.
-pub(crate) fn mark_before_deleting<R: Resource>(
-    existing: &[Observed<R>],
-    desired: &mut Vec<Desired<R>>,
-) {
-    for found in existing
-        .iter()
-        .filter(|found| found.ownership == Ownership::Adoptable)
-    {
-        if found.resource.traffic().reserves() && !is_listed(desired, found) {
-            for needed in with_links(vec![found], existing) {
-                let owned = || Desired::owned(needed.resource.clone());
-                let kept = if needed.ownership == Ownership::Adoptable {
-                    owned()
+            for needed in with_links(vec![observed], all) {
+                let ownership = needed.ownership;
+                if ownership.is_own() && ownership.retention() != Retention::Pinned {
+                    desired.add(needed, Ownership::Owned(retention));
                 } else {
-                    needed.into()
-                };
-                desired.extend((!is_listed(desired, needed)).then_some(kept));
+                    desired.add(needed, ownership);
+                }
             }
         }
     }

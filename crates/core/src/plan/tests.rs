@@ -5,8 +5,10 @@ use proptest::test_runner::RngSeed;
 
 use super::retention::Policy;
 use super::*;
+use crate::model::field::Change;
 use crate::model::field::Field;
 use crate::model::network::{Address, Scheme};
+use crate::model::ownership::Ownership;
 use crate::model::ownership::{DeletionPolicy, Retention};
 use crate::model::resource::{Link, Traffic};
 
@@ -112,19 +114,22 @@ impl World {
 
     /// Applies the plan in an order that `seed` picks among the allowed ones, and returns that order.
     fn converge(&mut self, desired: &[Thing], seed: u64) -> Vec<String> {
-        let (plan, mut random) = (self.plan(desired), fastrand::Rng::with_seed(seed));
+        let plan = self.plan(desired);
+        let mut random = fastrand::Rng::with_seed(seed);
         let mut standing: BTreeMap<_, _> = plan
             .standing
             .iter()
-            .map(|(k, it)| (k.clone(), it.resource.clone()))
+            .map(|(key, observed)| (key.clone(), observed.resource.clone()))
             .collect();
-        let (mut done, mut order) = (BTreeSet::new(), Vec::new());
-        while done.len() < plan.steps.len() {
-            let free = (0..plan.steps.len())
-                .filter(|it| !done.contains(it) && plan.steps[*it].after.is_subset(&done));
-            let step = random.choice(free.collect::<Vec<_>>()).expect("no cycle");
+        let mut queue = StepQueue::new(&plan.steps);
+        let mut free = Vec::new();
+        let mut order = Vec::new();
+        while order.len() < plan.steps.len() {
+            free.extend(queue.take_ready());
+            assert!(!free.is_empty(), "the steps wait in a circle");
+            let step = free.swap_remove(random.usize(..free.len()));
             self.perform(&plan, step, &mut standing);
-            done.insert(step);
+            queue.finish(step);
             order.push(plan.headline(step));
         }
         assert_eq!(self.plan(desired).to_string(), "", "the next plan is empty");
@@ -148,7 +153,7 @@ impl World {
             let is_held = self
                 .things
                 .iter()
-                .any(|it| it.resource.holds.iter().any(|(_, id)| *id == old.id));
+                .any(|observed| observed.resource.holds.iter().any(|(_, id)| *id == old.id));
             let may_be_held =
                 desired.is_some_and(|new| new.resource.while_unused == old.while_unused);
             assert!(may_be_held || !is_held, "{} is in use", old.name);
@@ -203,15 +208,15 @@ fn edited(mut things: Vec<Thing>, name: &str, edit: fn(&mut Thing)) -> Vec<Thing
 
 #[test]
 fn a_plan_says_what_changes_and_what_it_costs() {
-    let desired = edited(graph(&["rule a"]), "address", |it| it.immutable = 1);
+    let desired = edited(graph(&["rule a"]), "address", |thing| thing.immutable = 1);
     let world = World::settled(&graph(&["rule a", "rule b"]));
     let plan = world
-        .plan(&edited(desired, "check", |it| it.mutable = 7))
+        .plan(&edited(desired, "check", |thing| thing.mutable = 7))
         .to_string();
     let links = world
         .things
         .iter()
-        .find(|it| it.resource.name == "rule a")
+        .find(|observed| observed.resource.name == "rule a")
         .unwrap()
         .resource
         .fields()
@@ -232,8 +237,10 @@ fn a_plan_says_what_changes_and_what_it_costs() {
 fn replacements_take_turns() {
     let rules = graph(&["rule a", "rule b"]);
     for seed in 0..8 {
-        let order = World::settled(&rules)
-            .converge(&edited(rules.clone(), "rule", |it| it.immutable = 1), seed);
+        let order = World::settled(&rules).converge(
+            &edited(rules.clone(), "rule", |thing| thing.immutable = 1),
+            seed,
+        );
         assert!(
             order[0].starts_with("delete") && order[1] == order[0].replace("delete", "replace"),
             "{order:?}"
@@ -242,17 +249,57 @@ fn replacements_take_turns() {
 }
 
 #[test]
+fn a_port_is_restored_before_the_next_is_cut_also_when_its_backend_is_replaced() {
+    let ports = |immutable| {
+        let things = vec![
+            thing("rule a", &["backend a"]),
+            thing("rule b", &["backend b"]),
+            thing("backend a", &[]),
+            thing("backend b", &[]),
+        ];
+        let set = |thing| Thing { immutable, ..thing };
+        things.into_iter().map(set).collect::<Vec<_>>()
+    };
+    for seed in 0..8 {
+        let order = World::settled(&ports(0)).converge(&ports(1), seed);
+        let port_a = [
+            "delete rule a",
+            "delete backend a",
+            "replace backend a",
+            "replace rule a",
+        ];
+        assert_eq!(order[..4], port_a);
+    }
+}
+
+#[test]
+fn a_stop_waits_only_for_the_interruptions_that_have_begun() {
+    let rules = graph(&["rule a", "rule b"]);
+    let world = World::settled(&rules);
+    let each_rule = world.plan(&edited(rules.clone(), "rule", |rule| rule.immutable = 1));
+    assert_eq!(
+        [0, 1, 2].map(|begun| each_rule.first_safe_stop(begun)),
+        [0, 1, 2]
+    );
+
+    // The rule goes with the old address, and comes back only after its backend has been replaced too.
+    let mut both = edited(rules, "address", |address| address.immutable = 1);
+    both = edited(both, "backend", |backend| backend.immutable = 1);
+    assert_eq!(world.plan(&both).first_safe_stop(1), 2);
+}
+
+#[test]
 fn without_a_clash_the_new_one_is_made_first() {
     let order = World::settled(&graph(&[]))
-        .converge(&edited(graph(&[]), "check", |it| it.immutable = 1), 0);
+        .converge(&edited(graph(&[]), "check", |thing| thing.immutable = 1), 0);
     assert_eq!(order, ["replace check", "update backend", "delete check"]);
 }
 
 #[test]
 fn an_update_can_force_its_holders_out() {
     let rules = graph(&["rule a"]);
-    let order =
-        World::settled(&rules).converge(&edited(rules, "backend", |it| it.while_unused = 1), 0);
+    let order = World::settled(&rules)
+        .converge(&edited(rules, "backend", |thing| thing.while_unused = 1), 0);
     assert_eq!(order, ["delete rule a", "update backend", "replace rule a"]);
 }
 
@@ -297,7 +344,10 @@ fn retention_is_cleared_only_by_an_explicit_delete() {
         });
         let mut desired = Vec::new();
         Policy { explicit, default }.apply(&existing, &mut desired);
-        let kept: Vec<_> = desired.iter().map(|it| it.resource.name.as_str()).collect();
+        let kept: Vec<_> = desired
+            .iter()
+            .map(|observed| observed.resource.name.as_str())
+            .collect();
         assert_eq!(
             kept,
             Vec::from_iter(stays.then_some("address")),
@@ -322,11 +372,22 @@ fn any_graph() -> impl Strategy<Value = Vec<Thing>> {
     prop_oneof![9 => some, 1 => Just(Vec::new())]
 }
 
+fn seeded() -> ProptestConfig {
+    ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(seeded())]
 
     #[test]
-    fn any_graph_becomes_any_other_in_any_allowed_order(graphs in prop::collection::vec(any_graph(), 4), seed: u64) {
+    fn any_graph_becomes_any_other_in_any_allowed_order(
+        graphs in prop::collection::vec(any_graph(), 4),
+        seed: u64,
+    ) {
         let mut world = World::default();
         for desired in &graphs {
             world.converge(desired, seed);

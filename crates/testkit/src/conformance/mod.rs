@@ -4,6 +4,7 @@ mod addresses;
 mod checks;
 mod commands;
 mod crashes;
+mod gates;
 mod nodes;
 mod orphans;
 mod ownership;
@@ -32,6 +33,7 @@ pub fn cases<C: Cloud>() -> impl Iterator<Item = Case<C>> {
         .chain(addresses::cases())
         .chain(ownership::cases())
         .chain(checks::cases())
+        .chain(gates::cases())
         .chain(rest::cases())
         .chain(tenants::cases())
         .chain(commands::cases())

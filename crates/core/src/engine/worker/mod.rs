@@ -247,7 +247,7 @@ impl<R: Reconciler> Worker<R> {
                 () = signals.object.notified() => {}
                 () = signals.dependency.notified() => {
                     self.memory.scheduler.reset();
-                    return Some(Turn::for_change(Instant::now()));
+                    return Some(self.turn_for_dependency());
                 }
                 () = sleep_until(due.unwrap_or(began)), if due.is_some() => {
                     return Some(match requeue {
@@ -267,6 +267,15 @@ impl<R: Reconciler> Worker<R> {
             }
         }
         None
+    }
+
+    /// What an object that serves depends on is its backends, and their changes overtake all else.
+    fn turn_for_dependency(&self) -> Turn {
+        let mut turn = Turn::for_change(Instant::now());
+        if self.memory.reason() == Some(Reason::UpToDate) {
+            turn.priority = Priority::Backends;
+        }
+        turn
     }
 
     fn due(&mut self, requeue: Requeue) -> Option<Instant> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Worker;
+use crate::cloud::CloudError;
 use crate::engine::context::{Context, Goal};
 use crate::engine::controls::Pause;
 use crate::engine::evaluation::Findings;
@@ -130,6 +131,12 @@ impl<R: Reconciler> Worker<R> {
         }
 
         let health = self.health(&outcome, observed).await;
+        // A read that has failed is no evidence, least of all that no group needs a pod.
+        let has_evidence = observed.is_some() && health.is_ok();
+        let health = health.unwrap_or_else(|error| {
+            tracing::warn!("cannot read health: {error}");
+            None
+        });
         let health_summary = health.as_ref().map(|health| &health.summary);
         let published = self
             .publish(&outcome, &summary, observed, health_summary)
@@ -139,7 +146,7 @@ impl<R: Reconciler> Worker<R> {
         let has_health_condition = R::REGISTRATION.health_condition.is_some();
         let is_unhealthy = has_health_condition
             && health_summary.is_some_and(|health| *health != HealthSummary::Passing);
-        if observed.is_some() {
+        if has_evidence {
             self.report_to_gates(&outcome, &summary, health);
         }
         published?;
@@ -162,25 +169,23 @@ impl<R: Reconciler> Worker<R> {
         }
     }
 
+    /// Returns `None` where there is nothing to ask the cloud about.
     async fn health(
         &self,
         outcome: &Outcome<'_, R>,
         observed: Option<&[Observed<R::Resource>]>,
-    ) -> Option<Health> {
-        let resources = in_use(observed?);
+    ) -> Result<Option<Health>, CloudError> {
+        let Some(resources) = observed.map(in_use) else {
+            return Ok(None);
+        };
         let listens = resources
             .iter()
             .any(|resource| resource.traffic().listens());
         if R::REGISTRATION.health_condition.is_some() && !listens {
-            return None;
+            return Ok(None);
         }
-        match self.reconciler.health(outcome.context, &resources).await {
-            Ok(health) => Some(health),
-            Err(error) => {
-                tracing::warn!("cannot read health: {error}");
-                None
-            }
-        }
+        let health = self.reconciler.health(outcome.context, &resources).await;
+        health.map(Some)
     }
 
     fn report_to_gates(&self, outcome: &Outcome<'_, R>, summary: &Summary, health: Option<Health>) {
@@ -241,22 +246,6 @@ impl<R: Reconciler> Worker<R> {
             health,
             show_resources: self.shared.settings.show_resources,
         };
-        let mut set_conditions = conditions.for_object(&*self.object);
-        if let Some(kind) = registration.record_condition {
-            let mut record = outcome.record.clone();
-            record.request = Some(outcome.request);
-            if context.goal == Goal::Serve {
-                self.reconciler
-                    .amend_record(context.object, summary.reason, &mut record);
-            }
-            set_conditions.push(record.to_condition(kind));
-        }
-        let is_stale = |kind: &&str| {
-            set_conditions
-                .iter()
-                .all(|condition| condition.type_ != *kind)
-        };
-
         let report = Report {
             reason: summary.reason,
             request: outcome.findings.request.as_ref(),
@@ -267,6 +256,28 @@ impl<R: Reconciler> Worker<R> {
         let mut status = self
             .reconciler
             .status(&context.with_object(&*self.object), &report);
+
+        let mut set_conditions = conditions.for_object(&*self.object);
+        if let Some(kind) = registration.record_condition {
+            let mut record = outcome.record.clone();
+            record.request = Some(outcome.request);
+            if context.goal == Goal::Serve {
+                self.reconciler
+                    .amend_record(context.object, summary.reason, &mut record);
+            }
+            if let Some(applied) = &mut record.applied
+                && summary.reason == Reason::UpToDate
+            {
+                applied.note_outputs(self.object.metadata(), &status.annotations);
+            }
+            set_conditions.push(record.to_condition(kind));
+        }
+        let is_stale = |kind: &&str| {
+            set_conditions
+                .iter()
+                .all(|condition| condition.type_ != *kind)
+        };
+
         self.memory
             .interference
             .limit_restores(&mut status.annotations);

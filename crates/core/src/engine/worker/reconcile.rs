@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::publish::Outcome;
 use super::{FORWARD_PATIENCE, LostReply, Turn, Worker, evaluator};
-use crate::apply::{Applied, Applier};
+use crate::apply::{Applied, Applier, Inventory};
 use crate::cloud::{ErrorKind, Priority};
 use crate::engine::context::{Context, Goal};
 use crate::engine::controls::Pause;
@@ -210,7 +210,10 @@ impl<R: Reconciler> Worker<R> {
         let mut record = context.record.clone();
         self.reconciler
             .amend_record(context.object, Reason::UpToDate, &mut record);
-        if context.is_tearing_down() || applied_request == record.applied.as_ref() {
+        let is_drift = applied_request
+            .zip(record.applied.as_ref())
+            .is_some_and(|(old, new)| old.asks_the_same_as(new));
+        if context.is_tearing_down() || is_drift {
             return false;
         }
         let context = Context {
@@ -252,18 +255,18 @@ impl<R: Reconciler> Worker<R> {
         let is_retry =
             self.memory.scheduler.is_retrying() && self.memory.reason() == Some(Reason::CloudError);
         if plan.is_routine() || is_retry || !outcome.is_unhindered() {
-            return applier.apply(plan, watch::Sender::default()).await;
+            return applier.apply(plan).await;
         }
 
         let summary = Summary::under_way(
             outcome.context.goal,
             format!("under way: {}", plan.headlines()),
         );
-        let (progress, mut shown) = watch::channel(plan.existing.clone());
+        let (progress, mut shown) = watch::channel(Inventory::new(plan));
         let mut finished = shown.clone();
         let show_progress = async {
             loop {
-                let observed = shown.borrow_and_update().clone();
+                let observed = shown.borrow_and_update().existing();
                 if self
                     .publish(outcome, &summary, Some(&observed), None)
                     .await
@@ -278,7 +281,7 @@ impl<R: Reconciler> Worker<R> {
                 }
             }
         };
-        let (applied, ()) = tokio::join!(applier.apply(plan, progress), show_progress);
+        let (applied, ()) = tokio::join!(applier.apply_in_view(plan, progress), show_progress);
         applied
     }
 }
