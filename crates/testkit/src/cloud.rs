@@ -15,7 +15,7 @@ pub struct Shape {
 }
 
 /// A test's own cloud, seen and changed from behind the controller's back.
-pub trait Cloud: Sized + 'static {
+pub trait Cloud: Sized + Send + Sync + 'static {
     const NAME: &'static str;
     /// The controller to test.
     const BINARY: &'static str;

@@ -134,6 +134,28 @@ impl Cluster {
         servers.start(&self.kube, directory)
     }
 
+    /// Starts the real controllers of workloads and endpoints, and the real scheduler.
+    pub(crate) fn start_control_plane(&self) -> anyhow::Result<[Process; 2]> {
+        let directory = self.directory.path();
+        let start = |name: &str, flags: &[&str]| {
+            let mut command = program(name, directory)?;
+            command.args([
+                "--kubeconfig=kubeconfig",
+                "--leader-elect=false",
+                "--secure-port=0",
+            ]);
+            Process::spawn(command.args(flags), &directory.join(format!("{name}.log")))
+        };
+        let manager_flags = [
+            "--controllers=deployment,replicaset,endpointslice",
+            "--flex-volume-plugin-dir=plugins",
+        ];
+        Ok([
+            start("kube-controller-manager", &manager_flags)?,
+            start("kube-scheduler", &[])?,
+        ])
+    }
+
     pub fn kubeconfig(&self) -> PathBuf {
         self.directory.path().join("kubeconfig")
     }

@@ -43,7 +43,9 @@ impl TestCluster {
 /// One case's world: a namespace, a class, a cloud and a controller of its own.
 pub struct TestContext<C> {
     controller: Option<Controller>,
-    pub cloud: C,
+    /// Those with which the controller was last started.
+    flags: Vec<String>,
+    pub cloud: Arc<C>,
     pub cluster: Arc<Cluster>,
     pub proxy: Proxy,
     pub namespace: String,
@@ -101,9 +103,10 @@ impl<C: Cloud> TestContext<C> {
             .unwrap()
             .pop_front()
             .unwrap();
-        let cloud = C::start(&cluster, subnet, directory.path());
+        let cloud = Arc::new(C::start(&cluster, subnet, directory.path()));
         Self {
             controller: None,
+            flags: Vec::new(),
             class: format!("example.com/{namespace}"),
             cloud,
             cluster,
@@ -181,7 +184,13 @@ impl<C: Cloud> TestContext<C> {
 
     /// Starts the controller, after killing the one before.
     pub fn start(&mut self, flags: &[&str]) {
-        self.start_with(self.command(&["run"]).args(flags));
+        self.flags = flags.iter().map(ToString::to_string).collect();
+        self.restart();
+    }
+
+    /// Starts the controller with the flags that it had last.
+    pub fn restart(&mut self) {
+        self.start_with(self.command(&["run"]).args(&self.flags));
     }
 
     pub fn start_with(&mut self, command: &mut Command) {

@@ -20,10 +20,12 @@ pub enum Isolation {
     Alone,
 }
 
+type Steps<C> = Box<dyn Fn(&mut TestContext<C>) + Send>;
+
 pub struct Case<C: Cloud> {
-    pub name: &'static str,
+    pub name: String,
     pub isolation: Isolation,
-    pub run: fn(&mut TestContext<C>),
+    pub run: Steps<C>,
 }
 
 /// Lists functions as cases: `cases![Shared: first, second]`.
@@ -31,9 +33,9 @@ pub struct Case<C: Cloud> {
 macro_rules! cases {
     ($isolation:ident: $($case:ident),+ $(,)?) => {
         [$($crate::Case {
-            name: concat!(module_path!(), "::", stringify!($case)),
+            name: concat!(module_path!(), "::", stringify!($case)).to_owned(),
             isolation: $crate::Isolation::$isolation,
-            run: $case,
+            run: Box::new($case),
         }),+].into_iter()
     };
 }
@@ -49,10 +51,8 @@ pub fn run<C: Cloud>(cases: impl Iterator<Item = Case<C>>) -> ExitCode {
     let clusters = Arc::new(TestClusters::default());
     let trial = |case: Case<C>| {
         let clusters = Arc::clone(&clusters);
-        let name = case
-            .name
-            .split_once("::")
-            .map_or(case.name, |(_, name)| name);
+        let (_crate, name) = case.name.split_once("::").unwrap();
+        let name = name.to_owned();
         Trial::ignorable_test(name, move || Ok(clusters.run(&case)))
     };
     let mut arguments = Arguments::from_args();

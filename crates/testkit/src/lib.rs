@@ -22,6 +22,7 @@ mod proxy;
 mod service;
 pub mod sweep;
 pub mod tools;
+pub mod traffic;
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};

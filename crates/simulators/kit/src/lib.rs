@@ -4,6 +4,7 @@
 
 #![warn(missing_docs)]
 
+mod data_plane;
 mod exchange;
 mod fault;
 mod server;
@@ -13,6 +14,9 @@ mod world;
 
 pub use axum::http::HeaderMap;
 
+pub use crate::data_plane::{
+    CheckTiming, HealthChecks, Hop, Host, Network, Packet, Probe, Route, TIME_SCALE, scaled,
+};
 pub use crate::exchange::{Exchange, TRAFFIC_VARIABLE};
 pub use crate::fault::{Fault, Tap, Weather};
 pub use crate::simulator::Simulator;

@@ -49,7 +49,7 @@ macro_rules! sweeps {
 
 sweeps!(create: Create, port_change: PortChange, protocol_change: ProtocolChange, swap: Swap, take_over: TakeOver, delete: Delete);
 
-fn is_full() -> bool {
+pub(crate) fn is_full() -> bool {
     std::env::var("SWEEP").is_ok_and(|it| it == "all")
 }
 

@@ -5,10 +5,11 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use ipnet::IpNet;
 use trimtab_testkit::sweep::Tapped;
+use trimtab_testkit::traffic::HealthChecks;
 use trimtab_testkit::{Cloud, Cluster, Fault, Shape, Tap, Value, json};
 
 /// Starts the IDs of the resources that tests add.
@@ -20,6 +21,7 @@ pub struct Mock {
     pub pool: Ipv4Addr,
     node: Ipv4Addr,
     hook: OnceLock<SocketAddr>,
+    pub checks: Mutex<Option<HealthChecks>>,
 }
 
 fn text(value: &Value) -> String {
@@ -46,7 +48,7 @@ impl Mock {
         fs::rename(draft, &self.file).unwrap();
     }
 
-    fn change(&self, change: impl FnOnce(&mut Vec<Value>)) {
+    pub fn change(&self, change: impl FnOnce(&mut Vec<Value>)) {
         self.rewrite(|mut state| {
             change(state["resources"].as_array_mut().unwrap());
             state.to_string()
@@ -108,6 +110,7 @@ impl Cloud for Mock {
             pool: cluster.address(subnet, 0),
             node: cluster.node_address(1),
             hook: OnceLock::new(),
+            checks: Mutex::default(),
         }
     }
 

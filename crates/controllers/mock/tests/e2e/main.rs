@@ -16,6 +16,7 @@ mod network;
 mod odd_input;
 mod references;
 mod restores;
+mod routes;
 mod state_file;
 mod support;
 mod traffic;
@@ -33,6 +34,7 @@ fn main() -> std::process::ExitCode {
         .chain(odd_input::cases())
         .chain(references::cases())
         .chain(restores::cases())
-        .chain(state_file::cases());
+        .chain(state_file::cases())
+        .chain(trimtab_testkit::traffic::cases(Vec::new()));
     trimtab_testkit::run(conformance::cases().chain(own).chain(sweep::cases()))
 }

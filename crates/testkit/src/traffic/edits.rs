@@ -1,0 +1,115 @@
+//! An edit cuts traffic exactly where its plan says so.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
+
+use super::monitor::{CLIENT, Monitor};
+use super::routed::Routed;
+use crate::sweep::Tapped;
+use crate::{Case, Outcome, TestContext, Value, cases, json, service};
+
+const PORT: u16 = 18080;
+
+pub(super) fn cases<C: Routed + Tapped>() -> impl Iterator<Item = Case<C>> {
+    cases![Shared:
+        an_edit_cuts_only_what_its_plan_marks,
+        a_change_of_source_ranges_neither_cuts_nor_exposes,
+        a_removal_before_the_addition_is_caught,
+    ]
+}
+
+/// A monitor that also looks before each write, and so sees what the write before has done.
+fn monitor<C: Routed + Tapped>(test: &TestContext<C>) -> Monitor {
+    let monitor = Monitor::start();
+    let on_write = monitor.clone();
+    test.cloud.tap(Arc::new(move |_| {
+        on_write.sample();
+        None
+    }));
+    monitor
+}
+
+/// The steps that the plan marks as interrupting traffic.
+fn marked_steps<C: Routed>(test: &TestContext<C>) -> Vec<Value> {
+    let plan = Outcome::of(&mut test.command(&["plan", "-o", "json"])).expect(2);
+    let plan: Value = plan.parse().unwrap();
+    let mut steps = plan["objects"][0]["steps"].as_array().unwrap().clone();
+    steps.retain(|step| step["interruptsTraffic"] == true);
+    steps
+}
+
+fn an_edit_cuts_only_what_its_plan_marks<C: Routed + Tapped>(test: &mut TestContext<C>) {
+    let monitor = monitor(test);
+    let web = test.provision(service("web"));
+    monitor.require(&test.cloud, web.ip(), PORT);
+
+    let port = |protocol: &str, number: u16| json!({"name": format!("port-{number}"), "protocol": protocol, "port": number});
+    let kept = web.0["spec"]["ports"][0].clone();
+    let with_tcp = json!([kept, port("TCP", 18443)]);
+    let with_udp = json!([kept, port("TCP", 18443), port("UDP", 18053)]);
+    let alone = json!([kept]);
+    let mut edits = vec![
+        json!({"spec": {"ports": with_tcp}}),
+        json!({"spec": {"ports": with_udp}}),
+        json!({"spec": {"ports": alone}}),
+        json!({"metadata": {"annotations": {"trimtab.dev/labels": "team=edge"}}}),
+        json!({"spec": {"externalTrafficPolicy": "Local"}}),
+        json!({"spec": {"externalTrafficPolicy": "Cluster"}}),
+    ];
+    if test.cloud.add_pool("green").is_some() {
+        edits.push(json!({"metadata": {"annotations": {"trimtab.dev/pool": "green"}}}));
+    }
+
+    for edit in edits {
+        test.kill();
+        test.edit("web", edit.clone());
+        let marked = marked_steps(test);
+        test.start(&[]);
+        test.assert_at_rest();
+        test.await_reason("web", "UpToDate");
+        let gaps = monitor.take_gaps();
+        assert!(
+            gaps.is_empty() || !marked.is_empty(),
+            "{edit} has cut traffic unannounced: {gaps:?}"
+        );
+        // A listener that is marked as replaced is one that goes before its successor comes.
+        let replaces_the_port = marked.iter().any(|step| {
+            step["action"] == "replace" && step["resource"].to_string().contains(&PORT.to_string())
+        });
+        assert!(
+            !gaps.is_empty() || !replaces_the_port,
+            "{edit} announces a cut that it does not need"
+        );
+    }
+}
+
+fn a_change_of_source_ranges_neither_cuts_nor_exposes<C: Routed + Tapped>(
+    test: &mut TestContext<C>,
+) {
+    if !C::FILTERS_SOURCES {
+        return test.skip("the cloud cannot filter by source");
+    }
+    let monitor = monitor(test);
+    let client = format!("{CLIENT}/32");
+    let limited = service("web").spec("loadBalancerSourceRanges", json!([client, "10.1.0.0/16"]));
+    let ip = test.provision(limited).ip();
+    let stranger = IpAddr::V4(Ipv4Addr::new(198, 51, 100, 7));
+    monitor.require(&test.cloud, ip, PORT);
+    monitor.exclude(&test.cloud, ip, PORT, stranger);
+    for ranges in [json!(["192.0.2.0/24", "10.2.0.0/16"]), json!([client])] {
+        test.edit("web", json!({"spec": {"loadBalancerSourceRanges": ranges}}));
+        test.assert_at_rest();
+    }
+    monitor.assert_no_gap();
+}
+
+/// This shows that the monitor can fail on this cloud.
+fn a_removal_before_the_addition_is_caught<C: Routed + Tapped>(test: &mut TestContext<C>) {
+    let monitor = monitor(test);
+    let ip = test.provision(service("web")).ip();
+    monitor.require(&test.cloud, ip, PORT);
+    monitor.assert_no_gap();
+    test.cloud.remove_backends(ip);
+    test.assert_at_rest();
+    assert_eq!(monitor.take_gaps().len(), 1);
+}

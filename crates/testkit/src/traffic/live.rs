@@ -1,0 +1,214 @@
+//! What happens in the life of a cluster, with a client that keeps connecting.
+//!
+//! A test run takes a slice. With `SWEEP=all`, which `cargo xtask soak` sets, it takes everything.
+
+use std::net::IpAddr;
+use std::thread::sleep;
+use std::time::Duration;
+
+use trimtab_simulator_kit::scaled;
+
+use super::live_cluster::LiveCluster;
+use super::monitor::Monitor;
+use super::routed::{Routed, Serve, Targets};
+use crate::{Case, Isolation, TestContext, json, service, sweep};
+
+const PORT: u16 = 18080;
+/// How long Kubernetes waits for a Node's heartbeat before it takes the Node's pods out of service.
+const NODE_GRACE: Duration = scaled(50);
+/// How long a standby waits for the Lease of a leader that has died.
+const TAKE_OVER: Duration = scaled(20);
+/// Kubernetes and the controller run no faster in simulated time, and this is theirs to react in.
+const REACTION: Duration = Duration::from_secs(2);
+
+type Scenario<C> = fn(&mut Run<'_, C>);
+
+pub(super) fn cases<C: Routed>(targets: Targets<C>) -> Vec<Case<C>> {
+    let mut scenarios: Vec<(&str, Scenario<C>)> = vec![
+        ("a_rolling_update", a_rolling_update),
+        ("a_blue_green_switch", a_blue_green_switch),
+        ("scaling_to_zero_and_back", scaling_to_zero_and_back),
+        ("a_node_added", a_node_added),
+        ("a_node_drained", a_node_drained),
+        ("a_node_lost", a_node_lost),
+        ("a_node_preempted", a_node_preempted),
+        ("a_node_pool_replaced", a_node_pool_replaced),
+        ("a_change_of_policy", a_change_of_policy),
+        ("a_leader_killed_in_a_rollout", a_leader_killed_in_a_rollout),
+    ];
+    if !sweep::is_full() {
+        let chosen = if targets.name == "cluster" {
+            "a_node_drained"
+        } else {
+            "a_rolling_update"
+        };
+        scenarios.retain(|(name, _)| *name == chosen);
+    }
+    let Targets {
+        name: kind,
+        serve,
+        are_pods,
+    } = targets;
+    let case = |(name, scenario): (&str, Scenario<C>)| Case {
+        name: format!("{}::{kind}::{name}", module_path!()),
+        isolation: Isolation::Alone,
+        run: Box::new(move |test| Run::start(test, serve, are_pods).finish(scenario)),
+    };
+    scenarios.into_iter().map(case).collect()
+}
+
+/// A load balancer in front of the two pods of the Deployment `blue`.
+struct Run<'a, C> {
+    test: &'a mut TestContext<C>,
+    cluster: LiveCluster<C>,
+    monitor: Monitor,
+    address: IpAddr,
+    targets_are_pods: bool,
+}
+
+impl<'a, C: Routed> Run<'a, C> {
+    fn start(test: &'a mut TestContext<C>, serve: Serve<C>, targets_are_pods: bool) -> Self {
+        let cluster = LiveCluster::start(test);
+        let address = serve(
+            test,
+            service("web").spec("selector", json!({"app": "blue"})),
+        );
+        cluster.deploy("blue", "first", 2);
+        cluster.await_rollout("blue");
+        let run = Self {
+            test,
+            cluster,
+            monitor: Monitor::start(),
+            address,
+            targets_are_pods,
+        };
+        run.require_traffic();
+        run
+    }
+
+    fn require_traffic(&self) {
+        let cloud = &self.test.cloud;
+        self.monitor.excuse(C::CHECK_TIME + REACTION);
+        self.monitor
+            .require_through(cloud, self.address, PORT, self.cluster.delivery());
+        sleep(C::CHECK_TIME + REACTION);
+    }
+
+    fn finish(mut self, scenario: Scenario<C>) {
+        scenario(&mut self);
+        if self.test.skipped.is_none() {
+            // A backend that was added too early shows only once its check has let it in.
+            sleep(C::CHECK_TIME + REACTION);
+            self.monitor.assert_no_gap();
+        }
+    }
+
+    /// Accepts failures until Kubernetes has had `time` to notice, and the health check its own.
+    fn excuse(&self, time: Duration) {
+        self.monitor.excuse(time + C::CHECK_TIME + REACTION);
+    }
+
+    fn is_local(&self) -> bool {
+        self.test.get("web").0["spec"]["externalTrafficPolicy"] == "Local"
+    }
+}
+
+fn a_rolling_update<C: Routed>(run: &mut Run<'_, C>) {
+    run.cluster.deploy("blue", "second", 2);
+    run.cluster.await_rollout("blue");
+}
+
+fn a_blue_green_switch<C: Routed>(run: &mut Run<'_, C>) {
+    run.cluster.deploy("green", "second", 2);
+    run.cluster.await_rollout("green");
+    if run.is_local() {
+        // A Node without a green pod drops connections at once, and only its check can tell.
+        run.excuse(Duration::ZERO);
+    }
+    run.test
+        .edit("web", json!({"spec": {"selector": {"app": "green"}}}));
+    sleep(C::CHECK_TIME + REACTION);
+    run.cluster.deploy("blue", "first", 0);
+    run.cluster.await_rollout("blue");
+}
+
+fn scaling_to_zero_and_back<C: Routed>(run: &mut Run<'_, C>) {
+    run.monitor.stop();
+    run.cluster.deploy("blue", "first", 0);
+    run.cluster.await_rollout("blue");
+    run.cluster.deploy("blue", "first", 2);
+    run.cluster.await_rollout("blue");
+    run.require_traffic();
+}
+
+fn a_node_added<C: Routed>(run: &mut Run<'_, C>) {
+    run.cluster.add_node(3);
+    run.cluster.deploy("blue", "first", 3);
+    run.cluster.await_rollout("blue");
+}
+
+fn a_node_drained<C: Routed>(run: &mut Run<'_, C>) {
+    run.cluster.drain(1, "blue");
+}
+
+fn a_node_lost<C: Routed>(run: &mut Run<'_, C>) {
+    // Under the policy Cluster, the other Nodes forward to its pods until Kubernetes notices.
+    let is_forwarded = !run.targets_are_pods && !run.is_local();
+    run.excuse(if is_forwarded {
+        NODE_GRACE
+    } else {
+        Duration::ZERO
+    });
+    run.cluster.power_off(1);
+    sleep(NODE_GRACE);
+    run.cluster.mark_unreachable(1);
+    sleep(C::CHECK_TIME + REACTION);
+    run.cluster.forget(1);
+    run.cluster.await_rollout("blue");
+}
+
+fn a_node_preempted<C: Routed>(run: &mut Run<'_, C>) {
+    run.excuse(Duration::ZERO);
+    run.cluster.power_off(1);
+    run.cluster.forget(1);
+    run.cluster.await_rollout("blue");
+    run.cluster.add_node(1);
+    sleep(C::CHECK_TIME + REACTION);
+    // Only a Node that has come back into the load balancer can take the other one's place.
+    run.cluster.drain(2, "blue");
+}
+
+fn a_node_pool_replaced<C: Routed>(run: &mut Run<'_, C>) {
+    run.cluster.add_node(3);
+    run.cluster.add_node(4);
+    run.cluster.drain(1, "blue");
+    run.cluster.drain(2, "blue");
+}
+
+fn a_change_of_policy<C: Routed>(run: &mut Run<'_, C>) {
+    if run.test.get("web").0["spec"]["type"] != "LoadBalancer" {
+        return run.test.skip("the Service has no traffic policy");
+    }
+    let policy = if run.is_local() { "Cluster" } else { "Local" };
+    run.test
+        .edit("web", json!({"spec": {"externalTrafficPolicy": policy}}));
+    run.test.assert_at_rest();
+    sleep(C::CHECK_TIME + REACTION);
+    let gaps = run.monitor.take_gaps();
+    let log = run.test.controller().process.log();
+    assert!(
+        gaps.is_empty() || log.contains("[interrupts traffic]"),
+        "{gaps:?}"
+    );
+}
+
+fn a_leader_killed_in_a_rollout<C: Routed>(run: &mut Run<'_, C>) {
+    run.cluster.deploy("blue", "second", 2);
+    for _ in 0..2 {
+        sleep(REACTION);
+        run.test.kill();
+        sleep(TAKE_OVER);
+        run.test.restart();
+    }
+    run.cluster.await_rollout("blue");
+}

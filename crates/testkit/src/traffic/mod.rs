@@ -1,0 +1,27 @@
+//! Promise 7: traffic outlives change.
+//!
+//! A [`Monitor`] keeps asking a cloud where a packet would go. The scenarios of `edits` change a
+//! Service, and those of `live` change a cluster that has real controllers and a real scheduler.
+
+mod edits;
+mod hosts;
+mod kubelet;
+mod live;
+mod live_cluster;
+mod monitor;
+mod routed;
+
+pub use monitor::Monitor;
+pub use routed::{Routed, Serve, Targets};
+pub use trimtab_simulator_kit::{
+    CheckTiming, HealthChecks, Hop, Host, Network, Packet, Probe, Route, scaled,
+};
+
+use crate::Case;
+use crate::sweep::Tapped;
+
+/// The scenarios for Nodes under both traffic policies, and for each further kind of target.
+pub fn cases<C: Routed + Tapped>(further: Vec<Targets<C>>) -> impl Iterator<Item = Case<C>> {
+    let targets = Targets::nodes().into_iter().chain(further);
+    edits::cases().chain(targets.flat_map(live::cases))
+}

@@ -1,0 +1,62 @@
+//! What the scenarios need of a cloud.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
+
+use trimtab_simulator_kit::{Network, Packet, Route};
+
+use crate::{Cloud, Manifest, TestContext, json};
+
+/// A cloud that can say where a packet would go.
+pub trait Routed: Cloud {
+    /// The longest that a default health check takes to reach a verdict, in simulated time.
+    const CHECK_TIME: Duration;
+
+    /// Has the cloud's health checks probe these machines. Until then, every backend is healthy.
+    fn connect(&self, network: Network);
+
+    /// Answers from the cloud's own state, and is quick enough to be asked 20 times a second.
+    fn route(&self, address: IpAddr, packet: &Packet) -> Route;
+
+    /// Takes all backends away from an address, as a controller would that removes before it adds.
+    fn remove_backends(&self, address: IpAddr);
+
+    /// Starts or terminates the machine of a Node.
+    fn set_machine(&self, _node: u8, _runs: bool) {}
+
+    /// The address of a pod. `number` is unique in the cluster.
+    fn pod_address(node: u8, number: u8) -> Ipv4Addr {
+        Ipv4Addr::new(10, 64, node, number)
+    }
+}
+
+/// Starts the controller, has it serve the manifest's pods, and returns the address for clients.
+pub type Serve<C> = fn(&mut TestContext<C>, Manifest) -> IpAddr;
+
+/// One way in which traffic gets from a load balancer to pods.
+pub struct Targets<C> {
+    /// A part of the names of its cases.
+    pub name: &'static str,
+    pub serve: Serve<C>,
+    /// Whether the load balancer sends to pods, and not to Nodes.
+    pub are_pods: bool,
+}
+
+impl<C: Cloud> Targets<C> {
+    pub(super) fn nodes() -> [Self; 2] {
+        let cluster = Self {
+            name: "cluster",
+            serve: |test, manifest| test.provision(manifest).ip(),
+            are_pods: false,
+        };
+        let local = Self {
+            name: "local",
+            serve: |test, manifest| {
+                let manifest = manifest.spec("externalTrafficPolicy", json!("Local"));
+                test.provision(manifest).ip()
+            },
+            are_pods: false,
+        };
+        [cluster, local]
+    }
+}
