@@ -17,11 +17,16 @@ const EXTERNAL_CLASS: &str = "networking.gke.io/l4-regional-external";
 const LEGACY_INTERNAL_CLASS: &str = "networking.gke.io/l4-regional-internal-legacy";
 const LEGACY_EXTERNAL_CLASS: &str = "networking.gke.io/l4-regional-external-legacy";
 
+/// The finalizers of load balancers on endpoint groups, which trimtab can take over.
+pub(crate) const FINALIZERS: [&str; 2] = [
+    "gke.networking.io/l4-ilb-v2",
+    "gke.networking.io/l4-netlb-v3",
+];
+/// The cloud controller puts it on every Service without a class, whoever builds the load balancer.
+const CLEANUP_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
+
 pub(crate) const VENDOR: Vendor = Vendor {
-    finalizers: &[
-        "gke.networking.io/l4-ilb-v2",
-        "gke.networking.io/l4-netlb-v3",
-    ],
+    finalizers: &[FINALIZERS[0], FINALIZERS[1], CLEANUP_FINALIZER],
     managers: &["glbc"],
     objects: &[VendorObjects {
         group: "networking.gke.io",
@@ -38,7 +43,7 @@ pub(crate) const LEGACY_FINALIZERS: [&str; 4] = [
     "gke.networking.io/l4-ilb-v1",
     "gke.networking.io/l4-netlb-v1",
     "gke.networking.io/l4-netlb-v2",
-    "service.kubernetes.io/load-balancer-cleanup",
+    CLEANUP_FINALIZER,
 ];
 
 pub(crate) const CONTROLLERS: [CompetingController; 2] = [

@@ -5,136 +5,146 @@ use std::time::Instant;
 use serde_json::{Value, json};
 
 use crate::project::{Project, list, path_of, text};
-use crate::routes::{Refusal, invalid};
-use crate::validate::require;
+use crate::refusal::{Checked, Refusal, invalid, require};
+
+/// One of the ranges that health checks come from, for each family.
+const PROBERS: [&str; 2] = ["35.191.0.0/16", "2600:1901:8001::/48"];
 
 impl Project {
-    /// The instances of a group that are not draining.
+    /// The endpoints of a group that are not draining.
     pub fn members(&self, group: &str) -> Vec<String> {
         let all = self.endpoints.get(group).into_iter().flatten();
-        all.filter(|(_, drained)| drained.is_none())
+        all.filter(|(_, gone_at)| gone_at.is_none())
             .map(|(name, _)| name.clone())
             .collect()
     }
 
-    /// The instances of an attach or a detach. One bad one refuses them all.
-    pub(crate) fn batch(
-        &self,
-        group: &str,
-        body: &Value,
-        attaches: bool,
-    ) -> Result<Vec<String>, Refusal> {
-        let (endpoints, members) = (list(&body["networkEndpoints"]), self.members(group));
-        require(
-            (1..=500).contains(&endpoints.len()),
-            "Give 1 to 500 endpoints",
-        )?;
-        let zone = group
-            .split("/networkEndpointGroups/")
-            .next()
-            .unwrap_or_default();
-        let check = |endpoint: &Value| {
-            let name = text(&endpoint["instance"]).to_owned();
-            let has_ports = self
-                .resources
-                .get(group)
-                .is_some_and(|it| it["networkEndpointType"] == "GCE_VM_IP_PORT");
+    fn has_ports(&self, group: &str) -> bool {
+        self.get(group)["networkEndpointType"] == "GCE_VM_IP_PORT"
+    }
+
+    /// The endpoints of an attach. One bad one refuses them all.
+    pub(crate) fn attachable(&self, group: &str, body: &Value) -> Result<Vec<String>, Refusal> {
+        let members = self.members(group);
+        let keys = self.batch(group, body)?;
+        for key in &keys {
             require(
-                endpoint.get("port").is_some() == has_ports,
-                "An endpoint has a port exactly in a GCE_VM_IP_PORT group",
+                !members.contains(key),
+                &format!("{key} is attached already"),
             )?;
-            let socket = if has_ports {
-                format!(" {} {}", text(&endpoint["ipAddress"]), endpoint["port"])
-            } else {
-                String::new()
-            };
+            let (instance, socket) = key.split_at(key.find(' ').unwrap_or(key.len()));
             require(
-                !(attaches && has_ports && members.iter().any(|it| it.ends_with(&socket))),
+                socket.is_empty() || !members.iter().any(|member| member.ends_with(socket)),
                 "The IP and port are in the group already",
             )?;
-            let key = format!("{name}{socket}");
+            self.check_instance(group, instance)?;
+        }
+        Ok(keys)
+    }
+
+    /// The endpoints of a detach. One bad one refuses them all.
+    pub(crate) fn detachable(&self, group: &str, body: &Value) -> Result<Vec<String>, Refusal> {
+        let members = self.members(group);
+        let keys = self.batch(group, body)?;
+        for key in &keys {
+            require(members.contains(key), &format!("{key} is not attached"))?;
+        }
+        Ok(keys)
+    }
+
+    fn batch(&self, group: &str, body: &Value) -> Result<Vec<String>, Refusal> {
+        let endpoints = list(&body["networkEndpoints"]);
+        let fits_a_call = (1..=500).contains(&endpoints.len());
+        require(fits_a_call, "Give 1 to 500 endpoints")?;
+        let mut keys = Vec::new();
+        for endpoint in endpoints {
             require(
-                members.contains(&key) != attaches,
-                &format!("The endpoint {name} is in that state already"),
+                endpoint.get("port").is_some() == self.has_ports(group),
+                "An endpoint has a port exactly in a GCE_VM_IP_PORT group",
             )?;
-            if attaches {
-                let instance = self.resources.get(&format!("{zone}/instances/{name}"));
-                let instance = instance.ok_or_else(|| {
-                    invalid(format!("Specified instance {name} not found in the zone"))
-                })?;
-                let subnet = self.resources.get(group).map(|group| &group["subnetwork"]);
-                require(
-                    Some(&instance["networkInterfaces"][0]["subnetwork"]) == subnet,
-                    "The instance is in another subnetwork",
-                )?;
-            }
-            Ok(key)
-        };
-        endpoints.iter().map(check).collect()
+            let instance = text(&endpoint["instance"]);
+            keys.push(match endpoint.get("port") {
+                Some(port) => format!("{instance} {} {port}", text(&endpoint["ipAddress"])),
+                None => instance.to_owned(),
+            });
+        }
+        Ok(keys)
     }
 
-    pub(crate) fn listed_endpoints(
-        &self,
-        group: &str,
-        with_health: bool,
-    ) -> impl Iterator<Item = (String, Value)> {
-        let has_ports = self
-            .resources
-            .get(group)
-            .is_some_and(|it| it["networkEndpointType"] == "GCE_VM_IP_PORT");
-        let (is_checked, now) = (has_ports && !self.users(group).is_empty(), Instant::now());
-        let listed = self
-            .endpoints
-            .get(group)
-            .into_iter()
-            .flatten()
-            .filter(move |(_, drained)| drained.is_none_or(|at| at > now));
-        listed.map(move |(name, drained)| {
-            let (mut endpoint, state) = match name.split(' ').collect::<Vec<_>>()[..] {
-                [instance, ip, port] => (
-                    json!({"networkEndpoint": {"instance": instance, "ipAddress": ip, "port": port.parse::<u16>().ok()}}),
-                    is_checked.then_some(if self.instances_pass { "HEALTHY" } else { "UNHEALTHY" }),
-                ),
-                _ => (json!({"networkEndpoint": {"instance": name}}), None),
-            };
-            if let Some(state) = drained.map(|_| "DRAINING").or(state).filter(|_| with_health) {
-                endpoint["healths"] = json!([{"healthState": state}]);
-            }
-            (name.clone(), endpoint)
-        })
+    pub(crate) fn instance(&self, group: &str, name: &str) -> &Value {
+        let (zone, _) = group
+            .split_once("/networkEndpointGroups/")
+            .unwrap_or_default();
+        self.get(&format!("{zone}/instances/{name}"))
     }
 
-    /// An instance passes only if some firewall rule lets Google's probes reach the check's port.
-    pub(crate) fn health(&self, service: &str, group: &str) -> Result<Value, Refusal> {
-        let service = self.resources.get(service).unwrap_or(&Value::Null);
+    fn check_instance(&self, group: &str, name: &str) -> Checked {
+        let instance = self.instance(group, name);
+        if instance.is_null() {
+            let message = format!("Specified instance {name} not found in the zone");
+            return Err(invalid(message));
+        }
         require(
-            list(&service["backends"])
-                .iter()
-                .any(|it| path_of(&it["group"]) == group),
-            "The group is not a backend",
-        )?;
-        let check = self
-            .resources
-            .get(path_of(&service["healthChecks"][0]))
-            .unwrap_or(&Value::Null);
+            instance["networkInterfaces"][0]["subnetwork"] == self.get(group)["subnetwork"],
+            "The instance is in another subnetwork",
+        )
+    }
+
+    pub(crate) fn listed_endpoints(&self, group: &str, with_health: bool) -> Vec<(String, Value)> {
+        let is_checked = self.has_ports(group) && !self.users(group).is_empty();
+        let mut listed = Vec::new();
+        for (key, gone_at) in self.endpoints.get(group).into_iter().flatten() {
+            let state = match gone_at {
+                Some(time) if *time <= Instant::now() => continue,
+                Some(_) => Some(self.draining_state),
+                None if is_checked => Some(health_state(self.instances_pass)),
+                None => None,
+            };
+            let mut entry = json!({"networkEndpoint": endpoint(key)});
+            if let Some(state) = state.filter(|_| with_health) {
+                entry["healths"] = json!([{"healthState": state}]);
+            }
+            listed.push((key.clone(), entry));
+        }
+        listed
+    }
+
+    /// An instance passes only if a firewall rule for one of its tags lets Google's probes in.
+    pub(crate) fn health(&self, service: &str, group: &str) -> Result<Value, Refusal> {
+        let service = self.get(service);
+        let mut backends = list(&service["backends"]).iter();
+        let is_backend = backends.any(|backend| path_of(&backend["group"]) == group);
+        require(is_backend, "The group is not a backend")?;
+
+        let check = self.get(path_of(&service["healthChecks"][0]));
         let port = json!(check["httpHealthCheck"]["port"].to_string());
-        let admits_probes = |firewall: &Value| {
-            let sources = list(&firewall["sourceRanges"]);
-            (sources.contains(&json!("35.191.0.0/16"))
-                || sources.contains(&json!("2600:1901:8001::/48")))
-                && list(&firewall["targetTags"]).contains(&json!(crate::NODE_TAG))
-                && list(&firewall["allowed"][0]["ports"]).contains(&port)
+        let admits_probes = |rule: &&Value| {
+            let mut sources = list(&rule["sourceRanges"]).iter().map(text);
+            sources.any(|range| PROBERS.contains(&range))
+                && list(&rule["allowed"][0]["ports"]).contains(&port)
         };
-        let state = if self.instances_pass && self.of_kind("firewalls").any(admits_probes) {
-            "HEALTHY"
-        } else {
-            "UNHEALTHY"
-        };
-        let results: Value = self
-            .members(group)
-            .iter()
-            .map(|name| json!({"instance": name, "healthState": state}))
-            .collect();
+        let rules = self.of_kind("firewalls").filter(admits_probes);
+        let open_tags: Vec<&Value> = rules.flat_map(|rule| list(&rule["targetTags"])).collect();
+
+        let mut results = Vec::new();
+        for name in self.members(group) {
+            let tags = list(&self.instance(group, &name)["tags"]["items"]);
+            let passes = self.instances_pass && tags.iter().any(|tag| open_tags.contains(&tag));
+            results.push(json!({"instance": name, "healthState": health_state(passes)}));
+        }
         Ok(json!({"healthStatus": results}))
+    }
+}
+
+fn health_state(passes: bool) -> &'static str {
+    if passes { "HEALTHY" } else { "UNHEALTHY" }
+}
+
+fn endpoint(key: &str) -> Value {
+    match key.split(' ').collect::<Vec<_>>()[..] {
+        [instance, ip, port] => {
+            json!({"instance": instance, "ipAddress": ip, "port": port.parse::<u16>().ok()})
+        }
+        _ => json!({"instance": key}),
     }
 }

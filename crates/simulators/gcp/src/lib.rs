@@ -6,12 +6,17 @@
 
 mod addresses;
 mod endpoints;
+mod iam;
 mod managed;
 mod operations;
+mod packets;
 mod policies;
 mod project;
+mod reads;
+mod refusal;
 mod routes;
 mod rules;
+mod target;
 mod validate;
 mod writes;
 
@@ -21,10 +26,12 @@ use std::path::Path;
 use serde_json::json;
 pub use trimtab_simulator_kit::{Exchange, Fault, Weather};
 
+pub use crate::packets::Packet;
 pub use crate::project::{
     NODE_TAG, PROJECT, PROJECT_NUMBER, Project, REGION, in_region, instance_name, link,
     provider_id, zone,
 };
+pub use crate::routes::REFRESH_TOKEN;
 
 /// What load balancers are made of.
 pub const KINDS: [&str; 6] = [
@@ -35,7 +42,6 @@ pub const KINDS: [&str; 6] = [
     "healthChecks",
     "firewalls",
 ];
-pub const REFRESH_TOKEN: &str = "made-up-refresh-token";
 
 pub type Simulator = trimtab_simulator_kit::Simulator<Project>;
 
@@ -46,7 +52,8 @@ pub fn start() -> io::Result<Simulator> {
 /// The variables that point a controller at the simulator, and at nothing else. The made-up
 /// credentials that they name are written into `directory`.
 pub fn environment(simulator: &Simulator, directory: &Path) -> io::Result<Vec<(String, String)>> {
-    let (url, file) = (simulator.url(), directory.join("credentials.json"));
+    let url = simulator.url();
+    let file = directory.join("credentials.json");
     let credentials = json!({
         "type": "authorized_user",
         "client_id": "made-up",

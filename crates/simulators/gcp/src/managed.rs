@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::project::{Project, list, text};
-use crate::validate::{Checked, defaults, require};
+use crate::refusal::{Checked, require};
+use crate::validate::defaults;
 use crate::{PROJECT, PROJECT_NUMBER};
 
 impl Project {

@@ -1,11 +1,11 @@
 //! The state of one project, and ways to set it by hand.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::operations::Pending;
+use crate::refusal::Refusal;
 
 pub const PROJECT: &str = "made-up";
 pub const PROJECT_NUMBER: &str = "123456789012";
@@ -54,14 +54,45 @@ pub(crate) fn kind_of(path: &str) -> &str {
     path.rsplit('/').nth(1).unwrap_or_default()
 }
 
+/// What a write does when its operation ends.
+pub(crate) enum Effect {
+    /// The resource is visible from the start, and vanishes if the operation fails.
+    Insert,
+    Replace(Value),
+    Delete,
+    Attach(Vec<String>),
+    Detach(Vec<String>),
+}
+
+/// An operation that has not ended.
+pub(crate) struct Pending {
+    pub(crate) operation: String,
+    pub(crate) due: Instant,
+    /// The path and the effect, unless the write was refused or has taken effect already.
+    pub(crate) work: Option<(String, Effect)>,
+    pub(crate) failure: Option<Refusal>,
+}
+
 pub struct Project {
     /// By path, from `projects/` on, each as the API shows it.
     pub resources: BTreeMap<String, Value>,
-    /// By group and `instance`, or `instance IP port`. A detached endpoint stays listed until it has drained.
+    /// By group and `instance`, or `instance IP port`. A detached endpoint has the time at which it
+    /// will have drained, and stays listed until then.
     pub endpoints: BTreeMap<String, BTreeMap<String, Option<Instant>>>,
     pub operation_time: Duration,
     pub draining_time: Duration,
+    /// The health that a list shows for a draining endpoint, which need not be `DRAINING`.
+    pub draining_state: &'static str,
     pub page_size: usize,
+    /// The zone or region that aggregated lists cannot reach, such as `zones/asia-east1-a`.
+    pub unreachable: Option<&'static str>,
+    /// What every list is answered with, as by a proxy that has gone wrong.
+    pub reply_to_lists: Option<Value>,
+    pub token_life: Duration,
+    /// The status with which requests for a token are refused.
+    pub token_refusal: Option<u16>,
+    /// The IAM permissions for the Compute API that the credentials have; `None` for all.
+    pub permissions: Option<BTreeSet<String>>,
     /// Refusals arrive inside a finished operation, not as the reply.
     pub refuses_late: bool,
     /// The most resources of a kind.
@@ -81,14 +112,21 @@ pub struct Project {
 }
 
 impl Project {
-    /// A network with the subnets `nodes` (external IPv6), `inner` (internal IPv6) and `plain`, and nine instances.
+    /// A network with the subnets `nodes` (external IPv6), `inner` (internal IPv6) and `plain`,
+    /// and nine instances.
     pub(crate) fn new() -> Self {
         let mut project = Self {
             resources: BTreeMap::new(),
             endpoints: BTreeMap::new(),
             operation_time: Duration::from_millis(40),
             draining_time: Duration::from_secs(30),
+            draining_state: "DRAINING",
             page_size: 4,
+            unreachable: None,
+            reply_to_lists: None,
+            token_life: Duration::from_hours(1),
+            token_refusal: None,
+            permissions: None,
             refuses_late: true,
             quotas: BTreeMap::new(),
             host_is_read_only: false,
@@ -106,17 +144,14 @@ impl Project {
 
     /// Adds the network `vpc` in a project, and moves the instances into it.
     pub fn add_network(&mut self, host: &str) {
-        let (network, mut subnets) = (format!("projects/{host}/global/networks/vpc"), Vec::new());
-        for (number, (name, ipv6)) in [
-            ("nodes", Some("EXTERNAL")),
-            ("inner", Some("INTERNAL")),
-            ("plain", None),
-        ]
-        .into_iter()
-        .enumerate()
-        {
-            let mut subnet =
-                json!({"network": link(&network), "ipCidrRange": format!("10.{number}.0.0/16")});
+        let network = format!("projects/{host}/global/networks/vpc");
+        let mut subnets = Vec::new();
+        for (name, range, ipv6) in [
+            ("nodes", "10.0.0.0/16", Some("EXTERNAL")),
+            ("inner", "10.1.0.0/16", Some("INTERNAL")),
+            ("plain", "10.2.0.0/16", None),
+        ] {
+            let mut subnet = json!({"network": link(&network), "ipCidrRange": range});
             if let Some(access) = ipv6 {
                 subnet["ipv6AccessType"] = json!(access);
             }
@@ -125,7 +160,9 @@ impl Project {
             subnets.push(link(&path));
         }
         self.put(&network, json!({"subnetworks": subnets}));
-        (1..=9).for_each(|number| self.add_instance(number, &subnets[0]));
+        for number in 1..=9 {
+            self.add_instance(number, &subnets[0]);
+        }
     }
 
     /// `subnet` is a link.
@@ -161,10 +198,15 @@ impl Project {
             _ => &[],
         };
         if let Some(resource) = self.resources.get_mut(path) {
-            fields
-                .iter()
-                .for_each(|field| resource[field] = print.clone());
+            for field in fields {
+                resource[field] = print.clone();
+            }
         }
+    }
+
+    /// The resource at a path, or `null`.
+    pub fn get(&self, path: &str) -> &Value {
+        self.resources.get(path).unwrap_or(&Value::Null)
     }
 
     /// The resources of one kind, such as `firewalls`.
@@ -188,34 +230,59 @@ impl Project {
         let collections = std::iter::successors(first_from(String::new()), move |last| {
             first_from(format!("{last}0"))
         });
-        let ours = collections.filter(move |it| it.rsplit('/').next() == Some(kind));
-        ours.flat_map(|it| {
+        let ours = collections.filter(move |path| path.rsplit('/').next() == Some(kind));
+        ours.flat_map(|collection| {
             self.resources
-                .range(format!("{it}/")..format!("{it}0"))
+                .range(format!("{collection}/")..format!("{collection}0"))
                 .map(|(path, _)| path)
         })
     }
 
     /// What refers to a resource, and so keeps it from being deleted.
     pub(crate) fn users(&self, path: &str) -> Vec<&Value> {
-        let ip = self
-            .resources
-            .get(path)
-            .map_or("", |resource| text(&resource["address"]));
+        let resource = self.get(path);
+        if let Some(ip) = resource["address"].as_str() {
+            return self.rules_on(ip, resource);
+        }
         let uses = |other: &&Value| {
-            let groups = list(&other["backends"])
-                .iter()
-                .map(|backend| &backend["group"]);
-            let mut links = list(&other["healthChecks"])
-                .iter()
-                .chain(groups)
+            let groups = list(&other["backends"]).iter();
+            let mut links = groups
+                .map(|backend| &backend["group"])
+                .chain(list(&other["healthChecks"]))
                 .chain([&other["backendService"]]);
             links.any(|url| path_of(url) == path)
-                || (!ip.is_empty() && text(&other["IPAddress"]).split('/').next() == Some(ip))
         };
-        self.of_kind("backendServices")
-            .chain(self.of_kind("forwardingRules"))
-            .filter(uses)
+        let services = self.of_kind("backendServices");
+        let rules = self.of_kind("forwardingRules");
+        services.chain(rules).filter(uses).collect()
+    }
+
+    /// Whether an IP means the same to two rules or addresses. Each network has its own internal IPs.
+    pub(crate) fn share_an_address_space(&self, first: &Value, second: &Value) -> bool {
+        let network = |resource: &Value| {
+            let is_internal = resource["addressType"] == "INTERNAL"
+                || resource["loadBalancingScheme"] == "INTERNAL";
+            let subnet = self.get(path_of(&resource["subnetwork"]));
+            subnet.get("network").filter(|_| is_internal)
+        };
+        match (network(first), network(second)) {
+            (Some(first), Some(second)) => first == second,
+            _ => true,
+        }
+    }
+
+    /// The address that has an IP, as `viewer` understands that IP.
+    pub(crate) fn address_with(&self, ip: &str, viewer: &Value) -> Option<&Value> {
+        self.of_kind("addresses").find(|address| {
+            address["address"] == ip && self.share_an_address_space(address, viewer)
+        })
+    }
+
+    /// The forwarding rules on an IP, as `viewer` understands that IP.
+    pub(crate) fn rules_on(&self, ip: &str, viewer: &Value) -> Vec<&Value> {
+        self.of_kind("forwardingRules")
+            .filter(|rule| text(&rule["IPAddress"]).trim_end_matches("/96") == ip)
+            .filter(|rule| self.share_an_address_space(rule, viewer))
             .collect()
     }
 

@@ -5,144 +5,145 @@ use std::ops::RangeInclusive;
 use serde_json::{Value, json};
 
 use crate::project::{Project, list, text};
-use crate::routes::{Refusal, invalid};
-use crate::validate::{Checked, defaults, require};
-
-fn ranges(rule: &Value) -> Vec<RangeInclusive<u32>> {
-    let number = |text: &str| text.parse().unwrap_or(0);
-    let range = |text: &str| {
-        text.split_once('-')
-            .map_or(number(text)..=number(text), |(a, b)| number(a)..=number(b))
-    };
-    let given = list(&rule["ports"])
-        .iter()
-        .chain(rule.get("portRange"))
-        .map(|it| range(text(it)));
-    given
-        .chain((rule["allPorts"] == true).then_some(1..=65535))
-        .collect()
-}
+use crate::refusal::{Checked, invalid, ip_in_use, require};
+use crate::validate::defaults;
 
 impl Project {
     pub(crate) fn complete_rule(&self, rule: &mut Value, old: Option<&Value>) -> Checked {
         if let Some(fields) = rule.as_object_mut() {
             fields.retain(|_, value| *value != false);
         }
-        let is_internal = rule["loadBalancingScheme"] == "INTERNAL";
         require(
-            is_internal || rule.get("allowGlobalAccess").is_none(),
+            is_internal(rule) || rule.get("allowGlobalAccess").is_none(),
             "Global access is for INTERNAL only",
         )?;
         if let Some(old) = old {
-            let fields = old
-                .as_object()
-                .into_iter()
-                .chain(rule.as_object())
-                .flat_map(|fields| fields.keys());
-            let is_same = fields
-                .filter(|field| *field != "allowGlobalAccess")
-                .all(|field| old[field] == rule[field]);
-            return require(
-                is_same && rule["ipVersion"] != "IPV6",
-                "Only allowGlobalAccess of an IPv4 rule can be patched",
-            );
+            return check_patch(old, rule);
         }
         defaults(rule, json!({"networkTier": "PREMIUM", "IPProtocol": "TCP"}));
-        let forms = ["ports", "portRange", "allPorts"]
-            .iter()
-            .filter(|form| rule.get(form).is_some())
-            .count();
-        require(
-            forms == 1 && !(is_internal && rule.get("portRange").is_some()),
-            "Give exactly one of ports, portRange and allPorts",
-        )?;
-        require(
-            list(&rule["ports"]).len() <= 5,
-            "Too many ports specified. Maximum is 5.",
-        )?;
-        require(
-            ranges(rule)
-                .iter()
-                .all(|range| *range.start() >= 1 && range.start() <= range.end()),
-            "Invalid ports",
-        )?;
-        require(
-            rule["IPProtocol"] != "L3_DEFAULT" || rule["allPorts"] == true,
-            "L3_DEFAULT needs allPorts",
-        )?;
+        check_ports(rule)?;
+        self.check_backend_service(rule)?;
+        self.check_address(rule)
+    }
 
+    fn check_backend_service(&self, rule: &mut Value) -> Checked {
         let service = self.resolve(&mut rule["backendService"], "backendServices")?;
         require(
             service["loadBalancingScheme"] == rule["loadBalancingScheme"],
             "The schemes of rule and backend service differ",
         )?;
-        let (theirs, ours) = (text(&service["protocol"]), text(&rule["IPProtocol"]));
-        require(
-            theirs == ours || theirs == "UNSPECIFIED",
-            &format!(
-                "invalid backend service protocol {theirs} for forwarding rule with protocol {ours}"
-            ),
-        )?;
-        self.check_address(rule, is_internal)
+        let theirs = text(&service["protocol"]);
+        let ours = text(&rule["IPProtocol"]);
+        let message = format!(
+            "invalid backend service protocol {theirs} for forwarding rule with protocol {ours}"
+        );
+        require(theirs == ours || theirs == "UNSPECIFIED", &message)
     }
 
     /// Only reserved addresses are simulated: an IP that was let go is gone for good.
-    fn check_address(&self, rule: &mut Value, is_internal: bool) -> Checked {
+    fn check_address(&self, rule: &mut Value) -> Checked {
         let given = text(&rule["IPAddress"]).to_owned();
-        let (ip, is_ipv6) = (given.trim_end_matches("/96"), given.contains(':'));
-        require(
-            !is_ipv6 || (rule["ipVersion"] == "IPV6" && (is_internal || given != ip)),
-            "An IPv6 rule needs ipVersion and a /96",
-        )?;
-        let mut address = self
-            .of_kind("addresses")
-            .find(|it| it["address"] == ip)
-            .cloned()
-            .ok_or_else(|| invalid("Invalid value for field 'resource.IPAddress'"))?;
-        self.resolve(&mut address["selfLink"], "addresses")?;
+        let ip = given.trim_end_matches("/96");
+        if ip.contains(':') {
+            require(
+                rule["ipVersion"] == "IPV6" && (is_internal(rule) || given != ip),
+                "An IPv6 rule needs ipVersion and a /96",
+            )?;
+            rule["IPAddress"] = json!(format!("{ip}/96"));
+        }
+        let address = self.address_with(ip, rule);
+        let address =
+            address.ok_or_else(|| invalid("Invalid value for field 'resource.IPAddress'"))?;
+        self.resolve(&mut address["selfLink"].clone(), "addresses")?;
         require(
             address["addressType"] == rule["loadBalancingScheme"]
                 && address["networkTier"] == rule["networkTier"],
             "The address is of another kind",
         )?;
-        if is_internal || is_ipv6 {
-            self.resolve(&mut rule["subnetwork"], "subnetworks")?;
-            require(
-                !is_internal || rule["subnetwork"] == address["subnetwork"],
-                "Requested internal IP address is outside the network/subnetwork range",
-            )?;
-        }
-        rule["IPAddress"] = json!(if is_ipv6 {
-            format!("{ip}/96")
-        } else {
-            ip.to_owned()
-        });
+        self.check_origin(rule, address)?;
 
-        for other in self
-            .of_kind("forwardingRules")
-            .filter(|other| other["IPAddress"] == rule["IPAddress"])
-        {
-            if is_internal && address["purpose"] != "SHARED_LOADBALANCER_VIP" {
-                return Err(Refusal(
-                    409,
-                    "ipInUseByAnotherResource",
-                    format!("IP '{ip}' is already being used by another resource"),
-                ));
+        for other in self.rules_on(ip, rule) {
+            if is_internal(rule) && address["purpose"] != "SHARED_LOADBALANCER_VIP" {
+                return Err(ip_in_use(ip));
             }
-            let meets = other["IPProtocol"] == rule["IPProtocol"]
-                || [other, rule]
-                    .iter()
-                    .any(|it| it["IPProtocol"] == "L3_DEFAULT");
-            let overlaps = ranges(other).iter().any(|a| {
-                ranges(rule)
-                    .iter()
-                    .any(|b| a.start() <= b.end() && b.start() <= a.end())
-            });
             require(
-                !(meets && overlaps),
+                !overlap(rule, other),
                 "Forwarding rule's port range is conflicting with forwarding rule",
             )?;
         }
         Ok(())
     }
+
+    /// An internal or IPv6 rule names the subnet that its address is from, or else the prefix.
+    fn check_origin(&self, rule: &mut Value, address: &Value) -> Checked {
+        if address.get("ipCollection").is_some() {
+            return require(
+                rule.get("subnetwork").is_none() && rule["ipCollection"] == address["ipCollection"],
+                "An address from a public delegated prefix takes that prefix and no subnetwork",
+            );
+        }
+        if is_internal(rule) || rule["ipVersion"] == "IPV6" {
+            self.resolve(&mut rule["subnetwork"], "subnetworks")?;
+        }
+        require(
+            !is_internal(rule) || rule["subnetwork"] == address["subnetwork"],
+            "Requested internal IP address is outside the network/subnetwork range",
+        )
+    }
+}
+
+fn is_internal(rule: &Value) -> bool {
+    rule["loadBalancingScheme"] == "INTERNAL"
+}
+
+fn check_patch(old: &Value, new: &Value) -> Checked {
+    let mut expected = old.clone();
+    let access = json!({"allowGlobalAccess": new["allowGlobalAccess"]});
+    json_patch::merge(&mut expected, &access);
+    require(
+        *new == expected && new["ipVersion"] != "IPV6",
+        "Only allowGlobalAccess of an IPv4 rule can be patched",
+    )
+}
+
+fn check_ports(rule: &Value) -> Checked {
+    let has = |field: &&str| rule.get(field).is_some();
+    let forms = ["ports", "portRange", "allPorts"].into_iter().filter(has);
+    require(
+        forms.count() == 1 && !(is_internal(rule) && has(&"portRange")),
+        "Give exactly one of ports, portRange and allPorts",
+    )?;
+    require(
+        list(&rule["ports"]).len() <= 5,
+        "Too many ports specified. Maximum is 5.",
+    )?;
+    let is_valid = |range: &RangeInclusive<u16>| *range.start() >= 1 && !range.is_empty();
+    require(forwarded_ports(rule).iter().all(is_valid), "Invalid ports")?;
+    require(
+        rule["IPProtocol"] != "L3_DEFAULT" || rule["allPorts"] == true,
+        "L3_DEFAULT needs allPorts",
+    )
+}
+
+fn overlap(rule: &Value, other: &Value) -> bool {
+    let protocols = [text(&rule["IPProtocol"]), text(&other["IPProtocol"])];
+    let theirs = forwarded_ports(other);
+    let is_taken = |port| theirs.iter().any(|range| range.contains(&port));
+    (protocols[0] == protocols[1] || protocols.contains(&"L3_DEFAULT"))
+        && forwarded_ports(rule).into_iter().flatten().any(is_taken)
+}
+
+/// Reads `80` or `80-82`. What is not a port reads as 0.
+pub(crate) fn port_range(ports: &Value) -> RangeInclusive<u16> {
+    let ports = text(ports);
+    let (first, last) = ports.split_once('-').unwrap_or((ports, ports));
+    first.parse().unwrap_or(0)..=last.parse().unwrap_or(0)
+}
+
+pub(crate) fn forwarded_ports(rule: &Value) -> Vec<RangeInclusive<u16>> {
+    if rule["allPorts"] == true {
+        return vec![1..=u16::MAX];
+    }
+    let given = list(&rule["ports"]).iter().chain(rule.get("portRange"));
+    given.map(port_range).collect()
 }

@@ -6,13 +6,7 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use crate::project::{Project, kind_of, list, text};
-use crate::routes::{Refusal, invalid, not_found};
-
-pub(crate) type Checked = Result<(), Refusal>;
-
-pub(crate) fn require(holds: bool, message: &str) -> Checked {
-    if holds { Ok(()) } else { Err(invalid(message)) }
-}
+use crate::refusal::{Checked, invalid, not_found, require};
 
 /// Fills in what is absent.
 pub(crate) fn defaults(resource: &mut Value, values: Value) {
@@ -23,26 +17,23 @@ pub(crate) fn defaults(resource: &mut Value, values: Value) {
 impl Project {
     /// Checks a resource that is new or patched, and fills in what the server would.
     pub(crate) fn complete(&mut self, path: &str, new: &mut Value, old: Option<&Value>) -> Checked {
-        let immutable: &[&str] = match kind_of(path) {
-            "addresses" => return self.complete_address(new),
-            "forwardingRules" => return self.complete_rule(new, old),
-            "networkEndpointGroups" => return self.complete_group(path, new),
-            "backendServices" if text(&new["loadBalancingScheme"]).ends_with("MANAGED") => self
-                .complete_managed_service(path, new)
-                .map(|()| &["name", "loadBalancingScheme"])?,
-            "backendServices" => self
-                .complete_backend_service(path, new, old)
-                .map(|()| &["name", "loadBalancingScheme"])?,
-            "healthChecks" => complete_health_check(new).map(|()| &["name"])?,
-            "firewalls" => self
-                .complete_firewall(new)
-                .map(|()| &["name", "network", "direction"])?,
+        match kind_of(path) {
+            "addresses" => self.complete_address(new)?,
+            "forwardingRules" => self.complete_rule(new, old)?,
+            "networkEndpointGroups" => self.complete_group(path, new)?,
+            "backendServices" if text(&new["loadBalancingScheme"]).ends_with("MANAGED") => {
+                self.complete_managed_service(path, new)?;
+            }
+            "backendServices" => self.complete_backend_service(path, new, old)?,
+            "healthChecks" => complete_health_check(new)?,
+            "firewalls" => self.complete_firewall(new)?,
             _ => return Err(not_found(path)),
-        };
-        require(
-            old.is_none_or(|old| immutable.iter().all(|field| old[field] == new[field])),
-            "An immutable field was changed",
-        )
+        }
+        for field in ["name", "loadBalancingScheme", "network", "direction"] {
+            let is_kept = old.is_none_or(|old| old[field] == new[field]);
+            require(is_kept, &format!("The field '{field}' cannot be changed"))?;
+        }
+        Ok(())
     }
 
     fn complete_group(&self, path: &str, group: &mut Value) -> Checked {
@@ -69,15 +60,18 @@ impl Project {
         service: &mut Value,
         old: Option<&Value>,
     ) -> Checked {
-        defaults(
-            service,
-            json!({"timeoutSec": 30, "port": 80, "sessionAffinity": "NONE", "connectionDraining": {"drainingTimeoutSec": 0}}),
-        );
-        let is_internal = service["loadBalancingScheme"] == "INTERNAL";
-        require(
-            is_internal || service["loadBalancingScheme"] == "EXTERNAL",
-            "Invalid loadBalancingScheme",
-        )?;
+        let usual = json!({
+            "timeoutSec": 30,
+            "port": 80,
+            "sessionAffinity": "NONE",
+            "connectionDraining": {"drainingTimeoutSec": 0},
+        });
+        defaults(service, usual);
+        match text(&service["loadBalancingScheme"]) {
+            "INTERNAL" => check_internal_service(service)?,
+            "EXTERNAL" => check_external_service(service, old)?,
+            _ => return Err(invalid("Invalid loadBalancingScheme")),
+        }
         require(
             ["TCP", "UDP", "UNSPECIFIED"].contains(&text(&service["protocol"])),
             "Invalid protocol",
@@ -87,38 +81,21 @@ impl Project {
             keeps_protocol || self.users(path).is_empty(),
             "The protocol cannot change while a forwarding rule uses the service",
         )?;
-        let weighted = if is_internal {
-            "WEIGHTED_GCP_RENDEZVOUS"
-        } else {
-            "WEIGHTED_MAGLEV"
-        };
-        require(
-            ["", "MAGLEV", weighted].contains(&text(&service["localityLbPolicy"])),
-            "Invalid localityLbPolicy",
-        )?;
-        let spillover =
-            text(&service["networkPassThroughLbTrafficPolicy"]["zonalAffinity"]["spillover"]);
-        require(
-            is_internal || ["", "ZONAL_AFFINITY_DISABLED"].contains(&spillover),
-            "Zonal affinity is for INTERNAL only",
-        )?;
-
+        check_logging(&service["logConfig"])?;
         require(
             list(&service["healthChecks"]).len() == 1,
             "Exactly one health check is required",
         )?;
         self.resolve(&mut service["healthChecks"][0], "healthChecks")?;
-        require(
-            is_internal || text(&service["healthChecks"][0]).contains("/regions/"),
-            "An EXTERNAL service needs a regional health check",
-        )?;
-        require(list(&service["backends"]).len() <= 50, "Too many backends")?;
-        for backend in service
-            .get_mut("backends")
-            .and_then(Value::as_array_mut)
-            .into_iter()
-            .flatten()
-        {
+        match service.get_mut("backends") {
+            Some(Value::Array(backends)) => self.complete_backends(backends),
+            _ => Ok(()),
+        }
+    }
+
+    fn complete_backends(&self, backends: &mut [Value]) -> Checked {
+        require(backends.len() <= 50, "Too many backends")?;
+        for backend in backends.iter_mut() {
             require(
                 text(&backend["group"]).starts_with("https://www.googleapis.com/"),
                 "A group must be a full URL",
@@ -130,11 +107,8 @@ impl Project {
             self.resolve(&mut backend["group"], "networkEndpointGroups")?;
             defaults(backend, json!({"failover": false}));
         }
-        service
-            .get_mut("backends")
-            .and_then(Value::as_array_mut)
-            .into_iter()
-            .for_each(|all| all.reverse());
+        // The API promises no order.
+        backends.reverse();
         Ok(())
     }
 
@@ -142,7 +116,13 @@ impl Project {
         if let Some(fields) = firewall.as_object_mut() {
             fields.retain(|_, value| value.as_array().is_none_or(|items| !items.is_empty()));
         }
-        let usual = json!({"direction": "INGRESS", "priority": 1000, "disabled": false, "logConfig": {"enable": false}, "sourceRanges": ["0.0.0.0/0"]});
+        let usual = json!({
+            "direction": "INGRESS",
+            "priority": 1000,
+            "disabled": false,
+            "logConfig": {"enable": false},
+            "sourceRanges": ["0.0.0.0/0"],
+        });
         defaults(firewall, usual);
         self.resolve(&mut firewall["network"], "networks")?;
         require(
@@ -166,12 +146,62 @@ impl Project {
             families.windows(2).all(|pair| pair[0] == pair[1]),
             "A rule holds one IP family",
         )?;
-        firewall["sourceRanges"]
-            .as_array_mut()
-            .into_iter()
-            .for_each(|all| all.reverse());
+        if let Some(sources) = firewall["sourceRanges"].as_array_mut() {
+            sources.reverse();
+        }
         Ok(())
     }
+}
+
+fn check_internal_service(service: &Value) -> Checked {
+    require(
+        ["", "WEIGHTED_GCP_RENDEZVOUS"].contains(&text(&service["localityLbPolicy"])),
+        "Invalid localityLbPolicy",
+    )?;
+    require(
+        service["connectionTrackingPolicy"]["enableStrongAffinity"] != true,
+        "Strong affinity is for EXTERNAL only",
+    )
+}
+
+fn check_external_service(service: &Value, old: Option<&Value>) -> Checked {
+    let had_policy = old.is_some_and(|old| old.get("localityLbPolicy").is_some());
+    match text(&service["localityLbPolicy"]) {
+        "" => require(!had_policy, "localityLbPolicy cannot be unset")?,
+        "MAGLEV" | "WEIGHTED_MAGLEV" => {}
+        _ => return Err(invalid("Invalid localityLbPolicy")),
+    }
+    let zonal_affinity = &service["networkPassThroughLbTrafficPolicy"]["zonalAffinity"];
+    require(
+        ["", "ZONAL_AFFINITY_DISABLED"].contains(&text(&zonal_affinity["spillover"])),
+        "Zonal affinity is for INTERNAL only",
+    )?;
+    require(
+        text(&service["healthChecks"][0]).contains("/regions/"),
+        "An EXTERNAL service needs a regional health check",
+    )?;
+
+    let tracking = &service["connectionTrackingPolicy"];
+    let idle_seconds = tracking["idleTimeoutSec"].as_u64().unwrap_or(60);
+    if tracking["enableStrongAffinity"] != true {
+        return require(idle_seconds == 60, "idleTimeoutSec needs strong affinity");
+    }
+    require(
+        service["sessionAffinity"] != "NONE"
+            && tracking["trackingMode"] == "PER_SESSION"
+            && (60..=57_600).contains(&idle_seconds),
+        "Strong affinity needs session affinity, PER_SESSION, and 60 to 57600 seconds",
+    )
+}
+
+fn check_logging(config: &Value) -> Checked {
+    let fields = config.as_object().map_or(0, |fields| fields.len());
+    require(
+        config["enable"] == true || fields <= 1,
+        "The fields of logConfig need logging to be enabled",
+    )?;
+    let rate = config["sampleRate"].as_f64().unwrap_or(1.0);
+    require((0.0..=1.0).contains(&rate), "sampleRate must be in [0, 1]")
 }
 
 fn complete_health_check(check: &mut Value) -> Checked {
@@ -179,7 +209,13 @@ fn complete_health_check(check: &mut Value) -> Checked {
         check["type"] == "HTTP" && check.get("tcpHealthCheck").is_none(),
         "The type and the settings must agree",
     )?;
-    let usual = json!({"checkIntervalSec": 5, "timeoutSec": 5, "healthyThreshold": 2, "unhealthyThreshold": 2, "httpHealthCheck": {"proxyHeader": "NONE"}});
+    let usual = json!({
+        "checkIntervalSec": 5,
+        "timeoutSec": 5,
+        "healthyThreshold": 2,
+        "unhealthyThreshold": 2,
+        "httpHealthCheck": {"proxyHeader": "NONE"},
+    });
     defaults(check, usual);
     require(
         check["timeoutSec"].as_u64() <= check["checkIntervalSec"].as_u64(),

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::operations::Effect;
-use crate::project::{Project, kind_of, link, path_of, text};
-use crate::routes::{Refusal, Target, invalid, not_found};
+use crate::project::{Effect, Project, kind_of, link, path_of, text};
+use crate::refusal::{Checked, Refusal, invalid, not_found, require};
+use crate::target::Target;
 
 fn is_name(name: &str) -> bool {
     let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
@@ -14,15 +14,11 @@ fn is_name(name: &str) -> bool {
         && name.bytes().all(allowed)
 }
 
-fn require_fingerprint(old: &Value, body: &Value, field: &str) -> Result<(), Refusal> {
+fn require_fingerprint(old: &Value, body: &Value, field: &str) -> Checked {
     if old[field] == body[field] {
         Ok(())
     } else {
-        Err(Refusal(
-            412,
-            "conditionNotMet",
-            "Invalid fingerprint.".to_owned(),
-        ))
+        Err(Refusal::new(412, "conditionNotMet", "Invalid fingerprint."))
     }
 }
 
@@ -50,7 +46,7 @@ impl Project {
                         "The resource '{path}' is already being used by '{}'",
                         path_of(&user["selfLink"])
                     );
-                    return Err(Refusal(400, "resourceInUseByAnotherResource", message));
+                    return Err(Refusal::new(400, "resourceInUseByAnotherResource", message));
                 }
                 None => Effect::Delete,
             },
@@ -61,10 +57,10 @@ impl Project {
                 Effect::Replace(self.patched(&path, old, &body)?)
             }
             ("attachNetworkEndpoints", "networkEndpointGroups") => {
-                Effect::Attach(self.batch(&path, &body, true)?)
+                Effect::Attach(self.attachable(&path, &body)?)
             }
             ("detachNetworkEndpoints", "networkEndpointGroups") => {
-                Effect::Detach(self.batch(&path, &body, false)?)
+                Effect::Detach(self.detachable(&path, &body)?)
             }
             _ => return Err(not_found(&path)),
         };
@@ -79,7 +75,7 @@ impl Project {
             ));
         }
         if self.resources.contains_key(&path) {
-            return Err(Refusal(
+            return Err(Refusal::new(
                 409,
                 "alreadyExists",
                 format!("The resource '{path}' already exists"),
@@ -90,13 +86,13 @@ impl Project {
             .get(target.kind)
             .filter(|limit| self.all(target.kind).len() >= **limit)
         {
-            return Err(Refusal(
+            return Err(Refusal::new(
                 403,
                 "quotaExceeded",
                 format!("Quota '{}' exceeded. Limit: {limit}.0", target.kind),
             ));
         }
-        body.as_object_mut().map(|fields| fields.remove("labels"));
+        json_patch::merge(&mut body, &json!({"labels": null}));
         self.complete(&path, &mut body, None)?;
         self.put(&path, body);
         Ok((path, Effect::Insert))
@@ -126,21 +122,14 @@ impl Project {
 
 fn with_labels(mut resource: Value, body: &Value) -> Result<Value, Refusal> {
     require_fingerprint(&resource, body, "labelFingerprint")?;
+    let is_allowed = |letter| matches!(letter, 'a'..='z' | '0'..='9' | '_' | '-');
+    let is_plain = |text: &str| text.len() <= 63 && text.chars().all(is_allowed);
     for (key, value) in body["labels"].as_object().into_iter().flatten() {
-        let is_plain = |it: &str| {
-            is_name(
-                &format!("a{}", it.replace(['_', '-'], "a"))
-                    .chars()
-                    .take(63)
-                    .collect::<String>(),
-            ) && it.len() <= 63
-        };
-        if !(is_plain(key)
-            && is_plain(text(value))
-            && key.starts_with(|c: char| c.is_ascii_lowercase()))
-        {
-            return Err(invalid(format!("Invalid label {key}")));
-        }
+        let starts_with_a_letter = key.starts_with(|c: char| c.is_ascii_lowercase());
+        require(
+            starts_with_a_letter && is_plain(key) && is_plain(text(value)),
+            &format!("Invalid label {key}"),
+        )?;
     }
     resource["labels"] = body["labels"].clone();
     Ok(resource)

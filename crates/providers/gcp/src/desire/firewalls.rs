@@ -1,5 +1,7 @@
 //! Firewall rules, and the commands for those that trimtab may not write.
 
+use std::time::Duration;
+
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use trimtab_core::{
     Desired, IpFamily, Key, Link, Mark, Ownership, Problem, Resource, Retention, Sources,
@@ -88,7 +90,7 @@ impl Draft<'_> {
         let network = &self.resolved.site.network;
         let Some(command) = gcloud::write(network, old, &new, Some(&mark)) else {
             // The command needs the address, which this plan reserves.
-            self.desired.look_again = Some(std::time::Duration::from_secs(1));
+            self.desired.look_again = Some(Duration::from_secs(1));
             let message = "the firewall rule for clients waits for the address";
             return self.report_missing_rule(message.to_owned());
         };

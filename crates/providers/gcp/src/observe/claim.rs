@@ -112,7 +112,7 @@ impl<'a> Claim<'a> {
 
         // A take-over deletes nothing, so GKE's shared resources go only with a Service that was
         // taken over. For such a Service, GKE's controller has been stopped.
-        let mut finalizers = gke::VENDOR.finalizers.iter();
+        let mut finalizers = gke::FINALIZERS.iter();
         let was_taken_over = finalizers.any(|name| service.metadata.has_finalizer(name));
         if was_taken_over && self.context.is_tearing_down() {
             let prefix = format!("{prefix}l4-shared-hc");

@@ -1,0 +1,89 @@
+//! The IAM permissions that a call of the Compute API needs.
+
+use serde_json::Value;
+
+use crate::project::{Project, kind_of, list, path_of};
+use crate::refusal::{Checked, forbidden};
+use crate::target::Target;
+
+impl Project {
+    pub(crate) fn authorise(&self, target: &Target, body: &Value) -> Checked {
+        let Some(granted) = &self.permissions else {
+            return Ok(());
+        };
+        let mut needed = vec![self.for_the_call(target, body)];
+        if target.writes() {
+            needed.extend(for_references(target, body));
+        }
+        for permission in needed {
+            let permission = format!("compute.{permission}");
+            if !granted.contains(&permission) {
+                return Err(forbidden(&permission));
+            }
+        }
+        Ok(())
+    }
+
+    fn for_the_call(&self, target: &Target, body: &Value) -> String {
+        let resource = self.resources.get(&target.own_path()).unwrap_or(body);
+        let is_internal_address = resource["addressType"] == "INTERNAL";
+        let verb = match target.method {
+            "insert" if is_internal_address => "createInternal",
+            "delete" if is_internal_address => "deleteInternal",
+            "insert" => "create",
+            "patch" => "update",
+            "aggregatedList" => "list",
+            "wait" | "getHealth" | "listNetworkEndpoints" => "get",
+            other => other,
+        };
+        format!("{}.{verb}", resource_type(target.scope, target.kind))
+    }
+}
+
+fn resource_type<'a>(scope: &str, kind: &'a str) -> &'a str {
+    match (scope, kind) {
+        ("regions", "backendServices") => "regionBackendServices",
+        ("regions", "healthChecks") => "regionHealthChecks",
+        ("regions", "operations") => "regionOperations",
+        ("zones", "operations") => "zoneOperations",
+        ("global", "operations") => "globalOperations",
+        _ => kind,
+    }
+}
+
+/// A write also needs leave to use each resource that it refers to.
+fn for_references(target: &Target, body: &Value) -> Vec<String> {
+    let mut links = Vec::new();
+    for field in ["backendService", "network", "subnetwork", "ipCollection"] {
+        links.extend(body.get(field));
+    }
+    links.extend(list(&body["healthChecks"]));
+    links.extend(
+        list(&body["backends"])
+            .iter()
+            .map(|backend| &backend["group"]),
+    );
+
+    let mut needed = Vec::new();
+    for path in links.into_iter().map(path_of) {
+        let scope = path.split('/').nth(2).unwrap_or_default();
+        let verb = match kind_of(path) {
+            "" => continue,
+            "healthChecks" => "useReadOnly",
+            "networks" if target.kind == "firewalls" => "updatePolicy",
+            _ => "use",
+        };
+        needed.push(format!("{}.{verb}", resource_type(scope, kind_of(path))));
+    }
+    let more = match (target.kind, target.method) {
+        (_, "attachNetworkEndpoints") => "instances.use",
+        ("firewalls", "delete") => "networks.updatePolicy",
+        ("forwardingRules", "insert") if body["loadBalancingScheme"] == "INTERNAL" => {
+            "addresses.useInternal"
+        }
+        ("forwardingRules", "insert") => "addresses.use",
+        _ => return needed,
+    };
+    needed.push(more.to_owned());
+    needed
+}
