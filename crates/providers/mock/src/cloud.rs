@@ -2,25 +2,27 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, oneshot};
+use tokio::task::yield_now;
 use tokio::time::sleep;
 use trimtab_core::cloud::{Access, CloudError, ErrorKind, RateLimiter};
-use trimtab_core::text::listed;
-use trimtab_core::{Candidate, IpFamily, SetupError};
+use trimtab_core::{IpFamily, SetupError};
 
 use crate::faults::{Call, Fault, Faults, ask_hook};
-use crate::format::{Document, Entry, Spec};
+use crate::format::Entry;
 use crate::forward::Forwarder;
 use crate::options::Options;
 use crate::state::State;
 use crate::store::{Lock, Store};
+use crate::write::Write;
 
 pub(crate) struct Cloud {
     inner: Mutex<Inner>,
+    queue: Mutex<Vec<Queued>>,
     address_pool: Vec<IpNet>,
     faults: Faults,
     fault_hook: Option<SocketAddr>,
@@ -34,13 +36,10 @@ struct Inner {
     run_lock: Option<File>,
 }
 
-/// Steers which free IP a new address gets.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct IpPreference {
-    /// These are tried first.
-    pub(crate) preferred: BTreeSet<IpAddr>,
-    /// These are taken only if no other is free.
-    pub(crate) avoided: BTreeSet<IpAddr>,
+/// A write that waits for the next transaction.
+struct Queued {
+    write: Write,
+    reply: oneshot::Sender<Result<Entry, CloudError>>,
 }
 
 impl Cloud {
@@ -55,6 +54,7 @@ impl Cloud {
                 forwarder: None,
                 run_lock: None,
             }),
+            queue: Mutex::default(),
             address_pool: options.address_pool,
             faults: options.faults,
             fault_hook: options.fault_hook,
@@ -92,100 +92,61 @@ impl Cloud {
         self.call(Call::Read, load).await
     }
 
-    pub(crate) async fn create(
-        &self,
-        new: Entry,
-        preference: &IpPreference,
-    ) -> Result<Entry, CloudError> {
-        let create = |document: &mut Document| {
-            let is_twin = |other: &&Entry| {
-                new.shared_by.is_some()
-                    && other.shared_by == new.shared_by
-                    && other.spec == new.spec
-            };
-            if let Some(twin) = document.resources.iter().find(is_twin) {
-                return Ok(twin.clone());
+    /// Returns the entry as it is stored.
+    pub(crate) async fn write(&self, write: Write) -> Result<Entry, CloudError> {
+        let call = match write {
+            Write::Create(..) => Call::Create,
+            Write::Update(_) => Call::Update,
+            Write::Delete(_) => Call::Delete,
+        };
+        self.call(call, || self.enqueue(write.clone())).await
+    }
+
+    /// Each transaction rewrites the whole file, so writes that arrive together share one.
+    async fn enqueue(&self, write: Write) -> Result<Entry, CloudError> {
+        let (reply, mut replied) = oneshot::channel();
+        self.queue.lock().await.push(Queued { write, reply });
+        yield_now().await;
+        let outcome = tokio::select! {
+            biased;
+            outcome = &mut replied => outcome,
+            mut inner = self.inner.lock() => {
+                self.commit_queue(&mut inner).await;
+                drop(inner);
+                replied.await
             }
-            let mut entry = new.clone();
-            let kind = entry.kind().as_str().replace(' ', "-");
-            entry.id = format!("{kind}-{}", document.revision.wrapping_add(1));
-            if let Spec::Address { ip, .. } = &mut entry.spec {
-                *ip = self.free_ip(document, IpFamily::of(*ip), preference)?;
+        };
+        let cut_off = CloudError::new(ErrorKind::Uncertain, "the write was cut off");
+        outcome.unwrap_or(Err(cut_off))
+    }
+
+    async fn commit_queue(&self, inner: &mut Inner) {
+        let mut queue = std::mem::take(&mut *self.queue.lock().await);
+        queue.retain(|queued| !queued.reply.is_closed());
+        let _lock = match inner.store.lock(Lock::Write).await {
+            Ok(lock) => lock,
+            Err(fault) => {
+                for queued in queue {
+                    queued.answer(Err(unavailable(fault.clone())));
+                }
+                return;
             }
-            document.resources.push(entry.clone());
-            Ok(entry)
         };
-        self.write(Call::Create, create, |entry| Some(&entry.id))
-            .await
-    }
 
-    pub(crate) async fn update(&self, id: &str, new: Entry) -> Result<Entry, CloudError> {
-        let update = |document: &mut Document| {
-            let mut entries = document.resources.iter_mut();
-            let Some(entry) = entries.find(|entry| entry.id == id) else {
-                let message = format!("{id} is gone");
-                return Err(CloudError::new(ErrorKind::NotFound, message));
-            };
-            *entry = updated(entry, new.clone());
-            Ok(entry.clone())
-        };
-        self.write(Call::Update, update, |entry| Some(&entry.id))
-            .await
-    }
-
-    pub(crate) async fn delete(&self, id: &str) -> Result<(), CloudError> {
-        let delete = |document: &mut Document| {
-            document.resources.retain(|entry| entry.id != id);
-            Ok(())
-        };
-        self.write(Call::Delete, delete, |()| None).await
-    }
-
-    fn free_ip(
-        &self,
-        document: &Document,
-        family: IpFamily,
-        preference: &IpPreference,
-    ) -> Result<IpAddr, CloudError> {
-        let taken: BTreeSet<IpAddr> = document.resources.iter().filter_map(Entry::ip).collect();
-        let ranges = self
-            .address_pool
-            .iter()
-            .filter(|range| IpFamily::of(range.addr()) == family);
-        let is_in_pool = |ip: &IpAddr| ranges.clone().any(|range| range.contains(ip));
-
-        let preferred = preference.preferred.iter().copied().filter(is_in_pool);
-        let hosts = ranges.clone().flat_map(IpNet::hosts);
-        let unclaimed = hosts.clone().filter(|ip| !preference.avoided.contains(ip));
-        let mut candidates = preferred.chain(unclaimed).chain(hosts);
-        let free = candidates.find(|ip| !ip.is_unspecified() && !taken.contains(ip));
-        free.ok_or_else(|| {
-            let pool = listed(&self.address_pool);
-            let message = format!("--address-pool {pool} has no free {family} address");
-            CloudError::new(ErrorKind::Quota, message)
-        })
-    }
-
-    /// Runs one transaction. `written_id` picks the entry that must be bound if it is a listener.
-    async fn write<T>(
-        &self,
-        call: Call,
-        change: impl Fn(&mut Document) -> Result<T, CloudError>,
-        written_id: fn(&T) -> Option<&String>,
-    ) -> Result<T, CloudError> {
-        let transaction = || async {
-            let mut inner = self.inner.lock().await;
-            let _lock = inner.store.lock(Lock::Write).await.map_err(unavailable)?;
-            let before = inner.load().await?;
-            let mut document = before.document().clone();
-            let outcome = change(&mut document)?;
-            let committed = inner.commit(&before, document, written_id(&outcome)).await;
-            if committed.is_err() {
-                inner.forward(&before).await;
+        let writes = Vec::from_iter(queue.iter().map(|queued| &queued.write));
+        if writes.len() > 1
+            && let Ok(entries) = inner.transact(&writes, &self.address_pool).await
+        {
+            for (queued, entry) in queue.into_iter().zip(entries) {
+                queued.answer(Ok(entry));
             }
-            committed.map(|()| outcome)
-        };
-        self.call(call, transaction).await
+            return;
+        }
+        // Taken one by one, a bad write fails no other.
+        for queued in queue {
+            let outcome = inner.transact(&[&queued.write], &self.address_pool).await;
+            queued.answer(outcome.map(|mut entries| entries.remove(0)));
+        }
     }
 
     /// Sends a call through the rate limiter, and lets it meet the faults that a test has set.
@@ -241,41 +202,46 @@ impl Inner {
         }
     }
 
-    /// Saves the document, unless it breaks a rule or the written listener cannot be bound.
-    async fn commit(
+    /// Saves all of the writes or none. The caller must hold [`Lock::Write`].
+    async fn transact(
         &mut self,
-        before: &State,
-        mut document: Document,
-        written_id: Option<&String>,
-    ) -> Result<(), CloudError> {
-        let is_changed = document != *before.document();
-        document.revision = document.revision.wrapping_add(1);
+        writes: &[&Write],
+        address_pool: &[IpNet],
+    ) -> Result<Vec<Entry>, CloudError> {
+        let before = self.load().await?;
+        let mut document = before.document().clone();
+        let mut written = Vec::new();
+        for write in writes {
+            written.push(write.apply(&mut document, address_pool)?);
+        }
+        let is_changed = document.revision != before.document().revision;
         let state = Arc::new(State::new(document).map_err(rejected)?);
+
         self.forward(&state).await;
-        if let Some(forwarder) = &self.forwarder
-            && let Some(error) = written_id.and_then(|id| forwarder.bind_errors().get(id))
-        {
-            return Err(rejected(error.clone()));
+        let saved = match self.bind_error(&written) {
+            Some(error) => Err(error),
+            None if is_changed => self.store.save(state).map_err(unavailable),
+            None => Ok(()),
+        };
+        if saved.is_err() {
+            self.forward(&before).await;
         }
-        if is_changed {
-            self.store.save(state).map_err(unavailable)?;
-        }
-        Ok(())
+        saved.map(|()| written)
+    }
+
+    /// Why a listener among these entries could not be bound.
+    fn bind_error(&self, entries: &[Entry]) -> Option<CloudError> {
+        let errors = self.forwarder.as_ref()?.bind_errors();
+        let error = entries.iter().find_map(|entry| errors.get(&entry.id))?;
+        Some(rejected(error.clone()))
     }
 }
 
-/// An update keeps the ID, the IP of an address, and the labels that others have set.
-fn updated(old: &Entry, mut new: Entry) -> Entry {
-    new.id.clone_from(&old.id);
-    if let Spec::Address { .. } = old.spec {
-        new.spec = old.spec.clone();
+impl Queued {
+    fn answer(self, outcome: Result<Entry, CloudError>) {
+        // The caller may have given up meanwhile.
+        let _ = self.reply.send(outcome);
     }
-    for (key, value) in &old.labels {
-        if !old.own_labels.contains(key) && !new.labels.contains_key(key) {
-            new.labels.insert(key.clone(), value.clone());
-        }
-    }
-    new
 }
 
 fn unavailable(message: String) -> CloudError {
@@ -288,14 +254,18 @@ fn rejected(message: String) -> CloudError {
 
 #[cfg(test)]
 mod tests {
+    use std::net::IpAddr;
     use std::num::NonZeroU16;
     use std::time::Duration;
 
+    use futures::future::join_all;
     use tokio::time::Instant;
     use trimtab_core::cloud::Fence;
-    use trimtab_core::{Metrics, Scheme};
+    use trimtab_core::{Candidate, Metrics, Scheme};
 
     use super::*;
+    use crate::format::Spec;
+    use crate::write::IpPreference;
 
     fn cloud(faults: &Faults) -> Cloud {
         let options = Options {
@@ -304,16 +274,16 @@ mod tests {
             fault_hook: None,
             faults: faults.clone(),
         };
-        let limiter = RateLimiter::new(NonZeroU16::MIN, Fence::open(), Metrics::default());
+        let limiter = RateLimiter::new(NonZeroU16::MAX, Fence::open(), Metrics::default());
         Cloud::open(options, limiter).unwrap()
     }
 
-    fn address() -> Entry {
+    fn create_address(preference: &IpPreference) -> Write {
         let spec = Spec::Address {
             ip: [0; 4].into(),
             scheme: Scheme::External,
         };
-        Entry::new("web".to_owned(), spec)
+        Write::Create(Entry::new("web".to_owned(), spec), preference.clone())
     }
 
     #[tokio::test(start_paused = true)]
@@ -327,7 +297,7 @@ mod tests {
 
         let began = Instant::now();
         for (kind, stored) in [(ErrorKind::Quota, 0), (ErrorKind::Uncertain, 1)] {
-            let created = cloud.create(address(), &IpPreference::default()).await;
+            let created = cloud.write(create_address(&IpPreference::default())).await;
             assert_eq!(created.unwrap_err().kind(), kind);
             assert_eq!(cloud.read().await.unwrap().entries().len(), stored);
         }
@@ -336,6 +306,26 @@ mod tests {
             [Call::Create, Call::Read, Call::Create, Call::Read]
         );
         assert_eq!(began.elapsed(), Duration::from_secs(20));
+    }
+
+    #[tokio::test]
+    async fn a_bad_write_fails_no_other_that_arrives_with_it() {
+        let cloud = cloud(&Faults::default());
+        let good = create_address(&IpPreference::default());
+        let dangling = Spec::LoadBalancer {
+            address: "absent".to_owned(),
+        };
+        let bad = Write::Create(
+            Entry::new("web".to_owned(), dangling),
+            IpPreference::default(),
+        );
+        let writes = [good.clone(), bad, good].map(|write| cloud.write(write));
+        let outcomes = join_all(writes).await;
+        assert_eq!(
+            Vec::from_iter(outcomes.iter().map(Result::is_ok)),
+            [true, false, true]
+        );
+        assert_eq!(cloud.read().await.unwrap().document().revision, 2);
     }
 
     #[tokio::test]
@@ -348,7 +338,7 @@ mod tests {
             avoided: [ip(1), ip(3)].into(),
         };
         for host in [5, 2, 4, 6, 1, 3] {
-            let created = cloud.create(address(), &preference).await.unwrap();
+            let created = cloud.write(create_address(&preference)).await.unwrap();
             assert_eq!(created.ip(), Some(ip(host)));
         }
     }

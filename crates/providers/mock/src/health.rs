@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
-use futures::StreamExt;
-use futures::future::join_all;
+use futures::{StreamExt, stream};
 use trimtab_core::{Backend, BackendGroup, Health, HealthSummary, Key, Resource};
 
-use crate::forward::{Probe, Route, Verdict};
+use crate::forward::{LISTENERS_AT_ONCE, Probe, Route, Verdict};
 use crate::resource::Item;
 use crate::state::State;
 
@@ -23,7 +22,8 @@ pub(crate) async fn check(state: &State, resources: &[&Item]) -> Health {
         let route = Route::of(state, state.get(item.id())?)?;
         Some(Checked::now(item.key(), route))
     });
-    let listeners = join_all(Vec::from_iter(checks)).await;
+    let checks = stream::iter(Vec::from_iter(checks)).buffered(LISTENERS_AT_ONCE);
+    let listeners: Vec<Checked> = checks.collect().await;
     let causes: BTreeSet<String> = listeners.iter().filter_map(Checked::failure).collect();
     let summary = if causes.is_empty() {
         HealthSummary::Passing

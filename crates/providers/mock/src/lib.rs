@@ -5,7 +5,7 @@
 //!                                   └──────▶ health check (shared, or one per Service under Local)
 //! ```
 //!
-//! The cloud itself is `format`, `state`, `store`, `forward` and `cloud`. The provider on top of it
+//! The cloud itself is `format`, `state`, `write`, `store`, `forward` and `cloud`. The provider on top of it
 //! is `resource`, `observe`, `succession`, `desire`, `health` and `provider`.
 
 mod cloud;
@@ -23,6 +23,7 @@ mod store;
 mod succession;
 #[cfg(test)]
 mod tests;
+mod write;
 
 pub use crate::faults::{Call, Fault, Faults};
 pub use crate::options::Options;

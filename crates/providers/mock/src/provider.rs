@@ -22,6 +22,7 @@ use crate::resource::{Item, ROLES};
 use crate::state::State;
 use crate::store::directory_of;
 use crate::succession::irreplaceable_members;
+use crate::write::Write;
 
 const STATE_FILE_FLAG: &str = "state-file";
 
@@ -44,8 +45,8 @@ impl CloudWriter for Mock {
 
     async fn create(&self, desired: &Item, mark: &Mark) -> Result<Item, CloudError> {
         let entry = desired.marked(Some(mark));
-        let stored = self.cloud.create(entry, &desired.ip_preference).await?;
-        Ok(desired.stored_as(stored))
+        let write = Write::Create(entry, desired.ip_preference.clone());
+        Ok(desired.stored_as(self.cloud.write(write).await?))
     }
 
     async fn update(
@@ -54,13 +55,15 @@ impl CloudWriter for Mock {
         desired: &Item,
         mark: Option<&Mark>,
     ) -> Result<Item, CloudError> {
-        let entry = desired.marked(mark);
-        let stored = self.cloud.update(existing.id(), entry).await?;
+        let mut entry = desired.marked(mark);
+        entry.id = existing.id().to_owned();
+        let stored = self.cloud.write(Write::Update(entry)).await?;
         Ok(desired.stored_as(stored))
     }
 
     async fn delete(&self, existing: &Item) -> Result<(), CloudError> {
-        self.cloud.delete(existing.id()).await
+        let write = Write::Delete(existing.entry.clone());
+        self.cloud.write(write).await.map(drop)
     }
 
     async fn owners(&self, _: &ClusterId) -> Result<Vec<Owner>, CloudError> {

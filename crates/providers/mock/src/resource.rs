@@ -10,8 +10,8 @@ use trimtab_core::{
     Traffic,
 };
 
-use crate::cloud::IpPreference;
 use crate::format::{Entry, Kind, Listener, Spec};
+use crate::write::IpPreference;
 
 const ADDRESS: Role = Role("trimtab.dev/Address");
 const LOAD_BALANCER: Role = Role("trimtab.dev/LoadBalancer");

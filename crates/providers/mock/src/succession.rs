@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
 
-use futures::StreamExt;
-use futures::future::join_all;
+use futures::{StreamExt, stream};
 use trimtab_core::Eligibility;
 
 use crate::format::{Entry, Spec};
-use crate::forward::{Route, Verdict};
+use crate::forward::{LISTENERS_AT_ONCE, Route, Verdict};
 use crate::observe::View;
 
 /// The members whose Nodes are leaving or gone, and that pass a check which no other member passes.
@@ -23,8 +22,8 @@ pub(crate) async fn irreplaceable_members(view: View<'_>, pool: &Entry) -> BTree
         .users(&pool.id)
         .filter_map(|listener| Route::of(view.state, listener))
         .map(|route| sole_servers(route, &leaving));
-    let servers = join_all(Vec::from_iter(checks)).await;
-    servers.into_iter().flatten().collect()
+    let servers = stream::iter(Vec::from_iter(checks)).buffer_unordered(LISTENERS_AT_ONCE);
+    servers.flat_map(stream::iter).collect().await
 }
 
 /// An excluded Node does not count, since someone has asked that it get no traffic.

@@ -9,10 +9,10 @@ use trimtab_core::{
 };
 
 use super::builder::{Builder, new_item};
-use crate::cloud::IpPreference;
 use crate::format::{Entry, Kind, Spec};
 use crate::resource::Item;
 use crate::state::Frontend;
+use crate::write::IpPreference;
 
 impl<'a> Builder<'a> {
     /// Stops a Service whose status shows an address that it holds under another cluster ID.

@@ -19,7 +19,7 @@ use trimtab_core::Protocol;
 
 use self::balancer::Checker;
 use self::descriptors::{Budget, Share};
-pub(crate) use self::probe::{Probe, Verdict};
+pub(crate) use self::probe::{LISTENERS_AT_ONCE, Probe, Verdict};
 pub(crate) use self::route::Route;
 use crate::state::State;
 

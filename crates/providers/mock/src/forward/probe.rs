@@ -12,6 +12,8 @@ use trimtab_core::KUBE_PROXY_PORT;
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 const PROBES_AT_ONCE: usize = 64;
+/// Bounds the descriptors that a one-off check of a Service with many ports takes.
+pub(crate) const LISTENERS_AT_ONCE: usize = 16;
 
 /// How a listener's backends are checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
