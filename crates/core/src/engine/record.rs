@@ -37,7 +37,7 @@ pub struct Record {
     pub(crate) controller: Option<ControllerId>,
     /// The cluster ID in the marks of its resources. It is set before the first write to the cloud.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) cluster: Option<ClusterId>,
+    pub cluster: Option<ClusterId>,
     /// The request that the other conditions describe.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) request: Option<Digest>,
