@@ -16,13 +16,14 @@ const UUID: Syntax = Syntax::Form("a UUID");
 pub(crate) const ID: Annotation = Annotation::new(
     key!("id"),
     UUID,
-    "With `external` and no name: the NLB to use. Filled in with the NLB in use.",
+    "With `external` and no name: the NLB to use. Filled in on a Service without a class.",
 )
-.support(Support::Output);
+.support(Support::OutputWithoutClass);
 pub(crate) const NAME: Annotation = Annotation::new(
     key!("name"),
     TEXT,
-    "With `external`: the NLB to use. Otherwise the new NLB's name, by default `k8s-<Service UID>`.",
+    "With `external`: the NLB to use. Otherwise the new NLB's name, by default \
+     `k8s-<Service UID>`.",
 );
 pub(crate) const DESCRIPTION: Annotation = Annotation::new(
     key!("description"),
@@ -32,24 +33,28 @@ pub(crate) const DESCRIPTION: Annotation = Annotation::new(
 pub(crate) const EXTERNAL: Annotation = Annotation::new(
     key!("external"),
     Syntax::BOOLEAN,
-    "`true`: use an existing NLB, and never delete it. On an NLB that trimtab made, this protects the address for good.",
+    "`true`: use an existing NLB, and never delete it. On an NLB that trimtab made, this \
+     protects the address for good.",
 );
 pub(crate) const LISTENER_NAME: Annotation = Annotation::new(
     key!("service-name"),
     TEXT,
-    "The listener's name, for a Service with one port. By default `<Service UID>-<port>`, with `-udp` for UDP.",
+    "The listener's name, for a Service with one port. By default `<Service UID>-<port>`, \
+     with `-udp` for UDP.",
 );
 pub(crate) const LISTENER_DESCRIPTION: Annotation = Annotation::new(
     key!("service-description"),
     Syntax::Text {
         longest: DESCRIPTION_ROOM,
     },
-    "The listener's description, for a Service with one port. trimtab's mark takes the rest of the 255 characters.",
+    "The listener's description, for a Service with one port. trimtab's mark takes the rest of \
+     the 255 characters.",
 );
 pub(crate) const POOL_ID: Annotation = Annotation::new(
     key!("service-instancepool-id"),
     UUID,
-    "The instance pool to send traffic to; by default the Nodes' pool. Filled in with the pool in use.",
+    "The instance pool to send traffic to; by default the Nodes' pool. Filled in with the pool \
+     in use.",
 )
 .support(Support::Output);
 pub(crate) const NODEPOOL: Annotation = Annotation::new(

@@ -1,18 +1,20 @@
-//! The zone's NLBs with their marks read, indexed so that a pass costs the same however many there are.
+//! The zone's NLBs with their marks read, indexed so that a reconcile need not look at all of them.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use trimtab_core::{Address, Candidate, ClusterId, Digest, Mark, Owner};
+use trimtab_core::text::quoted;
+use trimtab_core::{Address, Candidate, ClusterId, Digest, Lendable, Marking, Owner};
 use uuid::Uuid;
 
-use crate::api::model::{Nlb, NlbService};
-use crate::marks::{self, ListenerMark, Marking};
+use crate::marks::{self, Description};
+use crate::model::Nlb;
 
 #[derive(Debug)]
 pub(crate) struct MarkedNlb {
     pub(crate) nlb: Nlb,
-    pub(crate) marking: Marking<Mark>,
+    pub(crate) marking: Marking,
+    /// The ID as text, which references are compared with.
     id: String,
 }
 
@@ -29,16 +31,32 @@ impl MarkedNlb {
         self.nlb.ip.map(Address::Ip)
     }
 
-    pub(crate) fn listeners(&self) -> impl Iterator<Item = (&NlbService, Marking<ListenerMark>)> {
-        self.nlb
-            .services
-            .iter()
-            .map(|service| (service, marks::split_description(&service.description).1))
+    /// Names the NLB in a message.
+    pub(crate) fn title(&self) -> String {
+        format!("NLB {} ({})", quoted(&self.nlb.name), self.id)
     }
 
-    pub(crate) fn has_listener_of(&self, owner: Digest) -> bool {
-        self.listeners()
-            .any(|(_, marking)| marking.mark().is_some_and(|mark| mark.owner == owner))
+    pub(crate) fn has_listener_of(&self, owner: &Owner) -> bool {
+        let digest = owner.digest();
+        self.listener_owners().any(|other| other == digest)
+    }
+
+    fn descriptions(&self) -> impl Iterator<Item = Description<'_>> {
+        let listeners = self.nlb.services.iter();
+        listeners.map(|listener| Description::parse(&listener.description))
+    }
+
+    fn listener_owners(&self) -> impl Iterator<Item = Digest> {
+        self.descriptions()
+            .filter_map(|description| description.marking.digest())
+    }
+
+    fn lookups(&self) -> Vec<Lookup> {
+        let mut lookups = vec![Lookup::Id(self.nlb.id), Lookup::Name(self.nlb.name.clone())];
+        lookups.extend(self.address().map(Lookup::Address));
+        lookups.extend(self.marking.digest().map(Lookup::Owner));
+        lookups.extend(self.listener_owners().map(Lookup::Owner));
+        lookups
     }
 }
 
@@ -52,8 +70,15 @@ impl Candidate for MarkedNlb {
     }
 }
 
+impl Lendable for MarkedNlb {
+    fn marking(&self) -> Marking {
+        self.marking.clone()
+    }
+}
+
+/// A way to find NLBs.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Lead {
+pub(crate) enum Lookup {
     Id(Uuid),
     Name(String),
     Address(Address),
@@ -63,30 +88,20 @@ pub(crate) enum Lead {
 
 #[derive(Debug)]
 pub(crate) struct Inventory {
-    /// Oldest first.
+    /// The oldest comes first.
     all: Vec<Arc<MarkedNlb>>,
-    index: HashMap<Lead, Vec<usize>>,
+    /// Positions in `all`.
+    index: HashMap<Lookup, Vec<usize>>,
 }
 
 impl Inventory {
     pub(crate) fn new(mut nlbs: Vec<Nlb>) -> Self {
-        nlbs.sort_by(|a, b| (&a.created_at, a.id).cmp(&(&b.created_at, b.id)));
-        let all: Vec<_> = nlbs
-            .into_iter()
-            .map(|nlb| Arc::new(MarkedNlb::new(nlb)))
-            .collect();
-        let mut index: HashMap<Lead, Vec<usize>> = HashMap::new();
+        nlbs.sort_by(|a, b| a.created_at.cmp(&b.created_at).then(a.id.cmp(&b.id)));
+        let all: Vec<_> = nlbs.into_iter().map(MarkedNlb::new).map(Arc::new).collect();
+        let mut index: HashMap<Lookup, Vec<usize>> = HashMap::new();
         for (position, marked) in all.iter().enumerate() {
-            let listeners = marked
-                .listeners()
-                .filter_map(|(_, marking)| Some(marking.mark()?.owner));
-            let owners = listeners.chain(marked.marking.mark().map(|mark| mark.owner.digest()));
-            for lead in owners
-                .map(Lead::Owner)
-                .chain([Lead::Id(marked.nlb.id), Lead::Name(marked.nlb.name.clone())])
-                .chain(marked.address().map(Lead::Address))
-            {
-                index.entry(lead).or_default().push(position);
+            for lookup in marked.lookups() {
+                index.entry(lookup).or_default().push(position);
             }
         }
         Self { all, index }
@@ -96,30 +111,32 @@ impl Inventory {
         self.all.iter().map(Arc::as_ref)
     }
 
-    pub(crate) fn owners(&self, cluster: &ClusterId) -> impl Iterator<Item = Owner> {
-        let listeners = self
-            .all()
-            .flat_map(|it| &it.nlb.services)
-            .filter_map(|it| marks::signer(&it.description, cluster));
-        self.all()
-            .filter_map(|it| Some(it.marking.mark()?.owner.clone()))
-            .chain(listeners)
+    /// The owners of all NLBs, and those of the listeners that are marked for `cluster`.
+    pub(crate) fn owners(&self, cluster: &ClusterId) -> Vec<Owner> {
+        let mut owners = Vec::new();
+        for marked in self.all() {
+            owners.extend(marked.marking.owner().cloned());
+            for description in marked.descriptions() {
+                owners.extend(description.marking_in(cluster).owner().cloned());
+            }
+        }
+        owners
     }
 
-    /// The NLBs that any of the leads points at, oldest first.
-    pub(crate) fn follow(&self, leads: impl IntoIterator<Item = Lead>) -> Vec<&Arc<MarkedNlb>> {
-        let positions = leads
+    /// The NLBs that any of the lookups finds, the oldest first.
+    pub(crate) fn find(&self, lookups: impl IntoIterator<Item = Lookup>) -> Vec<&Arc<MarkedNlb>> {
+        let positions: BTreeSet<&usize> = lookups
             .into_iter()
-            .filter_map(|lead| self.index.get(&lead))
-            .flatten();
+            .filter_map(|lookup| self.index.get(&lookup))
+            .flatten()
+            .collect();
         positions
-            .collect::<BTreeSet<_>>()
             .into_iter()
             .map(|position| &self.all[*position])
             .collect()
     }
 
     pub(crate) fn get(&self, id: Uuid) -> Option<&Arc<MarkedNlb>> {
-        self.follow([Lead::Id(id)]).pop()
+        self.find([Lookup::Id(id)]).pop()
     }
 }

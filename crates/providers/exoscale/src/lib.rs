@@ -9,12 +9,18 @@
 
 mod annotations;
 mod api;
+mod cloud;
 mod config;
 mod desire;
 mod health;
+pub mod iam;
 mod inventory;
+mod leads;
 mod marks;
+mod model;
 mod observe;
+mod pointers;
+mod pools;
 mod resolve;
 mod resource;
 mod setup;
@@ -24,98 +30,22 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::time::Instant;
-use trimtab_core::annotation::Reader;
-use trimtab_core::cloud::{CloudError, ErrorKind, RateLimiter};
-use trimtab_core::request::{IpFamily, Request, Scheme};
+use trimtab_core::cloud::{CloudError, RateLimiter};
 use trimtab_core::{
-    Backend, Capabilities, ClusterId, CompetingController, DesireInput, DesiredState, Health,
-    IpMode, Mark, Observed, Owner, Problems, Profile, Protocol, Provider, ServiceContext,
-    SetupError,
+    Capabilities, CloudWriter, ClusterId, CompetingController, DesireInput, DesiredState, Health,
+    IpMode, Mark, Observed, Owner, Problems, Profile, Provider, Reader, Request, Service,
+    ServiceContext, SetupError, Vendor,
 };
 
-use crate::api::Api;
+pub use crate::cloud::Exoscale;
 use crate::config::Config;
-use crate::resolve::{Pools, Resolved};
+use crate::resolve::Resolved;
 use crate::resource::Item;
 pub use crate::setup::Options;
-use crate::setup::Setup;
-
-pub struct Exoscale {
-    api: Api,
-    pools: Pools,
-}
 
 #[async_trait]
-impl Provider for Exoscale {
-    const PROFILE: &'static Profile = &Profile {
-        name: "exoscale",
-        annotations: annotations::ALL,
-        prefixes: &["service.beta.kubernetes.io/exoscale-"],
-        roles: resource::ROLES,
-        role_reason: "Exists",
-        capabilities: Capabilities {
-            protocols: &[Protocol::Tcp, Protocol::Udp],
-            families: &[IpFamily::IPv4],
-            schemes: &[Scheme::External],
-            needs_node_ports: true,
-            needs_endpoints: false,
-            source_ranges: false,
-            session_affinity: false,
-            static_addresses: false,
-            named_load_balancers: true,
-            named_pools: true,
-            node_selector: false,
-        },
-        // As under the vendor's controller. Members answer clients directly, so a member that went
-        // through the NLB to itself would get no usable reply.
-        ip_mode: IpMode::Vip,
-        vendor_finalizers: &["service.kubernetes.io/load-balancer-cleanup"],
-        vendor_managers: &["cloud-controller"],
-        vendor_objects: &[],
-        settling_time: Duration::from_secs(5),
-        pod_targets: None,
-    };
-
-    type Options = Options;
-    type Config = Config;
-    type Resolved = Resolved;
+impl CloudWriter for Exoscale {
     type Resource = Item;
-
-    async fn connect(options: Options, limiter: RateLimiter) -> Result<Self, SetupError> {
-        let api = Api::new(Setup::load(&options).await?, limiter);
-        match api.inventory(Instant::now()).await {
-            Err(error) if is_misconfiguration(&error) => return Err(SetupError(error.to_string())),
-            // An outage must not keep the controller from saying so on the Services.
-            Err(error) => tracing::warn!("Exoscale does not answer yet: {error}"),
-            Ok(_) => {}
-        }
-        Ok(Self {
-            api,
-            pools: Pools::default(),
-        })
-    }
-
-    fn parse(request: &mut Request, reader: &mut Reader<'_>) -> Config {
-        Config::parse(request, reader)
-    }
-
-    async fn observe(
-        &self,
-        context: &ServiceContext<'_>,
-    ) -> Result<Vec<Observed<Item>>, CloudError> {
-        observe::existing(&self.api, context).await
-    }
-
-    async fn resolve(&self, input: &DesireInput<'_, Self>) -> Result<Resolved, Problems> {
-        resolve::resolve(&self.api, &self.pools, input).await
-    }
-
-    fn desire(
-        input: &DesireInput<'_, Self>,
-        resolved: Resolved,
-    ) -> Result<DesiredState<Item>, Problems> {
-        desire::desire(input, resolved)
-    }
 
     async fn create(&self, desired: &Item, mark: &Mark) -> Result<Item, CloudError> {
         write::create(&self.api, desired, mark).await
@@ -134,24 +64,89 @@ impl Provider for Exoscale {
         write::delete(&self.api, existing).await
     }
 
-    async fn health(&self, resources: &[&Item]) -> Result<Health, CloudError> {
+    async fn owners(&self, cluster: &ClusterId) -> Result<Vec<Owner>, CloudError> {
+        let inventory = self.api.inventory(Instant::now()).await?;
+        Ok(inventory.owners(cluster))
+    }
+}
+
+#[async_trait]
+impl Provider for Exoscale {
+    const PROFILE: &'static Profile = &Profile {
+        name: "exoscale",
+        annotations: annotations::ALL,
+        prefixes: &["service.beta.kubernetes.io/exoscale-"],
+        roles: resource::ROLES,
+        role_reason: "Exists",
+        capabilities: Capabilities {
+            named_load_balancers: true,
+            named_pools: true,
+            ..Capabilities::BASIC
+        },
+        // Members answer clients directly, so one that went through the NLB to itself would get no
+        // usable reply.
+        ip_mode: IpMode::Vip,
+        vendor: Vendor {
+            finalizers: &[pointers::VENDOR_FINALIZER],
+            managers: &["cloud-controller"],
+            objects: &[],
+        },
+        settling_time: Duration::from_secs(5),
+        pod_gates: None,
+    };
+
+    const PUBLISHED_FLAGS: &'static [&'static str] = &[setup::ZONE_FLAG];
+
+    type Options = Options;
+    type Config = Config;
+    type Resolved = Resolved;
+
+    async fn connect(options: Options, limiter: RateLimiter) -> Result<Self, SetupError> {
+        Self::open(&options, limiter).await
+    }
+
+    fn discovered_flags(&self) -> Vec<(&'static str, String)> {
+        vec![(setup::ZONE_FLAG, self.api.zone().to_owned())]
+    }
+
+    fn parse(request: &mut Request, reader: &mut Reader<'_>) -> Config {
+        Config::parse(request, reader)
+    }
+
+    async fn observe(
+        &self,
+        context: &ServiceContext<'_>,
+    ) -> Result<Vec<Observed<Item>>, CloudError> {
+        observe::observe(&self.api, context).await
+    }
+
+    async fn resolve(&self, input: &DesireInput<'_, Self>) -> Result<Resolved, Problems> {
+        resolve::resolve(self, input).await
+    }
+
+    fn desire(
+        input: &DesireInput<'_, Self>,
+        resolved: Resolved,
+    ) -> Result<DesiredState<Item>, Problems> {
+        desire::desire(input, resolved)
+    }
+
+    async fn health(
+        &self,
+        _: &ServiceContext<'_>,
+        resources: &[&Item],
+    ) -> Result<Health, CloudError> {
         Ok(health::health(resources))
     }
 
-    async fn backends(&self, item: &Item, _: &[&Item]) -> Result<Vec<Backend>, CloudError> {
-        Ok(health::backends(item))
+    fn vendor_spares(service: &Service, _: &Observed<Item>) -> bool {
+        pointers::is_external_for_vendor(service)
     }
 
-    async fn owners(&self, cluster: &ClusterId) -> Result<Vec<Owner>, CloudError> {
-        Ok(self
-            .api
-            .inventory(Instant::now())
-            .await?
-            .owners(cluster)
-            .collect())
-    }
-
-    fn rivals(&self) -> Vec<CompetingController> {
+    fn competitors(&self) -> Vec<CompetingController> {
+        if self.is_vendor_disabled {
+            return Vec::new();
+        }
         vec![CompetingController {
             name: "Exoscale's cloud controller",
             lease: "cloud-controller-manager",
@@ -159,11 +154,4 @@ impl Provider for Exoscale {
             fix: "set loadBalancer.disabled in its configuration",
         }]
     }
-}
-
-fn is_misconfiguration(error: &CloudError) -> bool {
-    matches!(
-        error.kind(),
-        ErrorKind::Denied | ErrorKind::Rejected | ErrorKind::NotFound
-    )
 }

@@ -1,95 +1,71 @@
-//! Ownership marks: labels on an NLB, and a suffix on a listener's description. Stored format 1.
-
-use std::collections::BTreeMap;
+//! Ownership marks in stored format 1: labels on an NLB, and a suffix on a listener's description.
 
 use trimtab_core::text::quoted;
-use trimtab_core::{ClusterId, Digest, Mark, ObjectName, Owner, Retention};
+use trimtab_core::{ClusterId, Digest, Mark, Marking, ObjectName, Owner, Retention};
 
-pub(crate) type Labels = BTreeMap<String, String>;
+use crate::model::Labels;
 
 const PREFIX: &str = "trimtab-";
 const FORMAT: &str = "trimtab-format";
-// Values start with a letter and a hyphen, since a label may not start with a digit.
+// The values start with a letter and a hyphen, since a label may not start with a digit.
 const CLUSTER: &str = "trimtab-cluster";
 const NAMESPACE: &str = "trimtab-namespace";
 const SERVICE: &str = "trimtab-service";
 const RETAIN: &str = "trimtab-retain";
-/// Short digests of the keys that came from `trimtab.dev/labels`, to tell them from others' labels.
+/// Holds short digests of the keys from `trimtab.dev/labels`, to tell them from others' labels.
 const USER_KEYS: &str = "trimtab-labels";
 
 const LONGEST_LABEL: usize = 128;
 const SHORT_DIGEST: usize = 6;
-/// As many digests as fit into one label.
+/// This many digests fit into one label.
 const MOST_LABELS: usize = (LONGEST_LABEL - 1) / (SHORT_DIGEST + 1);
 
 const OPENING: &str = "[trimtab";
 const LONGEST_DESCRIPTION: usize = 255;
-/// What the longest suffix leaves of a description.
+/// What the longest mark leaves of a listener's description.
 pub(crate) const DESCRIPTION_ROOM: usize =
     LONGEST_DESCRIPTION - " [trimtab1:0123456789abcdef:012345]".len();
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Marking<T> {
-    Unmarked,
-    By(T),
-    /// By a later release, or damaged. It is nobody's to adopt.
-    Unreadable,
-}
-
-impl<T> Marking<T> {
-    pub(crate) fn mark(&self) -> Option<&T> {
-        if let Self::By(mark) = self {
-            Some(mark)
-        } else {
-            None
-        }
-    }
-}
-
 pub(crate) fn short_digest(text: &str) -> String {
-    Digest::of(text)
-        .to_string()
-        .chars()
-        .take(SHORT_DIGEST)
-        .collect()
+    let mut digest = Digest::of(text).to_string();
+    digest.truncate(SHORT_DIGEST);
+    digest
 }
 
-pub(crate) fn of_labels(labels: &Labels) -> Marking<Mark> {
-    let value = |key, lead| labels.get(key)?.strip_prefix(lead);
-    let mark = || {
-        let service = ObjectName {
-            namespace: value(NAMESPACE, "n-")?.into(),
-            name: value(SERVICE, "s-")?.into(),
-        };
-        let retention = match labels.get(RETAIN).map(String::as_str) {
-            None => Retention::None,
-            Some("policy") => Retention::Policy,
-            Some(_) => Retention::Pinned,
-        };
-        Some(Mark {
-            owner: Owner {
-                cluster: value(CLUSTER, "c-")?.parse().ok()?,
-                object: service,
-            },
-            retention,
-        })
-    };
+/// Reads the mark from an NLB's labels.
+pub(crate) fn of_labels(labels: &Labels) -> Marking {
     match labels.get(FORMAT).map(String::as_str) {
         None => Marking::Unmarked,
-        Some("v1") => mark().map_or(Marking::Unreadable, Marking::By),
+        Some("v1") => mark_in(labels).map_or(Marking::Unreadable, Marking::from),
         Some(_) => Marking::Unreadable,
     }
 }
 
+fn mark_in(labels: &Labels) -> Option<Mark> {
+    let value = |key, prefix| labels.get(key)?.strip_prefix(prefix);
+    let cluster = value(CLUSTER, "c-")?.parse().ok()?;
+    let service = ObjectName::new(value(NAMESPACE, "n-")?, value(SERVICE, "s-")?);
+    Some(Mark {
+        owner: Owner::from_stored(cluster, service),
+        retention: match labels.get(RETAIN).map(String::as_str) {
+            None => Retention::None,
+            Some("policy") => Retention::Policy,
+            Some(_) => Retention::Pinned,
+        },
+    })
+}
+
 /// Splits an NLB's labels into those of `trimtab.dev/labels` and those of others.
 pub(crate) fn split_labels(labels: &Labels) -> (Labels, Labels) {
-    let ours = labels.get(USER_KEYS).map_or("", String::as_str);
-    let plain = labels
+    let is_users = |key: &str| {
+        let digests = labels.get(USER_KEYS);
+        digests.is_some_and(|digests| digests.contains(&short_digest(key)))
+    };
+    labels
         .clone()
         .into_iter()
-        .filter(|(key, _)| !key.starts_with(PREFIX));
-    plain
-        .partition(|(key, _)| !ours.is_empty() && ours.split('-').any(|it| it == short_digest(key)))
+        .filter(|(key, _)| !key.starts_with(PREFIX))
+        .partition(|(key, _)| is_users(key))
 }
 
 pub(crate) fn join_labels(user: &Labels, foreign: &Labels, mark: Option<&Mark>) -> Labels {
@@ -98,131 +74,135 @@ pub(crate) fn join_labels(user: &Labels, foreign: &Labels, mark: Option<&Mark>) 
     let Some(Mark { owner, retention }) = mark else {
         return labels;
     };
-    let digests: String = user
-        .keys()
-        .map(|key| format!("-{}", short_digest(key)))
-        .collect();
-    let ours = [
-        (FORMAT, Some("v1".to_owned())),
-        (CLUSTER, Some(format!("c-{}", owner.cluster))),
-        (NAMESPACE, Some(format!("n-{}", owner.object.namespace))),
-        (SERVICE, Some(format!("s-{}", owner.object.name))),
-        (USER_KEYS, (!user.is_empty()).then(|| format!("k{digests}"))),
-        (
-            RETAIN,
-            match retention {
-                Retention::None => None,
-                Retention::Policy => Some("policy".to_owned()),
-                Retention::Pinned => Some("always".to_owned()),
-            },
-        ),
-    ];
-    labels.extend(
-        ours.into_iter()
-            .filter_map(|(key, value)| Some((key.to_owned(), value?))),
-    );
+    let mut set = |key: &str, value: &str| {
+        labels.insert(key.to_owned(), value.to_owned());
+    };
+    set(FORMAT, "v1");
+    set(CLUSTER, &format!("c-{}", owner.cluster));
+    set(NAMESPACE, &format!("n-{}", owner.object.namespace));
+    set(SERVICE, &format!("s-{}", owner.object.name));
+    if !user.is_empty() {
+        let digests: Vec<String> = user.keys().map(|key| short_digest(key)).collect();
+        set(USER_KEYS, &format!("k-{}", digests.join("-")));
+    }
+    match retention {
+        Retention::None => {}
+        Retention::Policy => set(RETAIN, "policy"),
+        Retention::Pinned => set(RETAIN, "always"),
+    }
     labels
 }
 
-/// What the API, or the mark, would not take.
+/// Says what the API or the mark would not take of a user's labels.
 pub(crate) fn label_faults(labels: &Labels) -> Vec<String> {
-    if labels.len() > MOST_LABELS {
+    let count = labels.len();
+    if count > MOST_LABELS {
         return vec![format!(
-            "{} labels are too many: use at most {MOST_LABELS}",
-            labels.len()
+            "{count} labels are too many: use at most {MOST_LABELS}"
         )];
     }
-    let is_allowed = |text: &&String| {
-        text.len() <= LONGEST_LABEL
-            && text.starts_with(|c: char| !c.is_ascii_digit())
-            && text
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "*+!-_?".contains(c))
-    };
-    let bad = labels.keys().chain(labels.values()).filter(|text| !is_allowed(text)).map(|text| {
-        format!(
-            "{} is not allowed: use 1 to {LONGEST_LABEL} letters, digits and *+!-_?, and no digit first",
-            quoted(text)
-        )
-    });
-    let reserved = labels.keys().filter(|key| key.starts_with(PREFIX));
-    bad.chain(reserved.map(|key| {
-        format!(
+    let mut faults = Vec::new();
+    for text in labels.keys().chain(labels.values()) {
+        if !is_label_text(text) {
+            faults.push(format!(
+                "{} is not allowed: use 1 to {LONGEST_LABEL} letters, digits and *+!-_?, \
+                 and no digit first",
+                quoted(text)
+            ));
+        }
+    }
+    for key in labels.keys().filter(|key| key.starts_with(PREFIX)) {
+        faults.push(format!(
             "{} is reserved: use a key that does not start with {PREFIX}",
             quoted(key)
-        )
-    }))
-    .collect()
+        ));
+    }
+    faults
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct ListenerMark {
-    pub(crate) owner: Digest,
-    /// The short digest of a name annotation that pointed elsewhere at take-over. Until the
+fn is_label_text(text: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "*+!-_?".contains(c);
+    text.len() <= LONGEST_LABEL
+        && text.starts_with(|c: char| !c.is_ascii_digit())
+        && text.chars().all(is_allowed)
+}
+
+/// A listener's description, in the form `text [trimtab1:<owner>:<overruled name>] namespace/name`.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Description<'a> {
+    /// The user's part.
+    pub(crate) text: &'a str,
+    /// It holds only the owner's digest.
+    pub(crate) marking: Marking,
+    /// The short digest of a name annotation that pointed at another NLB at take-over. Until the
     /// annotation changes, the listener stays where it is.
-    pub(crate) overruled_name: Option<String>,
+    pub(crate) overruled_name: Option<&'a str>,
+    /// The owner's namespace and name, if there was room for them.
+    pub(crate) service: Option<ObjectName>,
 }
 
-/// The user's part of a description, and the mark.
-pub(crate) fn split_description(description: &str) -> (&str, Marking<ListenerMark>) {
-    let Some((text, suffix)) = description.rsplit_once(OPENING) else {
-        return (description.trim(), Marking::Unmarked);
-    };
-    let mark = || {
-        let mut parts = suffix.strip_prefix("1:")?.split_once(']')?.0.split(':');
-        let owner = Digest::parse(parts.next()?)?;
-        Some(ListenerMark {
-            owner,
-            overruled_name: parts.next().map(str::to_owned),
-        })
-    };
-    match mark() {
-        Some(mark) => (text.trim(), Marking::By(mark)),
-        None if suffix.starts_with(|c: char| c.is_ascii_digit()) => {
-            (text.trim(), Marking::Unreadable)
+impl<'a> Description<'a> {
+    pub(crate) fn parse(description: &'a str) -> Self {
+        match description.rsplit_once(OPENING) {
+            Some((text, suffix)) if suffix.starts_with(|c: char| c.is_ascii_digit()) => {
+                Self::marked(text, suffix).unwrap_or(Self::new(text, Marking::Unreadable))
+            }
+            _ => Self::new(description, Marking::Unmarked),
         }
-        None => (description.trim(), Marking::Unmarked),
+    }
+
+    fn new(text: &'a str, marking: Marking) -> Self {
+        Self {
+            text: text.trim(),
+            marking,
+            overruled_name: None,
+            service: None,
+        }
+    }
+
+    fn marked(text: &'a str, suffix: &'a str) -> Option<Self> {
+        let (mark, service) = suffix.strip_prefix("1:")?.split_once(']')?;
+        let mut parts = mark.split(':');
+        let marking = Marking::Object {
+            digest: Digest::parse(parts.next()?)?,
+            owner: None,
+            retention: Retention::None,
+        };
+        let service = service.trim().split_once('/');
+        Some(Self {
+            overruled_name: parts.next(),
+            service: service.map(|(namespace, name)| ObjectName::new(namespace, name)),
+            ..Self::new(text, marking)
+        })
+    }
+
+    /// The marking with its owner in full, if the description names one that is of this cluster.
+    pub(crate) fn marking_in(&self, cluster: &ClusterId) -> Marking {
+        let service = self.service.clone();
+        match service.map(|service| Owner::from_stored(cluster.clone(), service)) {
+            Some(owner) if self.marking.digest() == Some(owner.digest()) => Marking::from(Mark {
+                owner,
+                retention: Retention::None,
+            }),
+            _ => self.marking.clone(),
+        }
     }
 }
 
-/// The Service's name follows the mark where there is room, so that `orphans` can tell whose it was.
-pub(crate) fn signed(description: String, service: &ObjectName) -> String {
-    let signed = format!("{description} {service}");
-    if signed.chars().count() <= LONGEST_DESCRIPTION {
-        signed
+/// The Service's name follows the mark where there is room, so that `orphans` can tell its owner.
+pub(crate) fn marked_description(text: &str, owner: &Owner, overruled: Option<&str>) -> String {
+    let digest = owner.digest();
+    let marked = match overruled {
+        Some(name) => format!("{text} {OPENING}1:{digest}:{name}]"),
+        None => format!("{text} {OPENING}1:{digest}]"),
+    };
+    let marked = marked.trim_start();
+    let with_name = format!("{marked} {}", owner.object);
+    if with_name.chars().count() <= LONGEST_DESCRIPTION {
+        with_name
     } else {
-        description
+        marked.to_owned()
     }
-}
-
-/// The owner of a listener, if it is signed and of this cluster.
-pub(crate) fn signer(description: &str, cluster: &ClusterId) -> Option<Owner> {
-    let (namespace, name) = description.rsplit_once("] ")?.1.trim().split_once('/')?;
-    let owner = Owner {
-        cluster: cluster.clone(),
-        object: ObjectName {
-            namespace: namespace.into(),
-            name: name.into(),
-        },
-    };
-    (split_description(description).1.mark()?.owner == owner.digest()).then_some(owner)
-}
-
-pub(crate) fn join_description(text: &str, mark: Option<&ListenerMark>) -> String {
-    let Some(ListenerMark {
-        owner,
-        overruled_name,
-    }) = mark
-    else {
-        return text.to_owned();
-    };
-    let overruled = overruled_name
-        .as_ref()
-        .map(|digest| format!(":{digest}"))
-        .unwrap_or_default();
-    format!("{text} {OPENING}1:{owner}{overruled}]")
-        .trim_start()
-        .to_owned()
 }
 
 #[cfg(test)]
@@ -230,14 +210,7 @@ mod tests {
     use super::*;
 
     fn owner() -> Owner {
-        let service = ObjectName {
-            namespace: "shop".into(),
-            name: "web".into(),
-        };
-        Owner {
-            cluster: "prod".parse().unwrap(),
-            object: service,
-        }
+        Owner::from_stored("prod".parse().unwrap(), ObjectName::new("shop", "web"))
     }
 
     fn labels(pairs: &[(&str, &str)]) -> Labels {
@@ -264,35 +237,38 @@ mod tests {
             retention: Retention::Policy,
         };
         let (user, foreign) = split_labels(&stored);
-        assert_eq!(of_labels(&stored), Marking::By(mark.clone()));
+        assert_eq!(of_labels(&stored), Marking::from(mark.clone()));
         assert_eq!(user, labels(&[("team", "edge")]));
         assert_eq!(join_labels(&user, &foreign, Some(&mark)), stored);
     }
 
     #[test]
     fn format_1_of_descriptions_is_read_and_written() {
-        let stored = "my [trimtab] text [trimtab1:63bb647e76dc9d3c:abc123]";
-        let mark = ListenerMark {
-            owner: owner().digest(),
-            overruled_name: Some("abc123".into()),
-        };
+        let stored = "my [trimtab] text [trimtab1:63bb647e76dc9d3c:abc123] shop/web";
+        let read = Description::parse(stored);
+        assert_eq!(read.text, "my [trimtab] text");
+        assert_eq!(read.overruled_name, Some("abc123"));
+        assert_eq!(read.marking_in(&owner().cluster).owner(), Some(&owner()));
+        assert_eq!(read.marking_in(&"other".parse().unwrap()).owner(), None);
         assert_eq!(
-            split_description(stored),
-            ("my [trimtab] text", Marking::By(mark.clone()))
-        );
-        assert_eq!(join_description("my [trimtab] text", Some(&mark)), stored);
-        assert_eq!(
-            join_description(&"x".repeat(DESCRIPTION_ROOM), Some(&mark)).len(),
-            255
+            marked_description(read.text, &owner(), read.overruled_name),
+            stored
         );
     }
 
     #[test]
+    fn the_longest_description_has_room_for_the_mark() {
+        let stored = marked_description(&"x".repeat(DESCRIPTION_ROOM), &owner(), Some("abc123"));
+        assert_eq!(stored.len(), LONGEST_DESCRIPTION);
+        let marking = Description::parse(&stored).marking;
+        assert_eq!(marking.digest(), Some(owner().digest()));
+    }
+
+    #[test]
     fn a_later_format_is_not_taken_for_no_mark() {
-        assert_eq!(
-            of_labels(&labels(&[("trimtab-format", "v2")])),
-            Marking::Unreadable
-        );
-        assert_eq!(split_description("[trimtab2:x]").1, Marking::Unreadable);
+        let later = labels(&[("trimtab-format", "v2")]);
+        assert_eq!(of_labels(&later), Marking::Unreadable);
+        let later = Description::parse("[trimtab2:x]");
+        assert_eq!(later.marking, Marking::Unreadable);
     }
 }

@@ -1,181 +1,196 @@
-//! Finds what exists for a Service, and whose it is.
+//! Finds what exists for a Service, and gives the core the evidence of whose it is.
 
 use std::sync::Arc;
 
-use trimtab_core::annotation::{Annotation, common};
 use trimtab_core::cloud::CloudError;
 use trimtab_core::{
-    Author, Observed, Ownership, Proof, Reference, Retention, Service, ServiceContext,
+    FINALIZER, Guests, Lendable, Marking, Observed, Owner, Ownership, Proof, Service,
+    ServiceContext,
 };
-use uuid::Uuid;
 
-use crate::annotations::{EXTERNAL, ID, LISTENER_NAME, NAME};
+use crate::annotations::LISTENER_NAME;
 use crate::api::Api;
-use crate::api::model::NlbService;
-use crate::inventory::{Inventory, Lead, MarkedNlb};
-use crate::marks::Marking;
-use crate::resource::{Balancer, Item, Listener, Site};
+use crate::inventory::{Inventory, Lookup, MarkedNlb};
+use crate::leads;
+use crate::marks::Description;
+use crate::model::NlbService;
+use crate::pointers::{VENDOR_FINALIZER, default_name, named_nlb, nlb_ids, wants_existing};
+use crate::resource::{Item, Listener, LoadBalancer};
 
-/// The name that the vendor's controller gives an NLB. trimtab keeps it, for the way back.
-pub(crate) fn default_name(service: &Service) -> String {
-    format!("k8s-{}", service.uid())
-}
-
-/// The UUID in an annotation, whoever wrote it.
-pub(crate) fn annotated_id(service: &Service, annotation: &Annotation) -> Option<Uuid> {
-    service.annotation(annotation)?.value.parse().ok()
-}
-
-pub(crate) async fn existing(
+pub(crate) async fn observe(
     api: &Api,
     context: &ServiceContext<'_>,
 ) -> Result<Vec<Observed<Item>>, CloudError> {
     let inventory = api.inventory(context.as_of).await?;
-    let id = annotated_id(context.service, &ID);
-    let leads = [
-        Lead::Owner(context.owner.digest()),
-        Lead::Name(default_name(context.service)),
+    let service = context.service();
+    let ids = nlb_ids(service);
+
+    let mut lookups = vec![
+        Lookup::Owner(context.owner.digest()),
+        Lookup::Name(default_name(service)),
     ];
-    let leads = leads
-        .into_iter()
-        .chain(context.service.addresses().map(Lead::Address));
-    let mut candidates: Vec<_> = inventory
-        .follow(leads.chain(id.map(Lead::Id)))
-        .into_iter()
-        .map(Arc::clone)
-        .collect();
-    // A list may lag, so absence is confirmed by ID.
-    if let Some(id) = id.filter(|id| inventory.get(*id).is_none()) {
-        candidates.extend(api.nlb(id).await?);
+    lookups.extend(service.addresses().map(Lookup::Address));
+    lookups.extend(ids.iter().copied().map(Lookup::Id));
+    let mut candidates: Vec<Arc<MarkedNlb>> =
+        inventory.find(lookups).into_iter().cloned().collect();
+    // The list may lag, so an absence is confirmed by ID.
+    for id in ids {
+        if inventory.get(id).is_none() {
+            candidates.extend(api.nlb(id).await?);
+        }
     }
-    Ok(candidates
+
+    let observed = candidates
         .iter()
-        .flat_map(|nlb| judge(nlb, context, &inventory))
-        .collect())
+        .flat_map(|marked| observe_nlb(marked, &inventory, context));
+    Ok(observed.collect())
 }
 
-/// The NLB and our listeners on it, or nothing if the Service has no part in it.
-fn judge(
+/// Returns the NLB and the Service's listeners on it, or nothing if the Service has no part in it.
+pub(crate) fn observe_nlb(
     marked: &MarkedNlb,
-    context: &ServiceContext,
     inventory: &Inventory,
+    context: &ServiceContext,
 ) -> Vec<Observed<Item>> {
-    let (nlb, service, digest) = (&marked.nlb, context.service, context.owner.digest());
-    let own_mark = marked
-        .marking
-        .mark()
-        .filter(|mark| mark.owner == *context.owner);
-    // A listener that bears the Service's UID points at the NLB as surely as the ID annotation.
-    let is_pointed_at = annotated_id(service, &ID) == Some(nlb.id)
-        || nlb.services.iter().any(|it| has_derived_name(it, service));
-    let address = marked.address().filter(|_| is_pointed_at);
-    let is_shown = marked
-        .address()
-        .is_some_and(|address| service.shows(&address));
-    let is_proven = context.is_proven_by(Proof {
-        derived_name: nlb.name == default_name(service),
-        annotated_address: address.as_ref(),
-    });
-
-    let ours: Vec<_> = marked
-        .listeners()
-        .filter_map(|(listener, marking)| match marking {
-            Marking::By(mark) if mark.owner == digest => {
-                Some((listener, Ownership::Owned(Retention::None)))
-            }
-            Marking::Unmarked
-                if is_vendors(
-                    listener,
-                    service,
-                    is_shown || is_proven || own_mark.is_some(),
-                ) =>
-            {
-                Some((listener, Ownership::Adoptable))
-            }
-            _ => None,
-        })
-        .collect();
-
-    let is_unclaimed = is_proven && marked.marking == Marking::Unmarked;
-    // Take-over marks the NLB before its listeners. So an unmarked NLB that trimtab has already
-    // served is borrowed, whatever has become of the annotation that said so.
-    let was_borrowed =
-        marked.has_listener_of(digest) || (ours.is_empty() && service.has_our_finalizer());
-    let ownership = match own_mark {
-        Some(mark) => Ownership::Owned(mark.retention),
-        None if is_unclaimed && !was_borrowed && !wants_existing(service) => Ownership::Adoptable,
-        None if is_unclaimed || !ours.is_empty() => Ownership::Borrowed,
-        None => return Vec::new(),
+    let evidence = Evidence {
+        marked,
+        context,
+        service: context.service(),
     };
-    let is_borrowed = ownership == Ownership::Borrowed;
-    let balancer = Observed {
-        named: context.is_named(
-            wants_existing(service) && named_nlb(service, inventory).is_none_or(|id| id == nlb.id),
-            |other| wants_existing(other) && named_nlb(other, inventory) == Some(nlb.id),
-        ),
-        used_by_others: ours.len() < nlb.services.len(),
-        busy: nlb.state.is_in_flux(),
-        ..Observed::new(Item::Balancer(Balancer::of(nlb, is_borrowed)), ownership)
+    let listeners = evidence.own_listeners();
+    let ownership = match evidence.judge_nlb() {
+        Ownership::Borrowed if listeners.is_empty() => return Vec::new(),
+        ownership if ownership.is_adoptable() && evidence.is_borrowing(listeners.len()) => {
+            Ownership::Borrowed
+        }
+        ownership => ownership,
     };
-    let listeners = ours.into_iter().map(|(listener, ownership)| Observed {
-        busy: listener.state.is_in_flux(),
-        ..Observed::new(
-            Item::Listener(Listener::of(listener, Site::of(nlb, is_borrowed))),
-            ownership,
-        )
-    });
-    [balancer].into_iter().chain(listeners).collect()
-}
+    let balancer = if ownership.is_own() {
+        LoadBalancer::own(marked)
+    } else {
+        LoadBalancer::borrowed(marked)
+    };
+    let nlb = balancer.nlb;
 
-fn has_derived_name(listener: &NlbService, service: &Service) -> bool {
-    listener
-        .settings
-        .name
-        .strip_prefix(service.uid())
-        .is_some_and(|rest| rest.starts_with('-'))
-}
-
-/// The vendor's controller names a listener after the Service's UID, or as the annotation says.
-///
-/// Anyone can choose the second kind of name, so it needs more: the Service's node port, or an NLB
-/// on which that controller tolerated no other listener.
-fn is_vendors(listener: &NlbService, service: &Service, is_on_our_nlb: bool) -> bool {
-    let settings = &listener.settings;
-    let has_annotated_name = service
-        .annotation(&LISTENER_NAME)
-        .is_some_and(|it| it.value == settings.name);
-    let leads_to_us = service
-        .ports()
-        .iter()
-        .any(|port| port.node_port == Some(settings.target_port));
-    let was_alone = service.has_vendor_finalizer() && !wants_existing(service);
-    has_derived_name(listener, service)
-        || (is_on_our_nlb && has_annotated_name && (leads_to_us || was_alone))
-}
-
-/// Errs towards yes, since a no can get an NLB deleted.
-fn wants_existing(service: &Service) -> bool {
-    service.annotation(&common::LOAD_BALANCER).is_some()
-        || service
-            .annotation(&EXTERNAL)
-            .is_some_and(|it| !it.value.eq_ignore_ascii_case("false"))
-}
-
-/// The NLB that a user's annotation clearly means. A typo means none.
-fn named_nlb(service: &Service, inventory: &Inventory) -> Option<Uuid> {
-    let reference = [&common::LOAD_BALANCER, &NAME, &ID]
-        .into_iter()
-        .find_map(|annotation| {
-            let annotated = service
-                .annotation(annotation)
-                .filter(|it| it.author == Author::User)?;
-            Some(Reference {
-                source: annotation.key,
-                target: annotated.value.clone(),
-            })
+    let mut observed = vec![Observed {
+        named: evidence.is_named(inventory),
+        guests: evidence.guests(inventory),
+        used_by_others: listeners.len() < marked.nlb.services.len(),
+        busy: marked.nlb.state.is_busy(),
+        ..Observed::new(Item::LoadBalancer(balancer), ownership)
+    }];
+    for (listener, ownership) in listeners {
+        observed.push(Observed {
+            busy: listener.state.is_busy(),
+            ..Observed::new(Item::Listener(Listener::of(listener, nlb)), ownership)
         });
-    reference?
-        .resolve("NLB", inventory.all())
-        .ok()
-        .map(|named| named.nlb.id)
+    }
+    observed
+}
+
+/// What ties one NLB to one Service.
+struct Evidence<'a> {
+    marked: &'a MarkedNlb,
+    context: &'a ServiceContext<'a>,
+    service: &'a Service,
+}
+
+impl<'a> Evidence<'a> {
+    fn judge_nlb(&self) -> Ownership {
+        let nlb = &self.marked.nlb;
+        // A listener that bears the Service's UID points at the NLB as surely as an ID does.
+        let mut listeners = nlb.services.iter();
+        let is_pointed_at = nlb_ids(self.service).contains(&nlb.id)
+            || listeners.any(|listener| self.has_derived_name(listener));
+        let address = self.marked.address();
+        let proof = match &address {
+            _ if nlb.name == default_name(self.service) => Proof::Derived,
+            Some(address) if is_pointed_at => Proof::Address(address),
+            _ => Proof::None,
+        };
+        self.context.judge(&self.marked.marking, proof)
+    }
+
+    /// Whether an unmarked NLB is only borrowed, although the Service could prove it to be its own.
+    ///
+    /// Take-over marks the NLB before its listeners. So an unmarked NLB that trimtab has served
+    /// from is borrowed, whatever has become of the annotation that said so.
+    fn is_borrowing(&self, own_listeners: usize) -> bool {
+        let record = &self.context.record;
+        // Without a record, only the finalizer shows that trimtab has served the Service.
+        let has_lost_its_listeners = record.cluster.is_none()
+            && own_listeners == 0
+            && self.service.metadata.has_finalizer(FINALIZER);
+        wants_existing(self.service)
+            || self.marked.has_listener_of(&self.context.owner)
+            || !leads::may_claim(record, self.marked.nlb.id)
+            || has_lost_its_listeners
+    }
+
+    fn own_listeners(&self) -> Vec<(&'a NlbService, Ownership)> {
+        let mut listeners = Vec::new();
+        for listener in &self.marked.nlb.services {
+            let marking = Description::parse(&listener.description).marking;
+            let proof = if marking == Marking::Unmarked && self.is_made_by_vendor(listener) {
+                Proof::Derived
+            } else {
+                Proof::None
+            };
+            let ownership = self.context.judge(&marking, proof);
+            if ownership.is_own() {
+                listeners.push((listener, ownership));
+            }
+        }
+        listeners
+    }
+
+    /// The vendor's controller names a listener after the Service's UID, or as the annotation says.
+    ///
+    /// Anyone can choose the second kind of name, so it needs more: the Service's node port, or to
+    /// be alone on the Service's own NLB, where that controller tolerates no other listener.
+    fn is_made_by_vendor(&self, listener: &NlbService) -> bool {
+        if self.has_derived_name(listener) {
+            return true;
+        }
+        let settings = &listener.settings;
+        if self.service.metadata.value(LISTENER_NAME.key) != Some(&settings.name)
+            || !leads::may_claim(&self.context.record, listener.id)
+        {
+            return false;
+        }
+        let is_own_nlb = self.judge_nlb().is_own();
+        let address = self.marked.address();
+        let is_shown = address.is_some_and(|address| self.service.shows(&address));
+        let mut ports = self.service.ports().iter();
+        if ports.any(|port| port.node_port == Some(settings.target_port)) {
+            return is_own_nlb || is_shown;
+        }
+        is_own_nlb
+            && self.marked.nlb.services.len() == 1
+            && self.service.metadata.has_finalizer(VENDOR_FINALIZER)
+            && !wants_existing(self.service)
+    }
+
+    fn has_derived_name(&self, listener: &NlbService) -> bool {
+        let rest = listener.settings.name.strip_prefix(self.service.uid());
+        rest.is_some_and(|rest| rest.starts_with('-'))
+    }
+
+    /// A name that matches nothing counts too, since it may be a typo for this NLB's.
+    fn is_named(&self, inventory: &Inventory) -> bool {
+        wants_existing(self.service)
+            && named_nlb(self.service, inventory).is_none_or(|id| id == self.marked.nlb.id)
+    }
+
+    fn guests(&self, inventory: &Inventory) -> Guests {
+        self.context.guests(&self.marked.loan(), |other| {
+            let guest = Owner {
+                object: other.name().clone(),
+                ..self.context.owner.clone()
+            };
+            self.marked.has_listener_of(&guest)
+                || (wants_existing(other)
+                    && named_nlb(other, inventory) == Some(self.marked.nlb.id))
+        })
+    }
 }

@@ -2,159 +2,193 @@
 
 use std::net::IpAddr;
 
-use trimtab_core::request::Scheme;
+use trimtab_core::annotation::common::LOAD_BALANCER_ID;
 use trimtab_core::text::{listed, one_line};
-use trimtab_core::{Address, Change, Field, Key, Link, Resource, Role, Traffic};
+use trimtab_core::{
+    Address, Change, Field, Key, Link, Loan, Marking, Resource, Role, Scheme, Traffic,
+};
 use uuid::Uuid;
 
 use crate::annotations::{ID, POOL_ID};
-use crate::api::model::{
-    CheckMode, ListenerSettings, MemberStatus, Nlb, NlbService, State, Transport, word,
+use crate::inventory::MarkedNlb;
+use crate::leads;
+use crate::marks::{self, Description};
+use crate::model::{
+    CheckMode, Labels, ListenerSettings, MemberStatus, NlbService, State, Transport, word,
 };
-use crate::marks::{self, Labels};
 
 const LOAD_BALANCER: Role = Role("trimtab.dev/LoadBalancer");
 const TCP_LISTENERS: Role = Role("trimtab.dev/TCPListeners");
 const UDP_LISTENERS: Role = Role("trimtab.dev/UDPListeners");
 pub(crate) const ROLES: &[Role] = &[LOAD_BALANCER, TCP_LISTENERS, UDP_LISTENERS];
 
+/// The most bytes that a name of 255 characters can have.
+const LONGEST_NAME: usize = 1020;
+
+/// One of the two kinds of resource.
 #[derive(Clone, Debug)]
 pub enum Item {
-    Balancer(Balancer),
+    LoadBalancer(LoadBalancer),
     Listener(Listener),
 }
 
-/// Which NLB a Service means, and what is known of it so far.
+/// Says which NLB is meant. The ID and the IP are unknown until it exists.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Site {
+pub(crate) struct NlbRef {
     pub(crate) id: Option<Uuid>,
     pub(crate) ip: Option<IpAddr>,
     pub(crate) is_borrowed: bool,
 }
 
-impl Site {
-    pub(crate) fn of(nlb: &Nlb, is_borrowed: bool) -> Self {
-        Self {
-            id: Some(nlb.id),
-            ip: nlb.ip,
-            is_borrowed,
-        }
-    }
-
+impl NlbRef {
+    /// A Service has at most one NLB of its own, but has two borrowed ones while it moves.
     fn key(&self) -> Key {
-        Key::new(
-            self.id
-                .filter(|_| self.is_borrowed)
-                .map_or("NLB".to_owned(), |id| format!("NLB {id}")),
-        )
+        match self.id {
+            Some(id) if self.is_borrowed => Key::new(format!("NLB {id}")),
+            _ => Key::new("NLB"),
+        }
     }
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Balancer {
-    pub(crate) site: Site,
+pub struct LoadBalancer {
+    pub(crate) nlb: NlbRef,
     pub(crate) name: String,
     pub(crate) description: String,
-    /// From `trimtab.dev/labels`.
+    /// Those from `trimtab.dev/labels`.
     pub(crate) labels: Labels,
     pub(crate) foreign_labels: Labels,
+    pub(crate) marking: Marking,
     /// Its creation failed before it had an address, so replacing it loses nothing.
-    pub(crate) is_stillborn: bool,
+    pub(crate) has_failed_creation: bool,
 }
 
-impl Balancer {
-    pub(crate) fn of(nlb: &Nlb, is_borrowed: bool) -> Self {
+impl LoadBalancer {
+    pub(crate) fn own(marked: &MarkedNlb) -> Self {
+        let nlb = &marked.nlb;
         let (labels, foreign_labels) = marks::split_labels(&nlb.labels);
+        let is_unused = nlb.ip.is_none() && nlb.services.is_empty();
         Self {
-            site: Site::of(nlb, is_borrowed),
+            nlb: NlbRef {
+                id: Some(nlb.id),
+                ip: nlb.ip,
+                is_borrowed: false,
+            },
             name: nlb.name.clone(),
             description: nlb.description.trim().to_owned(),
             labels,
             foreign_labels,
-            is_stillborn: nlb.state == State::Error && nlb.ip.is_none() && nlb.services.is_empty(),
+            marking: marked.marking.clone(),
+            has_failed_creation: nlb.state == State::Error && is_unused,
         }
+    }
+
+    pub(crate) fn borrowed(marked: &MarkedNlb) -> Self {
+        let mut balancer = Self::own(marked);
+        balancer.nlb.is_borrowed = true;
+        balancer
+    }
+
+    fn fields(&self) -> Vec<Field> {
+        let labels = self.labels.iter();
+        let labels = labels.map(|(key, value)| format!("{key}={value}"));
+        vec![
+            Field::new("failed", self.has_failed_creation, Change::Replace),
+            Field::new("name", &self.name, Change::InPlace),
+            Field::new("description", &self.description, Change::InPlace),
+            Field::set("labels", labels, Change::InPlace),
+        ]
     }
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Listener {
     pub(crate) id: Option<Uuid>,
-    pub(crate) site: Site,
+    pub(crate) nlb: NlbRef,
     pub(crate) settings: ListenerSettings,
-    /// Without the mark.
+    /// The user's part of the description.
     pub(crate) description: String,
     pub(crate) pool: Option<Uuid>,
+    /// See [`Description::overruled_name`].
     pub(crate) overruled_name: Option<String>,
+    /// The listener that must be deleted before this one is made, because the NLB is full.
+    pub(crate) displaces: Option<Key>,
     pub(crate) has_failed: bool,
     pub(crate) members: Vec<MemberStatus>,
 }
 
 impl Listener {
-    pub(crate) fn of(service: &NlbService, site: Site) -> Self {
-        let (description, marking) = marks::split_description(&service.description);
+    pub(crate) fn of(service: &NlbService, nlb: NlbRef) -> Self {
+        let description = Description::parse(&service.description);
         Self {
             id: Some(service.id),
-            site,
+            nlb,
             settings: service.settings.clone(),
-            description: description.to_owned(),
+            description: description.text.to_owned(),
             pool: service.instance_pool.map(|pool| pool.id),
-            overruled_name: marking.mark().and_then(|mark| mark.overruled_name.clone()),
+            overruled_name: description.overruled_name.map(str::to_owned),
+            displaces: None,
             has_failed: service.state == State::Error,
             members: service.healthcheck_status.clone(),
         }
     }
 
-    fn fields(&self) -> Vec<Field> {
-        let (settings, check) = (&self.settings, &self.settings.healthcheck);
+    pub(crate) fn key(&self) -> Key {
+        let ListenerSettings { protocol, port, .. } = &self.settings;
+        Key::new(format!("listener {protocol}/{port}"))
+    }
+
+    pub(crate) fn fields(&self) -> Vec<Field> {
+        let settings = &self.settings;
+        let check = &settings.healthcheck;
         let uri = check.uri.as_ref().filter(|_| check.mode != CheckMode::Tcp);
+        let in_place = |name, value: String| Field::new(name, value, Change::InPlace);
         vec![
-            Field::output("nlb", self.site.id, Change::Replace),
+            Field::output("nlb", self.nlb.id, Change::Replace),
             Field::new("instance-pool", listed(self.pool), Change::Replace),
             Field::new("failed", self.has_failed, Change::Replace),
-            Field::new("name", &settings.name, Change::InPlace),
-            Field::new("description", &self.description, Change::InPlace),
-            Field::new("target-port", settings.target_port, Change::InPlace),
-            Field::new("strategy", word(&settings.strategy), Change::InPlace),
-            Field::new("healthcheck.mode", word(&check.mode), Change::InPlace),
-            Field::new("healthcheck.port", listed(check.port), Change::InPlace),
-            Field::new("healthcheck.uri", listed(uri), Change::InPlace),
-            Field::new(
-                "healthcheck.interval",
-                listed(check.interval),
-                Change::InPlace,
-            ),
-            Field::new(
-                "healthcheck.timeout",
-                listed(check.timeout),
-                Change::InPlace,
-            ),
-            Field::new(
-                "healthcheck.retries",
-                listed(check.retries),
-                Change::InPlace,
-            ),
-            Field::new(
-                "overruled name",
-                listed(&self.overruled_name),
-                Change::InPlace,
-            ),
+            in_place("name", settings.name.clone()),
+            in_place("description", self.description.clone()),
+            in_place("target-port", settings.target_port.to_string()),
+            in_place("strategy", word(&settings.strategy)),
+            in_place("healthcheck.mode", word(&check.mode)),
+            in_place("healthcheck.port", listed(check.port)),
+            in_place("healthcheck.uri", listed(uri)),
+            in_place("healthcheck.interval", listed(check.interval)),
+            in_place("healthcheck.timeout", listed(check.timeout)),
+            in_place("healthcheck.retries", listed(check.retries)),
+            in_place("overruled name", listed(&self.overruled_name)),
         ]
+    }
+
+    fn claims(&self) -> Vec<String> {
+        let Some(nlb) = self.nlb.id else {
+            return Vec::new();
+        };
+        let mut claims = vec![
+            format!("{nlb} {}", self.key()),
+            format!("{nlb} name {}", self.settings.name),
+        ];
+        if let Some(displaced) = &self.displaces {
+            claims.push(format!("{nlb} {displaced}"));
+        }
+        claims
     }
 }
 
 impl Item {
-    pub(crate) fn site(&self) -> Site {
+    /// The NLB that it is, or that it is on.
+    pub(crate) fn nlb(&self) -> NlbRef {
         match self {
-            Self::Balancer(balancer) => balancer.site,
-            Self::Listener(listener) => listener.site,
+            Self::LoadBalancer(balancer) => balancer.nlb,
+            Self::Listener(listener) => listener.nlb,
         }
     }
 
     pub(crate) fn as_listener(&self) -> Option<&Listener> {
-        if let Self::Listener(listener) = self {
-            Some(listener)
-        } else {
-            None
+        match self {
+            Self::LoadBalancer(_) => None,
+            Self::Listener(listener) => Some(listener),
         }
     }
 }
@@ -162,59 +196,30 @@ impl Item {
 impl Resource for Item {
     fn key(&self) -> Key {
         match self {
-            Self::Balancer(balancer) => balancer.site.key(),
-            Self::Listener(it) => Key::new(format!(
-                "listener {}/{}",
-                it.settings.protocol, it.settings.port
-            )),
-        }
-    }
-
-    fn role(&self) -> Role {
-        match self {
-            Self::Balancer(_) => LOAD_BALANCER,
-            Self::Listener(it) if it.settings.protocol == Transport::Udp => UDP_LISTENERS,
-            Self::Listener(_) => TCP_LISTENERS,
+            Self::LoadBalancer(balancer) => balancer.nlb.key(),
+            Self::Listener(listener) => listener.key(),
         }
     }
 
     fn label(&self) -> String {
-        let (name, id) = match self {
-            Self::Balancer(balancer) => (&balancer.name, balancer.site.id),
-            Self::Listener(listener) => (&listener.settings.name, listener.id),
-        };
-        format!("{} ({})", one_line(name, 1024), listed(id))
-    }
-
-    fn borrowed_as(&self) -> Vec<String> {
+        let label = |name, id| format!("{} ({})", one_line(name, LONGEST_NAME), listed(id));
         match self {
-            Self::Balancer(balancer) => vec![balancer.name.clone(), listed(balancer.site.id)],
-            Self::Listener(_) => Vec::new(),
+            Self::LoadBalancer(balancer) => label(&balancer.name, balancer.nlb.id),
+            Self::Listener(listener) => label(&listener.settings.name, listener.id),
         }
     }
 
     fn fields(&self) -> Vec<Field> {
         match self {
-            Self::Balancer(balancer) => {
-                let labels = balancer
-                    .labels
-                    .iter()
-                    .map(|(key, value)| format!("{key}={value}"));
-                vec![
-                    Field::new("failed", balancer.is_stillborn, Change::Replace),
-                    Field::new("name", &balancer.name, Change::InPlace),
-                    Field::new("description", &balancer.description, Change::InPlace),
-                    Field::new("labels", listed(labels), Change::InPlace),
-                ]
-            }
+            Self::LoadBalancer(balancer) => balancer.fields(),
             Self::Listener(listener) => listener.fields(),
         }
     }
 
     fn traffic(&self) -> Traffic {
-        let address = self.site().ip.map(Address::Ip);
+        let address = self.nlb().ip.map(Address::Ip);
         match self {
-            Self::Balancer(_) => Traffic::Reserves {
+            Self::LoadBalancer(_) => Traffic::Reserves {
                 address,
                 scheme: Scheme::External,
             },
@@ -223,46 +228,79 @@ impl Resource for Item {
         }
     }
 
+    fn role(&self) -> Option<Role> {
+        Some(match self {
+            Self::LoadBalancer(_) => LOAD_BALANCER,
+            Self::Listener(listener) => match listener.settings.protocol {
+                Transport::Udp => UDP_LISTENERS,
+                Transport::Tcp | Transport::Unknown => TCP_LISTENERS,
+            },
+        })
+    }
+
     fn links(&self) -> Vec<Link> {
-        Vec::from_iter(
-            self.as_listener()
-                .map(|listener| Link::holds(listener.site.key())),
-        )
+        match self {
+            Self::LoadBalancer(_) => Vec::new(),
+            Self::Listener(listener) => vec![Link::holds(listener.nlb.key())],
+        }
     }
 
     fn bind(&mut self, linked: &Self) {
         if let Self::Listener(listener) = self {
-            listener.site = linked.site();
+            listener.nlb = linked.nlb();
         }
     }
 
     fn claims(&self) -> Vec<String> {
-        match (self, self.site().id) {
-            (Self::Listener(listener), Some(nlb)) => {
-                vec![
-                    format!("{nlb} {}", self.key()),
-                    format!("{nlb} name {}", listener.settings.name),
-                ]
-            }
-            // One without an address goes before its successor, so that failures do not pile up.
-            (Self::Balancer(balancer), _) if balancer.site.ip.is_none() => {
+        match self {
+            Self::Listener(listener) => listener.claims(),
+            // An NLB that never got an address goes before its successor, which needs its name.
+            Self::LoadBalancer(balancer) if balancer.nlb.ip.is_none() => {
                 vec!["a first address".to_owned()]
             }
-            _ => Vec::new(),
+            Self::LoadBalancer(_) => Vec::new(),
         }
     }
 
     /// Parallel writes to one NLB have been seen to hang.
     fn lock_key(&self) -> Option<String> {
-        self.site().id.map(|id| id.to_string())
+        self.nlb().id.map(|id| id.to_string())
+    }
+
+    fn loan(&self) -> Option<Loan> {
+        match self {
+            Self::LoadBalancer(balancer) => Some(Loan {
+                names: vec![balancer.name.clone(), listed(balancer.nlb.id)],
+                marking: balancer.marking.clone(),
+            }),
+            Self::Listener(_) => None,
+        }
     }
 
     fn outputs(&self) -> Vec<(&'static str, String)> {
-        let pool = self.as_listener().and_then(|listener| listener.pool);
-        let outputs = [(ID.key, self.site().id), (POOL_ID.key, pool)];
+        let mut outputs = Vec::new();
+        if let Some(id) = self.nlb().id {
+            outputs.push((LOAD_BALANCER_ID.key, id.to_string()));
+            outputs.push((ID.key, id.to_string()));
+        }
+        if let Some(pool) = self.as_listener().and_then(|listener| listener.pool) {
+            outputs.push((POOL_ID.key, pool.to_string()));
+        }
         outputs
-            .into_iter()
-            .filter_map(|(key, id)| Some((key, id?.to_string())))
-            .collect()
+    }
+
+    fn leads(&self) -> Vec<String> {
+        let mut leads = Vec::new();
+        match self {
+            Self::LoadBalancer(LoadBalancer { nlb, .. }) if !nlb.is_borrowed => {
+                leads.extend(nlb.id.map(leads::to_own));
+            }
+            Self::Listener(listener) if listener.id.is_some() => {
+                leads.extend(listener.id.map(leads::to_own));
+                leads.extend(listener.pool.map(leads::to_pool));
+            }
+            Self::LoadBalancer(_) | Self::Listener(_) => {}
+        }
+        leads
     }
 }

@@ -1,19 +1,22 @@
-//! Single writes. Each returns once the list shows its effect.
+//! Single writes. Each returns once it has succeeded and the list shows its effect.
 
-use serde_json::{Value, json};
+use trimtab_core::Mark;
 use trimtab_core::cloud::{CloudError, ErrorKind, optional};
-use trimtab_core::{Mark, Resource};
 use uuid::Uuid;
 
-use crate::api::model::{CheckMode, Id, State};
-use crate::api::{Api, Call};
-use crate::inventory::{Inventory, Lead};
-use crate::marks::{self, ListenerMark};
-use crate::resource::{Balancer, Item, Listener};
+use crate::api::{Api, Call, if_allowed};
+use crate::iam::{self, Action};
+use crate::inventory::{Inventory, Lookup};
+use crate::marks;
+use crate::model::{CheckMode, DescriptionBody, Id, ListenerBody, NlbBody, Quota, State};
+use crate::resource::{Item, Listener, LoadBalancer};
 
 pub(crate) async fn create(api: &Api, desired: &Item, mark: &Mark) -> Result<Item, CloudError> {
     match desired {
-        Item::Balancer(balancer) => create_nlb(api, balancer, mark).await.map(Item::Balancer),
+        Item::LoadBalancer(balancer) => match create_nlb(api, balancer, mark).await {
+            Ok(created) => Ok(Item::LoadBalancer(created)),
+            Err(error) => Err(blame_quota(api, error).await),
+        },
         Item::Listener(listener) => add_listener(api, listener, mark).await.map(Item::Listener),
     }
 }
@@ -25,12 +28,14 @@ pub(crate) async fn update(
     mark: Option<&Mark>,
 ) -> Result<Item, CloudError> {
     match (existing, desired) {
-        (Item::Balancer(old), Item::Balancer(new)) => {
-            update_nlb(api, old, new, mark).await.map(Item::Balancer)
+        (Item::LoadBalancer(old), Item::LoadBalancer(new)) => {
+            let updated = update_nlb(api, old, new, mark).await?;
+            Ok(Item::LoadBalancer(updated))
         }
-        (Item::Listener(old), Item::Listener(new)) => update_listener(api, old, new, mark)
-            .await
-            .map(Item::Listener),
+        (Item::Listener(old), Item::Listener(new)) => {
+            let updated = update_listener(api, old, new, mark).await?;
+            Ok(Item::Listener(updated))
+        }
         _ => Err(CloudError::new(
             ErrorKind::Rejected,
             "an NLB and a listener cannot become each other",
@@ -39,150 +44,114 @@ pub(crate) async fn update(
 }
 
 pub(crate) async fn delete(api: &Api, existing: &Item) -> Result<(), CloudError> {
-    let nlb = known(existing.site().id)?;
+    let nlb = known(existing.nlb().id)?;
     let deleted = match existing {
-        Item::Balancer(_) => delete_nlb(api, nlb).await,
-        Item::Listener(listener) => {
-            let id = known(listener.id)?;
-            let call = Call::delete(
-                "delete-load-balancer-service",
-                format!("load-balancer/{nlb}/service/{id}"),
-            );
-            let remains = |all: &Inventory| {
-                all.get(nlb)
-                    .is_some_and(|it| it.nlb.services.iter().any(|it| it.id == id))
-            };
-            api.write(&call, |all, _| (!remains(all)).then_some(()))
-                .await
-        }
+        Item::LoadBalancer(_) => delete_nlb(api, nlb).await,
+        Item::Listener(listener) => delete_listener(api, nlb, known(listener.id)?).await,
     };
     optional(deleted).map(drop)
 }
 
 fn known(id: Option<Uuid>) -> Result<Uuid, CloudError> {
-    id.ok_or_else(|| {
-        CloudError::new(
-            ErrorKind::Unavailable,
-            "an ID that it needs is not known yet",
-        )
-    })
+    let message = "an ID that it needs is not known yet";
+    id.ok_or_else(|| CloudError::new(ErrorKind::Unavailable, message))
 }
 
-/// The API has refused empty strings, so an empty description is left out.
-fn described(mut body: Value, description: &str) -> Value {
-    if !description.is_empty() {
-        body["description"] = description.into();
+async fn create_nlb(
+    api: &Api,
+    desired: &LoadBalancer,
+    mark: &Mark,
+) -> Result<LoadBalancer, CloudError> {
+    let body = NlbBody {
+        name: &desired.name,
+        description: &desired.description,
+        labels: &marks::join_labels(&desired.labels, &desired.foreign_labels, Some(mark)),
+    };
+    let created = |inventory: &Inventory, id: Option<Uuid>| {
+        let lookup = id.map_or(Lookup::Owner(mark.owner.digest()), Lookup::Id);
+        let mut candidates = inventory.find([lookup]).into_iter();
+        let newest = candidates.rfind(|marked| marked.marking.owner() == Some(&mark.owner))?;
+        let is_usable = newest.nlb.state == State::Working && newest.nlb.ip.is_some();
+        is_usable.then(|| LoadBalancer::own(newest))
+    };
+    let call = Call::post(iam::CREATE_NLB, "load-balancer", &body);
+    api.write(&call, created).await
+}
+
+/// No status or code marks a refusal as one for lack of quota, so the quota itself is read.
+async fn blame_quota(api: &Api, refusal: CloudError) -> CloudError {
+    if !matches!(refusal.kind(), ErrorKind::Denied | ErrorKind::Rejected) {
+        return refusal;
     }
-    body
-}
-
-async fn create_nlb(api: &Api, desired: &Balancer, mark: &Mark) -> Result<Balancer, CloudError> {
-    let labels = marks::join_labels(&desired.labels, &desired.foreign_labels, Some(mark));
-    let body = described(
-        json!({"name": desired.name, "labels": labels}),
-        &desired.description,
-    );
-    let call = Call::post("create-load-balancer", "load-balancer", body);
-    api.write(&call, |all, reference| {
-        let lead = reference.map_or_else(|| Lead::Owner(mark.owner.digest()), Lead::Id);
-        let made = all
-            .follow([lead])
-            .into_iter()
-            .rfind(|it| it.marking.mark() == Some(mark))?;
-        (made.nlb.state == State::Working && made.nlb.ip.is_some())
-            .then(|| Balancer::of(&made.nlb, false))
-    })
-    .await
+    let call = Call::get(iam::GET_QUOTA, "quota/network-load-balancer");
+    match api.request(&call).await {
+        Ok(Quota { usage, limit }) if (0..=usage).contains(&limit) => {
+            let message = format!(
+                "{}: the quota is used up, with a limit of {limit} NLBs: have it raised, or share \
+                 an NLB between Services",
+                iam::CREATE_NLB.name
+            );
+            CloudError::new(ErrorKind::Quota, message)
+        }
+        _ => refusal,
+    }
 }
 
 async fn update_nlb(
     api: &Api,
-    old: &Balancer,
-    new: &Balancer,
+    old: &LoadBalancer,
+    new: &LoadBalancer,
     mark: Option<&Mark>,
-) -> Result<Balancer, CloudError> {
-    let id = known(old.site.id)?;
+) -> Result<LoadBalancer, CloudError> {
+    let id = known(old.nlb.id)?;
     let path = format!("load-balancer/{id}");
-    let read = |all: &Inventory| all.get(id).map(|marked| Balancer::of(&marked.nlb, false));
     if new.description.is_empty() && !old.description.is_empty() {
-        let is_clear = |all: &Inventory| read(all).is_some_and(|now| now.description.is_empty());
-        clear_description(
-            api,
-            &path,
-            ["reset-load-balancer-field", "update-load-balancer"],
-            is_clear,
-        )
-        .await?;
+        let is_clear = |inventory: &Inventory| {
+            let marked = inventory.get(id);
+            marked.is_some_and(|marked| marked.nlb.description.trim().is_empty())
+        };
+        clear_description(api, &path, iam::RESET_NLB_FIELD, iam::UPDATE_NLB, is_clear).await?;
     }
-    // An update replaces all labels, so others' are sent back.
-    let labels = marks::join_labels(&new.labels, &old.foreign_labels, mark);
-    let body = described(
-        json!({"name": new.name, "labels": labels}),
-        &new.description,
-    );
-    api.write(&Call::put("update-load-balancer", path, body), |all, _| {
-        let now = read(all)
-            .filter(|now| (&now.name, &now.description) == (&new.name, &new.description))?;
-        (all.get(id)?.nlb.labels == labels).then_some(now)
-    })
-    .await
+    let body = NlbBody {
+        name: &new.name,
+        description: &new.description,
+        // An update replaces all labels, so those of others are sent back.
+        labels: &marks::join_labels(&new.labels, &old.foreign_labels, mark),
+    };
+    let updated = |inventory: &Inventory, _| {
+        let marked = inventory.get(id)?;
+        let is_updated = marked.nlb.name == body.name
+            && marked.nlb.description.trim() == body.description
+            && marked.nlb.labels == *body.labels;
+        is_updated.then(|| LoadBalancer::own(marked))
+    };
+    let call = Call::put(iam::UPDATE_NLB, path, &body);
+    api.write(&call, updated).await
 }
 
-/// Another Service may have put a listener on it since the plan was made.
 async fn delete_nlb(api: &Api, id: Uuid) -> Result<(), CloudError> {
-    if api
-        .nlb(id)
-        .await?
-        .is_some_and(|marked| !marked.nlb.services.is_empty())
-    {
+    // Another Service may have put a listener on it since the plan was made.
+    let live = api.nlb(id).await?;
+    if live.is_some_and(|marked| !marked.nlb.services.is_empty()) {
         return Err(CloudError::new(ErrorKind::Busy, "it still has listeners"));
     }
-    let call = Call::delete("delete-load-balancer", format!("load-balancer/{id}"));
-    api.write(&call, |all, _| all.get(id).is_none().then_some(()))
-        .await
-}
-
-fn marked_description(listener: &Listener, mark: Option<&Mark>) -> String {
-    let Some(Mark { owner, .. }) = mark else {
-        return listener.description.clone();
-    };
-    let mark = ListenerMark {
-        owner: owner.digest(),
-        overruled_name: listener.overruled_name.clone(),
-    };
-    marks::signed(
-        marks::join_description(&listener.description, Some(&mark)),
-        &owner.object,
-    )
-}
-
-/// The listener in the list, once it runs as wanted.
-fn running(all: &Inventory, desired: &Listener, description: &str) -> Option<Listener> {
-    let nlb = &all.get(desired.site.id?)?.nlb;
-    let service = nlb
-        .services
-        .iter()
-        .find(|it| it.settings.socket() == desired.settings.socket())?;
-    let now = Listener {
-        overruled_name: desired.overruled_name.clone(),
-        ..Listener::of(service, desired.site)
-    };
-    let is_as_wanted =
-        Item::Listener(now.clone()).fields() == Item::Listener(desired.clone()).fields();
-    (service.state == State::Working && service.description.trim() == description && is_as_wanted)
-        .then_some(now)
+    let gone = |inventory: &Inventory, _| inventory.get(id).is_none().then_some(());
+    let call = Call::delete(iam::DELETE_NLB, format!("load-balancer/{id}"));
+    api.write(&call, gone).await
 }
 
 async fn add_listener(api: &Api, desired: &Listener, mark: &Mark) -> Result<Listener, CloudError> {
-    let description = marked_description(desired, Some(mark));
-    let mut body = described(json!(desired.settings), &description);
-    body["instance-pool"] = json!(Id {
-        id: known(desired.pool)?
-    });
-    let path = format!("load-balancer/{}/service", known(desired.site.id)?);
-    let call = Call::post("add-service-to-load-balancer", path, body);
-    api.write(&call, |all, _| running(all, desired, &description))
-        .await
+    let description = stored_description(desired, Some(mark));
+    let pool = known(desired.pool)?;
+    let body = ListenerBody {
+        settings: &desired.settings,
+        description: &description,
+        instance_pool: Some(Id { id: pool }),
+    };
+    let path = format!("load-balancer/{}/service", known(desired.nlb.id)?);
+    let added = |inventory: &Inventory, _| running(inventory, desired, &description);
+    let call = Call::post(iam::ADD_LISTENER, path, &body);
+    api.write(&call, added).await
 }
 
 async fn update_listener(
@@ -191,57 +160,77 @@ async fn update_listener(
     new: &Listener,
     mark: Option<&Mark>,
 ) -> Result<Listener, CloudError> {
-    let path = format!(
-        "load-balancer/{}/service/{}",
-        known(old.site.id)?,
-        known(old.id)?
-    );
-    let description = marked_description(new, mark);
+    let path = listener_path(known(old.nlb.id)?, known(old.id)?);
+    let description = stored_description(new, mark);
     if description.is_empty() {
-        let operations = [
-            "reset-load-balancer-service-field",
-            "update-load-balancer-service",
-        ];
-        clear_description(api, &path, operations, |all| {
-            running(all, old, "").is_some()
-        })
-        .await?;
+        let is_clear = |inventory: &Inventory| running(inventory, old, "").is_some();
+        let reset = iam::RESET_LISTENER_FIELD;
+        clear_description(api, &path, reset, iam::UPDATE_LISTENER, is_clear).await?;
     }
     let mut settings = new.settings.clone();
     if settings.healthcheck.mode == CheckMode::Https {
-        settings
-            .healthcheck
-            .tls_sni
-            .clone_from(&old.settings.healthcheck.tls_sni);
+        settings.healthcheck.tls_sni = old.settings.healthcheck.tls_sni.clone();
     }
-    let call = Call::put(
-        "update-load-balancer-service",
-        path,
-        described(json!(settings), &description),
-    );
-    api.write(&call, |all, _| running(all, new, &description))
-        .await
+    let body = ListenerBody {
+        settings: &settings,
+        description: &description,
+        instance_pool: None,
+    };
+    let updated = |inventory: &Inventory, _| running(inventory, new, &description);
+    let call = Call::put(iam::UPDATE_LISTENER, path, &body);
+    api.write(&call, updated).await
 }
 
-/// The vendor controller's role may not reset a field. A single space then stands for nothing.
+async fn delete_listener(api: &Api, nlb: Uuid, id: Uuid) -> Result<(), CloudError> {
+    let gone = |inventory: &Inventory, _| {
+        let marked = inventory.get(nlb);
+        let mut listeners = marked.iter().flat_map(|marked| &marked.nlb.services);
+        listeners.all(|listener| listener.id != id).then_some(())
+    };
+    let call = Call::delete(iam::DELETE_LISTENER, listener_path(nlb, id));
+    api.write(&call, gone).await
+}
+
+fn listener_path(nlb: Uuid, id: Uuid) -> String {
+    format!("load-balancer/{nlb}/service/{id}")
+}
+
+fn stored_description(listener: &Listener, mark: Option<&Mark>) -> String {
+    let overruled_name = listener.overruled_name.as_deref();
+    match mark {
+        Some(mark) => marks::marked_description(&listener.description, &mark.owner, overruled_name),
+        None => listener.description.clone(),
+    }
+}
+
+/// Finds the listener in the list, once it runs as desired and with this stored description.
+fn running(inventory: &Inventory, desired: &Listener, description: &str) -> Option<Listener> {
+    let mut services = inventory.get(desired.nlb.id?)?.nlb.services.iter();
+    let service = services.find(|service| service.settings.has_port_of(&desired.settings))?;
+    let listener = Listener {
+        // It is a part of the mark, which the description is compared for.
+        overruled_name: desired.overruled_name.clone(),
+        ..Listener::of(service, desired.nlb)
+    };
+    let is_as_desired = service.state == State::Working
+        && service.description.trim() == description
+        && listener.fields() == desired.fields();
+    is_as_desired.then_some(listener)
+}
+
+/// The role of the vendor's controller may not reset a field. One space then stands for nothing.
 async fn clear_description(
     api: &Api,
     path: &str,
-    [reset, update]: [&'static str; 2],
+    reset: Action,
+    update: Action,
     is_clear: impl Fn(&Inventory) -> bool,
 ) -> Result<(), CloudError> {
-    let outcome = |all: &Inventory, _| is_clear(all).then_some(());
-    match api
-        .write(&Call::delete(reset, format!("{path}/description")), outcome)
-        .await
-    {
-        Err(error) if error.kind() == ErrorKind::Denied => {
-            api.write(
-                &Call::put(update, path, json!({"description": " "})),
-                outcome,
-            )
-            .await
-        }
-        result => result,
+    let cleared = |inventory: &Inventory, _| is_clear(inventory).then_some(());
+    let call = Call::delete(reset, format!("{path}/description"));
+    if if_allowed(api.write(&call, cleared).await)?.is_none() {
+        let call = Call::put(update, path, &DescriptionBody { description: " " });
+        api.write(&call, cleared).await?;
     }
+    Ok(())
 }

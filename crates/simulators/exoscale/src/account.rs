@@ -7,24 +7,15 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::writes::Pending;
-use crate::{KEY, SECRET};
+use crate::role::Role;
 
-/// The IAM operations that the vendor's controller needs.
-pub const VENDOR_ROLE: &[&str] = &[
-    "list-zones",
-    "get-operation",
-    "get-instance",
-    "list-sks-clusters",
-    "list-load-balancers",
-    "get-load-balancer",
-    "create-load-balancer",
-    "update-load-balancer",
-    "delete-load-balancer",
-    "add-service-to-load-balancer",
-    "update-load-balancer-service",
-    "delete-load-balancer-service",
-];
+pub const KEY: &str = "EXO0123456789abcdef01234567";
+pub const SECRET: &str = "made-up-secret-for-tests";
+pub const ZONE: &str = "de-fra-1";
+
+/// Addresses come from the range that is reserved for benchmarks.
+const FIRST_NLB_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 0);
+const FIRST_INSTANCE_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 0);
 
 /// The ID of the instance with this number, for a Node's `providerID`.
 pub fn instance_id(number: u16) -> String {
@@ -32,22 +23,25 @@ pub fn instance_id(number: u16) -> String {
 }
 
 pub struct Account {
-    /// Each as the API shows it, oldest first.
+    /// Each as the API shows it, the oldest first.
     pub nlbs: Vec<Value>,
     pub pools: Vec<Value>,
     pub instances: Vec<Value>,
     pub clusters: Vec<Value>,
-    /// Secrets by key.
+    /// The secret of each key.
     pub keys: BTreeMap<String, String>,
-    /// The operations that the keys may call; `None` for all.
-    pub role: Option<&'static [&'static str]>,
+    /// What the keys may call. Without a role, they may call everything.
+    pub role: Option<Role>,
     pub operation_time: Duration,
+    /// How long before an operation's end its effect shows. The NLB stays locked until the end.
+    pub early_effect: Duration,
     /// How long a new NLB is missing from lists.
     pub listing_delay: Duration,
     pub nlb_quota: usize,
-    pub services_per_nlb: usize,
-    /// Whether members pass their health checks.
-    pub members_pass: bool,
+    /// Whether the security group lets health checks through.
+    pub admits_checks: bool,
+    /// Whether anything answers on kube-proxy's port. On SKS with Cilium, nothing does.
+    pub has_kube_proxy: bool,
     pub(crate) url: String,
     pub(crate) operations: BTreeMap<String, Value>,
     pub(crate) pending: Vec<Pending>,
@@ -55,12 +49,37 @@ pub struct Account {
     addresses_given: u32,
 }
 
+/// An operation that has not ended yet.
+pub(crate) struct Pending {
+    pub(crate) id: String,
+    pub(crate) nlb: String,
+    /// It is taken out when it takes effect.
+    pub(crate) change: Option<Change>,
+    pub(crate) shows_at: Instant,
+    pub(crate) ends_at: Instant,
+    /// The reason for which the operation is going to fail.
+    pub(crate) failure: Option<String>,
+}
+
+/// What an operation does to an NLB, or to one of its services.
+pub(crate) struct Change {
+    pub(crate) service: Option<String>,
+    pub(crate) effect: Effect,
+}
+
+pub(crate) enum Effect {
+    Create,
+    Update(Value),
+    Reset(String),
+    Delete,
+}
+
 pub(crate) fn new_id() -> String {
     Uuid::new_v4().to_string()
 }
 
-pub(crate) fn id_of(value: &Value) -> String {
-    value["id"].as_str().unwrap_or_default().to_owned()
+pub(crate) fn id_of(value: &Value) -> &str {
+    value["id"].as_str().unwrap_or_default()
 }
 
 impl Account {
@@ -73,10 +92,11 @@ impl Account {
             keys: [(KEY.to_owned(), SECRET.to_owned())].into(),
             role: None,
             operation_time: Duration::from_millis(60),
+            early_effect: Duration::from_millis(20),
             listing_delay: Duration::from_millis(20),
             nlb_quota: 5,
-            services_per_nlb: 10,
-            members_pass: true,
+            admits_checks: true,
+            has_kube_proxy: true,
             url: url.to_owned(),
             operations: BTreeMap::new(),
             pending: Vec::new(),
@@ -87,7 +107,8 @@ impl Account {
 
     /// Adds an instance pool with the instances of these numbers, and returns its ID.
     pub fn add_pool(&mut self, name: &str, numbers: impl IntoIterator<Item = u16>) -> String {
-        let (id, mut members) = (new_id(), Vec::new());
+        let id = new_id();
+        let mut members = Vec::new();
         for number in numbers {
             let instance = instance_id(number);
             members.push(json!({"id": instance}));
@@ -96,30 +117,32 @@ impl Account {
                 "id": instance,
                 "name": format!("{name}-{number}"),
                 "state": "running",
-                "public-ip": Ipv4Addr::from_bits(0xc613_0000 + u32::from(number)),
+                "public-ip": offset(FIRST_INSTANCE_ADDRESS, number.into()),
                 "manager": {"id": id, "type": "instance-pool"},
             }));
         }
-        self.pools
-            .push(json!({"id": id, "name": name, "state": "running", "instances": members}));
+        let pool = json!({"id": id, "name": name, "state": "running", "instances": members});
+        self.pools.push(pool);
         id
     }
 
     /// Adds a nodepool on an instance pool, and its cluster if need be. Returns the nodepool's ID.
     pub fn add_nodepool(&mut self, cluster: &str, name: &str, pool: &str) -> String {
         let id = new_id();
-        if self.clusters.iter().all(|other| other["name"] != cluster) {
-            self.clusters
-                .push(json!({"id": new_id(), "name": cluster, "nodepools": []}));
-        }
-        let cluster = self
-            .clusters
-            .iter_mut()
-            .find(|other| other["name"] == cluster);
-        if let Some(nodepools) = cluster.and_then(|cluster| cluster["nodepools"].as_array_mut()) {
-            nodepools.push(
-                json!({"id": id, "name": name, "state": "running", "instance-pool": {"id": pool}}),
-            );
+        let nodepool = json!({
+            "id": id,
+            "name": name,
+            "state": "running",
+            "instance-pool": {"id": pool},
+        });
+        let mut clusters = self.clusters.iter_mut();
+        let existing = clusters.find(|other| other["name"] == cluster);
+        match existing.and_then(|cluster| cluster["nodepools"].as_array_mut()) {
+            Some(nodepools) => nodepools.push(nodepool),
+            None => {
+                let cluster = json!({"id": new_id(), "name": cluster, "nodepools": [nodepool]});
+                self.clusters.push(cluster);
+            }
         }
         id
     }
@@ -128,9 +151,10 @@ impl Account {
     pub fn add_nlb(&mut self, name: &str) -> String {
         let mut nlb = blank_nlb(json!({"name": name}));
         nlb["state"] = json!("running");
-        nlb["ip"] = self.next_address();
-        self.nlbs.push(nlb.clone());
-        id_of(&nlb)
+        nlb["ip"] = json!(self.next_address());
+        let id = id_of(&nlb).to_owned();
+        self.nlbs.push(nlb);
+        id
     }
 
     /// Adds a running TCP service, as the vendor's controller makes it, and returns its ID.
@@ -138,18 +162,31 @@ impl Account {
         &mut self,
         nlb: &str,
         name: &str,
-        (port, target_port): (u16, u16),
+        port: u16,
+        target_port: u16,
         pool: &str,
     ) -> String {
         let id = new_id();
         let service = json!({
-            "id": id, "name": name, "state": "running", "protocol": "tcp", "strategy": "round-robin",
-            "port": port, "target-port": target_port, "instance-pool": {"id": pool},
-            "healthcheck": {"mode": "tcp", "port": target_port, "interval": 10, "timeout": 5, "retries": 1},
+            "id": id,
+            "name": name,
+            "state": "running",
+            "protocol": "tcp",
+            "strategy": "round-robin",
+            "port": port,
+            "target-port": target_port,
+            "instance-pool": {"id": pool},
+            "healthcheck": {
+                "mode": "tcp",
+                "port": target_port,
+                "interval": 10,
+                "timeout": 5,
+                "retries": 1,
+            },
         });
-        self.services_mut(nlb)
-            .into_iter()
-            .for_each(|services| services.push(service.clone()));
+        if let Some(services) = self.services_mut(nlb) {
+            services.push(service);
+        }
         id
     }
 
@@ -167,36 +204,15 @@ impl Account {
         self.nlb_mut(nlb)?["services"].as_array_mut()
     }
 
-    /// An address is never given twice, so a lost one shows.
-    pub(crate) fn next_address(&mut self) -> Value {
+    /// An address is never given twice, so that a test notices a lost one.
+    pub(crate) fn next_address(&mut self) -> Ipv4Addr {
         self.addresses_given += 1;
-        json!(Ipv4Addr::from_bits(0xc612_0000 + self.addresses_given))
+        offset(FIRST_NLB_ADDRESS, self.addresses_given)
     }
+}
 
-    /// An NLB with the results of its health checks.
-    pub(crate) fn shown(&self, nlb: &Value) -> Value {
-        let mut nlb = nlb.clone();
-        let status = if self.members_pass {
-            "success"
-        } else {
-            "failure"
-        };
-        for service in nlb
-            .get_mut("services")
-            .and_then(Value::as_array_mut)
-            .into_iter()
-            .flatten()
-        {
-            let members = self
-                .instances
-                .iter()
-                .filter(|it| it["manager"]["id"] == service["instance-pool"]["id"]);
-            let results =
-                members.map(|member| json!({"public-ip": member["public-ip"], "status": status}));
-            service["healthcheck-status"] = results.collect();
-        }
-        nlb
-    }
+fn offset(first: Ipv4Addr, steps: u32) -> Ipv4Addr {
+    Ipv4Addr::from_bits(first.to_bits() + steps)
 }
 
 pub(crate) fn blank_nlb(mut fields: Value) -> Value {

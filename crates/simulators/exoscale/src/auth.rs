@@ -56,7 +56,7 @@ mod tests {
     use trimtab_simulator_kit::HeaderMap;
 
     use super::*;
-    use crate::{KEY, SECRET};
+    use crate::account::{KEY, SECRET};
 
     const EXPIRES: i64 = 1_800_000_000;
 
@@ -110,16 +110,11 @@ mod tests {
 
     #[test]
     fn a_changed_or_expired_request_fails() {
-        assert!(
-            check(
-                &Request {
-                    body: "{}".into(),
-                    ..with_body()
-                },
-                EXPIRES
-            )
-            .is_err()
-        );
+        let changed = Request {
+            body: "{}".into(),
+            ..with_body()
+        };
+        assert!(check(&changed, EXPIRES).is_err());
         assert!(check(&with_body(), EXPIRES + 1).is_err());
     }
 }

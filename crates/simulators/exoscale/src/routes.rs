@@ -1,83 +1,75 @@
-//! Paths, permissions and reads.
-
-use std::time::Instant;
+//! Finds the operation that a request is for, and checks the right to call it.
 
 use serde_json::{Value, json};
 use trimtab_simulator_kit::{Answer, Request, World};
 
-use crate::account::{Account, id_of};
-use crate::{ZONE, auth};
+use crate::account::Account;
+use crate::auth;
+use crate::refusal::Refusal;
 
-/// Serves only the list of zones, so a client has to follow that list.
-pub(crate) const FIRST_ENDPOINT: &str = "/another-zone/v2";
+struct Route<'a> {
+    /// The name by which IAM knows it.
+    operation: &'static str,
+    /// The IDs and the field's name in the path.
+    parts: Vec<&'a str>,
+}
 
-pub(crate) type Refusal = (u16, String);
-
-/// The IAM operation, and the IDs and field name in the path.
-fn route(request: &Request) -> (&'static str, Vec<&str>) {
-    let parts: Vec<&str> = request.path.split('/').skip(1).collect();
-    match (request.method.as_str(), &parts[..]) {
-        ("GET", ["another-zone", "v2", "zone"] | ["v2", "zone"]) => ("list-zones", vec![]),
-        ("GET", ["v2", "operation", id]) => ("get-operation", vec![id]),
-        ("GET", ["v2", "instance"]) => ("list-instances", vec![]),
-        ("GET", ["v2", "instance", id]) => ("get-instance", vec![id]),
-        ("GET", ["v2", "instance-pool"]) => ("list-instance-pools", vec![]),
-        ("GET", ["v2", "instance-pool", id]) => ("get-instance-pool", vec![id]),
-        ("GET", ["v2", "sks-cluster"]) => ("list-sks-clusters", vec![]),
-        (method, ["v2", "load-balancer", rest @ ..]) => match (method, rest) {
-            ("GET", []) => ("list-load-balancers", vec![]),
-            ("POST", []) => ("create-load-balancer", vec![]),
-            ("GET", [id]) => ("get-load-balancer", vec![id]),
-            ("PUT", [id]) => ("update-load-balancer", vec![id]),
-            ("DELETE", [id]) => ("delete-load-balancer", vec![id]),
-            ("DELETE", [id, field @ ("description" | "labels")]) => {
-                ("reset-load-balancer-field", vec![id, field])
+impl<'a> Route<'a> {
+    fn of(request: &'a Request) -> Option<Self> {
+        let segments: Vec<&str> = request.path.split('/').skip(1).collect();
+        let (operation, parts) = match (request.method.as_str(), &segments[..]) {
+            ("GET", ["another-zone", "v2", "zone"] | ["v2", "zone"]) => ("list-zones", vec![]),
+            ("GET", ["v2", "operation", id]) => ("get-operation", vec![*id]),
+            ("GET", ["v2", "instance"]) => ("list-instances", vec![]),
+            ("GET", ["v2", "instance", id]) => ("get-instance", vec![*id]),
+            ("GET", ["v2", "instance-pool"]) => ("list-instance-pools", vec![]),
+            ("GET", ["v2", "instance-pool", id]) => ("get-instance-pool", vec![*id]),
+            ("GET", ["v2", "sks-cluster"]) => ("list-sks-clusters", vec![]),
+            ("GET", ["v2", "quota", entity]) => ("get-quota", vec![*entity]),
+            (method, ["v2", "load-balancer", rest @ ..]) => {
+                let parts = rest.iter().copied().filter(|part| *part != "service");
+                (nlb_operation(method, rest)?, parts.collect())
             }
-            ("POST", [id, "service"]) => ("add-service-to-load-balancer", vec![id]),
-            ("PUT", [id, "service", service]) => {
-                ("update-load-balancer-service", vec![id, service])
-            }
-            ("DELETE", [id, "service", service]) => {
-                ("delete-load-balancer-service", vec![id, service])
-            }
-            ("DELETE", [id, "service", service, "description"]) => {
-                ("reset-load-balancer-service-field", vec![id, service])
-            }
-            _ => ("unknown", vec![]),
-        },
-        _ => ("unknown", vec![]),
+            _ => return None,
+        };
+        Some(Self { operation, parts })
     }
+}
+
+fn nlb_operation(method: &str, path: &[&str]) -> Option<&'static str> {
+    Some(match (method, path) {
+        ("GET", []) => "list-load-balancers",
+        ("POST", []) => "create-load-balancer",
+        ("GET", [_]) => "get-load-balancer",
+        ("PUT", [_]) => "update-load-balancer",
+        ("DELETE", [_]) => "delete-load-balancer",
+        ("DELETE", [_, "description" | "labels"]) => "reset-load-balancer-field",
+        ("POST", [_, "service"]) => "add-service-to-load-balancer",
+        ("PUT", [_, "service", _]) => "update-load-balancer-service",
+        ("DELETE", [_, "service", _]) => "delete-load-balancer-service",
+        ("DELETE", [_, "service", _, "description"]) => "reset-load-balancer-service-field",
+        _ => return None,
+    })
 }
 
 impl World for Account {
     const NAME: &'static str = "exoscale";
 
     fn operation(request: &Request) -> (String, bool) {
-        (route(request).0.to_owned(), request.method != "GET")
+        let operation = Route::of(request).map_or("unknown", |route| route.operation);
+        (operation.to_owned(), request.method != "GET")
     }
 
     fn advance(&mut self) {
-        self.finish_operations();
+        self.advance_operations();
     }
 
-    fn answer(&mut self, request: &Request, doom: Option<&str>) -> Answer {
-        let (operation, ids) = route(request);
-        let reply = self
-            .admit(request, operation)
-            .and_then(|()| match request.method.as_str() {
-                "GET" => self
-                    .read(operation, ids.first().copied().unwrap_or_default())
-                    .ok_or_else(not_found),
-                _ => self.write(
-                    operation,
-                    &ids,
-                    serde_json::from_str(&request.body).unwrap_or_default(),
-                    doom,
-                ),
-            });
-        match reply {
+    fn answer(&mut self, request: &Request, failure: Option<&str>) -> Answer {
+        match self.serve(request, failure) {
             Ok(body) => Answer::Now(200, body),
-            Err((status, message)) => Answer::Now(status, Self::refusal(status, &message)),
+            Err(Refusal { status, message }) => {
+                Answer::Now(status, Self::refusal(status, &message))
+            }
         }
     }
 
@@ -90,59 +82,30 @@ impl World for Account {
     }
 }
 
-pub(crate) fn not_found() -> Refusal {
-    (404, "Not found".to_owned())
-}
-
 impl Account {
-    fn admit(&self, request: &Request, operation: &str) -> Result<(), Refusal> {
-        match operation {
-            "unknown" => return Err(not_found()),
-            "list-zones" if request.header("authorization").is_none() => return Ok(()),
-            _ => {}
+    fn serve(&mut self, request: &Request, failure: Option<&str>) -> Result<Value, Refusal> {
+        let Route { operation, parts } = Route::of(request).ok_or_else(Refusal::not_found)?;
+        self.admit(request, operation)?;
+        if request.method == "GET" {
+            let id = parts.first().copied().unwrap_or_default();
+            return self.read(operation, id).ok_or_else(Refusal::not_found);
         }
-        auth::verify(request, &self.keys, jiff::Timestamp::now().as_second())
-            .map_err(|why| (403, why.to_owned()))?;
-        if self
-            .role
-            .is_some_and(|allowed| !allowed.contains(&operation))
-        {
-            return Err((403, "Forbidden by role policy for compute".to_owned()));
-        }
-        Ok(())
+        let body = serde_json::from_str(&request.body).unwrap_or_default();
+        self.write(operation, &parts, body, failure)
     }
 
-    fn read(&self, operation: &str, id: &str) -> Option<Value> {
-        let find = |all: &[Value]| all.iter().find(|it| it["id"] == id).cloned();
-        match operation {
-            "list-zones" => Some(json!({"zones": [
-                {"name": "ch-gva-2", "api-endpoint": format!("{}{FIRST_ENDPOINT}", self.url)},
-                {"name": ZONE, "api-endpoint": format!("{}/v2", self.url)},
-            ]})),
-            "list-load-balancers" => {
-                let now = Instant::now();
-                let is_listed = |nlb: &&Value| {
-                    self.unlisted_until
-                        .get(&id_of(nlb))
-                        .is_none_or(|at| *at <= now)
-                };
-                // Newest first, since the API promises no order.
-                let listed = self
-                    .nlbs
-                    .iter()
-                    .rev()
-                    .filter(is_listed)
-                    .map(|nlb| self.shown(nlb));
-                Some(json!({"load-balancers": listed.collect::<Value>()}))
+    fn admit(&self, request: &Request, operation: &str) -> Result<(), Refusal> {
+        // The list of zones is public, but a signed request for it is checked like any other.
+        if operation == "list-zones" && request.header("authorization").is_none() {
+            return Ok(());
+        }
+        let now = jiff::Timestamp::now().as_second();
+        auth::verify(request, &self.keys, now).map_err(Refusal::forbidden)?;
+        match &self.role {
+            Some(role) if !role.allows(operation) => {
+                Err(Refusal::forbidden("Forbidden by role policy for compute"))
             }
-            "get-load-balancer" => find(&self.nlbs).map(|nlb| self.shown(&nlb)),
-            "get-operation" => self.operations.get(id).cloned(),
-            "list-instances" => Some(json!({"instances": self.instances})),
-            "get-instance" => find(&self.instances),
-            "list-instance-pools" => Some(json!({"instance-pools": self.pools})),
-            "get-instance-pool" => find(&self.pools),
-            "list-sks-clusters" => Some(json!({"sks-clusters": self.clusters})),
-            _ => None,
+            _ => Ok(()),
         }
     }
 }

@@ -9,17 +9,13 @@ type Checked = Result<(), String>;
 pub(crate) fn nlb(body: &Value, required: &[&str]) -> Checked {
     fields(body, required, |name, value| match name {
         "name" | "description" => Some(text(value)),
-        "labels" => Some(
-            value
-                .as_object()
-                .is_some_and(|all| all.iter().all(is_label)),
-        ),
+        "labels" => Some(labels(value)),
         _ => None,
     })
 }
 
-pub(crate) fn service(body: &Value, is_new: bool) -> Checked {
-    let all = [
+pub(crate) fn new_service(body: &Value) -> Checked {
+    let required = [
         "name",
         "instance-pool",
         "protocol",
@@ -28,23 +24,29 @@ pub(crate) fn service(body: &Value, is_new: bool) -> Checked {
         "target-port",
         "healthcheck",
     ];
-    fields(
-        body,
-        if is_new { &all } else { &[] },
-        |name, value| match name {
-            "name" | "description" => Some(text(value)),
-            "instance-pool" if is_new => Some(value["id"].is_string()),
-            "protocol" => Some(one_of(value, &["tcp", "udp"])),
-            "strategy" => Some(one_of(
-                value,
-                &["round-robin", "source-hash", "maglev-hash"],
-            )),
-            "port" | "target-port" => Some(within(value, 1..=65535)),
-            "healthcheck" => Some(value.is_object()),
-            _ => None,
-        },
-    )?;
+    fields(body, &required, |name, value| match name {
+        "instance-pool" => Some(value["id"].is_string()),
+        _ => service_field(name, value),
+    })?;
+    health_check(&body["healthcheck"])
+}
+
+/// An update needs no field, and cannot change the pool.
+pub(crate) fn service(body: &Value) -> Checked {
+    fields(body, &[], service_field)?;
     body.get("healthcheck").map_or(Ok(()), health_check)
+}
+
+fn service_field(name: &str, value: &Value) -> Option<bool> {
+    const STRATEGIES: [&str; 3] = ["round-robin", "source-hash", "maglev-hash"];
+    match name {
+        "name" | "description" => Some(text(value)),
+        "protocol" => Some(one_of(value, &["tcp", "udp"])),
+        "strategy" => Some(one_of(value, &STRATEGIES)),
+        "port" | "target-port" => Some(within(value, 1..=65535)),
+        "healthcheck" => Some(value.is_object()),
+        _ => None,
+    }
 }
 
 fn health_check(check: &Value) -> Checked {
@@ -69,18 +71,20 @@ fn health_check(check: &Value) -> Checked {
     Ok(())
 }
 
-/// `rule` gives `None` for an unknown field.
+/// `rule` says whether a field's value is valid, and returns `None` for an unknown field.
 fn fields(body: &Value, required: &[&str], rule: impl Fn(&str, &Value) -> Option<bool>) -> Checked {
     let body = body.as_object().ok_or("the body is not an object")?;
     if let Some(name) = required.iter().find(|name| !body.contains_key(**name)) {
         return Err(format!("{name} is required"));
     }
-    body.iter()
-        .try_for_each(|(name, value)| match rule(name, value) {
-            Some(true) => Ok(()),
-            Some(false) => Err(format!("invalid {name}: {value}")),
-            None => Err(format!("unknown field {name}")),
-        })
+    for (name, value) in body {
+        match rule(name, value) {
+            Some(true) => {}
+            Some(false) => return Err(format!("invalid {name}: {value}")),
+            None => return Err(format!("unknown field {name}")),
+        }
+    }
+    Ok(())
 }
 
 fn text(value: &Value) -> bool {
@@ -97,17 +101,20 @@ fn within(value: &Value, range: RangeInclusive<u64>) -> bool {
     value.as_u64().is_some_and(|number| range.contains(&number))
 }
 
-fn is_label((key, value): (&String, &Value)) -> bool {
-    [key, value.as_str().unwrap_or_default()]
+fn labels(value: &Value) -> bool {
+    let Some(labels) = value.as_object() else {
+        return false;
+    };
+    labels
         .iter()
-        .all(|text| {
-            let mut bytes = text.bytes();
-            text.len() <= 128
-                && bytes
-                    .clone()
-                    .all(|byte| byte.is_ascii_alphanumeric() || b"*+!-_?".contains(&byte))
-                && bytes.next().is_some_and(|first| !first.is_ascii_digit())
-        })
+        .all(|(key, value)| is_label_text(key) && value.as_str().is_some_and(is_label_text))
+}
+
+fn is_label_text(text: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"*+!-_?".contains(&byte);
+    (1..=128).contains(&text.len())
+        && !text.as_bytes()[0].is_ascii_digit()
+        && text.bytes().all(is_allowed)
 }
 
 #[cfg(test)]
@@ -131,7 +138,7 @@ mod tests {
             json!({"healthcheck": {"mode": "http", "port": 1}}),
             json!({"healthcheck": {"port": 1, "interval": 5, "timeout": 6}}),
         ] {
-            assert!(service(&bad, false).is_err(), "{bad}");
+            assert!(service(&bad).is_err(), "{bad}");
         }
     }
 }

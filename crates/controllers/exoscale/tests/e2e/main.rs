@@ -10,20 +10,34 @@ mod annotations;
 mod cloud;
 mod failover;
 mod faults;
+mod format_1;
+mod health;
+mod lending;
+mod moving;
 mod named_nlbs;
+mod names;
+mod operations;
 mod pools;
 mod setup;
+mod swaps;
 mod take_over;
+mod vendor;
 
 use trimtab_testkit::{conformance, sweep};
 
 fn main() -> std::process::ExitCode {
     let own = faults::cases()
         .chain(failover::cases())
+        .chain(operations::cases())
         .chain(take_over::cases())
+        .chain(moving::cases())
+        .chain(format_1::cases())
+        .chain(swaps::cases())
         .chain(pools::cases())
         .chain(named_nlbs::cases())
+        .chain(lending::cases())
         .chain(annotations::cases())
+        .chain(health::cases())
         .chain(setup::cases());
     trimtab_testkit::run(conformance::cases().chain(own).chain(sweep::cases()))
 }

@@ -2,93 +2,120 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
-use trimtab_core::cloud::{CloudError, ErrorKind};
+use serde::Deserialize;
+use trimtab_core::cloud::{CloudError, ErrorKind, Reply};
 
-use super::model::{Operation, OperationState};
+use crate::iam::Action;
+use crate::model::{FailureReason, Operation, OperationState, word};
 
-pub(super) fn of_reply(
-    operation: &str,
-    status: u16,
-    retry_after: Option<Duration>,
-    body: &str,
-) -> CloudError {
-    let json: Value = serde_json::from_str(body).unwrap_or_default();
-    let text = message(&json).unwrap_or_else(|| body.chars().take(200).collect());
-    let retry_after =
-        retry_after.or_else(|| Duration::try_from_secs_f64(json["retry_after"].as_f64()?).ok());
-    let kind = match status {
-        429 => ErrorKind::Throttled { retry_after },
-        400..500 if is_about_quota(&text) => ErrorKind::Quota,
+/// How many characters are shown of a body that is not JSON.
+const LONGEST_PLAIN_BODY: usize = 200;
+
+/// The fields of all the forms of error that the API is known to send.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ErrorBody {
+    message: Option<String>,
+    error: Option<String>,
+    detail: Option<String>,
+    title: Option<String>,
+    errors: Option<Vec<ErrorDetail>>,
+    /// In seconds.
+    retry_after: Option<f64>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum ErrorDetail {
+    Text(String),
+    Nested(ErrorBody),
+}
+
+impl ErrorBody {
+    fn texts(self) -> Vec<String> {
+        let headline = self.message.or(self.error).or(self.detail).or(self.title);
+        let mut texts = Vec::from_iter(headline);
+        for detail in self.errors.unwrap_or_default() {
+            match detail {
+                ErrorDetail::Text(text) => texts.push(text),
+                ErrorDetail::Nested(body) => texts.extend(body.texts()),
+            }
+        }
+        texts
+    }
+}
+
+pub(super) fn of_reply(action: Action, reply: &Reply) -> CloudError {
+    let body: ErrorBody = serde_json::from_str(&reply.body).unwrap_or_default();
+    let delay_in_body = body
+        .retry_after
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let kind = match reply.status {
         401 | 403 => ErrorKind::Denied,
         404 => ErrorKind::NotFound,
         409 => ErrorKind::Busy,
+        429 => ErrorKind::Throttled {
+            retry_after: reply.retry_after.or(delay_in_body),
+        },
         408 | 500.. => ErrorKind::Uncertain,
         _ => ErrorKind::Rejected,
     };
-    explained(kind, operation, &format!("{status} {text}"))
+    let mut text = body.texts().join(": ");
+    if text.is_empty() {
+        text = reply.body.chars().take(LONGEST_PLAIN_BODY).collect();
+    }
+    explained(kind, action, &format!("{} {text}", reply.status))
 }
 
-/// `None` unless the operation has failed.
-pub(super) fn of_operation(name: &str, operation: &Operation) -> Option<CloudError> {
-    let (reason, text) = (
-        operation.reason.as_deref(),
-        operation.message.as_deref().unwrap_or_default(),
-    );
-    let kind = match (operation.state, reason) {
-        (OperationState::Pending | OperationState::Success, _) => return None,
-        (OperationState::Timeout, _) | (_, Some("partial" | "interrupted")) => ErrorKind::Uncertain,
-        _ if is_about_quota(text) => ErrorKind::Quota,
-        (_, Some("busy" | "conflict")) => ErrorKind::Busy,
-        (_, Some("forbidden")) => ErrorKind::Denied,
-        (_, Some("not-found")) => ErrorKind::NotFound,
-        (_, Some("incorrect" | "unsupported")) => ErrorKind::Rejected,
+/// Returns an error if the operation has ended in any other way than by success.
+pub(super) fn check(action: Action, operation: &Operation) -> Result<(), CloudError> {
+    let kind = match (operation.state, operation.reason) {
+        (OperationState::Pending | OperationState::Success, _) => return Ok(()),
+        (OperationState::Timeout, _) => ErrorKind::Uncertain,
+        (_, Some(FailureReason::Partial | FailureReason::Interrupted)) => ErrorKind::Uncertain,
+        (_, Some(FailureReason::Busy | FailureReason::Conflict)) => ErrorKind::Busy,
+        (_, Some(FailureReason::Forbidden)) => ErrorKind::Denied,
+        (_, Some(FailureReason::NotFound)) => ErrorKind::NotFound,
+        (_, Some(FailureReason::Incorrect | FailureReason::Unsupported)) => ErrorKind::Rejected,
         _ => ErrorKind::Unavailable,
     };
-    Some(explained(
-        kind,
-        name,
-        &format!(
-            "the operation failed ({}) {text}",
-            reason.unwrap_or("no reason")
-        ),
-    ))
+    let reason = operation.reason.as_ref().map(word);
+    let reason = reason.as_deref().unwrap_or("no reason");
+    let message = operation.message.as_deref().unwrap_or_default();
+    let answer = format!("the operation failed ({reason}) {message}");
+    Err(explained(kind, action, &answer))
 }
 
-fn is_about_quota(text: &str) -> bool {
-    text.to_lowercase().contains("quota")
+fn explained(kind: ErrorKind, Action { name, .. }: Action, answer: &str) -> CloudError {
+    let mut message = format!("{name}: {}", answer.trim());
+    if kind == ErrorKind::Denied {
+        message += ": check the API key and secret, and that their IAM role allows ";
+        message += name;
+    }
+    CloudError::new(kind, message)
 }
 
-fn explained(kind: ErrorKind, operation: &str, answer: &str) -> CloudError {
-    let advice = match kind {
-        ErrorKind::Denied => {
-            format!(": check the API key and secret, and that their IAM role allows {operation}")
-        }
-        ErrorKind::Quota => {
-            ": the quota is used up, so raise it, or share an NLB between Services".to_owned()
-        }
-        _ => String::new(),
-    };
-    CloudError::new(kind, format!("{operation}: {}{advice}", answer.trim()))
-}
-
-fn message(body: &Value) -> Option<String> {
-    let text = |value: &Value| {
-        let keyed = || {
-            ["message", "error", "detail", "title"]
-                .into_iter()
-                .find_map(|key| value[key].as_str())
-        };
-        value.as_str().or_else(keyed).map(str::to_owned)
-    };
-    let details = body["errors"].as_array().into_iter().flatten();
-    let parts: Vec<_> = [body].into_iter().chain(details).filter_map(text).collect();
-    (!parts.is_empty()).then(|| parts.join(": "))
+/// Returns `None` if the key may not make the call.
+pub(crate) fn if_allowed<T>(result: Result<T, CloudError>) -> Result<Option<T>, CloudError> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::Denied => Ok(None),
+        result => result.map(Some),
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::iam;
+
+    fn error(status: u16, body: &str) -> CloudError {
+        let reply = Reply {
+            status,
+            retry_after: None,
+            body: body.to_owned(),
+        };
+        of_reply(iam::ADD_LISTENER, &reply)
+    }
 
     #[test]
     fn every_form_of_body_gives_its_text() {
@@ -99,7 +126,7 @@ mod tests {
             r#"{"message": "Invalid", "errors": ["bad port"]}"#,
             "bad port\n",
         ] {
-            let error = of_reply("op", 400, None, body);
+            let error = error(400, body);
             assert!(error.to_string().ends_with("bad port"), "{error}");
             assert_eq!(error.kind(), ErrorKind::Rejected);
         }
@@ -107,17 +134,14 @@ mod tests {
 
     #[test]
     fn a_throttled_reply_may_give_its_delay_in_the_body() {
-        let error = of_reply(
-            "op",
-            429,
-            None,
-            r#"{"error": "slow down", "retry_after": 3}"#,
-        );
-        assert_eq!(
-            error.kind(),
-            ErrorKind::Throttled {
-                retry_after: Some(Duration::from_secs(3))
-            }
-        );
+        let error = error(429, r#"{"error": "slow down", "retry_after": 3}"#);
+        let retry_after = Some(Duration::from_secs(3));
+        assert_eq!(error.kind(), ErrorKind::Throttled { retry_after });
+    }
+
+    #[test]
+    fn a_name_that_the_message_repeats_does_not_decide_the_kind() {
+        let error = error(409, r#"{"message": "quota-service is being updated"}"#);
+        assert_eq!(error.kind(), ErrorKind::Busy);
     }
 }

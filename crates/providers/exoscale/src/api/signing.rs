@@ -5,9 +5,9 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use secrecy::ExposeSecret;
 
-use crate::setup::credentials::Credentials;
+use crate::setup::Credentials;
 
-/// The `Authorization` header. `expires` is in Unix seconds.
+/// Returns the value of the `Authorization` header. `expires` is in Unix seconds.
 pub(super) fn authorization(
     credentials: &Credentials,
     method: &str,

@@ -1,3 +1,5 @@
+//! The API key and its secret, which are fixed or follow a file.
+
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -5,7 +7,7 @@ use std::time::{Duration, Instant};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
-use super::read_text;
+use super::file::read_text;
 
 /// How long the file's content is trusted before it is read again.
 const REREAD_AFTER: Duration = Duration::from_millis(500);
@@ -18,10 +20,11 @@ pub(crate) struct Credentials {
 
 impl Credentials {
     pub(crate) fn new(key: &str, secret: &SecretString) -> Result<Self, String> {
-        let (key, secret) = (key.trim(), secret.expose_secret().trim());
+        let key = key.trim();
+        let secret = secret.expose_secret().trim();
         // The key is not shown, in case it and the secret were swapped.
         if key.is_empty() || !key.chars().all(|c| c.is_ascii_graphic() && c != ',') {
-            return Err("the API key is not one: use the word that starts with EXO".to_owned());
+            return Err("the API key is malformed: use the word that starts with EXO".to_owned());
         }
         if secret.is_empty() {
             return Err("the API secret is empty".to_owned());
@@ -39,8 +42,12 @@ impl Credentials {
             api_secret: SecretString,
         }
         let content: Content = serde_json::from_str(&read_text(path)?).map_err(|error| {
-            let (name, line) = (path.display(), error.line());
-            format!("{name} has a fault at line {line}: use JSON with the strings api_key and api_secret")
+            // The parser's own message may quote the secret.
+            format!(
+                "{} has a fault at line {}: use JSON with the strings api_key and api_secret",
+                path.display(),
+                error.line()
+            )
         })?;
         Self::new(&content.api_key, &content.api_secret)
             .map_err(|fault| format!("{}: {fault}", path.display()))
@@ -56,19 +63,36 @@ impl Credentials {
 #[derive(Debug)]
 pub(crate) struct CredentialSource {
     file: Option<PathBuf>,
-    last: Mutex<Last>,
+    last: Mutex<LastRead>,
 }
 
 #[derive(Debug)]
-struct Last {
+struct LastRead {
     credentials: Arc<Credentials>,
     read_at: Instant,
     fault: Option<String>,
 }
 
+impl LastRead {
+    fn refresh(&mut self, path: &Path) {
+        self.read_at = Instant::now();
+        match Credentials::from_file(path) {
+            Ok(credentials) => {
+                self.credentials = Arc::new(credentials);
+                self.fault = None;
+            }
+            Err(fault) if self.fault.as_ref() == Some(&fault) => {}
+            Err(fault) => {
+                tracing::warn!("keeping the previous credentials: {fault}");
+                self.fault = Some(fault);
+            }
+        }
+    }
+}
+
 impl CredentialSource {
     pub(crate) fn fixed(credentials: Credentials) -> Self {
-        let last = Last {
+        let last = LastRead {
             credentials: Arc::new(credentials),
             read_at: Instant::now(),
             fault: None,
@@ -91,19 +115,10 @@ impl CredentialSource {
     /// Reading on use also follows a mounted Secret, whose update swaps a link that watchers miss.
     pub(crate) fn current(&self) -> Arc<Credentials> {
         let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(path) = self
-            .file
-            .as_ref()
-            .filter(|_| last.read_at.elapsed() >= REREAD_AFTER)
+        if let Some(path) = &self.file
+            && last.read_at.elapsed() >= REREAD_AFTER
         {
-            last.read_at = Instant::now();
-            let fault = Credentials::from_file(path)
-                .map(|new| last.credentials = Arc::new(new))
-                .err();
-            if let Some(fault) = fault.as_ref().filter(|_| fault != last.fault) {
-                tracing::warn!("keeping the previous credentials: {fault}");
-            }
-            last.fault = fault;
+            last.refresh(path);
         }
         Arc::clone(&last.credentials)
     }

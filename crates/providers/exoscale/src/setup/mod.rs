@@ -1,176 +1,132 @@
 //! Configuration from the variables and the file that the vendor's controller reads.
 
-pub(crate) mod credentials;
+mod credentials;
+mod file;
 
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use reqwest::Url;
-use secrecy::SecretString;
-use serde::Deserialize;
 use trimtab_core::SetupError;
 use trimtab_core::text::{quoted, with_causes};
 
-use self::credentials::{CredentialSource, Credentials};
+use self::credentials::CredentialSource;
+pub(crate) use self::credentials::Credentials;
+use self::file::{ConfigFile, Global};
+
+pub(crate) const ZONE_FLAG: &str = "zone";
 
 const ENDPOINT: &str = "https://api-ch-gva-2.exoscale.com/v2";
 const PREPRODUCTION_ENDPOINT: &str = "https://ppapi-ch-gva-2.exoscale.com/v2";
-const METADATA_PATIENCE: Duration = Duration::from_secs(3);
-const LARGEST_FILE: u64 = 1 << 20;
+const METADATA_ENDPOINT: &str = "http://metadata.exoscale.com";
+const METADATA_TIMEOUT: Duration = Duration::from_secs(3);
 
+// The flags of `trimtab-exoscale`. A doc comment here would become the program's description.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {
     /// The vendor controller's configuration file; EXOSCALE_* variables override its keys
     #[arg(long, value_name = "FILE")]
     cloud_config: Option<PathBuf>,
-    /// Asked for the zone if neither EXOSCALE_API_ZONE nor EXOSCALE_ZONE is set
-    #[arg(
-        long,
-        value_name = "URL",
-        default_value = "http://metadata.exoscale.com"
-    )]
+    /// The zone, if neither EXOSCALE_API_ZONE nor EXOSCALE_ZONE is set
+    #[arg(long = ZONE_FLAG, value_name = "ZONE")]
+    zone: Option<String>,
+    /// Asked for the zone if nothing else gives one
+    #[arg(long, value_name = "URL", default_value = METADATA_ENDPOINT)]
     metadata_endpoint: Url,
-}
-
-/// Other keys belong to the vendor's controller. That includes `loadBalancer.disabled`, which is
-/// how that controller makes room for trimtab when both read one file.
-#[derive(Default, Deserialize)]
-struct ConfigFile {
-    global: Option<Global>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Global {
-    api_key: Option<String>,
-    api_secret: Option<String>,
-    api_credentials_file: Option<String>,
-    api_endpoint: Option<String>,
 }
 
 pub(crate) struct Setup {
     pub(crate) credentials: CredentialSource,
-    /// Only asked for the list of zones.
+    /// It is asked only for the list of zones.
     pub(crate) first_endpoint: Url,
     pub(crate) zone: String,
+    pub(crate) is_vendor_disabled: bool,
     pub(crate) http: reqwest::Client,
 }
 
 impl Setup {
     pub(crate) async fn load(options: &Options) -> Result<Self, SetupError> {
-        let file = options
-            .cloud_config
-            .as_deref()
-            .map(config_file)
-            .transpose()?;
-        let global = file.and_then(|file| file.global).unwrap_or_default();
-        let key = setting("EXOSCALE_API_KEY", global.api_key);
-        let secret = setting("EXOSCALE_API_SECRET", global.api_secret).map(SecretString::from);
-        let credentials = match (key.zip(secret), setting("EXOSCALE_API_CREDENTIALS_FILE", global.api_credentials_file)) {
-            (Some((key, secret)), _) => Credentials::new(&key, &secret).map(CredentialSource::fixed),
-            (None, Some(path)) => CredentialSource::file(path.into()),
-            (None, None) => Err("there are no credentials: set both EXOSCALE_API_KEY and \
-                EXOSCALE_API_SECRET, or EXOSCALE_API_CREDENTIALS_FILE, or their keys in --cloud-config"
-                .to_owned()),
+        let file = match &options.cloud_config {
+            Some(path) => ConfigFile::read(path)
+                .map_err(|fault| SetupError(format!("--cloud-config: {fault}")))?,
+            None => ConfigFile::default(),
         };
-        let credentials = credentials.map_err(SetupError)?;
-        let first_endpoint = first_endpoint(
-            setting("EXOSCALE_API_ENVIRONMENT", None).as_deref(),
-            |key| setting("EXOSCALE_API_ENDPOINT", key),
-            global.api_endpoint,
-        )?;
+        let is_vendor_disabled = file.disables_vendor();
+        let global = file.global.unwrap_or_default();
         let http = trimtab_core::cloud::http_client()?;
-        let zone =
-            match setting("EXOSCALE_API_ZONE", None).or_else(|| setting("EXOSCALE_ZONE", None)) {
-                Some(zone) => zone,
-                None => own_zone(&http, &options.metadata_endpoint).await?,
-            };
         Ok(Self {
-            credentials,
-            first_endpoint,
-            zone: zone.to_lowercase(),
+            credentials: credentials(&global).map_err(SetupError)?,
+            first_endpoint: first_endpoint(&global)?,
+            zone: zone(options, &http).await?.trim().to_lowercase(),
+            is_vendor_disabled,
             http,
         })
     }
 }
 
-/// A variable that is set overrides its key, even when it is empty.
-fn setting(variable: &str, key: Option<String>) -> Option<String> {
-    let value = std::env::var_os(variable)
-        .map(|value| value.to_string_lossy().into_owned())
-        .or(key)?;
-    Some(value.trim().to_owned()).filter(|value| !value.is_empty())
-}
-
-/// The variable wins over the environment's name, which wins over the file's key.
-fn first_endpoint(
-    environment: Option<&str>,
-    variable_or: impl FnOnce(Option<String>) -> Option<String>,
-    key: Option<String>,
-) -> Result<Url, SetupError> {
-    let key = if environment == Some("ppapi") {
-        Some(PREPRODUCTION_ENDPOINT.to_owned())
-    } else {
-        key
+/// A variable that is set overrides the fallback, even when it is empty.
+fn setting(variable: &str, fallback: Option<&str>) -> Option<String> {
+    let value = match std::env::var_os(variable) {
+        Some(value) => value.to_string_lossy().trim().to_owned(),
+        None => fallback?.trim().to_owned(),
     };
-    let text = variable_or(key).unwrap_or_else(|| ENDPOINT.to_owned());
-    Url::parse(&text)
-        .ok()
-        .filter(|url| matches!(url.scheme(), "http" | "https"))
-        .ok_or_else(|| {
-            SetupError(format!(
-                "EXOSCALE_API_ENDPOINT: {} is not allowed: use a URL such as {ENDPOINT}",
-                quoted(&text)
-            ))
-        })
+    Some(value).filter(|value| !value.is_empty())
 }
 
-fn config_file(path: &Path) -> Result<ConfigFile, SetupError> {
-    let failed = |fault| SetupError(format!("--cloud-config: {fault}"));
-    let text = read_text(path).map_err(failed)?;
-    // The parser's own message quotes the lines around the fault, which may hold the secret.
-    let file: Option<ConfigFile> = serde_saphyr::from_str(&text).map_err(|error| {
-        let place = error.location().map(|at| format!(" at line {}", at.line())).unwrap_or_default();
-        failed(format!(
-            "{} has a fault{place}: use YAML with the keys apiKey, apiSecret, apiCredentialsFile and apiEndpoint under `global:`",
-            path.display()
-        ))
-    })?;
-    Ok(file.unwrap_or_default())
-}
-
-fn read_text(path: &Path) -> Result<String, String> {
-    let mut bytes = Vec::new();
-    let read = std::fs::File::open(path)
-        .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
-    let name = path.display();
-    if read.map_err(|error| format!("cannot read {name}: {error}"))? as u64 > LARGEST_FILE {
-        return Err(format!("{name} is larger than 1 MiB: name the right file"));
+fn credentials(global: &Global) -> Result<CredentialSource, String> {
+    let key = setting("EXOSCALE_API_KEY", global.api_key.as_deref());
+    let secret = setting("EXOSCALE_API_SECRET", global.api_secret.as_deref());
+    if let Some((key, secret)) = key.zip(secret) {
+        return Credentials::new(&key, &secret.into()).map(CredentialSource::fixed);
     }
-    let text =
-        String::from_utf8(bytes).map_err(|_| format!("{name} is not UTF-8: save it as UTF-8"))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    let file = global.api_credentials_file.as_deref();
+    let path = setting("EXOSCALE_API_CREDENTIALS_FILE", file).ok_or(
+        "there are no credentials: set both EXOSCALE_API_KEY and EXOSCALE_API_SECRET, or \
+         EXOSCALE_API_CREDENTIALS_FILE, or their keys in --cloud-config",
+    )?;
+    CredentialSource::file(path.into())
 }
 
-async fn own_zone(http: &reqwest::Client, metadata: &Url) -> Result<String, SetupError> {
-    let mut url = metadata.clone();
-    url.set_path("/latest/meta-data/availability-zone");
-    let answer = async {
-        http.get(url)
-            .timeout(METADATA_PATIENCE)
-            .send()
-            .await?
-            .error_for_status()?
-            .text()
-            .await
-    };
-    answer.await.map(|zone| zone.trim().to_owned()).map_err(|error| {
+/// The variable wins over the name of the environment, which wins over the file's key.
+fn first_endpoint(global: &Global) -> Result<Url, SetupError> {
+    let environment = setting("EXOSCALE_API_ENVIRONMENT", None);
+    let fallback = endpoint_of(environment.as_deref()).or(global.api_endpoint.as_deref());
+    let text = setting("EXOSCALE_API_ENDPOINT", fallback).unwrap_or_else(|| ENDPOINT.to_owned());
+    match Url::parse(&text) {
+        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
+        _ => Err(SetupError(format!(
+            "EXOSCALE_API_ENDPOINT: {} is not allowed: use a URL such as {ENDPOINT}",
+            quoted(&text)
+        ))),
+    }
+}
+
+fn endpoint_of(environment: Option<&str>) -> Option<&'static str> {
+    (environment == Some("ppapi")).then_some(PREPRODUCTION_ENDPOINT)
+}
+
+async fn zone(options: &Options, http: &reqwest::Client) -> Result<String, SetupError> {
+    let given = setting("EXOSCALE_API_ZONE", None)
+        .or_else(|| setting("EXOSCALE_ZONE", None))
+        .or_else(|| options.zone.clone());
+    if let Some(zone) = given {
+        return Ok(zone);
+    }
+    let own_zone = instance_zone(http, &options.metadata_endpoint).await;
+    own_zone.map_err(|error| {
         SetupError(format!(
-            "there is no zone: set EXOSCALE_API_ZONE, such as ch-gva-2 (the instance metadata gave none: {})",
+            "there is no zone: set EXOSCALE_API_ZONE, such as ch-gva-2 \
+             (the instance metadata gave none: {})",
             with_causes(&error)
         ))
     })
+}
+
+async fn instance_zone(http: &reqwest::Client, metadata: &Url) -> reqwest::Result<String> {
+    let mut url = metadata.clone();
+    url.set_path("/latest/meta-data/availability-zone");
+    let response = http.get(url).timeout(METADATA_TIMEOUT).send().await?;
+    response.error_for_status()?.text().await
 }
 
 #[cfg(test)]
@@ -179,12 +135,8 @@ mod tests {
 
     #[test]
     fn only_the_environment_ppapi_selects_another_endpoint() {
-        let endpoint = |environment| {
-            first_endpoint(environment, |key| key, None)
-                .unwrap()
-                .to_string()
-        };
-        assert_eq!(endpoint(Some("ppapi")), PREPRODUCTION_ENDPOINT);
-        assert_eq!([endpoint(Some("other")), endpoint(None)], [ENDPOINT; 2]);
+        assert_eq!(endpoint_of(Some("ppapi")), Some(PREPRODUCTION_ENDPOINT));
+        assert_eq!(endpoint_of(Some("other")), None);
+        assert_eq!(endpoint_of(None), None);
     }
 }

@@ -1,13 +1,17 @@
 //! The API's shapes. The description marks no reply field as required, so most are optional.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Deserializer, Serialize};
-use trimtab_core::Protocol;
+use trimtab_core::{Candidate, Protocol};
 use uuid::Uuid;
 
-use crate::marks::Labels;
+/// How many listeners one NLB takes.
+pub(crate) const MOST_LISTENERS: usize = 10;
+
+pub(crate) type Labels = BTreeMap<String, String>;
 
 /// Reads `null` as absent.
 fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
@@ -16,6 +20,7 @@ fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     Option::deserialize(from).map(Option::unwrap_or_default)
 }
 
+/// Reads anything but an IP address as absent.
 fn address<'de, D: Deserializer<'de>>(from: D) -> Result<Option<IpAddr>, D::Error> {
     Ok(Option::<String>::deserialize(from)?.and_then(|text| text.parse().ok()))
 }
@@ -33,14 +38,14 @@ pub(crate) enum State {
     Deleting,
     Destroying,
     Error,
-    /// Running, or in a state that carries traffic as well, such as migrating.
+    /// It is running, or in a state that carries traffic as well, such as migrating.
     #[default]
     #[serde(other)]
     Working,
 }
 
 impl State {
-    pub(crate) fn is_in_flux(self) -> bool {
+    pub(crate) fn is_busy(self) -> bool {
         matches!(self, Self::Creating | Self::Updating | Self::Deleting)
     }
 }
@@ -57,7 +62,7 @@ pub(crate) struct Nlb {
     pub(crate) labels: Labels,
     #[serde(default, deserialize_with = "address")]
     pub(crate) ip: Option<IpAddr>,
-    /// RFC 3339 in UTC, so it sorts as text.
+    /// It is RFC 3339 in UTC, so it sorts as text.
     #[serde(default, deserialize_with = "or_default")]
     pub(crate) created_at: String,
     #[serde(default, deserialize_with = "or_default")]
@@ -66,6 +71,36 @@ pub(crate) struct Nlb {
     pub(crate) services: Vec<NlbService>,
 }
 
+/// The body that creates or updates an NLB.
+#[derive(Serialize)]
+pub(crate) struct NlbBody<'a> {
+    pub(crate) name: &'a str,
+    /// The API has refused empty strings, so an empty description is left out.
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub(crate) description: &'a str,
+    pub(crate) labels: &'a Labels,
+}
+
+/// The body that creates or updates a listener.
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) struct ListenerBody<'a> {
+    #[serde(flatten)]
+    pub(crate) settings: &'a ListenerSettings,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub(crate) description: &'a str,
+    /// An update must leave it out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) instance_pool: Option<Id>,
+}
+
+/// The body that updates only the description of an NLB or a listener.
+#[derive(Serialize)]
+pub(crate) struct DescriptionBody<'a> {
+    pub(crate) description: &'a str,
+}
+
+/// A listener, which the API calls a service.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) struct NlbService {
@@ -94,9 +129,9 @@ pub(crate) struct ListenerSettings {
 }
 
 impl ListenerSettings {
-    /// No two listeners of one NLB share this.
-    pub(crate) fn socket(&self) -> (Transport, u16) {
-        (self.protocol, self.port)
+    /// No two listeners of one NLB may have the same protocol and port.
+    pub(crate) fn has_port_of(&self, other: &Self) -> bool {
+        self.protocol == other.protocol && self.port == other.port
     }
 }
 
@@ -105,7 +140,7 @@ impl ListenerSettings {
 pub(crate) enum Transport {
     Tcp,
     Udp,
-    /// One that the API has gained. A stranger's listener must not make the list unreadable.
+    /// A protocol that is new to the API. Someone else's listener must not make the list unreadable.
     #[default]
     #[serde(other)]
     Unknown,
@@ -151,10 +186,8 @@ pub(crate) enum CheckMode {
 
 /// The API's spelling of an enum value.
 pub(crate) fn word(value: &impl Serialize) -> String {
-    serde_json::to_value(value)
-        .ok()
-        .and_then(|it| it.as_str().map(str::to_owned))
-        .unwrap_or_default()
+    let json = serde_json::to_string(value).unwrap_or_default();
+    json.trim_matches('"').to_owned()
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -194,14 +227,38 @@ pub(crate) struct Operation {
     pub(crate) id: Option<Uuid>,
     #[serde(default)]
     pub(crate) state: OperationState,
-    pub(crate) reason: Option<String>,
+    pub(crate) reason: Option<FailureReason>,
     pub(crate) message: Option<String>,
-    pub(crate) reference: Option<OperationReference>,
+    reference: Option<OperationReference>,
+}
+
+impl Operation {
+    /// The ID of the NLB that it acts on, also where it acts on one of that NLB's listeners.
+    pub(crate) fn subject(&self) -> Option<Uuid> {
+        self.reference.as_ref()?.id
+    }
 }
 
 #[derive(Debug, Deserialize)]
-pub(crate) struct OperationReference {
-    pub(crate) id: Option<Uuid>,
+struct OperationReference {
+    id: Option<Uuid>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum FailureReason {
+    Busy,
+    Conflict,
+    Fault,
+    Forbidden,
+    Incorrect,
+    Interrupted,
+    NotFound,
+    Partial,
+    Unavailable,
+    Unsupported,
+    #[serde(other)]
+    Unknown,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -221,6 +278,13 @@ pub(crate) struct Zone {
     #[serde(default)]
     pub(crate) name: String,
     pub(crate) api_endpoint: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Quota {
+    pub(crate) usage: i64,
+    /// It is negative if there is no limit.
+    pub(crate) limit: i64,
 }
 
 #[derive(Debug, Deserialize)]
@@ -244,29 +308,56 @@ impl Instance {
     }
 }
 
-/// An instance pool, an SKS cluster or an SKS nodepool.
+#[derive(Debug, Deserialize)]
+pub(crate) struct SksCluster {
+    pub(crate) id: String,
+    #[serde(default, deserialize_with = "or_default")]
+    name: String,
+    #[serde(default, deserialize_with = "or_default")]
+    nodepools: Vec<Pool>,
+}
+
+impl SksCluster {
+    /// Leaves out those that are being deleted, since a successor may have the same name.
+    pub(crate) fn nodepools(&self) -> impl Iterator<Item = &Pool> {
+        self.nodepools.iter().filter(|pool| !pool.is_deleting())
+    }
+}
+
+impl Candidate for SksCluster {
+    fn id(&self) -> &str {
+        &self.id
+    }
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+/// An instance pool, or an SKS nodepool.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) struct Group {
+pub(crate) struct Pool {
     pub(crate) id: String,
     #[serde(default, deserialize_with = "or_default")]
     pub(crate) name: String,
     #[serde(default, deserialize_with = "or_default")]
-    pub(crate) state: State,
-    /// Of a cluster.
-    #[serde(default, deserialize_with = "or_default")]
-    pub(crate) nodepools: Vec<Group>,
-    /// Of a nodepool.
-    pub(crate) instance_pool: Option<Id>,
+    state: State,
+    instance_pool: Option<Id>,
 }
 
-impl Group {
-    pub(crate) fn is_going(&self) -> bool {
+impl Pool {
+    pub(crate) fn is_deleting(&self) -> bool {
         matches!(self.state, State::Deleting | State::Destroying)
+    }
+
+    /// The instance pool that a nodepool stands on, once it has one.
+    pub(crate) fn instance_pool(&self) -> Option<Uuid> {
+        self.instance_pool.map(|pool| pool.id)
     }
 }
 
-impl trimtab_core::Candidate for Group {
+impl Candidate for Pool {
     fn id(&self) -> &str {
         &self.id
     }
