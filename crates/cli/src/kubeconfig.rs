@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use k8s_openapi::api::core::v1::Service;
 use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
@@ -87,8 +87,17 @@ async fn config(flags: &KubeFlags) -> anyhow::Result<Config> {
         context: flags.context.clone(),
         ..KubeConfigOptions::default()
     };
-    let config = Config::from_custom_kubeconfig(file, &options).await;
-    let mut config = config.with_context(|| format!("cannot use {name}"))?;
+    let mut config = match Config::from_custom_kubeconfig(file, &options).await {
+        Err(KubeconfigError::ParseNoProxy(error)) => bail!(
+            "cannot use NO_PROXY ({error}): list hosts, .domains, IPs or CIDRs, \
+             with one comma between two"
+        ),
+        config => config.with_context(|| format!("cannot use {name}"))?,
+    };
+    // As in kubectl, a proxy without a scheme speaks HTTP.
+    if let Some(proxy) = config.proxy_url.take_if(|url| url.scheme().is_none()) {
+        config.proxy_url = Some(format!("http://{proxy}").parse()?);
+    }
     // As in kubectl, HTTPS_PROXY does not apply to a server on this machine.
     if !names_a_proxy && config.cluster_url.host().is_some_and(is_loopback) {
         config.proxy_url = None;

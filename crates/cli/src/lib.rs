@@ -18,7 +18,6 @@ mod names;
 mod orphans;
 mod plan;
 mod plan_page;
-mod proxy;
 mod published;
 mod rbac;
 mod release;
@@ -49,7 +48,6 @@ pub fn main<P: Provider<Options: Args>>() -> ExitCode {
 }
 
 fn execute<P: Provider<Options: Args>>() -> anyhow::Result<ExitCode> {
-    proxy::normalise_environment()?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build();

@@ -115,8 +115,8 @@ fn https_proxy_and_no_proxy_have_their_usual_meaning(test: &mut TestContext<Mock
         ("remote", &*proxy.url, None, true),
         ("remote", without_scheme, None, true),
         ("remote", &proxy.url, Some(""), true),
-        ("remote", &proxy.url, Some("example.com, .svc,"), true),
-        ("remote", &proxy.url, Some(",example.com,0.0.0.0"), false),
+        ("remote", &proxy.url, Some("example.com, .svc"), true),
+        ("remote", &proxy.url, Some("example.com,0.0.0.0"), false),
         ("remote", &proxy.url, Some("10.0.0.0/8,0.0.0.0/8"), false),
         ("remote", &proxy.url, Some("*"), false),
         ("local", &proxy.url, None, false),
@@ -137,6 +137,8 @@ fn https_proxy_and_no_proxy_have_their_usual_meaning(test: &mut TestContext<Mock
     let refusal = Outcome::of(plan.env("HTTPS_PROXY", unsupported));
     refusal.assert_refused(&["HTTPS_PROXY", "http://"]);
     assert!(!refusal.text.contains("do-not-show"));
+    plan.env("HTTPS_PROXY", &proxy.url).env("NO_PROXY", "a,,b");
+    Outcome::of(&mut plan).assert_refused(&["NO_PROXY", "empty"]);
 
     let mut run = test.command(&["run", "--leader-elect", "--kubeconfig=remote"]);
     test.start_with(run.env("HTTPS_PROXY", &proxy.url));
