@@ -114,6 +114,7 @@ fn show_step(step: &Step, page: &mut Page) {
                 RED.bold(),
                 &text_if(step.changes_address, "[changes the address]"),
             ),
+            (RED, &step.lost_addresses.join(", ")),
         ],
     );
     for change in &step.fields {

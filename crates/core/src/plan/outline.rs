@@ -41,6 +41,9 @@ pub struct Step {
     pub interrupts_traffic: bool,
     /// Whether clients must use another address afterwards.
     pub changes_address: bool,
+    /// The addresses that clients can then no longer use.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lost_addresses: Vec<String>,
     /// As the controller logs it.
     pub summary: String,
 }
@@ -142,13 +145,19 @@ impl<R: Resource> Plan<R> {
                 .any(|address| !served.contains(address)),
             _ => false,
         };
+        let changes_address = retires || moves_away || self.gives_up_address(index);
+        let lost_addresses = match old {
+            Some(old) if changes_address => old.traffic().addresses(),
+            _ => Vec::new(),
+        };
         Step {
             action,
             resource: resource.key().to_string(),
             existing: old.map(Resource::label),
             fields,
             interrupts_traffic: self.interrupts(index),
-            changes_address: retires || moves_away || self.gives_up_address(index),
+            changes_address,
+            lost_addresses: lost_addresses.iter().map(Address::to_string).collect(),
             summary: self.line(index),
         }
     }

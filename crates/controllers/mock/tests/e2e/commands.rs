@@ -140,7 +140,7 @@ fn a_context_picks_the_cluster_and_the_namespace(test: &mut TestContext<Mock>) {
 
 fn prune_plans_the_deletion_of_what_the_file_lacks(test: &mut TestContext<Mock>) {
     let other = provision_in_two_namespaces(test);
-    test.provision(labelled(test, "api", "shop"));
+    let lost = test.provision(labelled(test, "api", "shop")).ip();
     test.provision(labelled(test, "unrelated", "blog"));
     let own = &test.namespace;
     let file = labelled(test, "web", "shop").0.to_string();
@@ -152,7 +152,7 @@ fn prune_plans_the_deletion_of_what_the_file_lacks(test: &mut TestContext<Mock>)
 
     plan(&[]).expect(0);
     let text = plan(&["--prune", "-l", "app=shop"]).expect(2);
-    assert_mentions(&text, &["/api", "[changes the address]"]);
+    assert_mentions(&text, &[&format!("[changes the address] {lost}")]);
     let pruned = |flags: &[&str]| {
         let flags = [&["--prune", "-l", "app=shop", "-o", "json"], flags].concat();
         let mut objects = objects_in(&plan(&flags).expect(2));
