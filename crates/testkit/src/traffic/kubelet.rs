@@ -9,6 +9,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::hosts::{Hosts, ProxiedService};
+use super::packets::Machines;
 use crate::Kube;
 
 pub(super) const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
@@ -17,6 +18,8 @@ pub(super) struct Kubelet {
     pub(super) kube: Kube,
     pub(super) namespace: String,
     pub(super) hosts: Arc<Mutex<Hosts>>,
+    /// Set where pods really run.
+    pub(super) machines: Option<Arc<Machines>>,
     pub(super) pod_address: fn(u8, u8) -> Ipv4Addr,
     /// The pods that it has started, by their names.
     pub(super) started: HashMap<String, Started>,
@@ -98,6 +101,9 @@ impl Kubelet {
             let node_number = node.trim_start_matches("node-").parse().unwrap();
             let pod_number = u8::try_from(self.started.len() + 10).unwrap();
             let ip = (self.pod_address)(node_number, pod_number).into();
+            if let Some(machines) = &self.machines {
+                machines.start_pod(node_number, ip);
+            }
             self.hosts.lock().unwrap().pods.insert(ip, node.to_owned());
             self.started.insert(
                 name.to_owned(),
@@ -142,6 +148,9 @@ impl Kubelet {
                 < sleep
             {
                 return;
+            }
+            if let Some(machines) = &self.machines {
+                machines.stop_pod(started.ip);
             }
             self.hosts.lock().unwrap().pods.remove(&started.ip);
         }

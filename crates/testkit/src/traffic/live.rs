@@ -10,8 +10,9 @@ use trimtab_simulator_kit::scaled;
 
 use super::live_cluster::LiveCluster;
 use super::monitor::Monitor;
+use super::packets::{Clients, Machines, Tally};
 use super::routed::{Routed, Serve, Targets};
-use crate::{Case, Isolation, TestContext, json, service, sweep};
+use crate::{Case, Isolation, Manifest, TestContext, json, service, sweep};
 
 const PORT: u16 = 18080;
 /// How long Kubernetes waits for a Node's heartbeat before it takes the Node's pods out of service.
@@ -21,10 +22,10 @@ const TAKE_OVER: Duration = scaled(20);
 /// Kubernetes and the controller run no faster in simulated time, and this is theirs to react in.
 const REACTION: Duration = Duration::from_secs(2);
 
-type Scenario<C> = fn(&mut Run<'_, C>);
+pub(super) type Scenario<C> = fn(&mut Run<'_, C>);
 
-pub(super) fn cases<C: Routed>(targets: Targets<C>) -> Vec<Case<C>> {
-    let mut scenarios: Vec<(&str, Scenario<C>)> = vec![
+pub(super) fn scenarios<C: Routed>() -> Vec<(&'static str, Scenario<C>)> {
+    vec![
         ("a_rolling_update", a_rolling_update),
         ("a_blue_green_switch", a_blue_green_switch),
         ("scaling_to_zero_and_back", scaling_to_zero_and_back),
@@ -35,7 +36,11 @@ pub(super) fn cases<C: Routed>(targets: Targets<C>) -> Vec<Case<C>> {
         ("a_node_pool_replaced", a_node_pool_replaced),
         ("a_change_of_policy", a_change_of_policy),
         ("a_leader_killed_in_a_rollout", a_leader_killed_in_a_rollout),
-    ];
+    ]
+}
+
+pub(super) fn cases<C: Routed>(targets: Targets<C>) -> Vec<Case<C>> {
+    let mut scenarios = scenarios();
     if !sweep::is_full() {
         let chosen = if targets.name == "cluster" {
             "a_node_drained"
@@ -52,65 +57,123 @@ pub(super) fn cases<C: Routed>(targets: Targets<C>) -> Vec<Case<C>> {
     let case = |(name, scenario): (&str, Scenario<C>)| Case {
         name: format!("{}::{kind}::{name}", module_path!()),
         isolation: Isolation::Alone,
-        run: Box::new(move |test| Run::start(test, serve, are_pods).finish(scenario)),
+        run: Box::new(move |test| {
+            let mut run = Run::start(test, serve, are_pods);
+            run.play(scenario);
+            run.assert_no_gap();
+        }),
     };
     scenarios.into_iter().map(case).collect()
 }
 
 /// A load balancer in front of the two pods of the Deployment `blue`.
-struct Run<'a, C> {
+pub(super) struct Run<'a, C> {
     test: &'a mut TestContext<C>,
     cluster: LiveCluster<C>,
     monitor: Monitor,
+    /// Set where real clients tell the monitor how they fare. Otherwise it asks the cloud.
+    clients: Option<Clients>,
     address: IpAddr,
     targets_are_pods: bool,
 }
 
 impl<'a, C: Routed> Run<'a, C> {
     fn start(test: &'a mut TestContext<C>, serve: Serve<C>, targets_are_pods: bool) -> Self {
-        let cluster = LiveCluster::start(test);
-        let address = serve(
-            test,
-            service("web").spec("selector", json!({"app": "blue"})),
-        );
-        cluster.deploy("blue", "first", 2);
-        cluster.await_rollout("blue");
-        let run = Self {
+        let cluster = LiveCluster::start(test, None);
+        let address = serve(test, manifest());
+        let mut run = Self {
             test,
             cluster,
             monitor: Monitor::start(),
+            clients: None,
             address,
             targets_are_pods,
         };
-        run.require_traffic();
+        run.deploy_blue();
         run
     }
 
-    fn require_traffic(&self) {
-        let cloud = &self.test.cloud;
-        self.monitor.excuse(C::CHECK_TIME + REACTION);
-        self.monitor
-            .require_through(cloud, self.address, PORT, self.cluster.delivery());
-        sleep(C::CHECK_TIME + REACTION);
+    pub(super) fn with_real_packets(test: &'a mut TestContext<C>, serve: Serve<C>) -> Self {
+        let machines = Machines::new(&test.cluster.kube, PORT);
+        let cluster = LiveCluster::start(test, Some(machines));
+        let address = serve(test, manifest().ports(&["TCP/18080", "UDP/18080"]));
+        let monitor = Monitor::start();
+        let mut run = Self {
+            test,
+            cluster,
+            clients: Some(Clients::new((address, PORT).into(), monitor.clone())),
+            monitor,
+            address,
+            targets_are_pods: false,
+        };
+        run.deploy_blue();
+        run
     }
 
-    fn finish(mut self, scenario: Scenario<C>) {
-        scenario(&mut self);
+    fn deploy_blue(&mut self) {
+        self.cluster.deploy("blue", "first", 2);
+        self.cluster.await_rollout("blue");
+        self.require_traffic();
+    }
+
+    fn require_traffic(&mut self) {
+        if let Some(clients) = &mut self.clients {
+            clients.start();
+        } else {
+            let cloud = &self.test.cloud;
+            self.excuse(Duration::ZERO);
+            self.monitor
+                .require_through(cloud, self.address, PORT, self.cluster.delivery());
+        }
+        self.await_checks();
+    }
+
+    fn require_no_traffic(&mut self) {
+        self.monitor.stop();
+        if let Some(clients) = &mut self.clients {
+            clients.stop();
+        }
+    }
+
+    /// Gives Kubernetes, the controller and the health checks time to follow a change.
+    fn await_checks(&self) {
+        sleep(self.cluster.check_time() + REACTION);
+    }
+
+    pub(super) fn play(&mut self, scenario: Scenario<C>) {
+        scenario(self);
         if self.test.skipped.is_none() {
             // A backend that was added too early shows only once its check has let it in.
-            sleep(C::CHECK_TIME + REACTION);
+            self.await_checks();
+        }
+    }
+
+    #[track_caller]
+    pub(super) fn assert_no_gap(&self) {
+        if self.test.skipped.is_none() {
             self.monitor.assert_no_gap();
         }
     }
 
+    /// How the real clients have fared, unless the scenario was skipped.
+    pub(super) fn tally(&self) -> Option<Tally> {
+        let clients = self.clients.as_ref()?;
+        self.test.skipped.is_none().then(|| clients.tally())
+    }
+
     /// Accepts failures until Kubernetes has had `time` to notice, and the health check its own.
     fn excuse(&self, time: Duration) {
-        self.monitor.excuse(time + C::CHECK_TIME + REACTION);
+        self.monitor
+            .excuse(time + self.cluster.check_time() + REACTION);
     }
 
     fn is_local(&self) -> bool {
         self.test.get("web").0["spec"]["externalTrafficPolicy"] == "Local"
     }
+}
+
+fn manifest() -> Manifest {
+    service("web").spec("selector", json!({"app": "blue"}))
 }
 
 fn a_rolling_update<C: Routed>(run: &mut Run<'_, C>) {
@@ -127,13 +190,13 @@ fn a_blue_green_switch<C: Routed>(run: &mut Run<'_, C>) {
     }
     run.test
         .edit("web", json!({"spec": {"selector": {"app": "green"}}}));
-    sleep(C::CHECK_TIME + REACTION);
+    run.await_checks();
     run.cluster.deploy("blue", "first", 0);
     run.cluster.await_rollout("blue");
 }
 
 fn scaling_to_zero_and_back<C: Routed>(run: &mut Run<'_, C>) {
-    run.monitor.stop();
+    run.require_no_traffic();
     run.cluster.deploy("blue", "first", 0);
     run.cluster.await_rollout("blue");
     run.cluster.deploy("blue", "first", 2);
@@ -162,7 +225,7 @@ fn a_node_lost<C: Routed>(run: &mut Run<'_, C>) {
     run.cluster.power_off(1);
     sleep(NODE_GRACE);
     run.cluster.mark_unreachable(1);
-    sleep(C::CHECK_TIME + REACTION);
+    run.await_checks();
     run.cluster.forget(1);
     run.cluster.await_rollout("blue");
 }
@@ -173,7 +236,7 @@ fn a_node_preempted<C: Routed>(run: &mut Run<'_, C>) {
     run.cluster.forget(1);
     run.cluster.await_rollout("blue");
     run.cluster.add_node(1);
-    sleep(C::CHECK_TIME + REACTION);
+    run.await_checks();
     // Only a Node that has come back into the load balancer can take the other one's place.
     run.cluster.drain(2, "blue");
 }
@@ -193,7 +256,7 @@ fn a_change_of_policy<C: Routed>(run: &mut Run<'_, C>) {
     run.test
         .edit("web", json!({"spec": {"externalTrafficPolicy": policy}}));
     run.test.assert_at_rest();
-    sleep(C::CHECK_TIME + REACTION);
+    run.await_checks();
     let gaps = run.monitor.take_gaps();
     let log = run.test.controller().process.log();
     assert!(
@@ -203,6 +266,9 @@ fn a_change_of_policy<C: Routed>(run: &mut Run<'_, C>) {
 }
 
 fn a_leader_killed_in_a_rollout<C: Routed>(run: &mut Run<'_, C>) {
+    if run.clients.is_some() {
+        return run.test.skip("the controller itself forwards the packets");
+    }
     run.cluster.deploy("blue", "second", 2);
     for _ in 0..2 {
         sleep(REACTION);

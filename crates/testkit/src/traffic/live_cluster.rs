@@ -11,6 +11,7 @@ use trimtab_simulator_kit::{Hop, scaled};
 
 use super::hosts::{Hosts, Machine};
 use super::kubelet::{AUTOSCALER_TAINT, Kubelet, is_ready, remove_pod};
+use super::packets::Machines;
 use super::routed::Routed;
 use crate::{Cluster, Process, TestContext, eventually};
 
@@ -19,26 +20,33 @@ const SYNC_INTERVAL: Duration = Duration::from_millis(100);
 const PROXY_START: Duration = scaled(20);
 /// The chart's sleep in simulated time, doubled since the controller and Kubernetes run no faster.
 const PRE_STOP_SECONDS: u64 = 3;
+/// With real packets, a sleep must outlast kube-proxy's sync and then a health check.
+const REAL_PRE_STOP_SECONDS: u64 = 5;
+/// The mock's longest time between two checks, and the timeout of the second.
+const REAL_CHECK_TIME: Duration = Duration::from_secs(3);
 
 pub(super) struct LiveCluster<C> {
     cloud: Arc<C>,
     cluster: Arc<Cluster>,
     namespace: String,
     hosts: Arc<Mutex<Hosts>>,
+    machines: Option<Arc<Machines>>,
     is_over: Arc<AtomicBool>,
     kubelet: Option<JoinHandle<()>>,
     _control_plane: [Process; 2],
 }
 
 impl<C: Routed> LiveCluster<C> {
-    /// Starts with the Nodes 1 and 2.
-    pub(super) fn start(test: &TestContext<C>) -> Self {
+    /// Starts with the Nodes 1 and 2. With `machines`, Nodes and pods really run.
+    pub(super) fn start(test: &TestContext<C>, machines: Option<Machines>) -> Self {
+        let machines = machines.map(Arc::new);
         let hosts = Arc::<Mutex<Hosts>>::default();
         let is_over = Arc::<AtomicBool>::default();
         let mut kubelet = Kubelet {
             kube: test.cluster.kube.clone(),
             namespace: test.namespace.clone(),
             hosts: Arc::clone(&hosts),
+            machines: machines.clone(),
             pod_address: C::pod_address,
             started: HashMap::new(),
         };
@@ -58,6 +66,7 @@ impl<C: Routed> LiveCluster<C> {
             cluster: Arc::clone(&test.cluster),
             namespace: test.namespace.clone(),
             hosts,
+            machines,
             is_over,
             kubelet: Some(kubelet),
             _control_plane: test.cluster.start_control_plane().unwrap(),
@@ -68,6 +77,14 @@ impl<C: Routed> LiveCluster<C> {
         live.boot(1);
         live.boot(2);
         live
+    }
+
+    /// The longest that a health check takes to reach a verdict.
+    pub(super) fn check_time(&self) -> Duration {
+        match self.machines {
+            Some(_) => REAL_CHECK_TIME,
+            None => C::CHECK_TIME,
+        }
     }
 
     /// Follows a packet from a backend to a pod.
@@ -83,6 +100,13 @@ impl<C: Routed> LiveCluster<C> {
     }
 
     fn boot(&self, number: u8) {
+        if let Some(machines) = &self.machines {
+            let address = json!({"type": "InternalIP", "address": Machines::node_address(number)});
+            let status = json!({"status": {"addresses": [address]}});
+            let path = format!("{}/status", node_path(number));
+            self.cluster.kube.merge(&path, &status);
+            machines.power_on(number);
+        }
         let machine = Machine {
             provider_id: C::provider_id(number),
             address: self.cluster.node_address(number),
@@ -121,13 +145,16 @@ impl<C: Routed> LiveCluster<C> {
                 .delete(&format!("{}/{pod}", self.pods_path()));
             self.await_rollout(deployment);
         }
-        thread::sleep(C::CHECK_TIME);
+        thread::sleep(self.check_time());
         self.power_off(number);
         self.forget(number);
     }
 
     /// The machine and its pods stop at once, and nobody is told.
     pub(super) fn power_off(&self, number: u8) {
+        if let Some(machines) = &self.machines {
+            machines.power_off(number);
+        }
         let name = node_name(number);
         let mut hosts = self.hosts.lock().unwrap();
         hosts.machines.remove(&name);
@@ -159,10 +186,14 @@ impl<C: Routed> LiveCluster<C> {
     /// Creates or updates a Deployment whose pods have the label `app: <name>`, one on each Node.
     pub(super) fn deploy(&self, name: &str, image: &str, replicas: u8) {
         let labels = json!({"app": name});
+        let pre_stop_seconds = match self.machines {
+            Some(_) => REAL_PRE_STOP_SECONDS,
+            None => PRE_STOP_SECONDS,
+        };
         let container = json!({
             "name": "main",
             "image": image,
-            "lifecycle": {"preStop": {"sleep": {"seconds": PRE_STOP_SECONDS}}},
+            "lifecycle": {"preStop": {"sleep": {"seconds": pre_stop_seconds}}},
         });
         let spread = json!({
             "maxSkew": 1,

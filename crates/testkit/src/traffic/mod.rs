@@ -2,6 +2,7 @@
 //!
 //! A [`Monitor`] keeps asking a cloud where a packet would go. The scenarios of `edits` change a
 //! Service, and those of `live` change a cluster that has real controllers and a real scheduler.
+//! `real_packets` runs the latter with real machines and clients in place of simulated ones.
 
 mod edits;
 mod hosts;
@@ -9,9 +10,12 @@ mod kubelet;
 mod live;
 mod live_cluster;
 mod monitor;
+mod packets;
+mod real_packets;
 mod routed;
 
 pub use monitor::Monitor;
+pub use real_packets::{REAL_PACKETS, run_with_real_packets};
 pub use routed::{Routed, Serve, Targets};
 pub use trimtab_simulator_kit::{
     CheckTiming, HealthChecks, Hop, Host, Network, Packet, Probe, Route, scaled,

@@ -131,12 +131,16 @@ impl Monitor {
         let asked = Instant::now();
         let checks = self.lock().checks.clone();
         let outcome = checks.iter().try_for_each(|check| check());
+        if !self.lock().checks.is_empty() {
+            self.report(asked, outcome);
+        }
+    }
 
+    /// Notes the outcome of a connection that was begun at `asked`.
+    pub(super) fn report(&self, asked: Instant, outcome: Result<(), String>) {
         let mut state = self.lock();
         let is_excused = state.excused_until.is_some_and(|until| asked < until);
-        let failure = outcome
-            .err()
-            .filter(|_| !is_excused && !state.checks.is_empty());
+        let failure = outcome.err().filter(|_| !is_excused);
         let was_failing = std::mem::replace(&mut state.is_failing, failure.is_some());
         let Some(cause) = failure else { return };
         let now = self.0.began.elapsed();

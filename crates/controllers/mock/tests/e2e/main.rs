@@ -21,9 +21,13 @@ mod state_file;
 mod support;
 mod traffic;
 
+use trimtab_testkit::traffic::{REAL_PACKETS, run_with_real_packets};
 use trimtab_testkit::{conformance, sweep};
 
 fn main() -> std::process::ExitCode {
+    if std::env::var_os(REAL_PACKETS).is_some() {
+        return run_with_real_packets::<cloud::Mock>();
+    }
     let own = traffic::cases()
         .chain(format_1::cases())
         .chain(commands::cases())
