@@ -76,6 +76,8 @@ gcp:
   network: ""
   subnetwork: ""
   nodeTags: []
+  # With false, trimtab only reports the firewall rules that you have to make.
+  manageFirewalls: true
   computeEndpoint: ""
   networkSecurityEndpoint: ""
   autoneg: false

@@ -122,6 +122,7 @@ TRIMTAB_<FLAG> variable.
   "max-connections-per-endpoint" $v.gcp.maxConnectionsPerEndpoint
 ) -}}
 {{- $_ := set $onByDefault "enable-custom-service-names" $v.gcp.customServiceNames -}}
+{{- $_ = set $onByDefault "manage-firewalls" (dig "manageFirewalls" true $v.gcp) -}}
 {{- $_ = set $onByDefault "deregister-negs-on-annotation-removal" $v.gcp.deregisterOnAnnotationRemoval -}}
 {{- else if eq $v.provider "aws" -}}
 {{- $valued = merge $valued (dict
