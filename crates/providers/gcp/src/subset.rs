@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use trimtab_core::{Digest, Endpoints, Node, Scheme};
+use trimtab_core::{Digest, Eligibility, Endpoints, Node, Scheme};
 
 use crate::gke::{OPERATION_LABEL, SUBNET_LABEL};
 use crate::names::is_name;
@@ -35,6 +35,14 @@ pub(crate) fn instance<'a>(site: &Site, node: &'a Node) -> Option<(Group, &'a st
     Some((Group { zone, subnet }, name))
 }
 
+fn is_leaving(node: &Node) -> bool {
+    match node.eligibility {
+        Eligibility::Eligible => node.labels.get(OPERATION_LABEL) == Some("drain"),
+        Eligibility::Leaving => true,
+        Eligibility::Excluded => false,
+    }
+}
+
 fn without_members(layout: &Layout) -> Layout {
     let groups = layout.keys().cloned();
     groups.map(|group| (group, BTreeSet::new())).collect()
@@ -44,6 +52,7 @@ pub(crate) struct Choice<'a> {
     pub(crate) scheme: Scheme,
     pub(crate) is_local: bool,
     pub(crate) endpoints: &'a Endpoints,
+    pub(crate) all_nodes: &'a [Arc<Node>],
     /// Spreads different Services over different Nodes.
     pub(crate) salt: Digest,
     pub(crate) current: &'a Layout,
@@ -60,16 +69,34 @@ impl Choice<'_> {
                 continue;
             };
             let names = candidates.entry(group).or_default();
-            let is_draining = node.labels.get(OPERATION_LABEL) == Some("drain");
-            if !is_draining && (!self.is_local || self.endpoints.nodes.contains(&node.name)) {
+            if !is_leaving(node) && (!self.is_local || self.endpoints.nodes.contains(&node.name)) {
                 names.insert(name.to_owned());
             }
+        }
+        for (group, name) in self.leaving_members_with_pods(site) {
+            candidates.entry(group).or_default().insert(name.to_owned());
         }
         if candidates.values().all(BTreeSet::is_empty) {
             candidates.extend(self.current.clone());
             return candidates;
         }
         self.narrow(candidates)
+    }
+
+    /// Under `Local`, a Node that is being emptied stays for as long as it has a pod, since the
+    /// pods that replace it may not be ready. Its health check takes it out when they have stopped.
+    fn leaving_members_with_pods(&self, site: &Site) -> Vec<(Group, &str)> {
+        let has_pod = |node: &Node| self.is_local && self.endpoints.nodes.contains(&node.name);
+        let is_member = |(group, name): &(Group, &str)| {
+            let members = self.current.get(group);
+            members.is_some_and(|members| members.contains(*name))
+        };
+        let nodes = self.all_nodes.iter();
+        nodes
+            .filter(|node| has_pod(node) && is_leaving(node))
+            .filter_map(|node| instance(site, node))
+            .filter(is_member)
+            .collect()
     }
 
     fn size(&self, candidates: &Layout) -> usize {
@@ -147,6 +174,7 @@ mod tests {
             scheme,
             is_local: false,
             endpoints,
+            all_nodes: &[],
             salt: Digest::of("web"),
             current,
         }

@@ -7,9 +7,6 @@ use serde_json::{Value, json};
 use crate::project::{Project, list, path_of, text};
 use crate::refusal::{Checked, Refusal, invalid, require};
 
-/// One of the ranges that health checks come from, for each family.
-const PROBERS: [&str; 2] = ["35.191.0.0/16", "2600:1901:8001::/48"];
-
 impl Project {
     /// The endpoints of a group that are not draining.
     pub fn members(&self, group: &str) -> Vec<String> {
@@ -91,14 +88,14 @@ impl Project {
     }
 
     pub(crate) fn listed_endpoints(&self, group: &str, with_health: bool) -> Vec<(String, Value)> {
-        let is_checked = self.has_ports(group) && !self.users(group).is_empty();
+        let users = self.users(group);
+        let checker = users.first().filter(|_| self.has_ports(group));
         let mut listed = Vec::new();
         for (key, gone_at) in self.endpoints.get(group).into_iter().flatten() {
             let state = match gone_at {
                 Some(time) if *time <= Instant::now() => continue,
                 Some(_) => Some(self.draining_state),
-                None if is_checked => Some(health_state(self.instances_pass)),
-                None => None,
+                None => checker.map(|service| health_state(self.verdict(service, group, key))),
             };
             let mut entry = json!({"networkEndpoint": endpoint(key)});
             if let Some(state) = state.filter(|_| with_health) {
@@ -109,35 +106,26 @@ impl Project {
         listed
     }
 
-    /// An instance passes only if a firewall rule for one of its tags lets Google's probes in.
     pub(crate) fn health(&self, service: &str, group: &str) -> Result<Value, Refusal> {
         let service = self.get(service);
         let mut backends = list(&service["backends"]).iter();
         let is_backend = backends.any(|backend| path_of(&backend["group"]) == group);
         require(is_backend, "The group is not a backend")?;
 
-        let check = self.get(path_of(&service["healthChecks"][0]));
-        let port = json!(check["httpHealthCheck"]["port"].to_string());
-        let admits_probes = |rule: &&Value| {
-            let mut sources = list(&rule["sourceRanges"]).iter().map(text);
-            sources.any(|range| PROBERS.contains(&range))
-                && list(&rule["allowed"][0]["ports"]).contains(&port)
-        };
-        let rules = self.of_kind("firewalls").filter(admits_probes);
-        let open_tags: Vec<&Value> = rules.flat_map(|rule| list(&rule["targetTags"])).collect();
-
         let mut results = Vec::new();
         for name in self.members(group) {
-            let tags = list(&self.instance(group, &name)["tags"]["items"]);
-            let passes = self.instances_pass && tags.iter().any(|tag| open_tags.contains(&tag));
-            results.push(json!({"instance": name, "healthState": health_state(passes)}));
+            let state = health_state(self.verdict(service, group, &name));
+            results.push(json!({"instance": name, "healthState": state}));
         }
         Ok(json!({"healthStatus": results}))
     }
 }
 
-fn health_state(passes: bool) -> &'static str {
-    if passes { "HEALTHY" } else { "UNHEALTHY" }
+fn health_state(verdict: Option<bool>) -> &'static str {
+    match verdict {
+        Some(true) => "HEALTHY",
+        Some(false) | None => "UNHEALTHY",
+    }
 }
 
 fn endpoint(key: &str) -> Value {

@@ -26,10 +26,9 @@ use std::path::Path;
 use serde_json::json;
 pub use trimtab_simulator_kit::{Exchange, Fault, Weather};
 
-pub use crate::packets::Packet;
 pub use crate::project::{
-    NODE_TAG, PROJECT, PROJECT_NUMBER, Project, REGION, in_region, instance_name, link,
-    provider_id, zone,
+    NODE_TAG, PROJECT, PROJECT_NUMBER, Project, REGION, in_region, instance_name, instance_path,
+    link, provider_id, zone,
 };
 pub use crate::routes::REFRESH_TOKEN;
 

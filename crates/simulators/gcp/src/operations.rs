@@ -120,6 +120,9 @@ impl Project {
     }
 
     fn set_endpoints(&mut self, group: &str, names: Vec<String>, gone_at: Option<Instant>) {
+        for name in &names {
+            self.forget_verdicts(group, name);
+        }
         let endpoints = self.endpoints.entry(group.to_owned()).or_default();
         endpoints.extend(names.into_iter().map(|name| (name, gone_at)));
     }

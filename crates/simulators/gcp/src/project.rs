@@ -1,9 +1,11 @@
 //! The state of one project, and ways to set it by hand.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
+use trimtab_simulator_kit::HealthChecks;
 
 use crate::refusal::Refusal;
 
@@ -20,6 +22,11 @@ pub fn zone(number: u16) -> String {
 
 pub fn instance_name(number: u16) -> String {
     format!("{NODE_TAG}-{number}")
+}
+
+pub fn instance_path(number: u16) -> String {
+    let name = instance_name(number);
+    format!("projects/{PROJECT}/zones/{}/instances/{name}", zone(number))
 }
 
 pub fn provider_id(number: u16) -> String {
@@ -109,6 +116,8 @@ pub struct Project {
     pub(crate) requests: BTreeMap<String, String>,
     pub(crate) pending: Vec<Pending>,
     pub(crate) counter: u32,
+    /// A probe is made when its result is read, so reads change these.
+    pub(crate) checks: RefCell<Option<HealthChecks>>,
 }
 
 impl Project {
@@ -137,6 +146,7 @@ impl Project {
             requests: BTreeMap::new(),
             pending: Vec::new(),
             counter: 0,
+            checks: RefCell::default(),
         };
         project.add_network(PROJECT);
         project
@@ -167,11 +177,7 @@ impl Project {
 
     /// `subnet` is a link.
     pub fn add_instance(&mut self, number: u16, subnet: &str) {
-        let path = format!(
-            "projects/{PROJECT}/zones/{}/instances/{}",
-            zone(number),
-            instance_name(number)
-        );
+        let path = instance_path(number);
         let tags = json!({"items": ["no", NODE_TAG, "unrelated-and-longer"]});
         self.put(
             &path,

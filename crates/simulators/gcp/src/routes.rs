@@ -34,7 +34,7 @@ impl World for Project {
     }
 
     fn answer(&mut self, request: &Request, failure: Option<&str>) -> Answer {
-        self.route(request, failure)
+        self.dispatch(request, failure)
             .unwrap_or_else(|refusal| Answer::Now(refusal.status, refusal.body()))
     }
 
@@ -52,7 +52,7 @@ impl World for Project {
 }
 
 impl Project {
-    fn route(&mut self, request: &Request, failure: Option<&str>) -> Result<Answer, Refusal> {
+    fn dispatch(&mut self, request: &Request, failure: Option<&str>) -> Result<Answer, Refusal> {
         let (operation, _) = Self::operation(request);
         if operation == OUTSIDE_THE_API {
             return Ok(Answer::Now(200, self.outside_the_api(request)?));

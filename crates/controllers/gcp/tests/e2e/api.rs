@@ -1,11 +1,14 @@
-//! The API as it is, and setting up against it.
+//! Lost replies, refusals and odd answers of the API.
 
 use std::time::Duration;
 
-use trimtab_simulator_gcp::{Fault, REFRESH_TOKEN, Weather};
-use trimtab_testkit::{Case, Cloud, Outcome, assert_mentions, cases, eventually_eq, json, service};
+use trimtab_simulator_gcp::{Exchange, Fault, Weather};
+use trimtab_testkit::{Case, Cloud, assert_mentions, cases, eventually_eq, json, service};
 
-use crate::cloud::{Gcp, TestContext, path};
+use crate::cloud::{Gcp, TestContext, await_verdict, path};
+
+const PATCH: &str = "backendServices.patch";
+const STALE: Fault = Fault::Refuse(412, "Invalid fingerprint.");
 
 pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
     cases![Shared:
@@ -15,216 +18,153 @@ pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
         a_policy_is_not_taken_for_a_fingerprint,
         a_fingerprint_that_lags_is_waited_for,
         a_name_that_another_holds_is_a_conflict,
-        on_compute_engine_it_needs_no_flags,
-        bad_configuration_gives_one_line_without_the_secret,
+        a_reply_that_is_no_list_is_a_failed_read,
+        only_an_unreachable_zone_of_the_region_matters,
     ]
 }
 
-fn never_failed(test: &TestContext) -> bool {
-    test.events("web")
-        .iter()
-        .all(|event| event.starts_with("UpToDate"))
+#[track_caller]
+fn assert_never_failed(test: &TestContext) {
+    for event in test.events("web") {
+        assert!(event.starts_with("UpToDate"), "{event}");
+    }
+}
+
+fn calls_of(test: &TestContext, operation: &str) -> Vec<Exchange> {
+    let mut calls = test.cloud.api.calls();
+    calls.retain(|call| call.operation == operation);
+    calls
 }
 
 fn a_lost_reply_is_asked_for_again_under_its_id(test: &mut TestContext) {
     test.cloud.api.inject("addresses.insert", Fault::LoseReply);
     test.provision(service("web"));
-    let inserts: Vec<_> = test
-        .cloud
-        .api
-        .calls()
-        .into_iter()
-        .filter(|call| call.operation == "addresses.insert")
-        .collect();
-    assert_eq!(
-        (
-            inserts.len(),
-            &inserts[0].query,
-            test.cloud.all("addresses").len()
-        ),
-        (2, &inserts[1].query, 1)
-    );
-    assert!(never_failed(test));
+    let inserts = calls_of(test, "addresses.insert");
+    assert_eq!(inserts.len(), 2);
+    assert_eq!(inserts[0].query, inserts[1].query);
+    assert_eq!(test.cloud.all("addresses").len(), 1);
+    assert_never_failed(test);
 }
 
 fn passing_refusals_are_waited_out(test: &mut TestContext) {
-    let api = &test.cloud.api;
-    api.inject(
-        "backendServices.insert",
-        Fault::Refuse(400, "The resource is not ready"),
-    );
-    api.inject(
-        "forwardingRules.insert",
-        Fault::Refuse(403, "Rate Limit Exceeded"),
-    );
-    api.inject(
-        "backendServices.patch",
-        Fault::Refuse(412, "Invalid fingerprint."),
-    );
+    let busy = Fault::Refuse(400, "The resource is not ready");
+    let throttled = Fault::Refuse(403, "Rate Limit Exceeded");
+    test.cloud.api.inject("backendServices.insert", busy);
+    test.cloud.api.inject("forwardingRules.insert", throttled);
+    test.cloud.api.inject(PATCH, STALE);
     let ip = test.provision(service("web")).ip();
+
     test.cloud.api.set_weather(Weather {
         calls_per_second: Some(8),
         ..Weather::default()
     });
     test.edit("web", json!({"spec": {"sessionAffinity": "ClientIP"}}));
-    eventually_eq(
-        || test.cloud.backend_service(ip)["sessionAffinity"].clone(),
-        json!("CLIENT_IP"),
-    );
+    let affinity = || test.cloud.backend_service(ip)["sessionAffinity"].clone();
+    eventually_eq(affinity, "CLIENT_IP");
     test.await_reason("web", "UpToDate");
-    assert!(never_failed(test) && test.controller().metric("trimtab_cloud_throttled_total") >= 1.0);
+    assert_never_failed(test);
+    assert!(test.controller().metric("trimtab_cloud_throttled_total") >= 1.0);
 }
 
 fn a_fingerprint_that_lags_is_waited_for(test: &mut TestContext) {
-    test.start(&["--resync=1h"]);
     test.provision(service("web"));
-    let api = &test.cloud.api;
-    (0..3).for_each(|_| {
-        api.inject(
-            "backendServices.patch",
-            Fault::Refuse(412, "Invalid fingerprint."),
-        )
-    });
+    for _ in 0..3 {
+        test.cloud.api.inject(PATCH, STALE);
+    }
     test.set_ports("web", &["UDP/18080"]);
     test.await_ports("web", &["UDP/18080"]);
-    let calls = test.cloud.api.calls();
-    let patches = Vec::from_iter(
-        calls
-            .iter()
-            .filter(|it| it.operation == "backendServices.patch"),
-    );
-    let span = patches[3]
-        .arrived
-        .duration_since(patches[0].arrived)
-        .unwrap();
-    assert!(
-        span > Duration::from_secs(1) && never_failed(test),
-        "{span:?}"
-    );
+    let patches = calls_of(test, PATCH);
+    let span = patches[3].arrived.duration_since(patches[0].arrived);
+    assert!(span.unwrap() > Duration::from_secs(1));
+    assert_never_failed(test);
 }
 
 fn an_expired_operation_is_settled_by_reading(test: &mut TestContext) {
-    test.cloud.api.inject(
-        "operations.wait",
-        Fault::Refuse(404, "The operation was not found"),
-    );
+    let expired = Fault::Refuse(404, "The operation was not found");
+    test.cloud.api.inject("operations.wait", expired);
     test.provision(service("web"));
-    let mut inserts: Vec<_> = test
-        .cloud
-        .api
-        .calls()
-        .into_iter()
-        .filter(|call| call.is_write)
-        .map(|call| (call.path, call.request.to_string()))
-        .collect();
-    inserts.sort();
-    assert!(
-        inserts.windows(2).all(|pair| pair[0] != pair[1]),
-        "nothing is sent twice"
-    );
+    let mut sent = Vec::new();
+    for call in test.cloud.api.calls() {
+        let write = (call.path, call.request);
+        if call.is_write {
+            assert!(!sent.contains(&write), "{write:?} was sent twice");
+            sent.push(write);
+        }
+    }
 }
 
+/// Both have the same status and reason, but a policy refuses every attempt.
 fn a_policy_is_not_taken_for_a_fingerprint(test: &mut TestContext) {
-    test.start(&["--resync=1h"]);
     test.provision(service("web"));
-    test.cloud.api.inject(
-        "backendServices.patch",
-        Fault::Refuse(412, "Constraint constraints/x violated"),
-    );
+    for _ in 0..20 {
+        let policy = Fault::Refuse(412, "Constraint constraints/x violated");
+        test.cloud.api.inject(PATCH, policy);
+    }
     test.edit("web", json!({"spec": {"sessionAffinity": "ClientIP"}}));
-    assert_mentions(
-        test.await_reason("web", "CloudError").message(),
-        &["organisation policy"],
-    );
+    let web = test.await_reason("web", "CloudError");
+    assert_mentions(web.message(), &["constraints/x"]);
 }
 
 fn a_name_that_another_holds_is_a_conflict(test: &mut TestContext) {
     let ip = test.provision(service("web")).ip();
-    let mut theirs = test.cloud.backend_service(ip);
+    let name = path(&test.cloud.backend_service(ip)["selfLink"]);
     test.remove("web");
-    let mark = json!({"trimtab.dev/mark": {"format": 1, "cluster": "other", "namespace": "their", "name": "web", "retention": "none"}});
-    theirs = json!({"selfLink": theirs["selfLink"], "description": mark.to_string()});
+    let mark = json!({"trimtab.dev/mark": {
+        "format": 1,
+        "cluster": "other",
+        "namespace": "their",
+        "name": "payroll",
+        "retention": "none",
+    }});
     test.cloud
-        .api
-        .with(|project| project.put(&path(&theirs["selfLink"]), theirs.clone()));
+        .put(&name, json!({"description": mark.to_string()}));
+
     let writes = test.cloud.writes();
     test.create(service("web"));
-    assert_mentions(
-        test.await_reason("web", "Conflict").message(),
-        &["their/web in cluster other"],
-    );
+    let web = test.await_reason("web", "Conflict");
+    assert_mentions(web.message(), &[&name]);
+    assert!(!web.message().contains("payroll"), "{}", web.message());
     test.remove("web");
-    assert_eq!(
-        (test.cloud.writes(), test.cloud.resources().len()),
-        (writes, 1)
-    );
+    assert_eq!(test.cloud.writes(), writes);
+    assert_eq!(test.cloud.resources().len(), 1);
 }
 
-fn on_compute_engine_it_needs_no_flags(test: &mut TestContext) {
-    let mut command = test.command(&["run"]);
-    for variable in [
-        "GOOGLE_APPLICATION_CREDENTIALS",
-        "TRIMTAB_PROJECT",
-        "TRIMTAB_REGION",
-        "TRIMTAB_SUBNETWORK",
-    ] {
-        command.env_remove(variable);
-    }
-    test.start_with(&mut command);
+fn a_reply_that_is_no_list_is_a_failed_read(test: &mut TestContext) {
     test.provision(service("web"));
-    assert!(
-        test.cloud
-            .api
-            .calls()
-            .iter()
-            .all(|call| call.path != "/token")
-    );
+    let resources = test.cloud.resources();
+    test.cloud.api.with(|project| {
+        project.reply_to_lists = Some(json!({"status": "ok"}));
+    });
+    test.delete("web");
+    let web = test.await_reason("web", "CloudError");
+    assert_mentions(web.message(), &["not what Google's API sends"]);
+    assert_eq!(test.cloud.resources(), resources);
+
+    test.cloud.api.with(|project| project.reply_to_lists = None);
+    test.remove("web");
+    test.assert_nothing_left();
 }
 
-fn bad_configuration_gives_one_line_without_the_secret(test: &mut TestContext) {
-    let good = std::fs::read_to_string(test.file("credentials.json")).unwrap();
-    std::fs::write(test.file("cut.json"), &good[..good.len() - 2]).unwrap();
-    std::fs::write(
-        test.file("revoked.json"),
-        good.replace(REFRESH_TOKEN, "made-up-and-revoked"),
-    )
-    .unwrap();
-    for (variable, value, parts) in [
-        (
-            "GOOGLE_APPLICATION_CREDENTIALS",
-            "absent.json",
-            &["GOOGLE_APPLICATION_CREDENTIALS", "cannot be read"][..],
-        ),
-        (
-            "GOOGLE_APPLICATION_CREDENTIALS",
-            "cut.json",
-            &["are not valid"],
-        ),
-        (
-            "GOOGLE_APPLICATION_CREDENTIALS",
-            "revoked.json",
-            &["access token"],
-        ),
-        (
-            "TRIMTAB_SUBNETWORK",
-            "absent",
-            &["subnetworks/absent does not exist"],
-        ),
-        ("TRIMTAB_NETWORK", "other", &["contradicts --network"]),
-        ("TRIMTAB_REGION", "a/b", &["--region", "lower-case"]),
-        (
-            "TRIMTAB_COMPUTE_ENDPOINT",
-            "example.com",
-            &["--compute-endpoint", "use a URL"],
-        ),
-    ] {
-        let outcome = Outcome::of(test.command(&["run"]).env(variable, value));
-        outcome.assert_refused(parts);
-        assert!(!outcome.text.contains("made-up-"), "{outcome:?}");
-    }
-    Outcome::of(
-        test.command(&["run", "--network=vpc"])
-            .env_remove("TRIMTAB_SUBNETWORK"),
-    )
-    .assert_refused(&["pass --subnetwork", "nodes, inner, plain"]);
+fn only_an_unreachable_zone_of_the_region_matters(test: &mut TestContext) {
+    test.cloud.api.with(|project| {
+        project.unreachable = Some("zones/asia-east1-a");
+    });
+    test.start(&[]);
+    test.create(service("web"));
+    let web = await_verdict(test, "web");
+    assert_eq!(
+        web.condition("Ready", "reason"),
+        "UpToDate",
+        "{}",
+        web.message()
+    );
+
+    let writes = test.cloud.writes();
+    test.cloud.api.with(|project| {
+        project.unreachable = Some("zones/europe-west4-a");
+    });
+    test.delete("web");
+    let web = test.await_reason("web", "CloudError");
+    assert_mentions(web.message(), &["cannot reach zones/europe-west4-a"]);
+    assert_eq!(test.cloud.writes(), writes);
 }

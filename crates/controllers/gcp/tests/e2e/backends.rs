@@ -1,8 +1,9 @@
 //! Endpoint groups and health checks.
 
-use std::time::Duration;
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
 
-use trimtab_simulator_gcp::{Fault, PROJECT, in_region, link};
+use trimtab_simulator_gcp::{Fault, PROJECT, in_region};
 use trimtab_testkit::{Case, Cloud, Value, assert_mentions, cases, eventually_eq, json, service};
 
 use crate::cloud::{Gcp, TestContext, apply_slice, internal};
@@ -11,75 +12,100 @@ const ATTACH: &str = "networkEndpointGroups.attachNetworkEndpoints";
 const DETACH: &str = "networkEndpointGroups.detachNetworkEndpoints";
 
 pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
-    cases![Shared:
+    let shared = cases![Shared:
         under_local_backends_follow_pods,
+        a_drain_holds_up_nothing,
         the_shared_check_goes_with_its_last_user,
         a_shared_check_that_is_in_use_elsewhere_stays,
         failing_backends_name_the_likely_cause,
         anothers_rule_keeps_the_backend_service,
-    ]
-    .chain(cases![Alone: a_node_whose_instance_is_gone_holds_nothing_up, a_repeated_attach_costs_no_service_its_node, a_large_cluster_gets_a_stable_subset, groups_follow_new_zones_and_subnets])
+    ];
+    shared.chain(cases![Alone:
+        a_missing_instance_holds_nothing_up_and_joins_when_it_returns,
+        a_repeated_attach_costs_no_service_its_node,
+        a_large_cluster_gets_a_stable_subset,
+        groups_follow_new_zones_and_subnets,
+    ])
 }
 
-/// Gives `web` one pod on each of these Nodes.
+/// Gives `web` one pod with these conditions on each of these Nodes.
 fn place_pods(test: &TestContext, pods: &[(u8, Value)]) {
-    let endpoints = pods.iter().map(|(node, conditions)| json!({"addresses": [format!("10.9.0.{node}")], "nodeName": format!("node-{node}"), "conditions": conditions}));
-    apply_slice(test, "web", endpoints.collect());
+    let endpoint = |(node, conditions): &(u8, Value)| {
+        json!({
+            "addresses": [format!("10.9.0.{node}")],
+            "nodeName": format!("node-{node}"),
+            "conditions": conditions,
+        })
+    };
+    apply_slice(test, "web", pods.iter().map(endpoint).collect());
+}
+
+fn ready(node: u8) -> (u8, Value) {
+    (node, json!({}))
+}
+
+fn add_node(test: &TestContext, number: u8) {
+    test.cluster.add_node(number, &Gcp::provider_id(number));
+}
+
+#[track_caller]
+fn await_backends(test: &TestContext, ip: IpAddr, numbers: &[u8]) {
+    eventually_eq(|| test.cloud.backends(ip).unwrap(), numbers);
 }
 
 fn under_local_backends_follow_pods(test: &mut TestContext) {
-    test.start(&["--resync=1h"]);
     let web = test.provision(service("web").spec("externalTrafficPolicy", json!("Local")));
-    let check = test
-        .cloud
-        .get(&test.cloud.backend_service(web.ip())["healthChecks"][0]);
+    let ip = web.ip();
+    let check = test.cloud.health_check(ip);
     assert_eq!(
-        [
-            &check["httpHealthCheck"]["port"],
-            &check["checkIntervalSec"],
-            &check["unhealthyThreshold"]
-        ],
-        [web.health_check_node_port(), 3, 2]
+        check["httpHealthCheck"]["port"],
+        web.health_check_node_port()
     );
-    assert_eq!(
-        (
-            test.cloud.all("networkEndpointGroups").len(),
-            test.cloud.backends(web.ip())
-        ),
-        (2, Some(vec![]))
-    );
-    assert_mentions(
-        web.condition("BackendsHealthy", "message"),
-        &["no Node has a pod"],
-    );
+    assert_eq!(check["checkIntervalSec"], 3);
+    assert_eq!(check["unhealthyThreshold"], 2);
+    assert_eq!(test.cloud.all("networkEndpointGroups").len(), 2);
+    assert_eq!(test.cloud.backends(ip), Some(Vec::new()));
+    let health = web.condition("BackendsHealthy", "message");
+    assert_mentions(health, &["no Node has a pod"]);
 
-    let (ready, terminating) = (
-        json!({}),
-        json!({"ready": false, "serving": true, "terminating": true}),
-    );
+    let terminating = json!({"ready": false, "serving": true, "terminating": true});
     for (pods, backends) in [
-        (vec![(1, ready.clone())], vec![1]),
-        (vec![(1, terminating), (2, ready.clone())], vec![1, 2]),
-        (vec![(2, ready.clone())], vec![2]),
+        (vec![ready(1)], &[1][..]),
+        (vec![(1, terminating), ready(2)], &[1, 2]),
+        (vec![ready(2)], &[2]),
         // The first Node is still draining, and is attached again before the second is detached.
-        (vec![(1, ready)], vec![1]),
+        (vec![ready(1)], &[1]),
     ] {
         place_pods(test, &pods);
-        eventually_eq(|| test.cloud.backends(web.ip()), Some(backends));
+        await_backends(test, ip, backends);
     }
-    let calls: Vec<_> = test
-        .cloud
-        .api
-        .calls()
-        .into_iter()
-        .map(|call| call.operation)
-        .collect();
-    let last = |operation| calls.iter().rposition(|it| it == operation).unwrap();
-    assert!(calls[last(ATTACH)..last(DETACH)].contains(&"operations.wait".to_owned()));
+    let calls = test.cloud.api.calls();
+    let operations: Vec<&str> = calls.iter().map(|call| &*call.operation).collect();
+    let last = |wanted| operations.iter().rposition(|name| *name == wanted).unwrap();
+    assert!(operations[last(ATTACH)..last(DETACH)].contains(&"operations.wait"));
     assert_eq!(
         test.get("web").condition("Ready", "lastTransitionTime"),
         web.condition("Ready", "lastTransitionTime")
     );
+}
+
+/// Each drain takes 30 s, and no list shows that an endpoint is draining.
+fn a_drain_holds_up_nothing(test: &mut TestContext) {
+    test.cloud
+        .api
+        .with(|project| project.draining_state = "UNHEALTHY");
+    let local = service("web").spec("externalTrafficPolicy", json!("Local"));
+    let ip = test.provision(local).ip();
+    for node in [1, 2, 1, 2] {
+        let moved = Instant::now();
+        place_pods(test, &[ready(node)]);
+        await_backends(test, ip, &[node]);
+        let delay = moved.elapsed();
+        assert!(delay < Duration::from_secs(15), "{delay:?}");
+    }
+    test.assert_at_rest();
+    assert_eq!(test.cloud.api.count(DETACH), 3);
+    assert_eq!(test.get("web").condition("Ready", "reason"), "UpToDate");
 }
 
 fn the_shared_check_goes_with_its_last_user(test: &mut TestContext) {
@@ -87,46 +113,27 @@ fn the_shared_check_goes_with_its_last_user(test: &mut TestContext) {
         test.create(manifest);
     }
     test.start(&[]);
-    ["a", "b", "c"]
-        .iter()
-        .for_each(|name| drop(test.await_reason(name, "UpToDate")));
-    assert_eq!(
-        (
-            test.cloud.api.count("healthChecks.insert"),
-            test.cloud.api.count("firewalls.insert")
-        ),
-        (2, 4)
-    );
-    let counts = |test: &TestContext| {
-        (
-            test.cloud.all("healthChecks").len(),
-            test.cloud.all("firewalls").len(),
-        )
-    };
-    for (name, left) in [("a", (2, 3)), ("b", (1, 2)), ("c", (0, 0))] {
+    for name in ["a", "b", "c"] {
+        test.await_reason(name, "UpToDate");
+    }
+    assert_eq!(test.cloud.api.count("healthChecks.insert"), 2);
+    assert_eq!(test.cloud.api.count("firewalls.insert"), 4);
+    for (name, checks, firewalls) in [("a", 2, 3), ("b", 1, 2), ("c", 0, 0)] {
         test.remove(name);
-        assert_eq!(counts(test), left);
+        assert_eq!(test.cloud.all("healthChecks").len(), checks);
+        assert_eq!(test.cloud.all("firewalls").len(), firewalls);
     }
 }
 
 fn a_shared_check_that_is_in_use_elsewhere_stays(test: &mut TestContext) {
     let ip = test.provision(internal("web")).ip();
     let checks = test.cloud.backend_service(ip)["healthChecks"].clone();
-    test.cloud.api.with(|project| {
-        project.refuses_late = true;
-        project.put(
-            &format!("projects/{PROJECT}/regions/us-east1/backendServices/hand-far"),
-            json!({"healthChecks": checks}),
-        );
-    });
+    let far = format!("projects/{PROJECT}/regions/us-east1/backendServices/hand-far");
+    test.cloud.put(&far, json!({"healthChecks": checks}));
+    test.cloud.api.with(|project| project.refuses_late = true);
     test.remove("web");
-    assert_eq!(
-        (
-            test.cloud.resources().len(),
-            test.cloud.api.count("healthChecks.delete")
-        ),
-        (1, 1)
-    );
+    assert_eq!(test.cloud.resources().len(), 1);
+    assert_eq!(test.cloud.api.count("healthChecks.delete"), 1);
 }
 
 fn failing_backends_name_the_likely_cause(test: &mut TestContext) {
@@ -134,7 +141,7 @@ fn failing_backends_name_the_likely_cause(test: &mut TestContext) {
     let web = test.provision(service("web"));
     assert_mentions(
         web.condition("BackendsHealthy", "message"),
-        &["port 10256", "the Nodes' tag"],
+        &["port 10256", "the Nodes' tag", "Without kube-proxy", "IPVS"],
     );
     test.start(&[]);
     test.await_that("web", |web| {
@@ -144,38 +151,26 @@ fn failing_backends_name_the_likely_cause(test: &mut TestContext) {
 }
 
 fn a_large_cluster_gets_a_stable_subset(test: &mut TestContext) {
-    let add = |test: &TestContext, number: u8| {
-        test.cloud.api.with(|project| {
-            project.add_instance(number.into(), &link(&in_region("subnetworks/nodes")))
-        });
-        test.cluster.add_node(number, &Gcp::provider_id(number));
-    };
-    (3..=45).for_each(|number| add(test, number));
-    let (inner, outer) = (
-        test.provision(internal("inner")).ip(),
-        test.provision(service("web")).ip(),
-    );
+    for number in 3..=45 {
+        test.cloud.add_instance(number, "nodes");
+        add_node(test, number);
+    }
+    let inner = test.provision(internal("inner")).ip();
+    let outer = test.provision(service("web")).ip();
     let members = test.cloud.backends(inner).unwrap();
-    assert_eq!(
-        (members.len(), test.cloud.backends(outer).unwrap().len()),
-        (24, 9)
-    );
-    place_pods(
-        test,
-        &Vec::from_iter((1..=12).map(|node| (node, json!({})))),
-    );
-    eventually_eq(|| test.cloud.backends(outer).unwrap().len(), 12);
+    assert_eq!(members.len(), 24);
+    assert_eq!(test.cloud.backends(outer).unwrap().len(), 9);
+    place_pods(test, &Vec::from_iter((1..=12).map(ready)));
     test.assert_at_rest();
+    let outer_members = test.cloud.backends(outer).unwrap();
+    assert_eq!(outer_members.len(), 12);
 
     let writes = test.cloud.writes();
-    add(test, 46);
-    let leaver = members
-        .iter()
-        .find(|node| !test.cloud.backends(outer).unwrap().contains(node))
-        .unwrap();
-    test.cluster
-        .kube
-        .delete(&format!("/api/v1/nodes/node-{leaver}"));
+    test.cloud.add_instance(46, "nodes");
+    add_node(test, 46);
+    let leaver = members.iter().find(|node| !outer_members.contains(node));
+    let leaver = format!("/api/v1/nodes/node-{}", leaver.unwrap());
+    test.cluster.kube.delete(&leaver);
     test.assert_at_rest();
     assert_eq!(test.cloud.api.writes()[writes..], [ATTACH, DETACH]);
     assert_eq!(test.cloud.backends(inner).unwrap().len(), 24);
@@ -183,30 +178,23 @@ fn a_large_cluster_gets_a_stable_subset(test: &mut TestContext) {
 
 fn groups_follow_new_zones_and_subnets(test: &mut TestContext) {
     let ip = test.provision(internal("web")).ip();
-    test.cloud
-        .api
-        .with(|project| project.add_instance(4, &link(&in_region("subnetworks/plain"))));
+    test.cloud.add_instance(4, "plain");
     let labels = json!({"cloud.google.com/gke-node-pool-subnet": "plain"});
-    test.cluster.kube.create("/api/v1/nodes", &json!({"metadata": {"name": "node-4", "labels": labels}, "spec": {"providerID": Gcp::provider_id(4)}}));
-    test.cluster.add_node(3, &Gcp::provider_id(3));
-    test.cluster.add_node(5, "other-cloud://5");
-    eventually_eq(|| test.cloud.backends(ip), Some(vec![1, 2, 3, 4]));
-    let web = test.await_that("web", |web| {
-        web.warnings().contains("node-5")
-            && web
-                .condition("NetworkEndpointGroups", "message")
-                .contains("europe-west4-c/")
+    let node = json!({
+        "metadata": {"name": "node-4", "labels": labels},
+        "spec": {"providerID": Gcp::provider_id(4)},
     });
-    assert_eq!(
-        web.condition("NetworkEndpointGroups", "message")
-            .split(", ")
-            .count(),
-        4
-    );
+    test.cluster.kube.create("/api/v1/nodes", &node);
+    add_node(test, 3);
+    test.cluster.add_node(5, "other-cloud://5");
+    await_backends(test, ip, &[1, 2, 3, 4]);
     test.await_that("web", |web| {
-        web.annotation("cloud.google.com/neg-status")
-            .unwrap()
-            .contains("europe-west4-c")
+        let groups = web.condition("NetworkEndpointGroups", "message");
+        let status = web.annotation("cloud.google.com/neg-status").unwrap();
+        web.warnings().contains("node-5")
+            && groups.split(", ").count() == 4
+            && groups.contains("europe-west4-c/")
+            && status.contains("europe-west4-c")
     });
     test.remove("web");
     test.assert_nothing_left();
@@ -215,50 +203,55 @@ fn groups_follow_new_zones_and_subnets(test: &mut TestContext) {
 fn anothers_rule_keeps_the_backend_service(test: &mut TestContext) {
     let ip = test.provision(service("web")).ip();
     let backend = test.cloud.backend_service(ip);
-    let theirs = json!({"IPAddress": "203.0.113.9", "IPProtocol": "TCP", "backendService": backend["selfLink"]});
+    let theirs = json!({
+        "IPAddress": "203.0.113.9",
+        "IPProtocol": "TCP",
+        "backendService": backend["selfLink"],
+    });
     test.cloud
-        .api
-        .with(|project| project.put(&in_region("forwardingRules/hand-theirs"), theirs));
+        .put(&in_region("forwardingRules/hand-theirs"), theirs);
     test.set_ports("web", &["UDP/53"]);
-    assert_mentions(
-        test.await_reason("web", "Conflict").message(),
-        &["hand-theirs"],
-    );
+    let web = test.await_reason("web", "Conflict");
+    assert_mentions(web.message(), &["hand-theirs"]);
     assert_eq!(test.cloud.ports(ip), ["TCP/18080"]);
     test.remove("web");
-    assert_eq!(
-        (
-            test.cloud.get(&backend["selfLink"]),
-            test.cloud.all("addresses").len()
-        ),
-        (backend, 0)
-    );
+    assert_eq!(test.cloud.get(&backend["selfLink"]), backend);
+    assert!(test.cloud.all("addresses").is_empty());
 }
 
-fn a_node_whose_instance_is_gone_holds_nothing_up(test: &mut TestContext) {
+fn a_missing_instance_holds_nothing_up_and_joins_when_it_returns(test: &mut TestContext) {
     // Both are in the first Node's zone, and the cloud has no instance 10.
-    [4, 10]
-        .into_iter()
-        .for_each(|number| test.cluster.add_node(number, &Gcp::provider_id(number)));
+    add_node(test, 4);
+    add_node(test, 10);
     let web = test.provision(internal("web"));
     assert_mentions(web.warnings(), &["node-10"]);
     assert_eq!(test.cloud.backends(web.ip()), Some(vec![1, 2, 4]));
+    test.assert_at_rest();
+
+    // Nothing changes in the cluster.
+    test.cloud.add_instance(10, "nodes");
+    await_backends(test, web.ip(), &[1, 2, 4, 10]);
+    test.await_that("web", |web| web.warnings().is_empty());
 }
 
 fn a_repeated_attach_costs_no_service_its_node(test: &mut TestContext) {
     let ips = ["web", "other"].map(|name| test.provision(internal(name)).ip());
     test.await_resync();
     let attaches = test.cloud.api.count(ATTACH);
-    test.cloud
-        .api
-        .inject(ATTACH, Fault::StaleReads(Duration::from_secs(3)));
-    test.cluster.add_node(4, &Gcp::provider_id(4));
-    eventually_eq(|| test.cloud.api.count(ATTACH) > attaches + ips.len(), true);
+    let lag = Fault::StaleReads(Duration::from_secs(3));
+    test.cloud.api.inject(ATTACH, lag);
+    add_node(test, 4);
+    eventually_eq(
+        || test.cloud.api.count(ATTACH) >= attaches + ips.len(),
+        true,
+    );
+    test.await_resync();
+    assert!(test.cloud.api.count(ATTACH) > attaches + ips.len());
     test.assert_at_rest();
 
     let later = test.provision(internal("later"));
     for ip in [ips[0], ips[1], later.ip()] {
-        eventually_eq(|| test.cloud.backends(ip), Some(vec![1, 2, 4]));
+        await_backends(test, ip, &[1, 2, 4]);
     }
     assert_eq!(test.cloud.api.count(DETACH), 0);
 }

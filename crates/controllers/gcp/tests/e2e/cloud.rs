@@ -1,19 +1,52 @@
 //! The simulator as the suite sees it.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::process::Command;
 
-use trimtab_simulator_gcp::{KINDS, Simulator, Weather, environment, in_region, link, provider_id};
+use trimtab_simulator_gcp::{
+    KINDS, PROJECT, Simulator, Weather, environment, in_region, link, provider_id,
+};
 use trimtab_testkit::sweep::Tapped;
-use trimtab_testkit::{Cloud, Cluster, Manifest, Shape, Tap, Value, json, service};
+use trimtab_testkit::traffic::{Packet, Route};
+use trimtab_testkit::{Cloud, Cluster, Manifest, Service, Shape, Tap, Value, json, service};
 
 pub type TestContext = trimtab_testkit::TestContext<Gcp>;
 
 pub const TYPE: &str = "networking.gke.io/load-balancer-type";
 pub const SUBNET: &str = "networking.gke.io/load-balancer-subnet";
+pub const ADDRESS: &str = "trimtab.dev/address";
+pub const ADDRESSES: &str = "networking.gke.io/load-balancer-ip-addresses";
 /// The names of what tests add start with this.
 pub const BY_HAND: &str = "hand-";
+
+pub const LOAD_BALANCER_ROLE: &str = include_str!("../../../../../deploy/iam/gcp.yaml");
+const NEG_ROLE: &str = include_str!("../../../../../deploy/iam/gcp-negs.yaml");
+
+/// What these IAM roles allow together.
+pub fn permissions(roles: &[&str]) -> BTreeSet<String> {
+    let mut permissions = BTreeSet::new();
+    for role in roles {
+        let role: Value = serde_saphyr::from_str(role).unwrap();
+        permissions.extend(list(&role["includedPermissions"]).iter().map(text));
+    }
+    permissions
+}
+
+/// Waits until a new Service is ready or has a problem.
+#[track_caller]
+pub fn await_verdict(test: &TestContext, name: &str) -> Service {
+    test.await_that(name, |service| {
+        !matches!(service.condition("Ready", "reason"), "" | "Updating")
+    })
+}
+
+/// The path of something global, such as `networks/vpc`.
+pub fn global(rest: &str) -> String {
+    format!("projects/{PROJECT}/global/{rest}")
+}
 
 pub fn internal(name: &str) -> Manifest {
     service(name).annotated(TYPE, "Internal")
@@ -83,6 +116,14 @@ impl Gcp {
             .unwrap_or_default()
     }
 
+    pub fn health_check(&self, ip: IpAddr) -> Value {
+        self.get(&self.backend_service(ip)["healthChecks"][0])
+    }
+
+    pub fn put(&self, path: &str, resource: Value) {
+        self.api.with(|project| project.put(path, resource));
+    }
+
     pub fn change(&self, resource: &Value, change: impl FnOnce(&mut Value)) {
         let path = path(&resource["selfLink"]);
         self.api.with(|project| {
@@ -92,8 +133,18 @@ impl Gcp {
     }
 
     pub fn delete(&self, resource: &Value) {
+        let path = path(&resource["selfLink"]);
+        self.api.with(|project| project.resources.remove(&path));
+    }
+
+    pub fn set_quota(&self, kind: &'static str, most: usize) {
+        self.api.with(|project| project.quotas.insert(kind, most));
+    }
+
+    pub fn add_instance(&self, number: u8, subnet: &str) {
+        let subnet = link(&in_region(&format!("subnetworks/{subnet}")));
         self.api
-            .with(|project| project.resources.remove(&path(&resource["selfLink"])));
+            .with(|project| project.add_instance(number.into(), &subnet));
     }
 
     /// Reserves `hand-<name>`. An IP in 10.0.0.0/16 is internal.
@@ -101,28 +152,33 @@ impl Gcp {
         let mut address =
             json!({"address": ip, "addressType": "EXTERNAL", "networkTier": "PREMIUM"});
         if ip.starts_with("10.0.") {
-            (address["addressType"], address["subnetwork"]) = (
-                json!("INTERNAL"),
-                json!(link(&in_region("subnetworks/nodes"))),
-            );
+            address["addressType"] = json!("INTERNAL");
+            address["subnetwork"] = json!(link(&in_region("subnetworks/nodes")));
         }
-        self.api.with(|project| {
-            project.put(&in_region(&format!("addresses/{BY_HAND}{name}")), address)
-        });
+        self.put(&in_region(&format!("addresses/{BY_HAND}{name}")), address);
         ip.parse().unwrap()
     }
 }
 
-fn ports_in(text: &str) -> std::ops::RangeInclusive<u16> {
-    let (first, last) = text.split_once('-').unwrap_or((text, text));
+fn ports_in(range: &Value) -> RangeInclusive<u16> {
+    let range = text(range);
+    let (first, last) = range.split_once('-').unwrap_or((&range, &range));
     first.parse().unwrap()..=last.parse().unwrap()
+}
+
+fn forwards(rule: &Value, protocol: &str, port: u16) -> bool {
+    let mut ranges = list(&rule["ports"]);
+    ranges.extend(rule.get("portRange").cloned());
+    let has_port = ranges.iter().any(|range| ports_in(range).contains(&port));
+    (rule["IPProtocol"] == protocol || rule["IPProtocol"] == "L3_DEFAULT")
+        && (rule["allPorts"] == true || has_port)
 }
 
 impl Cloud for Gcp {
     const NAME: &str = "gcp";
     const BINARY: &str = env!("CARGO_BIN_EXE_trimtab-gcp");
     const CHART_VALUES: &str = "provider=gcp,gcp.manageNegs=true,crds.install=false";
-    const SERVE_AS_VENDOR: Option<fn(&TestContext)> = Some(crate::take_over::serve_web);
+    const SERVE_AS_VENDOR: Option<fn(&TestContext)> = Some(crate::vendor::serve_web);
     const HAS_IPV6: bool = true;
     const HAS_INTERNAL: bool = true;
     const FILTERS_SOURCES: bool = true;
@@ -130,7 +186,10 @@ impl Cloud for Gcp {
     fn start(_: &Cluster, subnet: u8, directory: &Path) -> Self {
         let api = trimtab_simulator_gcp::start().unwrap();
         // Refusals arrive late for half of the cases, and at once for the others.
-        api.with(|project| project.refuses_late = subnet.is_multiple_of(2));
+        api.with(|project| {
+            project.refuses_late = subnet.is_multiple_of(2);
+            project.permissions = Some(permissions(&[LOAD_BALANCER_ROLE, NEG_ROLE]));
+        });
         Self {
             environment: environment(&api, directory).unwrap(),
             api,
@@ -150,7 +209,8 @@ impl Cloud for Gcp {
             internal,
         }: Shape,
     ) -> Vec<&'static str> {
-        let (is_mixed, has_one_rule) = (tcp && udp, tcp && udp && internal);
+        let is_mixed = tcp && udp;
+        let has_one_rule = is_mixed && internal;
         let roles = [
             ("NetworkEndpointGroups", true),
             ("ServiceLoadBalancerBackendService", true),
@@ -198,50 +258,47 @@ impl Cloud for Gcp {
         let all = KINDS
             .iter()
             .flat_map(|kind| self.all(kind))
-            .filter(|it| !text(&it["name"]).starts_with(BY_HAND));
+            .filter(|resource| !text(&resource["name"]).starts_with(BY_HAND));
         all.map(|resource| format!("{} {}", path(&resource["selfLink"]), text(&resource["id"])))
             .collect()
     }
 
     /// What both a firewall rule and a forwarding rule let through.
     fn ports(&self, ip: IpAddr) -> Vec<String> {
-        let (rules, mut open) = (self.rules(ip), Vec::new());
-        let firewalls = self
-            .all("firewalls")
-            .into_iter()
-            .filter(|rule| is_ip(&rule["destinationRanges"][0], ip));
-        for allowed in firewalls.flat_map(|firewall| list(&firewall["allowed"])) {
+        let rules = self.rules(ip);
+        let mut firewalls = self.all("firewalls");
+        firewalls.retain(|rule| is_ip(&rule["destinationRanges"][0], ip));
+        let mut open = Vec::new();
+        for allowed in firewalls.iter().flat_map(|rule| list(&rule["allowed"])) {
             let protocol = text(&allowed["IPProtocol"]).to_uppercase();
-            let forwards = |rule: &Value, port| {
-                let mut ranges = list(&rule["ports"])
-                    .into_iter()
-                    .chain(rule.get("portRange").cloned());
-                (rule["IPProtocol"] == protocol || rule["IPProtocol"] == "L3_DEFAULT")
-                    && (rule["allPorts"] == true
-                        || ranges.any(|range| ports_in(&text(&range)).contains(&port)))
-            };
-            let ports = list(&allowed["ports"])
-                .into_iter()
-                .flat_map(|range| ports_in(&text(&range)));
-            open.extend(
-                ports
-                    .filter(|port| rules.iter().any(|rule| forwards(rule, *port)))
-                    .map(|port| format!("{protocol}/{port}")),
-            );
+            for port in list(&allowed["ports"]).iter().flat_map(ports_in) {
+                if rules.iter().any(|rule| forwards(rule, &protocol, port)) {
+                    open.push(format!("{protocol}/{port}"));
+                }
+            }
         }
         open.sort();
         open
     }
 
+    fn admits(&self, ip: IpAddr, source: IpAddr) -> bool {
+        let packet = Packet {
+            source,
+            protocol: "TCP",
+            port: 18080,
+        };
+        let route = self.api.with(|project| project.route(ip, &packet));
+        matches!(route, Route::Forwarded(_))
+    }
+
     fn backends(&self, ip: IpAddr) -> Option<Vec<u8>> {
-        let groups = list(&self.backend_service(ip)["backends"]);
-        let members = groups.iter().flat_map(|it| {
-            self.api
-                .with(|project| project.members(&path(&it["group"])))
-        });
-        let mut numbers: Vec<u8> = members
-            .map(|name| name.trim_start_matches("node-").parse().unwrap())
-            .collect();
+        let mut numbers = Vec::new();
+        for backend in list(&self.backend_service(ip)["backends"]) {
+            let group = path(&backend["group"]);
+            for name in self.api.with(|project| project.members(&group)) {
+                numbers.push(name.trim_start_matches("node-").parse().unwrap());
+            }
+        }
         numbers.sort_unstable();
         Some(numbers)
     }
@@ -271,14 +328,16 @@ impl Cloud for Gcp {
     }
 
     fn delete_listeners(&self, ip: IpAddr) {
-        self.rules(ip).iter().for_each(|rule| self.delete(rule));
+        for rule in self.rules(ip) {
+            self.delete(&rule);
+        }
     }
 
     fn delete_load_balancer(&self, ip: IpAddr) {
+        let has_ip =
+            |resource: &Value| is_ip(&resource["IPAddress"], ip) || is_ip(&resource["address"], ip);
         self.api.with(|project| {
-            project
-                .resources
-                .retain(|_, it| !is_ip(&it["IPAddress"], ip) && !is_ip(&it["address"], ip))
+            project.resources.retain(|_, resource| !has_ip(resource));
         });
     }
 }

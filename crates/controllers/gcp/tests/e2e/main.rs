@@ -10,33 +10,33 @@ mod addresses;
 mod api;
 mod backends;
 mod cloud;
-mod custom_resources;
 mod firewalls;
-mod managed_negs;
-mod mesh;
-mod neg_forms;
-mod negs;
+mod format_1;
+mod ipv6;
+mod networks;
+mod routes;
 mod settings;
+mod setup;
 mod take_over;
 mod transitions;
+mod vendor;
 
-use trimtab_testkit::{conformance, sweep};
+use trimtab_testkit::{conformance, sweep, traffic};
 
 fn main() -> std::process::ExitCode {
-    let own = custom_resources::cases()
-        .chain(negs::cases())
-        .chain(neg_forms::cases())
-        .chain(managed_negs::cases())
-        .chain(api::cases())
-        .chain(take_over::cases())
+    let cases = transitions::cases()
+        .chain(conformance::cases())
         .chain(addresses::cases())
+        .chain(api::cases())
         .chain(backends::cases())
         .chain(firewalls::cases())
-        .chain(settings::cases());
-    trimtab_testkit::run(
-        transitions::cases()
-            .chain(conformance::cases())
-            .chain(own)
-            .chain(sweep::cases()),
-    )
+        .chain(format_1::cases())
+        .chain(ipv6::cases())
+        .chain(networks::cases())
+        .chain(settings::cases())
+        .chain(setup::cases())
+        .chain(take_over::cases())
+        .chain(traffic::cases(Vec::new()))
+        .chain(sweep::cases());
+    trimtab_testkit::run(cases)
 }

@@ -9,7 +9,7 @@ use trimtab_testkit::{
     Case, Cloud, Manifest, Service, Shape, Value, cases, eventually_eq, json, service,
 };
 
-use crate::cloud::{Gcp, SUBNET, TYPE, TestContext, text};
+use crate::cloud::{Gcp, LOAD_BALANCER_ROLE, SUBNET, TYPE, TestContext, permissions, text};
 
 pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
     cases![Shared: between_all_states_with_ipv4_first, between_all_states_with_ipv6_first]
@@ -47,7 +47,8 @@ fn walk(states: usize) -> Vec<usize> {
     let mut exits: Vec<Vec<_>> = (0..states)
         .map(|from| (0..states).filter(|to| *to != from).collect())
         .collect();
-    let (mut stack, mut walk) = (vec![0], Vec::new());
+    let mut stack = vec![0];
+    let mut walk = Vec::new();
     while let Some(&here) = stack.last() {
         match exits[here].pop() {
             Some(next) => stack.push(next),
@@ -99,13 +100,13 @@ fn request(shape: Shape, ipv6_first: bool) -> Value {
 
 /// The conditions, annotations and cloud resources, without what differs from run to run.
 fn picture(test: &TestContext, web: &Service) -> Vec<String> {
-    let conditions = web.conditions().map(|it| {
+    let conditions = web.conditions().map(|condition| {
         ["type", "status", "reason", "message"]
-            .map(|field| text(&it[field]))
+            .map(|field| text(&condition[field]))
             .join(" ")
     });
     let mut lines: Vec<_> = conditions
-        .filter(|line| !line.starts_with("example.com"))
+        .filter(|line| !line.starts_with("example.com") && !line.starts_with("trimtab.dev/Record"))
         .collect();
     lines.push(web.0["metadata"]["annotations"].to_string());
     for mut resource in KINDS.iter().flat_map(|kind| test.cloud.all(kind)) {
@@ -154,9 +155,11 @@ fn await_state(test: &TestContext, shape: Shape) -> Service {
 
 fn tour(test: &mut TestContext, ipv6_first: bool) {
     test.cloud.api.with(|project| {
-        (project.operation_time, project.page_size) = (Duration::from_millis(2), 500)
+        project.operation_time = Duration::from_millis(2);
+        project.page_size = 500;
+        project.permissions = Some(permissions(&[LOAD_BALANCER_ROLE]));
     });
-    test.start(&["--resync=1h"]);
+    test.start(&[]);
     let states = states(ipv6_first);
     let create = |test: &TestContext, shape| {
         let mut request = request(shape, ipv6_first);
@@ -176,13 +179,20 @@ fn tour(test: &mut TestContext, ipv6_first: bool) {
 
     let walk = walk(states.len());
     let mut ips: Vec<IpAddr> = create(test, states[walk[0]]).ips();
-    let foreign = json!({"type": "example.com/Seen", "status": "True", "reason": "Seen", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+    let foreign = json!({
+        "type": "example.com/Seen",
+        "status": "True",
+        "reason": "Seen",
+        "message": "",
+        "lastTransitionTime": "2026-01-01T00:00:00Z",
+    });
     test.cluster.kube.merge_lists(
         &format!("{}/status", test.path("web")),
         &json!({"status": {"conditions": [foreign]}}),
     );
     for step in walk.windows(2) {
-        let (from, to) = (states[step[0]], states[step[1]]);
+        let from = states[step[0]];
+        let to = states[step[1]];
         test.edit("web", request(to, ipv6_first));
         let web = await_state(test, to);
         eventually_eq(

@@ -103,6 +103,7 @@ impl Draft<'_> {
             scheme,
             transport,
             check: check.path.clone(),
+            is_local: !check.is_shared,
             groups: BTreeSet::new(),
             client_affinity: request.client_affinity,
             is_weighted: config.is_weighted,

@@ -147,6 +147,7 @@ impl Groups<'_> {
             scheme,
             is_local,
             endpoints: &self.backends.endpoints,
+            all_nodes: &self.backends.all_nodes,
             salt: self.owner.digest(),
             current,
         };

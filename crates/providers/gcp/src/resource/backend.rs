@@ -24,6 +24,8 @@ pub(crate) struct Backend {
     pub(crate) scheme: Scheme,
     pub(crate) transport: Transport,
     pub(crate) check: Path,
+    /// Whether the Service asks for the policy `Local`. It is not read from the cloud.
+    pub(crate) is_local: bool,
     /// A Service sees only its own groups, and leaves other backends as they are.
     pub(crate) groups: BTreeSet<Path>,
     pub(crate) client_affinity: bool,
@@ -109,6 +111,7 @@ impl Backend {
             scheme: read_scheme(&service.load_balancing_scheme),
             transport: Transport::read(&service.protocol),
             check: service.health_checks.first().cloned().unwrap_or_default(),
+            is_local: false,
             groups: groups.collect(),
             client_affinity: !matches!(service.session_affinity.as_str(), "" | "NONE"),
             is_weighted: policy.starts_with("WEIGHTED_"),
@@ -144,10 +147,16 @@ impl Backend {
         let scheme = scheme_word(self.scheme);
         let protocol = self.transport.word("UNSPECIFIED");
         let groups = self.groups.iter().map(Path::zonal_name);
+        // Under `Local`, Nodes without a pod drop connections until the new check has failed them.
+        let change_of_check = if self.is_local {
+            Change::Disruptive
+        } else {
+            Change::InPlace
+        };
         vec![
             Field::new("loadBalancingScheme", scheme, Change::Replace),
             Field::new("protocol", protocol, Change::WhileUnused),
-            Field::new("healthCheck", &self.check, Change::InPlace),
+            Field::new("healthCheck", &self.check, change_of_check),
             Field::set("backends", groups, Change::Backends),
             Field::new("sessionAffinity", self.client_affinity, Change::InPlace),
             Field::new("weighted", self.is_weighted, Change::InPlace),
