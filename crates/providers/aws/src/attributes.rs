@@ -2,10 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use trimtab_core::annotation::Reader;
+use trimtab_core::Reader;
 use trimtab_core::text::{nearest, quoted};
-
-use self::Values::{Number, NumberOrOff, Text, Words};
 
 pub(crate) type Attributes = BTreeMap<String, String>;
 
@@ -14,8 +12,16 @@ pub(crate) const CROSS_ZONE: &str = "load_balancing.cross_zone.enabled";
 pub(crate) const PROXY_PROTOCOL: &str = "proxy_protocol_v2.enabled";
 pub(crate) const STICKINESS: &str = "stickiness.enabled";
 pub(crate) const PRESERVE_CLIENT_IP: &str = "preserve_client_ip.enabled";
+pub(crate) const DEREGISTRATION_DELAY: &str = "deregistration_delay.timeout_seconds";
 pub(crate) const CLOSE_ON_DEREGISTRATION: &str =
     "deregistration_delay.connection_termination.enabled";
+pub(crate) const IDLE_TIMEOUT: &str = "tcp.idle_timeout.seconds";
+pub(crate) const SHORTEST_IDLE_TIMEOUT: u32 = 60;
+
+/// A tag lists the attributes that a Service sets, and has room for this many and a few more.
+const MOST_ATTRIBUTES: usize = 15;
+/// An unknown key within this many edits of a known one is likely to be a slip.
+const SLIPS: usize = 3;
 
 enum Values {
     Words(&'static [&'static str]),
@@ -24,134 +30,178 @@ enum Values {
     Text,
 }
 
-const SWITCH: Values = Words(&["true", "false"]);
+const SWITCH: Values = Values::Words(&["true", "false"]);
 
-/// Each key, its values, and its default where that is always the same and can be gone back to.
-pub(crate) struct Table(&'static [(&'static str, Values, Option<&'static str>)]);
+struct Attribute {
+    key: &'static str,
+    values: Values,
+    /// `None` unless the default is always the same and can be gone back to.
+    default: Option<&'static str>,
+}
 
-pub(crate) const OF_BALANCER: Table = Table(&[
-    (DELETION_PROTECTION, SWITCH, Some("false")),
-    (CROSS_ZONE, SWITCH, Some("false")),
-    ("access_logs.s3.enabled", SWITCH, Some("false")),
-    ("access_logs.s3.bucket", Text, None),
-    ("access_logs.s3.prefix", Text, Some("")),
-    ("ipv6.deny_all_igw_traffic", SWITCH, None),
-    ("zonal_shift.config.enabled", SWITCH, Some("false")),
-    (
+const fn attribute(key: &'static str, values: Values, default: Option<&'static str>) -> Attribute {
+    Attribute {
+        key,
+        values,
+        default,
+    }
+}
+
+/// The known attributes of one kind of resource.
+pub(crate) struct Table(&'static [Attribute]);
+
+pub(crate) const OF_NLB: Table = Table(&[
+    attribute(DELETION_PROTECTION, SWITCH, Some("false")),
+    attribute(CROSS_ZONE, SWITCH, Some("false")),
+    attribute("access_logs.s3.enabled", SWITCH, Some("false")),
+    attribute("access_logs.s3.bucket", Values::Text, None),
+    attribute("access_logs.s3.prefix", Values::Text, Some("")),
+    attribute("ipv6.deny_all_igw_traffic", SWITCH, None),
+    attribute("zonal_shift.config.enabled", SWITCH, Some("false")),
+    attribute(
         "dns_record.client_routing_policy",
-        Words(&[
+        Values::Words(&[
             "availability_zone_affinity",
             "partial_availability_zone_affinity",
             "any_availability_zone",
         ]),
         Some("any_availability_zone"),
     ),
-    ("secondary_ips.auto_assigned.per_subnet", Number(0, 7), None),
+    attribute(
+        "secondary_ips.auto_assigned.per_subnet",
+        Values::Number(0, 7),
+        None,
+    ),
 ]);
 
 pub(crate) const OF_GROUP: Table = Table(&[
-    (
-        "deregistration_delay.timeout_seconds",
-        Number(0, 3600),
-        Some("300"),
-    ),
-    (CLOSE_ON_DEREGISTRATION, SWITCH, None),
-    (STICKINESS, SWITCH, Some("false")),
-    ("stickiness.type", Words(&["source_ip"]), None),
-    (
+    attribute(DEREGISTRATION_DELAY, Values::Number(0, 3600), Some("300")),
+    attribute(CLOSE_ON_DEREGISTRATION, SWITCH, None),
+    attribute(STICKINESS, SWITCH, Some("false")),
+    attribute("stickiness.type", Values::Words(&["source_ip"]), None),
+    attribute(
         CROSS_ZONE,
-        Words(&["true", "false", "use_load_balancer_configuration"]),
+        Values::Words(&["true", "false", "use_load_balancer_configuration"]),
         Some("use_load_balancer_configuration"),
     ),
-    (PRESERVE_CLIENT_IP, SWITCH, None),
-    (PROXY_PROTOCOL, SWITCH, Some("false")),
-    (
+    attribute(PRESERVE_CLIENT_IP, SWITCH, None),
+    attribute(PROXY_PROTOCOL, SWITCH, Some("false")),
+    attribute(
         "target_group_health.dns_failover.minimum_healthy_targets.count",
-        NumberOrOff(1, u32::MAX),
+        Values::NumberOrOff(1, u32::MAX),
         Some("1"),
     ),
-    (
+    attribute(
         "target_group_health.dns_failover.minimum_healthy_targets.percentage",
-        NumberOrOff(1, 100),
+        Values::NumberOrOff(1, 100),
         Some("off"),
     ),
-    (
+    attribute(
         "target_group_health.unhealthy_state_routing.minimum_healthy_targets.count",
-        Number(1, u32::MAX),
+        Values::Number(1, u32::MAX),
         Some("1"),
     ),
-    (
+    attribute(
         "target_group_health.unhealthy_state_routing.minimum_healthy_targets.percentage",
-        NumberOrOff(1, 100),
+        Values::NumberOrOff(1, 100),
         Some("off"),
     ),
-    (
+    attribute(
         "target_health_state.unhealthy.connection_termination.enabled",
         SWITCH,
         Some("true"),
     ),
-    (
+    attribute(
         "target_health_state.unhealthy.draining_interval_seconds",
-        Number(0, 360_000),
+        Values::Number(0, 360_000),
         Some("0"),
     ),
 ]);
 
-pub(crate) const OF_LISTENER: Table =
-    Table(&[("tcp.idle_timeout.seconds", Number(60, 6000), Some("350"))]);
+pub(crate) const OF_LISTENER: Table = Table(&[attribute(
+    IDLE_TIMEOUT,
+    Values::Number(SHORTEST_IDLE_TIMEOUT, 6000),
+    Some("350"),
+)]);
+
+pub(crate) fn is_on(attributes: &Attributes, key: &str) -> bool {
+    attributes.get(key).is_some_and(|value| value == "true")
+}
 
 impl Values {
-    /// As AWS reads it back, or else what is allowed.
+    /// The value as AWS reads it back, or else a description of what is allowed.
     fn normalise(&self, value: &str) -> Result<String, String> {
-        let number = |min: &u32, max: &u32| {
-            let number = value
-                .parse()
-                .ok()
-                .filter(|number| (min..=max).contains(&number));
-            number
-                .map(|number: u32| number.to_string())
-                .ok_or(format!("a whole number from {min} to {max}"))
+        let number = |min: u32, max: u32| match value.parse::<u32>() {
+            Ok(number) if (min..=max).contains(&number) => Ok(number.to_string()),
+            _ => Err(format!("a whole number from {min} to {max}")),
         };
-        match self {
-            Words(words) => {
+        match *self {
+            Self::Words(words) => {
                 let word = words.iter().find(|word| word.eq_ignore_ascii_case(value));
                 word.map(ToString::to_string).ok_or(words.join(" or "))
             }
-            NumberOrOff(..) if value.eq_ignore_ascii_case("off") => Ok("off".to_owned()),
-            NumberOrOff(min, max) => number(min, max).map_err(|allowed| allowed + ", or off"),
-            Number(min, max) => number(min, max),
-            Text => Ok(value.to_owned()),
+            Self::NumberOrOff(..) if value.eq_ignore_ascii_case("off") => Ok("off".to_owned()),
+            Self::NumberOrOff(min, max) => number(min, max).map_err(|allowed| allowed + ", or off"),
+            Self::Number(min, max) => number(min, max),
+            Self::Text => Ok(value.to_owned()),
         }
     }
 }
 
 impl Table {
-    /// What is valid in the annotation `source`. A key with an empty value counts as absent.
+    /// The attributes to send for the annotation `source`. An empty value counts as absent.
+    ///
+    /// AWS adds attributes often, so an unknown key is passed on for AWS to judge.
     pub(crate) fn check(&self, source: &str, given: Attributes, reader: &mut Reader) -> Attributes {
         let mut valid = Attributes::new();
-        for (key, value) in given.into_iter().filter(|(_, value)| !value.is_empty()) {
-            let Some((known, values, _)) =
-                self.0.iter().find(|row| row.0.eq_ignore_ascii_case(&key))
-            else {
-                let nearest = nearest(&key, self.0.iter().map(|row| row.0));
-                reader.reject(format!(
-                    "{source}: {} is no attribute: did you mean {nearest}?",
-                    quoted(&key)
-                ));
+        if given.len() > MOST_ATTRIBUTES {
+            let count = given.len();
+            reader.reject(format!(
+                "{source}: {count} attributes are too many: use at most {MOST_ATTRIBUTES}"
+            ));
+            return valid;
+        }
+        for (key, value) in given {
+            if value.is_empty() {
+                continue;
+            }
+            let Some(known) = self.find(&key) else {
+                self.hint_at_known_key(source, &key, reader);
+                valid.insert(key, SWITCH.normalise(&value).unwrap_or(value));
                 continue;
             };
-            match values.normalise(&value) {
-                Ok(value) => drop(valid.insert((*known).to_owned(), value)),
+            match known.values.normalise(&value) {
+                Ok(value) => {
+                    valid.insert(known.key.to_owned(), value);
+                }
                 Err(allowed) => reader.reject(format!(
-                    "{source}: {} is not allowed for {known}: use {allowed}",
-                    quoted(&value)
+                    "{source}: {} is not allowed for {}: use {allowed}",
+                    quoted(&value),
+                    known.key
                 )),
             }
         }
         valid
     }
 
-    pub(crate) fn default(&self, key: &str) -> Option<&'static str> {
-        self.0.iter().find(|row| row.0 == key)?.2
+    fn hint_at_known_key(&self, source: &str, key: &str, reader: &mut Reader) {
+        let meant = nearest(key, self.0.iter().map(|known| known.key));
+        if meant.ends_with(key) || strsim::damerau_levenshtein(key, meant) <= SLIPS {
+            let why = format!(
+                "{} is unknown to trimtab, and AWS may refuse it: did you mean {meant}?",
+                quoted(key)
+            );
+            reader.not_honoured(source, &why);
+        }
+    }
+
+    pub(crate) fn default_of(&self, key: &str) -> Option<&'static str> {
+        self.find(key)?.default
+    }
+
+    fn find(&self, key: &str) -> Option<&Attribute> {
+        self.0
+            .iter()
+            .find(|known| known.key.eq_ignore_ascii_case(key))
     }
 }

@@ -5,8 +5,8 @@ use aws_lc_rs::hmac;
 use trimtab_simulator_kit::Request;
 
 use crate::moto::Service;
+use crate::settings::{KEY, REGION, SECRET};
 use crate::wire::{Outcome, Refusal, require};
-use crate::{KEY, REGION, SECRET};
 
 fn hex(bytes: impl AsRef<[u8]>) -> String {
     bytes
@@ -16,67 +16,58 @@ fn hex(bytes: impl AsRef<[u8]>) -> String {
         .collect()
 }
 
-fn sign(key: Vec<u8>, text: &str) -> Vec<u8> {
-    hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), text.as_bytes())
-        .as_ref()
-        .to_vec()
+fn hash(text: &str) -> String {
+    hex(digest(&SHA256, text.as_bytes()))
 }
 
-/// The service that the request was signed for.
+fn sign(key: Vec<u8>, text: &str) -> Vec<u8> {
+    let key = hmac::Key::new(hmac::HMAC_SHA256, &key);
+    hmac::sign(&key, text.as_bytes()).as_ref().to_vec()
+}
+
+fn is_in_scope(service: Service, scope: &str) -> bool {
+    let region = match service {
+        Service::Iam => "us-east-1",
+        _ => REGION,
+    };
+    scope.ends_with(&format!("/{region}/{}/aws4_request", service.name()))
+}
+
+/// Returns the service that the request was signed for.
 pub(crate) fn check(request: &Request) -> Outcome<Service> {
-    let header = request.header("authorization").unwrap_or_default();
+    let header = |name| request.header(name).unwrap_or_default();
     let part = |name: &str| {
-        header
-            .split([' ', ','])
+        let mut parts = header("authorization").split([' ', ',']);
+        parts
             .find_map(|part| part.strip_prefix(name))
             .unwrap_or_default()
     };
     let (key, scope) = part("Credential=").split_once('/').unwrap_or_default();
-    require(
-        key == KEY,
-        "InvalidClientTokenId",
-        "The security token included in the request is invalid",
-    )?;
+    let message = "The security token included in the request is invalid";
+    require(key == KEY, "InvalidClientTokenId", message)?;
 
     let names = part("SignedHeaders=");
     let headers: String = names
         .split(';')
-        .map(|name| format!("{name}:{}\n", request.header(name).unwrap_or_default()))
+        .map(|name| format!("{name}:{}\n", header(name)))
         .collect();
-    let hash = |text: &str| hex(digest(&SHA256, text.as_bytes()));
+    let body = hash(&request.body);
     let canonical = format!(
-        "{}\n{}\n\n{headers}\n{names}\n{}",
-        request.method,
-        request.path,
-        hash(&request.body)
+        "{}\n{}\n\n{headers}\n{names}\n{body}",
+        request.method, request.path
     );
-    let signed = format!(
-        "AWS4-HMAC-SHA256\n{}\n{scope}\n{}",
-        request.header("x-amz-date").unwrap_or_default(),
-        hash(&canonical)
-    );
-    let signature = sign(
-        scope
-            .split('/')
-            .fold(format!("AWS4{SECRET}").into_bytes(), sign),
-        &signed,
-    );
-    let is_in_scope = |service: &Service| {
-        let region = if *service == Service::Iam {
-            "us-east-1"
-        } else {
-            REGION
-        };
-        scope.ends_with(&format!("/{region}/{}/aws4_request", service.name()))
-    };
+    let date = header("x-amz-date");
+    let signed = format!("AWS4-HMAC-SHA256\n{date}\n{scope}\n{}", hash(&canonical));
+    let signing_key = scope
+        .split('/')
+        .fold(format!("AWS4{SECRET}").into_bytes(), sign);
+    let is_signed = hex(sign(signing_key, &signed)) == part("Signature=");
+
     let service = Service::ALL
         .into_iter()
-        .find(is_in_scope)
-        .filter(|_| hex(signature) == part("Signature="));
-    service.ok_or_else(|| {
-        Refusal::new(
-            "SignatureDoesNotMatch",
-            format!("The canonical request should have been {canonical}"),
-        )
+        .find(|service| is_in_scope(*service, scope));
+    service.filter(|_| is_signed).ok_or_else(|| {
+        let message = format!("The canonical request should have been {canonical}");
+        Refusal::new("SignatureDoesNotMatch", message)
     })
 }

@@ -1,30 +1,37 @@
 //! AWS for tests: moto's server, behind a layer that supplies AWS's behaviour where moto's differs.
 //!
-//! Every simulator is an account of its own in one moto process. The layer checks signatures, refuses
-//! what AWS refuses, keeps what moto forgets, pages, and lets time pass.
+//! Every simulator is an account of its own in one moto process. The layer checks signatures and
+//! the IAM policy, refuses what AWS refuses, keeps what moto forgets, pages, and lets time pass.
 
 mod account;
+mod api;
+mod attributes;
 mod auth;
-mod balancers;
-mod groups;
+mod data_plane;
+mod ec2;
 mod listeners;
+mod lists;
+mod load_balancers;
 mod moto;
 mod network;
-mod reads;
+mod policy;
+mod security_rules;
+mod settings;
+mod subnet_mappings;
+mod tags;
+mod target_groups;
+mod targets;
 mod wire;
 
 use std::io;
 
 pub use trimtab_simulator_kit::{Exchange, Fault, Weather};
 
-pub use crate::account::Account;
+pub use crate::account::{Account, Machine, SecurityRule};
 pub use crate::moto::Service;
 pub use crate::network::{Network, instance_id};
+pub use crate::settings::{KEY, REGION, SECRET};
 pub use crate::wire::{Refusal, items, text};
-
-pub const KEY: &str = "AKIAMADEUPFORTESTS00";
-pub const SECRET: &str = "made-up-secret-for-tests";
-pub const REGION: &str = "eu-west-1";
 
 pub type Simulator = trimtab_simulator_kit::Simulator<Account>;
 

@@ -1,19 +1,25 @@
-use std::time::Instant;
+//! The rules for listeners and their certificates.
 
 use serde_json::{Value, json};
 
-use crate::Account;
+use crate::account::Account;
+use crate::lists::{GROUP_ARN, LISTENER_ARN, NLB_ARN};
 use crate::moto::Service::{Acm, Elb, Iam};
-use crate::reads::{BALANCER, GROUP, LISTENER, require_tags};
-use crate::wire::{Outcome, Refusal, items, require, text};
+use crate::tags::require_tags;
+use crate::wire::{Outcome, items, require, text};
+
+const LISTENERS_PER_NLB: usize = 50;
 
 impl Account {
     pub(crate) fn create_listener(&mut self, input: &Value) -> Outcome {
         require_tags(&input["Tags"])?;
-        let settings = self.settings(&json!({BALANCER.0: input[BALANCER.0]}), input)?;
+        let settings = self.listener_settings(&json!({NLB_ARN: input[NLB_ARN]}), input)?;
         let mut siblings = self.listeners()?;
-        siblings.retain(|it| it[BALANCER.0] == input[BALANCER.0]);
-        if let Some(twin) = siblings.iter().find(|it| it["Port"] == input["Port"]) {
+        siblings.retain(|listener| listener[NLB_ARN] == input[NLB_ARN]);
+        if let Some(twin) = siblings
+            .iter()
+            .find(|listener| listener["Port"] == input["Port"])
+        {
             let is_same = ["Protocol", "DefaultActions"]
                 .iter()
                 .all(|name| twin[name] == input[name]);
@@ -24,25 +30,26 @@ impl Account {
             )?;
             return Ok(json!({"Listeners": [twin]}));
         }
+        let message = "The quota for listeners has been reached";
         require(
-            siblings.len() < 50,
+            siblings.len() < LISTENERS_PER_NLB,
             "TooManyListeners",
-            "The quota for listeners has been reached",
+            message,
         )?;
-        let arn = self.moto.call(Elb, "CreateListener", input)?["Listeners"][0][LISTENER.0].take();
-        self.overlay(&arn, settings);
-        self.created.insert(text(&arn).to_owned(), Instant::now());
-        Ok(json!({"Listeners": [self.get(&arn)?]}))
+
+        let reply = self.moto.call(Elb, "CreateListener", input)?;
+        let arn = &reply["Listeners"][0][LISTENER_ARN];
+        self.overlay(arn, settings);
+        self.note_creation(arn);
+        Ok(json!({"Listeners": [self.get(arn)?]}))
     }
 
     pub(crate) fn modify_listener(&mut self, input: &Value) -> Outcome {
-        let (arn, listener) = (&input[LISTENER.0], self.get(&input[LISTENER.0])?);
-        let settings = self.settings(&listener, input)?;
-        self.moto.call(
-            Elb,
-            "ModifyListener",
-            &json!({LISTENER.0: arn, "DefaultActions": settings["DefaultActions"]}),
-        )?;
+        let arn = &input[LISTENER_ARN];
+        let listener = self.get(arn)?;
+        let settings = self.listener_settings(&listener, input)?;
+        let for_moto = json!({LISTENER_ARN: arn, "DefaultActions": settings["DefaultActions"]});
+        self.moto.call(Elb, "ModifyListener", &for_moto)?;
         if settings["Protocol"] != "TLS" {
             self.sni_certificates.remove(text(arn));
         }
@@ -51,56 +58,25 @@ impl Account {
     }
 
     /// What `listener` has after `input`.
-    fn settings(&mut self, listener: &Value, input: &Value) -> Outcome {
-        let setting = |name: &str| input.get(name).unwrap_or(&listener[name]).clone();
-        let (protocol, actions) = (setting("Protocol"), setting("DefaultActions"));
-        let (balancer, group) = (
-            self.get(&listener[BALANCER.0])?,
-            self.get(&actions[0][GROUP.0])?,
-        );
-        let fits =
-            group["Protocol"] == protocol || (protocol == "TLS" && group["Protocol"] == "TCP");
-        require(
-            fits,
-            "IncompatibleProtocols",
-            "The listener and the target group have incompatible protocols",
-        )?;
-        let is_free = items(&group["LoadBalancerArns"])
-            .iter()
-            .all(|other| *other == listener[BALANCER.0]);
-        require(
-            is_free,
-            "TargetGroupAssociationLimit",
-            "The target group is associated with another load balancer",
-        )?;
-        let (is_dual_stack, has_ipv6_targets) = (
-            balancer["IpAddressType"] == "dualstack",
-            group["IpAddressType"] == "ipv6",
-        );
-        let carries_udp = has_ipv6_targets && balancer["EnablePrefixForIpv6SourceNat"] == "on";
-        let is_valid = if is_dual_stack {
-            carries_udp || !text(&protocol).contains("UDP")
-        } else {
-            !has_ipv6_targets
-        };
-        require(
-            is_valid,
-            "InvalidConfigurationRequest",
-            "The IP address types do not allow this listener",
-        )?;
+    fn listener_settings(&mut self, listener: &Value, input: &Value) -> Outcome {
+        let setting = |name: &str| input.get(name).unwrap_or(&listener[name]);
+        let protocol = setting("Protocol");
+        let actions = setting("DefaultActions");
+        let nlb = self.get(&listener[NLB_ARN])?;
+        require_fit(&nlb, text(protocol), &self.get(&actions[0][GROUP_ARN])?)?;
 
         let mut settings = json!({"Protocol": protocol, "DefaultActions": actions});
         for name in ["Certificates", "SslPolicy", "AlpnPolicy"] {
-            require(
-                protocol == "TLS" || input[name].is_null(),
-                "ValidationError",
-                format!("{name} needs the protocol TLS"),
-            )?;
-            settings[name] = if protocol == "TLS" {
-                setting(name)
+            if protocol == "TLS" {
+                settings[name] = setting(name).clone();
             } else {
-                Value::Null
-            };
+                require(
+                    input[name].is_null(),
+                    "ValidationError",
+                    format!("{name} needs TLS"),
+                )?;
+                settings[name] = Value::Null;
+            }
         }
         if protocol == "TLS" {
             self.require_certificate(&settings["Certificates"])?;
@@ -108,12 +84,10 @@ impl Account {
         Ok(settings)
     }
 
+    /// Returns the ARN of the one certificate in the list.
     fn require_certificate(&mut self, list: &Value) -> Outcome<String> {
-        require(
-            items(list).len() == 1,
-            "ValidationError",
-            "Exactly one certificate must be specified",
-        )?;
+        let message = "Exactly one certificate must be specified";
+        require(items(list).len() == 1, "ValidationError", message)?;
         let arn = text(&list[0]["CertificateArn"]);
         let found = match arn.split_once(":server-certificate/") {
             Some((_, name)) => self.moto.call(
@@ -125,49 +99,78 @@ impl Account {
                 .moto
                 .call(Acm, "DescribeCertificate", &json!({"CertificateArn": arn})),
         };
-        found.map(|_| arn.to_owned()).map_err(|_| {
-            Refusal::new(
-                "CertificateNotFound",
-                format!("Certificate '{arn}' not found"),
-            )
-        })
+        require(
+            found.is_ok(),
+            "CertificateNotFound",
+            format!("Certificate '{arn}' not found"),
+        )?;
+        Ok(arn.to_owned())
     }
 
-    pub(crate) fn certificates(&mut self, action: &str, input: &Value) -> Outcome {
-        let (arn, listener) = (
-            text(&input[LISTENER.0]).to_owned(),
-            self.get(&input[LISTENER.0])?,
-        );
-        let (default, given) = (
-            &listener["Certificates"][0]["CertificateArn"],
-            &input["Certificates"],
-        );
-        if action.starts_with("Add") {
-            let certificate = self.require_certificate(given)?;
-            self.sni_certificates
-                .entry(arn.clone())
-                .or_default()
-                .insert(certificate);
-        } else if action.starts_with("Remove") {
-            require(
-                given[0]["CertificateArn"] != *default,
-                "OperationNotPermitted",
-                "The default certificate cannot be removed",
-            )?;
-            self.sni_certificates
-                .entry(arn.clone())
-                .or_default()
-                .remove(text(&given[0]["CertificateArn"]));
-            return Ok(json!({}));
+    pub(crate) fn add_certificate(&mut self, input: &Value) -> Outcome {
+        self.get(&input[LISTENER_ARN])?;
+        let certificate = self.require_certificate(&input["Certificates"])?;
+        let listener = text(&input[LISTENER_ARN]).to_owned();
+        self.sni_certificates
+            .entry(listener)
+            .or_default()
+            .insert(certificate);
+        self.certificates(input)
+    }
+
+    pub(crate) fn remove_certificate(&mut self, input: &Value) -> Outcome {
+        let listener = self.get(&input[LISTENER_ARN])?;
+        let certificate = &input["Certificates"][0]["CertificateArn"];
+        require(
+            listener["Certificates"][0]["CertificateArn"] != *certificate,
+            "OperationNotPermitted",
+            "The default certificate cannot be removed",
+        )?;
+        if let Some(all) = self.sni_certificates.get_mut(text(&input[LISTENER_ARN])) {
+            all.remove(text(certificate));
         }
-        let others = self
+        Ok(json!({}))
+    }
+
+    pub(crate) fn certificates(&mut self, input: &Value) -> Outcome {
+        let listener = self.get(&input[LISTENER_ARN])?;
+        let mut all = Vec::new();
+        for arn in self
             .sni_certificates
-            .get(&arn)
+            .get(text(&input[LISTENER_ARN]))
             .into_iter()
             .flatten()
-            .map(|it| json!({"CertificateArn": it, "IsDefault": false}));
-        Ok(
-            json!({"Certificates": Vec::from_iter(others.chain([json!({"CertificateArn": default, "IsDefault": true})]))}),
-        )
+        {
+            all.push(json!({"CertificateArn": arn, "IsDefault": false}));
+        }
+        let default = &listener["Certificates"][0]["CertificateArn"];
+        all.push(json!({"CertificateArn": default, "IsDefault": true}));
+        Ok(json!({"Certificates": all}))
     }
+}
+
+/// Checks that a listener of this protocol on this NLB can forward to this group.
+fn require_fit(nlb: &Value, protocol: &str, group: &Value) -> Outcome<()> {
+    require(
+        group["Protocol"] == protocol || (protocol == "TLS" && group["Protocol"] == "TCP"),
+        "IncompatibleProtocols",
+        "The listener and the target group have incompatible protocols",
+    )?;
+    require(
+        items(&group["LoadBalancerArns"])
+            .iter()
+            .all(|other| *other == nlb[NLB_ARN]),
+        "TargetGroupAssociationLimit",
+        "The target group is associated with another load balancer",
+    )?;
+    let has_ipv6_targets = group["IpAddressType"] == "ipv6";
+    let fits = if nlb["IpAddressType"] != "dualstack" {
+        !has_ipv6_targets
+    } else if protocol.contains("UDP") {
+        has_ipv6_targets && nlb["EnablePrefixForIpv6SourceNat"] == "on"
+    } else {
+        true
+    };
+    let message = "The IP address types do not allow this listener";
+    require(fits, "InvalidConfigurationRequest", message)
 }

@@ -1,11 +1,12 @@
 //! One account in moto's server.
 
 use std::collections::HashMap;
+use std::error::Error;
 
 use serde_json::{Value, json};
 
+use crate::settings::{KEY, REGION};
 use crate::wire::{Outcome, Refusal, flatten, from_xml, text};
-use crate::{KEY, REGION};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Service {
@@ -67,63 +68,85 @@ impl Moto {
         }
     }
 
-    /// The result, without its envelope.
+    /// Returns the result without its envelope.
     pub(crate) fn call(&mut self, service: Service, action: &str, input: &Value) -> Outcome {
-        let marker = if service == Service::Ec2 {
-            ""
-        } else {
-            "member."
-        };
-        let aliased = |value: String| {
-            self.aliases
-                .iter()
-                .fold(value, |it, (ours, motos)| it.replace(ours, motos))
-        };
-        let form = form_urlencoded::Serializer::new(String::new())
-            .extend_pairs([("Action", action), ("Version", service.version())])
-            .extend_pairs(
-                flatten("", input, marker)
-                    .into_iter()
-                    .map(|(name, value)| (name, aliased(value))),
-            )
-            .finish();
-        let key = (service, form);
+        let key = (service, self.form(service, action, input));
         if let Some(answer) = self.answers.get(&key) {
             return answer.clone();
         }
-        let answer = self.send(
-            service,
-            action,
-            if service == Service::Acm {
-                input.to_string()
-            } else {
-                key.1.clone()
-            },
-        );
+        let body = match service {
+            Service::Acm => input.to_string(),
+            _ => key.1.clone(),
+        };
+        let answer = self.send(service, action, body);
         if is_read(action) {
             self.answers.insert(key, answer.clone());
         } else {
-            let only_groups = action.contains("SecurityGroup");
-            self.answers.retain(|(of, form), _| {
-                *of != service
-                    || (only_groups && service == Service::Ec2 && !form.contains("SecurityGroups"))
-            });
+            self.forget_answers(service, action);
         }
         answer
     }
 
-    fn send(&self, service: Service, action: &str, body: String) -> Outcome {
-        let broken = |error: &dyn std::fmt::Display| {
-            Refusal::new("InternalFailure", format!("moto: {action}: {error}"))
+    fn form(&self, service: Service, action: &str, input: &Value) -> String {
+        let marker = match service {
+            Service::Ec2 => "",
+            _ => "member.",
         };
-        let scope = format!(
-            "AWS4-HMAC-SHA256 Credential={KEY}/20260101/{REGION}/{}/aws4_request, SignedHeaders=host, Signature=0",
-            service.name()
-        );
+        let mut form = form_urlencoded::Serializer::new(String::new());
+        form.append_pair("Action", action);
+        form.append_pair("Version", service.version());
+        for (name, mut value) in flatten("", input, marker) {
+            for (ours, motos) in &self.aliases {
+                value = value.replace(ours, motos);
+            }
+            form.append_pair(&name, &value);
+        }
+        form.finish()
+    }
+
+    /// Forgets the answers that a write may have changed.
+    fn forget_answers(&mut self, written: Service, action: &str) {
+        let is_for_groups = written == Service::Ec2 && action.contains("SecurityGroup");
+        self.answers.retain(|(service, form), _| {
+            *service != written || (is_for_groups && !form.contains("SecurityGroups"))
+        });
+    }
+
+    fn send(&self, service: Service, action: &str, body: String) -> Outcome {
+        let (is_success, mut reply) = self
+            .exchange(service, action, body)
+            .map_err(|error| Refusal::new("InternalFailure", format!("moto: {action}: {error}")))?;
+        if !is_success {
+            return Err(match reply["Errors"].get("Error").or(reply.get("Error")) {
+                Some(error) => Refusal::new(text(&error["Code"]), text(&error["Message"])),
+                None => Refusal::new(text(&reply["__type"]), text(&reply["message"])),
+            });
+        }
+        if matches!(service, Service::Ec2 | Service::Acm) {
+            return Ok(reply);
+        }
+        let result = reply[format!("{action}Result")].take();
+        Ok(if result.is_object() {
+            result
+        } else {
+            json!({})
+        })
+    }
+
+    /// Returns whether the call has succeeded, and its reply as JSON.
+    fn exchange(
+        &self,
+        service: Service,
+        action: &str,
+        body: String,
+    ) -> Result<(bool, Value), Box<dyn Error>> {
+        let scope = format!("{KEY}/20260101/{REGION}/{}/aws4_request", service.name());
+        let signature =
+            format!("AWS4-HMAC-SHA256 Credential={scope}, SignedHeaders=host, Signature=0");
         let request = self
             .http
             .post(&self.url)
-            .header("authorization", scope)
+            .header("authorization", signature)
             .header("x-moto-account-id", &self.account);
         let request = match service {
             Service::Acm => request
@@ -131,35 +154,15 @@ impl Moto {
                 .content_type("application/x-amz-json-1.1"),
             _ => request.content_type("application/x-www-form-urlencoded"),
         };
-        let mut response = request.send(body).map_err(|error| broken(&error))?;
-        let reply = response
-            .body_mut()
-            .read_to_string()
-            .map_err(|error| broken(&error))?;
-        let reply = self
-            .aliases
-            .iter()
-            .fold(reply, |it, (ours, motos)| it.replace(motos, ours));
-        let mut reply = match service {
-            Service::Acm => serde_json::from_str(&reply).map_err(|error| broken(&error))?,
-            _ => from_xml(
-                roxmltree::Document::parse(&reply)
-                    .map_err(|error| broken(&error))?
-                    .root_element(),
-            ),
-        };
-        if !response.status().is_success() {
-            let error = reply["Errors"].get("Error").or(reply.get("Error"));
-            let (code, message) = error.map_or((&reply["__type"], &reply["message"]), |it| {
-                (&it["Code"], &it["Message"])
-            });
-            return Err(Refusal::new(text(code), text(message)));
+        let mut response = request.send(body)?;
+        let mut reply = response.body_mut().read_to_string()?;
+        for (ours, motos) in &self.aliases {
+            reply = reply.replace(motos, ours);
         }
-        Ok(match service {
-            Service::Ec2 | Service::Acm => reply,
-            _ => Some(reply[format!("{action}Result")].take())
-                .filter(Value::is_object)
-                .unwrap_or(json!({})),
-        })
+        let reply = match service {
+            Service::Acm => serde_json::from_str(&reply)?,
+            _ => from_xml(roxmltree::Document::parse(&reply)?.root_element()),
+        };
+        Ok((response.status().is_success(), reply))
     }
 }

@@ -1,5 +1,7 @@
 //! The query protocol: a form in, XML out. Both are handled as JSON.
 
+use std::str::FromStr;
+
 use quick_xml::escape::escape;
 use serde_json::{Map, Value, json};
 
@@ -40,6 +42,15 @@ pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
+pub(crate) fn items_mut(list: &mut Value) -> &mut [Value] {
+    list.as_array_mut().map_or(&mut [], Vec::as_mut_slice)
+}
+
+/// Text that is no number reads as zero.
+pub(crate) fn number<T: FromStr + Default>(value: &Value) -> T {
+    text(value).parse().unwrap_or_default()
+}
+
 /// `A.member.1.B=x` and `A.1.B=x` both become `{"A": [{"B": "x"}]}`.
 pub(crate) fn nest(form: &[(String, String)]) -> Value {
     let mut root = json!({});
@@ -74,11 +85,11 @@ pub(crate) fn flatten(name: &str, value: &Value, marker: &str) -> Vec<(String, S
         Value::Null => Vec::new(),
         Value::Object(fields) => fields
             .iter()
-            .flat_map(|(key, it)| flatten(&inside(key), it, marker))
+            .flat_map(|(key, field)| flatten(&inside(key), field, marker))
             .collect(),
         Value::Array(list) => (1..)
             .zip(list)
-            .flat_map(|(at, it)| flatten(&inside(&format!("{marker}{at}")), it, marker))
+            .flat_map(|(at, item)| flatten(&inside(&format!("{marker}{at}")), item, marker))
             .collect(),
         Value::String(text) => vec![(name.to_owned(), text.clone())],
         other => vec![(name.to_owned(), other.to_string())],
@@ -96,7 +107,7 @@ pub(crate) fn from_xml(node: roxmltree::Node) -> Value {
         Some(_) => Map::from_iter(
             children
                 .into_iter()
-                .map(|it| (it.tag_name().name().to_owned(), from_xml(it))),
+                .map(|child| (child.tag_name().name().to_owned(), from_xml(child))),
         )
         .into(),
     }
@@ -107,9 +118,12 @@ pub(crate) fn to_xml(name: &str, value: &Value, member: &str) -> String {
         Value::Null => return String::new(),
         Value::Object(fields) => fields
             .iter()
-            .map(|(name, it)| to_xml(name, it, member))
+            .map(|(name, field)| to_xml(name, field, member))
             .collect(),
-        Value::Array(list) => list.iter().map(|it| to_xml(member, it, member)).collect(),
+        Value::Array(list) => list
+            .iter()
+            .map(|item| to_xml(member, item, member))
+            .collect(),
         Value::String(text) => escape(text).into_owned(),
         other => other.to_string(),
     };

@@ -5,32 +5,43 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::{LazyLock, Mutex};
 
-use trimtab_simulator_aws::Service::{Ec2, Elb};
-use trimtab_simulator_aws::{Network, Service, Simulator, Weather, environment, items, text};
+use trimtab_simulator_aws::Service::Elb;
+use trimtab_simulator_aws::{
+    Account, Network, Service, Simulator, Weather, environment, items, text,
+};
 use trimtab_testkit::sweep::Tapped;
+use trimtab_testkit::traffic::Packet;
 use trimtab_testkit::{Cloud, Cluster, Moto, Shape, Tap, Value, json, stand_in};
 
 pub type TestContext = trimtab_testkit::TestContext<Aws>;
 
 const POLICY: &str = include_str!("../../../../../deploy/iam/aws.json");
 
-/// A vendor annotation's key.
+/// The key of one of the vendor's annotations.
 pub fn key(suffix: &str) -> String {
     format!("service.beta.kubernetes.io/aws-load-balancer-{suffix}")
 }
 
-/// From a list of `Key` and `Value` to an object.
-pub fn object(pairs: &Value) -> Value {
+/// Turns a list of `Key` and `Value` into an object.
+fn object(pairs: &Value) -> Value {
     items(pairs)
         .iter()
-        .map(|it| (text(&it["Key"]), it["Value"].clone()))
+        .map(|pair| (text(&pair["Key"]), pair["Value"].clone()))
         .collect()
+}
+
+/// Returns `null` if there is none.
+pub fn find_nlb(account: &mut Account, ip: IpAddr) -> Value {
+    let mut all = account.balancers().unwrap().into_iter();
+    all.find(|nlb| stand_in(text(&nlb["DNSName"])) == ip)
+        .unwrap_or_default()
 }
 
 pub struct Aws {
     pub api: Simulator,
     pub network: Network,
-    by_hand: Mutex<Vec<String>>,
+    /// The IDs of the resources that the test has made.
+    pub by_hand: Mutex<Vec<String>>,
 }
 
 impl Aws {
@@ -41,20 +52,29 @@ impl Aws {
             .unwrap()
     }
 
-    /// `null` if there is none.
+    /// Returns `null` if there is none.
     pub fn nlb(&self, ip: IpAddr) -> Value {
-        let all = self.api.with(|account| account.balancers()).unwrap();
-        all.into_iter()
-            .find(|nlb| stand_in(text(&nlb["DNSName"])) == ip)
-            .unwrap_or_default()
+        self.api.with(|account| find_nlb(account, ip))
+    }
+
+    /// What an NLB has in each zone, in the order of the zones.
+    pub fn zones(&self, ip: IpAddr) -> Vec<Value> {
+        let mut zones = items(&self.nlb(ip)["AvailabilityZones"]).to_vec();
+        zones.sort_by_key(|zone| zone["ZoneName"].to_string());
+        zones
+    }
+
+    pub fn subnets(&self, ip: IpAddr) -> Vec<String> {
+        self.zones(ip)
+            .iter()
+            .map(|zone| text(&zone["SubnetId"]).to_owned())
+            .collect()
     }
 
     /// In the order of their ports.
     pub fn listeners(&self, ip: IpAddr) -> Vec<Value> {
-        let (nlb, mut all) = (
-            self.nlb(ip),
-            self.api.with(|account| account.listeners()).unwrap(),
-        );
+        let nlb = self.nlb(ip);
+        let mut all = self.api.with(Account::listeners).unwrap();
         all.retain(|listener| listener["LoadBalancerArn"] == nlb["LoadBalancerArn"]);
         all.sort_by_key(|listener| text(&listener["Port"]).parse::<u16>().unwrap());
         all
@@ -62,37 +82,38 @@ impl Aws {
 
     /// The target group of each listener.
     pub fn groups(&self, ip: IpAddr) -> Vec<Value> {
-        let (listeners, all) = (self.listeners(ip), self.api.with(|it| it.groups()).unwrap());
-        let group = |listener: &Value| {
-            all.iter()
-                .find(|it| it["TargetGroupArn"] == listener["DefaultActions"][0]["TargetGroupArn"])
+        let listeners = self.listeners(ip);
+        let all = self.api.with(Account::groups).unwrap();
+        let group_of = |listener: &Value| {
+            let arn = &listener["DefaultActions"][0]["TargetGroupArn"];
+            all.iter().find(|group| group["TargetGroupArn"] == *arn)
         };
-        listeners.iter().filter_map(group).cloned().collect()
+        listeners.iter().filter_map(group_of).cloned().collect()
     }
 
     /// The first listener's targets that are not draining, as `id:port`.
     pub fn targets(&self, ip: IpAddr) -> Vec<String> {
-        let Some(group) = self.groups(ip).into_iter().next() else {
-            return Vec::new();
-        };
+        self.groups(ip)
+            .first()
+            .map(|group| self.members(group))
+            .unwrap_or_default()
+    }
+
+    /// A group's targets that are not draining, as `id:port`.
+    pub fn members(&self, group: &Value) -> Vec<String> {
         let input = json!({"TargetGroupArn": group["TargetGroupArn"]});
         let health = self
             .api
-            .with(|it| it.call(Elb, "DescribeTargetHealth", &input))
-            .unwrap_or_default();
-        let mut targets: Vec<_> = items(&health["TargetHealthDescriptions"])
-            .iter()
-            .filter(|it| it["TargetHealth"]["State"] != "draining")
-            .map(|it| {
-                format!(
-                    "{}:{}",
-                    text(&it["Target"]["Id"]),
-                    text(&it["Target"]["Port"])
-                )
-            })
-            .collect();
-        targets.sort();
-        targets
+            .with(|account| account.call(Elb, "DescribeTargetHealth", &input));
+        let mut members = Vec::new();
+        for member in items(&health.unwrap_or_default()["TargetHealthDescriptions"]) {
+            let target = &member["Target"];
+            if member["TargetHealth"]["State"] != "draining" {
+                members.push(format!("{}:{}", text(&target["Id"]), text(&target["Port"])));
+            }
+        }
+        members.sort();
+        members
     }
 
     /// `kind` is `LoadBalancer`, `TargetGroup` or `Listener`.
@@ -102,33 +123,21 @@ impl Aws {
         object(&self.call(Elb, &format!("Describe{kind}Attributes"), input)["Attributes"])
     }
 
+    pub fn tags(&self, arn: &Value) -> Value {
+        let reply = self.call(Elb, "DescribeTags", json!({"ResourceArns": [arn]}));
+        object(&reply["TagDescriptions"][0]["Tags"])
+    }
+
     /// A security group's rules, as `tcp/80 from 0.0.0.0/0`.
     pub fn rules(&self, id: &str) -> Vec<String> {
-        let all = self.api.with(|account| account.security_groups()).unwrap();
-        let permissions = all
-            .iter()
-            .filter(|it| it["groupId"] == id)
-            .flat_map(|it| items(&it["ipPermissions"]));
-        let mut rules = Vec::new();
-        for it in permissions {
-            for (list, field) in [
-                ("ipRanges", "cidrIp"),
-                ("ipv6Ranges", "cidrIpv6"),
-                ("groups", "groupId"),
-            ] {
-                let (protocol, port) = (text(&it["ipProtocol"]), text(&it["fromPort"]));
-                rules.extend(
-                    items(&it[list])
-                        .iter()
-                        .map(|peer| format!("{protocol}/{port} from {}", text(&peer[field]))),
-                );
-            }
-        }
+        let all = self.api.with(|account| account.rules.clone());
+        let in_group = all.iter().filter(|rule| rule.group == id);
+        let mut rules: Vec<String> = in_group.map(ToString::to_string).collect();
         rules.sort();
         rules
     }
 
-    /// The rules of all groups that an NLB wears.
+    /// The rules of all groups of an NLB.
     pub fn admitted(&self, ip: IpAddr) -> Vec<String> {
         items(&self.nlb(ip)["SecurityGroups"])
             .iter()
@@ -136,52 +145,18 @@ impl Aws {
             .collect()
     }
 
-    fn note(&self, id: &Value) -> String {
-        self.by_hand.lock().unwrap().push(text(id).to_owned());
-        text(id).to_owned()
+    /// Makes these targets fail their checks, and all others pass.
+    pub fn set_failing(&self, ids: &[&str]) {
+        self.api
+            .with(|account| account.failing = ids.iter().map(ToString::to_string).collect());
     }
 
-    pub fn add_security_group(&self, name: &str, tags: Value) -> String {
-        let mut input =
-            json!({"VpcId": self.network.vpc, "GroupName": name, "GroupDescription": name});
-        if !items(&tags).is_empty() {
-            input["TagSpecification"] = json!([{"ResourceType": "security-group", "Tag": tags}]);
-        }
-        self.note(&self.call(Ec2, "CreateSecurityGroup", input)["groupId"])
-    }
-
-    /// An internet-facing NLB with one TCP listener, and a target group of the name `group`.
-    pub fn add_nlb(
-        &self,
-        (name, group): (&str, &str),
-        port: u16,
-        groups: &[&str],
-        tags: &Value,
-    ) -> Value {
-        let subnets: Value = self
-            .network
-            .public
-            .iter()
-            .map(|id| json!({"SubnetId": id}))
-            .collect();
-        let input = json!({"Name": name, "Type": "network", "Scheme": "internet-facing", "SubnetMappings": subnets, "SecurityGroups": groups, "Tags": tags});
-        let nlb = self.call(Elb, "CreateLoadBalancer", input)["LoadBalancers"][0].take();
-        let input = json!({"Name": group, "Protocol": "TCP", "Port": 30000, "TargetType": "instance", "VpcId": self.network.vpc, "Tags": tags});
-        let group =
-            self.call(Elb, "CreateTargetGroup", input)["TargetGroups"][0]["TargetGroupArn"].take();
-        let input = json!({
-            "LoadBalancerArn": nlb["LoadBalancerArn"], "Protocol": "TCP", "Port": port, "Tags": tags,
-            "DefaultActions": [{"Type": "forward", "TargetGroupArn": group}],
-        });
-        let listener = self.call(Elb, "CreateListener", input);
-        for id in [
-            &nlb["LoadBalancerArn"],
-            &group,
-            &listener["Listeners"][0]["ListenerArn"],
-        ] {
-            self.note(id);
-        }
-        nlb
+    /// Fails if the controller has made a call whose name starts like this.
+    #[track_caller]
+    pub fn assert_never_called(&self, start: &str) {
+        let mut writes = self.api.writes();
+        writes.retain(|operation| operation.starts_with(start));
+        assert_eq!(writes, [""; 0]);
     }
 }
 
@@ -189,7 +164,7 @@ impl Cloud for Aws {
     const NAME: &str = "aws";
     const BINARY: &str = env!("CARGO_BIN_EXE_trimtab-aws");
     const CHART_VALUES: &str = "provider=aws";
-    const SERVE_AS_VENDOR: Option<fn(&TestContext)> = Some(crate::take_over::serve_web);
+    const SERVE_AS_VENDOR: Option<fn(&TestContext)> = Some(crate::vendor::serve_web);
     const HAS_IPV6: bool = true;
     const HAS_HOSTNAMES: bool = true;
     const HAS_INTERNAL: bool = true;
@@ -198,17 +173,10 @@ impl Cloud for Aws {
     fn start(_: &Cluster, _: u8, _: &Path) -> Self {
         static MOTO: LazyLock<Moto> = LazyLock::new(|| Moto::start().unwrap());
         let api = trimtab_simulator_aws::start(&MOTO.url).unwrap();
-        let policy: Value = POLICY.parse().unwrap();
-        let actions = items(&policy["Statement"])
-            .iter()
-            .flat_map(|it| items(&it["Action"]));
-        let network = api.with(|account| {
-            account.allowed = Some(actions.map(|action| text(action).to_owned()).collect());
-            account.network.clone()
-        });
+        api.with(|account| account.policy = Some(POLICY.parse().unwrap()));
         Self {
+            network: api.with(|account| account.network.clone()),
             api,
-            network,
             by_hand: Mutex::default(),
         }
     }
@@ -235,10 +203,8 @@ impl Cloud for Aws {
 
     fn configure(&self, command: &mut Command) {
         command.envs(environment(&self.api));
-        command.envs([
-            ("TRIMTAB_DEFAULT_SCHEME", "external"),
-            ("TRIMTAB_REPLACED_NLB_GRACE", "0s"),
-        ]);
+        command.env("TRIMTAB_DEFAULT_SCHEME", "external");
+        command.env("TRIMTAB_REPLACED_NLB_GRACE", "0s");
     }
 
     fn writes(&self) -> usize {
@@ -246,23 +212,21 @@ impl Cloud for Aws {
     }
 
     fn resources(&self) -> Vec<String> {
-        let kinds = self.api.with(|it| {
+        let kinds = self.api.with(|account| {
             [
-                (it.balancers(), "LoadBalancerArn"),
-                (it.listeners(), "ListenerArn"),
-                (it.groups(), "TargetGroupArn"),
-                (it.security_groups(), "groupId"),
+                (account.balancers(), "LoadBalancerArn"),
+                (account.listeners(), "ListenerArn"),
+                (account.groups(), "TargetGroupArn"),
+                (account.security_groups(), "groupId"),
             ]
         });
         let mut ids = self.rules(&self.network.node_group);
         for (all, id) in kinds {
-            let is_given = |it: &Value| ["default", "nodes"].contains(&text(&it["groupName"]));
-            ids.extend(
-                all.unwrap()
-                    .iter()
-                    .filter(|it| !is_given(it))
-                    .map(|it| text(&it[id]).to_owned()),
-            );
+            for resource in all.unwrap() {
+                if !["default", "nodes"].contains(&text(&resource["groupName"])) {
+                    ids.push(text(&resource[id]).to_owned());
+                }
+            }
         }
         ids.retain(|id| !self.by_hand.lock().unwrap().contains(id));
         ids
@@ -270,40 +234,30 @@ impl Cloud for Aws {
 
     fn ports(&self, ip: IpAddr) -> Vec<String> {
         let mut ports = Vec::new();
-        for it in self.listeners(ip) {
-            ports.extend(
-                text(&it["Protocol"])
-                    .split('_')
-                    .map(|protocol| format!("{protocol}/{}", text(&it["Port"]))),
-            );
+        for listener in self.listeners(ip) {
+            for protocol in text(&listener["Protocol"]).split('_') {
+                ports.push(format!("{protocol}/{}", text(&listener["Port"])));
+            }
         }
         ports.sort();
         ports
     }
 
     fn backends(&self, ip: IpAddr) -> Option<Vec<u8>> {
-        self.targets(ip)
-            .iter()
-            .map(|it| it.strip_prefix("i-")?.split(':').next()?.parse().ok())
-            .collect()
+        let number = |target: &String| target.strip_prefix("i-")?.split(':').next()?.parse().ok();
+        self.targets(ip).iter().map(number).collect()
     }
 
     fn labels(&self, ip: IpAddr) -> Value {
-        let tags = self.call(
-            Elb,
-            "DescribeTags",
-            json!({"ResourceArns": [self.nlb(ip)["LoadBalancerArn"]]}),
-        );
-        object(&tags["TagDescriptions"][0]["Tags"])
+        self.tags(&self.nlb(ip)["LoadBalancerArn"])
     }
 
     fn add_label(&self, ip: IpAddr, key: &str, value: &str) {
-        let arn = &self.nlb(ip)["LoadBalancerArn"];
-        self.call(
-            Elb,
-            "AddTags",
-            json!({"ResourceArns": [arn], "Tags": [{"Key": key, "Value": value}]}),
-        );
+        let input = json!({
+            "ResourceArns": [self.nlb(ip)["LoadBalancerArn"]],
+            "Tags": [{"Key": key, "Value": value}],
+        });
+        self.call(Elb, "AddTags", input);
     }
 
     fn set_outage(&self, outage: bool) {
@@ -324,17 +278,25 @@ impl Cloud for Aws {
     }
 
     fn delete_load_balancer(&self, ip: IpAddr) {
-        self.call(
-            Elb,
-            "DeleteLoadBalancer",
-            json!({"LoadBalancerArn": self.nlb(ip)["LoadBalancerArn"]}),
-        );
+        let input = json!({"LoadBalancerArn": self.nlb(ip)["LoadBalancerArn"]});
+        self.call(Elb, "DeleteLoadBalancer", input);
+    }
+
+    fn admits(&self, ip: IpAddr, client: IpAddr) -> bool {
+        let packet = Packet {
+            source: client,
+            protocol: "TCP",
+            port: 18080,
+        };
+        let nlb = self.nlb(ip);
+        self.api.with(|account| account.admits(&nlb, &packet))
     }
 
     fn add_load_balancer(&self, name: &str) -> Option<IpAddr> {
-        Some(stand_in(text(
-            &self.add_nlb((name, "theirs"), 16443, &[], &Value::Null)["DNSName"],
-        )))
+        let nlb = self.add_nlb(json!({"Name": name}));
+        let group = self.add_target_group(json!({"Name": "theirs"}));
+        self.add_listener(&nlb, &group, json!({"Port": 16443}));
+        Some(stand_in(text(&nlb["DNSName"])))
     }
 }
 

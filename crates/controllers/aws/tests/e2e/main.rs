@@ -6,22 +6,39 @@
     reason = "a panic is how a test fails"
 )]
 
+mod addresses;
 mod api;
-mod balancers;
+mod by_hand;
 mod cloud;
+mod defaults;
+mod format_1;
+mod gates;
 mod listeners;
+mod load_balancers;
+mod pods;
+mod routes;
 mod security;
+mod setup;
+mod sharing;
 mod take_over;
 mod targets;
+mod vendor;
 
-use trimtab_testkit::{conformance, sweep};
+use trimtab_testkit::{conformance, sweep, traffic};
 
 fn main() -> std::process::ExitCode {
     let own = targets::cases()
-        .chain(balancers::cases())
+        .chain(gates::cases())
+        .chain(load_balancers::cases())
+        .chain(addresses::cases())
         .chain(listeners::cases())
         .chain(security::cases())
+        .chain(sharing::cases())
+        .chain(defaults::cases())
         .chain(take_over::cases())
-        .chain(api::cases());
+        .chain(format_1::cases())
+        .chain(api::cases())
+        .chain(setup::cases())
+        .chain(traffic::cases(vec![routes::pod_targets()]));
     trimtab_testkit::run(conformance::cases().chain(own).chain(sweep::cases()))
 }

@@ -1,151 +1,234 @@
-//! NLBs that the AWS Load Balancer Controller or a person made.
+//! NLBs that the AWS Load Balancer Controller made.
 
-use trimtab_simulator_aws::text;
+use trimtab_simulator_aws::Service::Elb;
+use trimtab_simulator_aws::{Account, text};
 use trimtab_testkit::{
-    Case, Cloud, Manifest, Value, assert_mentions, cases, json, service, stand_in,
+    Case, Cloud, Manifest, Outcome, assert_mentions, cases, eventually_eq, json, service,
 };
 
-use crate::cloud::{Aws, TestContext};
+use crate::cloud::{Aws, TestContext, key};
+use crate::pods::{ready, set_pods, to_pods};
+use crate::vendor::{
+    VENDOR_FINALIZER, VendorNlb, VendorSettings, create_served, vendor_name, vendor_tags,
+};
 
-const VENDOR_FINALIZER: &str = "service.k8s.aws/resources";
+const TLS_1_3: &str = "ELBSecurityPolicy-TLS13-1-2-2021-06";
 
 pub fn cases() -> impl Iterator<Item = Case<Aws>> {
     cases![Shared:
         the_vendors_nlb_is_adopted_and_cleaned_up_later,
+        what_the_service_does_not_state_is_kept_until_it_does,
+        groups_and_ranges_that_the_service_does_not_state_are_kept,
+        another_clusters_target_stays,
+        an_unknown_target_stays_until_it_fails,
+        what_already_holds_is_accepted,
         a_recreated_service_adopts_by_the_clusters_name,
         another_clusters_nlb_is_left_alone,
         an_address_that_cannot_be_adopted_is_a_conflict,
-        an_nlb_named_by_its_arn_outlives_the_service,
     ]
+    .chain(cases![Alone: the_vendors_nlb_for_a_node_port_service_is_left_alone])
 }
 
-/// What the vendor's controller makes for `web` in the cluster `prod`, and its shared group.
-fn add_vendors(test: &TestContext) -> (Value, String) {
-    let cluster = json!({"Key": "elbv2.k8s.aws/cluster", "Value": "prod"});
-    let stack = json!({"Key": "service.k8s.aws/stack", "Value": format!("{}/web", test.namespace)});
-    let tags = json!([cluster, stack, {"Key": "billing", "Value": "theirs"}]);
-    let name = |suffix| format!("k8s-{}-web-{suffix}", test.namespace.replace('-', ""));
-    let own = test
-        .cloud
-        .add_security_group(&name("0000000000"), tags.clone());
-    let backend = json!([cluster, {"Key": "elbv2.k8s.aws/resource", "Value": "backend-sg"}]);
-    let shared = test
-        .cloud
-        .add_security_group("k8s-traffic-prod-0123456789", backend);
-    (
-        test.cloud.add_nlb(
-            (&name("1111111111"), &name("2222222222")),
-            18080,
-            &[&own, &shared],
-            &tags,
-        ),
-        shared,
-    )
-}
-
-fn create_served(test: &TestContext, hostname: &Value) {
-    let Manifest(mut web) = service("web");
-    web["metadata"]["finalizers"] = json!([VENDOR_FINALIZER]);
-    test.create(Manifest(web));
-    let status = json!({"status": {"loadBalancer": {"ingress": [{"hostname": hostname}]}}});
-    test.cluster
-        .kube
-        .merge(&format!("{}/status", test.path("web")), &status);
+fn with_pod_targets() -> VendorSettings {
+    VendorSettings {
+        group: json!({"TargetType": "ip"}),
+        ..VendorSettings::default()
+    }
 }
 
 fn the_vendors_nlb_is_adopted_and_cleaned_up_later(test: &mut TestContext) {
-    let (nlb, shared) = add_vendors(test);
-    create_served(test, &nlb["DNSName"]);
+    let vendors = VendorNlb::add(test, VendorSettings::default());
+    let idle = json!({"Name": vendor_name(test, "3333333333"), "Tags": vendor_tags(test)});
+    test.cloud.add_target_group(idle);
+    vendors.serve(test, service("web"));
     test.start(&[]);
     let ip = test.await_reason("web", "UpToDate").ip();
     test.assert_at_rest();
-    assert_eq!(ip, stand_in(text(&nlb["DNSName"])));
-    for operation in [
-        "CreateLoadBalancer",
-        "CreateListener",
-        "CreateTargetGroup",
-        "DeleteListener",
-    ] {
-        assert_eq!(test.cloud.api.count(operation), 0, "{operation}");
+    assert_eq!(ip, vendors.ip());
+    for start in ["CreateL", "CreateTargetGroup", "Delete"] {
+        test.cloud.assert_never_called(start);
     }
-    assert_eq!(
-        (
-            test.cloud.backends(ip).unwrap(),
-            &test.cloud.labels(ip)["billing"]
-        ),
-        (vec![1, 2], &json!("theirs"))
-    );
-    assert_mentions(
-        &test.cloud.nlb(ip)["SecurityGroups"].to_string(),
-        &[&shared],
-    );
+    assert_eq!(test.cloud.backends(ip).unwrap(), [1, 2]);
+    assert_eq!(test.cloud.labels(ip)["billing"], "theirs");
+    let groups = test.cloud.nlb(ip)["SecurityGroups"].to_string();
+    assert_mentions(&groups, &[&vendors.shared_security_group]);
 
     test.remove("web");
     test.assert_nothing_left();
-    let (balancers, groups, security) = test
-        .cloud
-        .api
-        .with(|it| (it.balancers(), it.groups(), it.security_groups()));
-    let vendors = security
-        .unwrap()
-        .into_iter()
-        .filter(|it| text(&it["groupName"]).starts_with("k8s-"));
-    assert_eq!(
-        Vec::from_iter(vendors.map(|it| it["groupId"].clone())),
-        [shared]
+    let mut left = test.cloud.api.with(Account::security_groups).unwrap();
+    left.retain(|group| text(&group["groupName"]).starts_with("k8s-"));
+    assert_eq!(left.len(), 1);
+    assert_eq!(left[0]["groupId"], vendors.shared_security_group);
+    assert!(test.cloud.api.with(Account::balancers).unwrap().is_empty());
+    assert!(test.cloud.api.with(Account::groups).unwrap().is_empty());
+}
+
+fn what_the_service_does_not_state_is_kept_until_it_does(test: &mut TestContext) {
+    let certificate = test.cloud.add_certificate("a.example.com");
+    let settings = VendorSettings {
+        nlb: json!({"IpAddressType": "dualstack"}),
+        group: json!({"TargetType": "ip", "HealthCheckIntervalSeconds": 20}),
+        listener: json!({
+            "Protocol": "TLS",
+            "Certificates": [{"CertificateArn": certificate}],
+            "SslPolicy": TLS_1_3,
+        }),
+    };
+    let vendors = VendorNlb::add(test, settings);
+    set_pods(test, &[ready(1)]);
+    vendors.serve(
+        test,
+        service("web").annotated(&key("ssl-cert"), &certificate),
     );
-    assert_eq!((balancers.unwrap().len(), groups.unwrap().len()), (0, 0));
+    test.start(&[]);
+    let ip = test.await_reason("web", "UpToDate").ip();
+    test.start(&[]);
+    test.assert_at_rest();
+    assert_eq!(test.cloud.targets(ip), ["10.0.2.1:8080"]);
+    assert_eq!(test.cloud.listeners(ip)[0]["SslPolicy"], TLS_1_3);
+    assert_eq!(test.cloud.nlb(ip)["IpAddressType"], "dualstack");
+    test.cloud.assert_never_called("Modify");
+
+    let interval = || test.cloud.groups(ip)[0]["HealthCheckIntervalSeconds"].clone();
+    test.annotate("web", &key("healthcheck-interval"), "15");
+    eventually_eq(interval, "15");
+    test.annotate("web", &key("healthcheck-interval"), None);
+    eventually_eq(interval, "10");
+}
+
+fn groups_and_ranges_that_the_service_does_not_state_are_kept(test: &mut TestContext) {
+    let vendors = VendorNlb::add(test, VendorSettings::default());
+    test.cloud
+        .add_rule(&vendors.own_security_group, 18080, "192.0.2.0/24");
+    let extra = test.cloud.add_security_group("monitoring", json!([]));
+    let groups = json!([
+        vendors.own_security_group,
+        vendors.shared_security_group,
+        extra
+    ]);
+    let input =
+        json!({"LoadBalancerArn": vendors.nlb["LoadBalancerArn"], "SecurityGroups": groups});
+    test.cloud.call(Elb, "SetSecurityGroups", input);
+    vendors.serve(test, service("web"));
+    test.start(&[]);
+    let ip = test.await_reason("web", "UpToDate").ip();
+    test.assert_at_rest();
+    assert_eq!(test.cloud.admitted(ip), ["tcp/18080 from 192.0.2.0/24"]);
+    assert_mentions(&test.cloud.nlb(ip)["SecurityGroups"].to_string(), &[&extra]);
+
+    test.edit(
+        "web",
+        json!({"spec": {"loadBalancerSourceRanges": ["10.0.0.0/8"]}}),
+    );
+    eventually_eq(|| test.cloud.admitted(ip), ["tcp/18080 from 10.0.0.0/8"]);
+}
+
+fn another_clusters_target_stays(test: &mut TestContext) {
+    let vendors = VendorNlb::add(test, with_pod_targets());
+    let ip = vendors.ip();
+    test.cloud.add_target(&vendors.group, "10.0.3.9", 8080);
+    test.cloud.set_failing(&["10.0.3.9"]);
+    set_pods(test, &[ready(1), ready(2)]);
+    vendors.serve(
+        test,
+        to_pods("web").annotated(&key("multi-cluster-target-group"), "true"),
+    );
+    test.start(&[]);
+    test.assert_at_rest();
+    assert_eq!(
+        test.cloud.targets(ip),
+        ["10.0.2.1:8080", "10.0.2.2:8080", "10.0.3.9:8080"]
+    );
+    test.await_reason("web", "UpToDate");
+
+    // Only the record can tell whose the target of a pod is that went meanwhile.
+    test.kill();
+    set_pods(test, &[ready(2)]);
+    test.start(&[]);
+    eventually_eq(
+        || test.cloud.targets(ip),
+        ["10.0.2.2:8080", "10.0.3.9:8080"],
+    );
+}
+
+fn an_unknown_target_stays_until_it_fails(test: &mut TestContext) {
+    let vendors = VendorNlb::add(test, with_pod_targets());
+    test.cloud.add_target(&vendors.group, "10.0.3.9", 8080);
+    set_pods(test, &[ready(1)]);
+    vendors.serve(test, to_pods("web"));
+    test.start(&[]);
+    test.await_reason("web", "UpToDate");
+    test.assert_at_rest();
+    assert_eq!(
+        test.cloud.targets(vendors.ip()),
+        ["10.0.2.1:8080", "10.0.3.9:8080"]
+    );
+    test.cloud.set_failing(&["10.0.3.9"]);
+    test.assert_at_rest();
+    assert_eq!(test.cloud.targets(vendors.ip()), ["10.0.2.1:8080"]);
+}
+
+fn what_already_holds_is_accepted(test: &mut TestContext) {
+    let settings = VendorSettings {
+        nlb: json!({"SecurityGroups": []}),
+        ..VendorSettings::default()
+    };
+    let vendors = VendorNlb::add(test, settings);
+    let web = service("web")
+        .annotated(&key("type"), "nlb")
+        .annotated(&key("disable-nlb-sg"), "true");
+    vendors.serve(test, web);
+    test.start_with(test.command(&["run"]).env_remove("TRIMTAB_DEFAULT_SCHEME"));
+    assert_eq!(test.await_reason("web", "UpToDate").ips(), [vendors.ip()]);
+    test.cloud.assert_never_called("Delete");
 }
 
 fn a_recreated_service_adopts_by_the_clusters_name(test: &mut TestContext) {
-    let (nlb, _) = add_vendors(test);
+    let vendors = VendorNlb::add(test, VendorSettings::default());
     test.start(&["--cluster-name=prod"]);
-    assert_eq!(
-        test.provision(service("web")).ip(),
-        stand_in(text(&nlb["DNSName"]))
-    );
+    assert_eq!(test.provision(service("web")).ip(), vendors.ip());
 }
 
 fn another_clusters_nlb_is_left_alone(test: &mut TestContext) {
-    let theirs = stand_in(text(&add_vendors(test).0["DNSName"]));
+    let theirs = VendorNlb::add(test, VendorSettings::default()).ip();
     let tags = test.cloud.labels(theirs);
     test.start(&["--cluster-name=staging"]);
     assert_ne!(test.provision(service("web")).ip(), theirs);
     test.remove("web");
-    assert_eq!(
-        (test.cloud.ports(theirs), test.cloud.labels(theirs)),
-        (vec!["TCP/18080".to_owned()], tags)
-    );
+    assert_eq!(test.cloud.ports(theirs), ["TCP/18080"]);
+    assert_eq!(test.cloud.labels(theirs), tags);
     assert_eq!(test.cloud.groups(theirs).len(), 1);
 }
 
 fn an_address_that_cannot_be_adopted_is_a_conflict(test: &mut TestContext) {
-    create_served(test, &json!("classic-1.eu-west-1.elb.amazonaws.com"));
+    create_served(
+        test,
+        service("web"),
+        "classic-1.eu-west-1.elb.amazonaws.com",
+    );
     test.start(&[]);
-    let web = test.await_reason("web", "Conflict");
+    test.await_reason("web", "Conflict");
+    test.assert_at_rest();
+    let web = test.get("web");
     assert_mentions(web.message(), &["classic-1", "create the Service anew"]);
-    assert_eq!((web.ips().len(), test.cloud.writes()), (1, 0));
+    assert_eq!(web.ips().len(), 1);
+    assert_eq!(test.cloud.writes(), 0);
 }
 
-fn an_nlb_named_by_its_arn_outlives_the_service(test: &mut TestContext) {
-    let ip = test.cloud.add_load_balancer("edge").unwrap();
-    let arn = test.cloud.nlb(ip)["LoadBalancerArn"].clone();
-    assert_eq!(
-        test.provision(service("web").annotated("trimtab.dev/load-balancer", text(&arn)))
-            .ip(),
-        ip
-    );
-    test.remove("web");
-    assert_eq!(
-        (
-            &test.cloud.nlb(ip)["LoadBalancerArn"],
-            test.cloud.labels(ip)
-        ),
-        (&arn, json!({}))
-    );
-    test.assert_nothing_left();
-}
-
-pub fn serve_web(test: &TestContext) {
-    create_served(test, &add_vendors(test).0["DNSName"]);
+fn the_vendors_nlb_for_a_node_port_service_is_left_alone(test: &mut TestContext) {
+    let vendors = VendorNlb::add(test, VendorSettings::default());
+    let Manifest(mut web) = service("web")
+        .without_class()
+        .spec("type", json!("NodePort"))
+        .annotated(&key("type"), "external");
+    web["metadata"]["finalizers"] = json!([VENDOR_FINALIZER]);
+    test.create(Manifest(web));
+    let flags = ["--default-class", "--cluster-name=prod"];
+    test.start(&flags);
+    test.provision(service("other"));
+    test.assert_at_rest();
+    assert_eq!(test.cloud.ports(vendors.ip()), ["TCP/18080"]);
+    assert_eq!(test.get("web").finalizers(), [VENDOR_FINALIZER]);
+    let report = Outcome::of(test.command(&["check"]).args(flags)).text;
+    assert_mentions(&report, &[&format!("{}/web", test.namespace)]);
 }

@@ -1,60 +1,42 @@
 //! Who is registered, and when.
 
-use trimtab_simulator_aws::{instance_id, text};
+use trimtab_simulator_aws::{Machine, instance_id};
 use trimtab_testkit::{
-    Case, Cloud, Manifest, Value, assert_mentions, cases, eventually_eq, json, service,
+    Case, Cloud, Outcome, assert_mentions, cases, eventually, eventually_eq, json, service,
 };
 
 use crate::cloud::{Aws, TestContext, key};
+use crate::pods::{await_health, endpoint, ready, set_pods, to_pods, unready};
 
 pub fn cases() -> impl Iterator<Item = Case<Aws>> {
     cases![Shared:
         pods_are_followed_and_teardown_goes_in_order,
+        an_unready_pod_leaves_unless_all_are_unready,
         old_pods_stay_until_a_new_one_is_healthy,
         old_pods_stay_no_longer_than_the_limit,
-        readiness_gates_open_when_the_target_is_healthy,
+        an_event_names_the_target_that_came_and_the_one_that_went,
+        a_pod_outside_the_vpc_is_registered,
         a_new_target_type_is_filled_and_switched_to_before_the_old_group_goes,
+        a_new_target_type_is_marked_in_the_plan,
         failing_targets_are_reported,
+        instances_that_eks_manages_are_found,
+        ipv6_without_primary_addresses_advises_pod_targets,
     ]
-    .chain(cases![Alone: a_refused_instance_holds_up_no_other, node_labels_pick_the_targets])
+    .chain(cases![Alone:
+        a_refused_instance_holds_up_no_other,
+        node_labels_pick_the_targets,
+        a_node_that_karpenter_disrupts_leaves,
+    ])
 }
 
-fn to_pods(name: &str) -> Manifest {
-    service(name).annotated(&key("nlb-target-type"), "ip")
-}
-
-/// The pod `pod-<host>` at `10.0.2.<host>`.
-fn pod(host: u8, conditions: Value) -> Value {
-    json!({"addresses": [format!("10.0.2.{host}")], "conditions": conditions, "targetRef": {"kind": "Pod", "name": format!("pod-{host}")}})
-}
-
-fn ready(host: u8) -> Value {
-    pod(host, json!({"ready": true}))
-}
-
-fn set_pods(test: &TestContext, pods: &[Value]) {
-    test.apply_slice(
-        "web",
-        json!([{"name": "tcp-18080", "port": 8080}]),
-        json!(pods),
-    );
-}
-
-fn set_failing(test: &TestContext, ids: &[&str]) {
+fn change_machines(test: &TestContext, change: impl Fn(&mut Machine)) {
     test.cloud
         .api
-        .with(|account| account.failing = ids.iter().map(ToString::to_string).collect());
-}
-
-fn await_health(test: &TestContext) {
-    test.await_that("web", |web| {
-        web.condition("BackendsHealthy", "status") == "True"
-    });
+        .with(|account| account.machines.values_mut().for_each(change));
 }
 
 fn pods_are_followed_and_teardown_goes_in_order(test: &mut TestContext) {
-    set_pods(test, &[ready(1), ready(2), pod(3, json!({"ready": false}))]);
-    test.start(&["--resync=1h"]);
+    set_pods(test, &[ready(1), ready(2), unready(3)]);
     let ip = test
         .provision(to_pods("web").spec("allocateLoadBalancerNodePorts", json!(false)))
         .ip();
@@ -62,14 +44,8 @@ fn pods_are_followed_and_teardown_goes_in_order(test: &mut TestContext) {
     await_health(test);
 
     let before = test.cloud.writes();
-    set_pods(
-        test,
-        &[
-            pod(1, json!({"ready": false, "terminating": true})),
-            ready(2),
-            ready(3),
-        ],
-    );
+    let terminating = endpoint(1, json!({"ready": false, "terminating": true}));
+    set_pods(test, &[terminating, ready(2), ready(3)]);
     eventually_eq(
         || test.cloud.targets(ip),
         ["10.0.2.2:8080", "10.0.2.3:8080"],
@@ -82,82 +58,81 @@ fn pods_are_followed_and_teardown_goes_in_order(test: &mut TestContext) {
     test.remove("web");
     test.assert_nothing_left();
     let writes = test.cloud.api.writes();
-    let last = |operation| writes.iter().rposition(|it| it == operation).unwrap();
+    let last = |operation| writes.iter().rposition(|write| write == operation).unwrap();
     assert!(
         last("RevokeSecurityGroupIngress") < last("DeleteSecurityGroup"),
         "{writes:?}"
     );
 }
 
+/// Kubernetes marks all pods unready when it loses sight of all Nodes.
+fn an_unready_pod_leaves_unless_all_are_unready(test: &mut TestContext) {
+    set_pods(test, &[ready(1), ready(2)]);
+    let ip = test.provision(to_pods("web")).ip();
+    await_health(test);
+    set_pods(test, &[unready(1), unready(2)]);
+    test.assert_at_rest();
+    assert_eq!(test.cloud.targets(ip), ["10.0.2.1:8080", "10.0.2.2:8080"]);
+    set_pods(test, &[ready(1), unready(2)]);
+    eventually_eq(|| test.cloud.targets(ip), ["10.0.2.1:8080"]);
+    set_pods(test, &[]);
+    eventually_eq(|| test.cloud.targets(ip), [""; 0]);
+}
+
 fn old_pods_stay_until_a_new_one_is_healthy(test: &mut TestContext) {
     set_pods(test, &[ready(1)]);
     let ip = test.provision(to_pods("web")).ip();
     await_health(test);
-    set_failing(test, &["10.0.2.9"]);
+    test.cloud.set_failing(&["10.0.2.9"]);
     set_pods(test, &[ready(9)]);
     test.assert_at_rest();
     assert_eq!(test.cloud.targets(ip), ["10.0.2.1:8080", "10.0.2.9:8080"]);
-    set_failing(test, &[]);
+    test.cloud.set_failing(&[]);
     eventually_eq(|| test.cloud.targets(ip), ["10.0.2.9:8080"]);
 }
 
 fn old_pods_stay_no_longer_than_the_limit(test: &mut TestContext) {
     set_pods(test, &[ready(1)]);
-    test.start(&["--target-handover=1s", "--resync=1h"]);
+    test.start(&["--target-handover=1s"]);
     let ip = test.provision(to_pods("web")).ip();
     await_health(test);
-    set_failing(test, &["10.0.2.9"]);
+    test.cloud.set_failing(&["10.0.2.9"]);
     set_pods(test, &[ready(9)]);
     eventually_eq(|| test.cloud.targets(ip), ["10.0.2.9:8080"]);
 }
 
-fn readiness_gates_open_when_the_target_is_healthy(test: &mut TestContext) {
-    let short = test.namespace.replace('-', "");
-    let gates = [
-        "target-health.trimtab.dev/web".to_owned(),
-        format!("target-health.elbv2.k8s.aws/k8s-{short}-web-0123456789"),
-        "target-health.trimtab.dev/another".to_owned(),
-    ];
-    let (kube, pods) = (
-        test.cluster.kube.clone(),
-        format!("/api/v1/namespaces/{}/pods", test.namespace),
-    );
-    let spec = json!({
-        "containers": [{"name": "app", "image": "app"}],
-        "readinessGates": gates.clone().map(|gate| json!({"conditionType": gate})),
+fn an_event_names_the_target_that_came_and_the_one_that_went(test: &mut TestContext) {
+    let mut pods: Vec<_> = (10..20).map(ready).collect();
+    set_pods(test, &pods);
+    test.provision(to_pods("web"));
+    await_health(test);
+    pods[9] = ready(20);
+    set_pods(test, &pods);
+    eventually(|| {
+        let events = test.events("web").join("\n");
+        let change = r#"targets: +"10.0.2.20:8080" -"10.0.2.19:8080""#;
+        events.contains(change).then_some(()).ok_or(events)
     });
-    kube.create(&pods, &json!({"metadata": {"name": "pod-1"}, "spec": spec}));
-    let open = || {
-        let conditions =
-            kube.get(&format!("{pods}/pod-1")).unwrap()["status"]["conditions"].to_string();
-        gates.clone().map(|gate| conditions.contains(&gate))
-    };
-    set_pods(test, &[pod(1, json!({"ready": false}))]);
-    set_failing(test, &["10.0.2.1"]);
-    test.start(&["--resync=1h"]);
-    let ip = test.provision(to_pods("web")).ip();
-    assert_eq!(test.cloud.targets(ip), [""; 0]);
+}
 
-    let started =
-        json!({"status": {"conditions": [{"type": "ContainersReady", "status": "True"}]}});
-    kube.merge(&format!("{pods}/pod-1/status"), &started);
+fn a_pod_outside_the_vpc_is_registered(test: &mut TestContext) {
+    let mut outside = ready(2);
+    outside["addresses"] = json!(["192.168.7.2"]);
+    set_pods(test, &[ready(1), outside]);
+    let ip = test.provision(to_pods("web")).ip();
+    assert_eq!(
+        test.cloud.targets(ip),
+        ["10.0.2.1:8080", "192.168.7.2:8080"]
+    );
+    set_pods(test, &[ready(1)]);
     eventually_eq(|| test.cloud.targets(ip), ["10.0.2.1:8080"]);
-    test.await_that("web", |web| {
-        web.condition("BackendsHealthy", "message")
-            .contains("none passes")
-    });
-    assert_eq!(open(), [false; 3]);
-    set_failing(test, &[]);
-    eventually_eq(open, [true, true, false]);
 }
 
 fn a_new_target_type_is_filled_and_switched_to_before_the_old_group_goes(test: &mut TestContext) {
     set_pods(test, &[ready(1)]);
     let ip = test.provision(service("web")).ip();
-    let (listener, before) = (
-        test.cloud.listeners(ip)[0]["ListenerArn"].clone(),
-        test.cloud.writes(),
-    );
+    let listener = test.cloud.listeners(ip)[0]["ListenerArn"].clone();
+    let before = test.cloud.writes();
     test.annotate("web", &key("nlb-target-type"), "IP");
     eventually_eq(
         || test.cloud.api.writes().split_off(before),
@@ -172,8 +147,16 @@ fn a_new_target_type_is_filled_and_switched_to_before_the_old_group_goes(test: &
     assert_eq!(test.cloud.targets(ip), ["10.0.2.1:8080"]);
 }
 
+fn a_new_target_type_is_marked_in_the_plan(test: &mut TestContext) {
+    test.provision(to_pods("web"));
+    test.kill();
+    test.annotate("web", &key("nlb-target-type"), None);
+    let plan = Outcome::of(&mut test.command(&["plan"])).expect(2);
+    assert_mentions(&plan, &["instance", "[interrupts traffic]"]);
+}
+
 fn failing_targets_are_reported(test: &mut TestContext) {
-    set_failing(test, &[&instance_id(1), &instance_id(2)]);
+    test.cloud.set_failing(&[&instance_id(1), &instance_id(2)]);
     test.provision(service("web"));
     let web = test.await_that("web", |web| {
         web.condition("BackendsHealthy", "status") == "False"
@@ -184,16 +167,31 @@ fn failing_targets_are_reported(test: &mut TestContext) {
     );
 }
 
+fn instances_that_eks_manages_are_found(test: &mut TestContext) {
+    change_machines(test, |machine| machine.is_managed = true);
+    let ip = test.provision(service("web")).ip();
+    assert_eq!(test.cloud.backends(ip).unwrap(), [1, 2]);
+}
+
+fn ipv6_without_primary_addresses_advises_pod_targets(test: &mut TestContext) {
+    change_machines(test, |machine| machine.has_primary_ipv6 = false);
+    test.start(&[]);
+    test.create(service("web").spec("ipFamilies", json!(["IPv6"])));
+    let web = test.await_reason("web", "InvalidConfiguration");
+    assert_mentions(web.message(), &["primary IPv6", &key("nlb-target-type")]);
+    assert_eq!(test.cloud.writes(), 0);
+}
+
 fn a_refused_instance_holds_up_no_other(test: &mut TestContext) {
     let ip = test.provision(service("web")).ip();
     test.kill();
     test.cloud
         .api
         .with(|account| account.refused.insert(instance_id(3)));
-    [3, 4]
-        .into_iter()
-        .for_each(|number| test.cluster.add_node(number, &Aws::provider_id(number)));
-    test.start(&["--resync=1h"]);
+    for number in [3, 4] {
+        test.cluster.add_node(number, &Aws::provider_id(number));
+    }
+    test.start(&[]);
     test.await_that("web", |web| web.warnings().contains(&instance_id(3)));
     assert_eq!(test.cloud.backends(ip).unwrap(), [1, 2, 4]);
     test.cloud.api.with(|account| account.refused.clear());
@@ -201,23 +199,29 @@ fn a_refused_instance_holds_up_no_other(test: &mut TestContext) {
 }
 
 fn node_labels_pick_the_targets(test: &mut TestContext) {
-    test.cluster.kube.merge(
-        "/api/v1/nodes/node-2",
-        &json!({"metadata": {"labels": {"tier": "edge"}}}),
-    );
+    let label = json!({"metadata": {"labels": {"tier": "edge"}}});
+    test.cluster.kube.merge("/api/v1/nodes/node-2", &label);
     let web = test.provision(service("web").annotated(&key("target-node-labels"), "tier=edge"));
+    let ip = web.ip();
     assert_eq!(
-        test.cloud.targets(web.ip()),
+        test.cloud.targets(ip),
         [format!("{}:{}", instance_id(2), web.node_port(0))]
     );
-    assert_eq!(
-        text(&test.cloud.groups(web.ip())[0]["TargetType"]),
-        "instance"
-    );
+    test.cluster.kube.merge("/api/v1/nodes/node-1", &label);
+    eventually_eq(|| test.cloud.backends(ip).unwrap(), [1, 2]);
+
     test.annotate("web", &key("target-node-labels"), "tier=egde");
-    assert_mentions(
-        test.await_reason("web", "DependencyNotReady").message(),
-        &["matches no Node"],
+    let web = test.await_reason("web", "DependencyNotReady");
+    assert_mentions(web.message(), &["matches no Node"]);
+    assert_eq!(test.cloud.backends(ip).unwrap(), [1, 2]);
+}
+
+fn a_node_that_karpenter_disrupts_leaves(test: &mut TestContext) {
+    let ip = test.provision(service("web")).ip();
+    let taint = json!({"key": "karpenter.sh/disrupted", "effect": "NoSchedule"});
+    test.cluster.kube.merge(
+        "/api/v1/nodes/node-1",
+        &json!({"spec": {"taints": [taint]}}),
     );
-    assert_eq!(test.cloud.backends(web.ip()).unwrap(), [2]);
+    eventually_eq(|| test.cloud.backends(ip).unwrap(), [2]);
 }

@@ -1,42 +1,36 @@
+//! Looks up certificates in ACM and IAM.
+
 use serde_json::json;
 use trimtab_core::cloud::{CloudError, optional};
 
-use super::{Api, send};
+use super::signed::{Parameters, SignedClient};
 
-impl Api {
-    /// Whether a listener in this region can use it. `arn` has been parsed as a certificate's.
-    pub(crate) async fn has_certificate(&self, arn: &str) -> Result<bool, CloudError> {
-        let (acm, iam) = (&self.signer.acm, &self.signer.iam);
-        let found = if arn.contains(":server-certificate/") {
-            let name = arn.rsplit('/').next().unwrap_or_default().to_owned();
-            let parameters = [("ServerCertificateName".to_owned(), name)];
-            self.query(iam, "2010-05-08", "GetServerCertificate", &parameters)
+const IAM_VERSION: &str = "2010-05-08";
+
+pub(crate) struct Certificates {
+    pub(super) acm: SignedClient,
+    pub(super) iam: SignedClient,
+}
+
+impl Certificates {
+    /// Whether a listener in this region can use the certificate with this ARN.
+    pub(crate) async fn exists(&self, arn: &str) -> Result<bool, CloudError> {
+        let reply = if arn.contains(":server-certificate/") {
+            let name = arn.rsplit('/').next().unwrap_or_default();
+            let parameters = Parameters::default().with("ServerCertificateName", name);
+            self.iam
+                .query(IAM_VERSION, "GetServerCertificate", &parameters)
                 .await
-        } else if arn.split(':').nth(3) == Some(acm.region()) {
+        } else if arn.split(':').nth(3) == Some(self.acm.region()) {
             let headers = [
                 ("content-type", "application/x-amz-json-1.1"),
                 ("x-amz-target", "CertificateManager.DescribeCertificate"),
             ];
-            self.post(
-                acm,
-                "DescribeCertificate",
-                &headers,
-                &json!({"CertificateArn": arn}).to_string(),
-            )
-            .await
+            let body = json!({"CertificateArn": arn}).to_string();
+            self.acm.post("DescribeCertificate", &headers, &body).await
         } else {
             return Ok(false);
         };
-        Ok(optional(found)?.is_some())
-    }
-
-    pub(crate) async fn has_tls_policy(&self, name: &str) -> Result<bool, CloudError> {
-        let found = send!(
-            self,
-            "DescribeSSLPolicies",
-            self.elb.describe_ssl_policies().names(name)
-        )
-        .await;
-        Ok(optional(found)?.is_some_and(|found| !found.ssl_policies().is_empty()))
+        Ok(optional(reply)?.is_some())
     }
 }

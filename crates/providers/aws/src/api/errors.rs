@@ -1,6 +1,11 @@
-use aws_sdk_elasticloadbalancingv2::error::{ProvideErrorMetadata, SdkError};
-use trimtab_core::cloud::{CloudError, ErrorKind};
-use trimtab_core::text::with_causes;
+//! What AWS's error codes mean for the next step.
+
+use trimtab_core::cloud::{Access, CloudError, ErrorKind};
+
+/// EC2's code for a rule that exists already.
+pub(super) const DUPLICATE_RULE: &str = "InvalidPermission.Duplicate";
+/// EC2's code for a rule that does not exist.
+pub(super) const MISSING_RULE: &str = "InvalidPermission.NotFound";
 
 const BAD_CREDENTIALS: [&str; 7] = [
     "AuthFailure",
@@ -11,85 +16,56 @@ const BAD_CREDENTIALS: [&str; 7] = [
     "SignatureDoesNotMatch",
     "UnrecognizedClientException",
 ];
-pub(super) const CREDENTIALS_ADVICE: &str =
-    "give the pod an IAM role, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY";
+/// EC2 ends a denial with a blob that differs each time.
+const ENCODED_DETAIL: &str = "Encoded authorization failure message";
 
-pub(super) fn of_sdk<E>(operation: &str, error: &SdkError<E>) -> CloudError
-where
-    E: ProvideErrorMetadata + std::error::Error + 'static,
-{
-    let failed = |kind, advice: &str| {
-        CloudError::new(kind, format!("{operation}: {}{advice}", with_causes(error)))
-    };
-    match error {
-        SdkError::ServiceError(reply) => of_reply(
-            operation,
-            reply.raw().status().as_u16(),
-            error.code().unwrap_or_default(),
-            error.message().unwrap_or_default(),
-        ),
-        SdkError::ConstructionFailure(_) => failed(ErrorKind::Rejected, ""),
-        SdkError::DispatchFailure(failure)
-            if failure.is_other() && with_causes(error).contains("credential") =>
-        {
-            failed(ErrorKind::Denied, &format!(": {CREDENTIALS_ADVICE}"))
-        }
-        _ => failed(ErrorKind::Uncertain, ""),
+pub(super) fn access(operation: &str) -> Access {
+    if operation.starts_with("Describe") || operation.starts_with("Get") {
+        Access::Read
+    } else {
+        Access::Write
     }
 }
 
-pub(super) fn of_reply(operation: &str, status: u16, code: &str, message: &str) -> CloudError {
-    let is_lookup = operation.starts_with("Describe") || operation.starts_with("Get");
-    let (kind, advice) = match code {
-        "Throttling" | "ThrottlingException" | "RequestLimitExceeded" => {
-            (ErrorKind::Throttled { retry_after: None }, "")
-        }
-        _ if status == 429 => (ErrorKind::Throttled { retry_after: None }, ""),
-        "ResourceInUse" | "DependencyViolation" | "PriorRequestNotComplete" => {
-            (ErrorKind::Busy, "")
-        }
-        "LoadBalancerNotFound"
-        | "TargetGroupNotFound"
-        | "ListenerNotFound"
-        | "InvalidGroup.NotFound"
-        | "InvalidPermission.NotFound" => (ErrorKind::NotFound, ""),
-        "ResourceNotFoundException" | "NoSuchEntity" | "SSLPolicyNotFound" if is_lookup => {
-            (ErrorKind::NotFound, "")
-        }
-        // The message of such a refusal quotes the signed request, session token included.
-        _ if BAD_CREDENTIALS.contains(&code) => {
-            return CloudError::new(
-                ErrorKind::Denied,
-                format!("{operation}: {code}: check the AWS credentials and the clock"),
-            );
-        }
-        _ if status == 403 || code.starts_with("AccessDenied") => {
-            (ErrorKind::Denied, ": allow it in the IAM policy")
-        }
-        _ if code.starts_with("TooMany") || code.ends_with("LimitExceeded") => {
-            (ErrorKind::Quota, ": free some, or have the quota raised")
-        }
-        _ if status == 503 => (ErrorKind::Unavailable, ""),
-        _ if !(400..500).contains(&status) => (ErrorKind::Uncertain, ""),
-        _ => (ErrorKind::Rejected, ""),
+pub(super) fn from_reply(operation: &str, status: u16, code: &str, message: &str) -> CloudError {
+    if BAD_CREDENTIALS.contains(&code) {
+        // AWS's message quotes the signed request, session token included, so it is left out.
+        let message = format!("{operation}: {code}: check the AWS credentials and the clock");
+        return CloudError::new(ErrorKind::Denied, message).with_reply(status, code);
+    }
+    let kind = kind(operation, status, code);
+    let advice = match kind {
+        ErrorKind::Denied => ": allow it in the IAM policy",
+        ErrorKind::Quota => ": free some, or have the quota raised",
+        _ => "",
     };
-    // EC2 appends a blob that differs each time.
-    let message = message
-        .split("Encoded authorization failure message")
-        .next()
-        .unwrap_or_default();
-    let code = if code.is_empty() {
-        format!("HTTP {status}")
-    } else {
-        code.to_owned()
+    let detail = message.split(ENCODED_DETAIL).next().unwrap_or_default();
+    let detail = detail.trim_end_matches(['.', ' ']);
+    let message = match code {
+        "" => format!("{operation}: HTTP {status}: {detail}{advice}"),
+        code => format!("{operation}: {code}: {detail}{advice}"),
     };
-    CloudError::new(
-        kind,
-        format!(
-            "{operation}: {code}: {}{advice}",
-            message.trim_end_matches(['.', ' '])
-        ),
-    )
+    CloudError::new(kind, message).with_reply(status, code)
+}
+
+fn kind(operation: &str, status: u16, code: &str) -> ErrorKind {
+    const THROTTLED: ErrorKind = ErrorKind::Throttled { retry_after: None };
+    let is_read = access(operation) == Access::Read;
+    match code {
+        "Throttling" | "ThrottlingException" | "RequestLimitExceeded" => THROTTLED,
+        _ if status == 429 => THROTTLED,
+        "ResourceInUse" | "DependencyViolation" | "PriorRequestNotComplete" => ErrorKind::Busy,
+        "LoadBalancerNotFound" | "TargetGroupNotFound" | "ListenerNotFound" => ErrorKind::NotFound,
+        "InvalidGroup.NotFound" | MISSING_RULE => ErrorKind::NotFound,
+        "ResourceNotFoundException" | "NoSuchEntity" | "SSLPolicyNotFound" if is_read => {
+            ErrorKind::NotFound
+        }
+        _ if status == 403 || code.starts_with("AccessDenied") => ErrorKind::Denied,
+        _ if code.starts_with("TooMany") || code.ends_with("LimitExceeded") => ErrorKind::Quota,
+        _ if status == 503 => ErrorKind::Unavailable,
+        _ if (400..500).contains(&status) => ErrorKind::Rejected,
+        _ => ErrorKind::Uncertain,
+    }
 }
 
 #[cfg(test)]
@@ -97,17 +73,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_refusal_holds_no_token_and_nothing_that_differs_each_time() {
-        let signed = of_reply(
-            "DescribeTags",
-            403,
-            "SignatureDoesNotMatch",
-            "x-amz-security-token:secret",
-        );
-        assert!(signed.kind() == ErrorKind::Denied && !signed.to_string().contains("secret"));
+    fn a_refusal_holds_no_token() {
+        let message = "x-amz-security-token:secret";
+        let error = from_reply("DescribeTags", 403, "SignatureDoesNotMatch", message);
+        assert_eq!(error.kind(), ErrorKind::Denied);
+        assert!(!error.to_string().contains("secret"));
+    }
+
+    #[test]
+    fn a_refusal_holds_nothing_that_differs_each_time() {
         let message = "Not authorized. Encoded authorization failure message: 4GIOHl";
         assert_eq!(
-            of_reply("CreateTags", 403, "UnauthorizedOperation", message).to_string(),
+            from_reply("CreateTags", 403, "UnauthorizedOperation", message).to_string(),
             "CreateTags: UnauthorizedOperation: Not authorized: allow it in the IAM policy"
         );
     }

@@ -1,165 +1,78 @@
 //! The clients: the SDK for Elastic Load Balancing, and signed requests for the rest.
 //!
-//! The SDK's own retries are off, so that every attempt passes the [`RateLimiter`].
+//! The SDK's own retries are off, so that every attempt passes a [`RateLimiter`].
 
 mod certificates;
+mod credentials;
 pub(crate) mod ec2;
-mod elb;
+pub(crate) mod elb;
+mod endpoint;
 mod errors;
-mod group_index;
+mod paging;
+pub(crate) mod patience;
 mod signed;
-mod tags;
+mod trust;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use aws_config::BehaviorVersion;
-use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
-use aws_sdk_elasticloadbalancingv2::Client;
-use aws_sdk_elasticloadbalancingv2::error::{ProvideErrorMetadata, SdkError};
-use aws_sdk_elasticloadbalancingv2::types::{Listener, LoadBalancer};
-use tokio::time::{Instant, sleep};
 use trimtab_core::SetupError;
-use trimtab_core::cloud::{Access, CloudError, ErrorKind, RateLimiter, SharedRead, SharedReads};
+use trimtab_core::cloud::RateLimiter;
 
-use self::group_index::GroupIndex;
-use self::signed::Signer;
-use self::tags::TagReader;
+use self::certificates::Certificates;
+use self::credentials::CredentialsCache;
+use self::ec2::Ec2;
+use self::elb::Elb;
+use self::endpoint::{Endpoint, Service};
+use self::signed::SignedClient;
+use self::trust::CaBundle;
 
-/// Sends a request of the SDK through the limiter: `send!(api, "DeleteListener", request)`.
-macro_rules! send {
-    ($api:expr, $operation:literal, $request:expr) => {
-        async {
-            let request = $request;
-            $api.call($operation, || Box::pin(request.clone().send()))
-                .await
-        }
-    };
-}
-pub(crate) use send;
+const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
+const ATTEMPT_DEADLINE: Duration = Duration::from_secs(30);
 
 pub(crate) struct Api {
-    pub(crate) elb: Client,
-    signer: Signer,
-    limiter: RateLimiter,
-    vpc_id: Option<String>,
-    balancers: SharedRead<Vec<LoadBalancer>>,
-    listeners: SharedReads<String, Vec<Listener>>,
-    pub(crate) group_index: GroupIndex,
-    tags: TagReader,
-    ec2: ec2::Snapshots,
+    pub(crate) elb: Elb,
+    pub(crate) ec2: Ec2,
+    pub(crate) certificates: Certificates,
 }
 
 impl Api {
     pub(crate) async fn connect(
         vpc_id: Option<String>,
-        limiter: RateLimiter,
+        limiter: &RateLimiter,
     ) -> Result<Self, SetupError> {
+        let bundle = CaBundle::from_environment()?;
+        let http = trust::http_client(bundle.as_ref())?;
         let deadlines = TimeoutConfig::builder()
-            .connect_timeout(Duration::from_secs(5))
-            .operation_attempt_timeout(Duration::from_secs(30));
-        let config = aws_config::defaults(BehaviorVersion::latest())
-            .timeout_config(deadlines.build())
-            .load()
-            .await;
-        let signer = Signer::new(&config)?;
-        let elb = aws_sdk_elasticloadbalancingv2::config::Builder::from(&config)
-            .retry_config(RetryConfig::disabled());
+            .connect_timeout(CONNECT_DEADLINE)
+            .operation_attempt_timeout(ATTEMPT_DEADLINE)
+            .build();
+        let mut loader = aws_config::defaults(BehaviorVersion::latest()).timeout_config(deadlines);
+        if let Some(bundle) = bundle {
+            loader = bundle.apply_to(loader)?;
+        }
+        let config = loader.load().await;
+
+        let credentials = Arc::new(CredentialsCache::new(&config)?);
+        let client = |service| {
+            let endpoint = Endpoint::new(&config, service)?;
+            let credentials = Arc::clone(&credentials);
+            Ok(SignedClient::new(
+                endpoint,
+                http.clone(),
+                credentials,
+                limiter,
+            ))
+        };
         Ok(Self {
-            elb: Client::from_conf(elb.build()),
-            signer,
-            limiter,
-            vpc_id,
-            balancers: SharedRead::default(),
-            listeners: SharedReads::default(),
-            group_index: GroupIndex::default(),
-            tags: TagReader::default(),
-            ec2: ec2::Snapshots::default(),
+            ec2: Ec2::new(client(Service::Ec2)?, vpc_id),
+            certificates: Certificates {
+                acm: client(Service::Acm)?,
+                iam: client(Service::Iam)?,
+            },
+            elb: Elb::new(&config, Arc::clone(&credentials), limiter),
         })
     }
-
-    pub(crate) async fn call<T, E, F>(
-        &self,
-        operation: &'static str,
-        send: impl Fn() -> F,
-    ) -> Result<T, CloudError>
-    where
-        E: ProvideErrorMetadata + std::error::Error + 'static,
-        F: Future<Output = Result<T, SdkError<E>>>,
-    {
-        let attempt = || async {
-            send()
-                .await
-                .map_err(|error| errors::of_sdk(operation, &error))
-        };
-        self.limiter
-            .call(operation, access(operation), attempt)
-            .await
-    }
-
-    /// Load balancers of every type, oldest first, from a list that began at `as_of` or later.
-    pub(crate) async fn balancers(
-        &self,
-        as_of: Instant,
-    ) -> Result<Arc<Vec<LoadBalancer>>, CloudError> {
-        self.balancers.get(as_of, self.list_balancers()).await
-    }
-
-    pub(crate) async fn listeners(
-        &self,
-        balancer: &str,
-        as_of: Instant,
-    ) -> Result<Arc<Vec<Listener>>, CloudError> {
-        self.listeners
-            .get(balancer.to_owned(), as_of, self.list_listeners(balancer))
-            .await
-    }
-}
-
-fn access(operation: &str) -> Access {
-    if operation.starts_with("Describe") || operation.starts_with("Get") {
-        Access::Read
-    } else {
-        Access::Write
-    }
-}
-
-/// Repeats `attempt`, ever less often, while it fails in this way and `patience` lasts.
-pub(crate) async fn despite<T, F>(
-    kind: ErrorKind,
-    patience: Duration,
-    attempt: impl Fn() -> F,
-) -> Result<T, CloudError>
-where
-    F: Future<Output = Result<T, CloudError>>,
-{
-    let began = Instant::now();
-    loop {
-        match attempt().await {
-            Err(error) if error.kind() == kind && began.elapsed() < patience => {
-                sleep(
-                    (began.elapsed() / 16)
-                        .clamp(Duration::from_millis(100), Duration::from_secs(5)),
-                )
-                .await;
-            }
-            result => return result,
-        }
-    }
-}
-
-/// For a call about something that was just made, which may not be visible yet.
-pub(crate) async fn once_visible<T, F>(attempt: impl Fn() -> F) -> Result<T, CloudError>
-where
-    F: Future<Output = Result<T, CloudError>>,
-{
-    despite(ErrorKind::NotFound, Duration::from_secs(20), attempt).await
-}
-
-pub(crate) fn not_visible(what: &str) -> CloudError {
-    CloudError::new(
-        ErrorKind::NotFound,
-        format!("{what} does not show in a read"),
-    )
 }

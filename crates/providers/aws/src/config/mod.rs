@@ -1,262 +1,197 @@
 //! What a Service's annotations ask of AWS, validated.
+//!
+//! What the Service leaves unstated is `None` here, since that depends on the flags and the cloud.
 
-mod check;
+mod addresses;
+mod health_check;
+pub(crate) mod lists;
 mod ports;
+mod security;
 
-use trimtab_core::annotation::{Annotation, Reader, common, pairs};
-use trimtab_core::request::{IpFamily, Request, Scheme, Sources};
+use trimtab_core::annotation::{Annotation, common, pairs};
 use trimtab_core::text::quoted;
-use trimtab_core::{Reference, Service};
+use trimtab_core::{Reader, Request, Scheme, Service};
 
-pub(crate) use self::check::CheckPort;
-pub(crate) use self::ports::PortConfig;
+pub(crate) use self::addresses::AddressConfig;
+pub(crate) use self::health_check::CheckPort;
+pub(crate) use self::ports::{PortConfig, TlsConfig};
+pub(crate) use self::security::SecurityConfig;
 use crate::annotations::*;
 use crate::attributes::{self, Attributes};
-use crate::marks::{Pairs, tag_faults};
 use crate::resource::TargetType;
+use crate::tags::{self, Pairs};
 
-/// What describes the NLB itself, and so has no effect on a borrowed one.
-const OF_THE_BALANCER: [&Annotation; 9] = [
+const LONGEST_NAME: usize = 32;
+/// These describe the NLB itself, and so have no effect on one that the Service names.
+const OF_THE_NLB: [&Annotation; 16] = [
     &NAME,
     &SUBNETS,
     &IP_ADDRESS_TYPE,
+    &SOURCE_NAT,
+    &SOURCE_NAT_PREFIXES,
+    &CAPACITY,
     &ATTRIBUTES,
     &CROSS_ZONE,
     &ACCESS_LOG,
     &ACCESS_LOG_BUCKET,
     &ACCESS_LOG_PREFIX,
+    &EXTRA_SECURITY_GROUPS,
+    &PATH_MTU_DISCOVERY,
+    &PRIVATE_LINK_RULES,
+    &NO_SECURITY_GROUPS,
     &MANAGE_NODE_RULES,
 ];
-pub(crate) const SOURCE_RANGES: &str = "spec.loadBalancerSourceRanges";
 
+/// What a Service's annotations say.
 #[derive(Debug)]
 pub struct Config {
     pub(crate) name: Option<String>,
-    pub(crate) subnets: Vec<Reference>,
-    pub(crate) elastic_ips: Vec<Reference>,
-    /// `None`: as the Service's families and the subnets allow.
-    pub(crate) is_dual_stack: Option<bool>,
+    /// The type is `nlb`, whose default scheme differs between AWS's two controllers.
+    pub(crate) has_legacy_type: bool,
+    pub(crate) addresses: AddressConfig,
+    pub(crate) security: SecurityConfig,
+    pub(crate) capacity: Option<i32>,
     pub(crate) attributes: Attributes,
     pub(crate) tags: Pairs,
-    pub(crate) security_groups: Vec<Reference>,
-    pub(crate) manages_node_rules: bool,
-    /// There are source ranges, and the user has not waived them.
-    pub(crate) needs_source_filter: bool,
-    pub(crate) target_type: TargetType,
+    pub(crate) target_type: Option<TargetType>,
     pub(crate) node_labels: Pairs,
+    pub(crate) is_multi_cluster: bool,
+    /// In the order of their numbers.
     pub(crate) ports: Vec<PortConfig>,
 }
 
-pub(crate) fn asks_for_pods(service: &Service) -> bool {
-    let is = |annotation, word: &str| {
-        service
-            .annotation(annotation)
-            .map(|it| it.value.eq_ignore_ascii_case(word))
-    };
-    is(&TARGET_TYPE, "ip").or(is(&TYPE, "nlb-ip")) == Some(true)
+/// Whether the AWS Load Balancer Controller takes this Service when it has no class.
+pub(crate) fn has_external_type(service: &Service) -> bool {
+    let word = service.metadata.value(TYPE.key).unwrap_or_default();
+    word.eq_ignore_ascii_case("external") || word.eq_ignore_ascii_case("nlb-ip")
 }
 
-/// A target type that cannot be read freezes the Service, whose targets may well be pods.
-pub(crate) fn may_have_pod_targets(service: &Service) -> bool {
-    asks_for_pods(service)
-        || service
-            .annotation(&TARGET_TYPE)
-            .is_some_and(|it| !it.value.eq_ignore_ascii_case("instance"))
-}
-
-fn words(list: &str) -> impl Iterator<Item = &str> {
-    list.split([',', '\n'])
-        .map(str::trim)
-        .filter(|word| !word.is_empty())
-}
-
-fn split(Reference { source, target }: &Reference) -> Vec<Reference> {
-    words(target)
-        .map(|word| Reference {
-            source,
-            target: word.to_owned(),
-        })
-        .collect()
-}
-
-fn references(annotation: &Annotation, reader: &mut Reader) -> Vec<Reference> {
-    reader
-        .reference(annotation)
-        .iter()
-        .flat_map(split)
-        .collect()
+/// Whether the Service says that other clusters fill its target groups too.
+///
+/// A value that cannot be read counts as yes, since that removes nobody's targets.
+pub(crate) fn states_multi_cluster(service: &Service) -> Option<bool> {
+    let word = service.metadata.value(MULTI_CLUSTER.key)?;
+    Some(!word.eq_ignore_ascii_case("false"))
 }
 
 impl Config {
     pub(crate) fn parse(request: &mut Request, reader: &mut Reader) -> Self {
         parse_scheme(request, reader);
-        reader.get::<String>(&TARGET_TYPE);
         reader.get::<bool>(&TCP_UDP);
-        let target_type = if asks_for_pods(reader.service()) {
-            TargetType::Ip
-        } else {
-            TargetType::Instance
-        };
-        let security_groups = references(&SECURITY_GROUPS, reader);
-        let is_waived =
-            reader.is_ignored(SOURCE_RANGES) || reader.is_ignored(common::SOURCE_RANGES.key);
+        let kind = reader.get::<String>(&TYPE).unwrap_or_default();
+        let implied_type = (kind == "nlb-ip").then_some(TargetType::Ip);
         let config = Self {
             name: reader.parse(&NAME, name),
-            subnets: references(&SUBNETS, reader),
-            elastic_ips: elastic_ips(request, reader),
-            is_dual_stack: reader.parse(&IP_ADDRESS_TYPE, |word| Some(word == "dualstack")),
-            attributes: balancer_attributes(reader),
-            tags: tags(request, reader),
-            manages_node_rules: reader
-                .get(&MANAGE_NODE_RULES)
-                .unwrap_or(security_groups.is_empty()),
-            security_groups,
-            needs_source_filter: request.sources != Sources::Everyone && !is_waived,
-            target_type,
-            node_labels: reader.parse(&NODE_LABELS, pairs).unwrap_or_default(),
-            ports: ports::parse(request, target_type, reader),
+            has_legacy_type: kind == "nlb",
+            addresses: AddressConfig::parse(request, reader),
+            security: SecurityConfig::parse(request, reader),
+            capacity: reader.parse(&CAPACITY, capacity),
+            attributes: nlb_attributes(reader),
+            tags: user_tags(request, reader),
+            target_type: reader
+                .parse(&TARGET_TYPE, TargetType::parse)
+                .or(implied_type),
+            node_labels: reader
+                .parse(&NODE_LABELS, tags::parse_pairs)
+                .unwrap_or_default(),
+            is_multi_cluster: reader.get(&MULTI_CLUSTER).unwrap_or(false),
+            ports: ports::parse(request, reader),
         };
-        config.check_together(request, reader);
+        if request.load_balancer.is_some() {
+            config.check_for_named_nlb(reader);
+        }
         config
     }
 
-    fn check_together(&self, request: &Request, reader: &mut Reader) {
-        if self.is_dual_stack == Some(false) && !request.families.contains(&IpFamily::IPv4) {
-            reader.reject(format!(
-                "{}: \"ipv4\" contradicts spec.ipFamilies: use dualstack",
-                IP_ADDRESS_TYPE.key
-            ));
-        }
-        if self.needs_source_filter && !self.security_groups.is_empty() {
-            let why = format!(
-                "the groups in {} decide who may connect",
-                SECURITY_GROUPS.key
-            );
-            reader.cannot_do_without(SOURCE_RANGES, &why);
-        }
-        if self.target_type == TargetType::Ip {
-            for annotation in [&NODE_LABELS, &common::NODE_SELECTOR] {
-                if reader.given(annotation).is_some() {
-                    reader.not_honoured(annotation.key, "the targets are pods, not Nodes");
-                }
+    fn check_for_named_nlb(&self, reader: &mut Reader) {
+        let why = format!("the NLB in {} is never changed", common::LOAD_BALANCER.key);
+        for annotation in OF_THE_NLB {
+            if reader.given(annotation).is_some() {
+                reader.not_honoured(annotation.key, &why);
             }
         }
-        if request.load_balancer.is_some() {
-            let why = format!("the NLB in {} is never changed", common::LOAD_BALANCER.key);
-            for annotation in OF_THE_BALANCER {
-                if reader.given(annotation).is_some() {
-                    reader.not_honoured(annotation.key, &why);
-                }
-            }
-            for reference in self
-                .elastic_ips
-                .first()
-                .into_iter()
-                .chain(self.security_groups.first())
-            {
-                reader.cannot_do_without(reference.source, &why);
-            }
+        for source in self.addresses.sources_of_fixed_addresses() {
+            reader.cannot_do_without(source, &format!("{why}, and keeps the addresses it has"));
+        }
+        if !self.security.groups.is_empty() {
+            let why = format!("{why}, so clients that these groups shut out could connect");
+            reader.cannot_do_without(SECURITY_GROUPS.key, &why);
         }
     }
 }
 
 fn parse_scheme(request: &mut Request, reader: &mut Reader) {
-    let of = |is_internal| {
-        if is_internal {
-            Scheme::Internal
-        } else {
-            Scheme::External
-        }
+    let newer = reader.parse(&SCHEME, |word| match word {
+        "internal" => Some((SCHEME.key, Scheme::Internal)),
+        _ => Some((SCHEME.key, Scheme::External)),
+    });
+    let older = reader.parse(&INTERNAL, |word| match word {
+        "false" => Some((INTERNAL.key, Scheme::External)),
+        _ => Some((INTERNAL.key, Scheme::Internal)),
+    });
+    let Some((key, vendors)) = newer.or(older) else {
+        return;
     };
-    let newer = reader.parse(&SCHEME, |word| Some((SCHEME.key, of(word == "internal"))));
-    let older = reader.parse(&INTERNAL, |word| Some((INTERNAL.key, of(word != "false"))));
-    match (newer.or(older), request.scheme) {
-        (Some((key, theirs)), Some(ours)) if theirs != ours => reader.reject(format!(
-            "{key} asks for an {theirs} load balancer, which contradicts {}: \"{ours}\": remove one of them",
+    match request.scheme {
+        Some(ours) if ours != vendors => reader.reject(format!(
+            "{key} asks for an {vendors} load balancer, which contradicts {}: \"{ours}\": \
+             remove one of them",
             common::SCHEME.key
         )),
-        (vendors, ours) => request.scheme = ours.or(vendors.map(|(_, scheme)| scheme)),
-    }
-    let is_said = request.scheme.is_some()
-        || request.load_balancer.is_some()
-        || reader.given(&SCHEME).is_some();
-    if reader
-        .get::<String>(&TYPE)
-        .is_some_and(|word| word == "nlb")
-        && !is_said
-    {
-        reader.reject(format!(
-            "{}: \"nlb\" is internet-facing under one of AWS's controllers and internal under the other: \
-             add {}: internet-facing, or internal",
-            TYPE.key, SCHEME.key
-        ));
+        _ => request.scheme = Some(vendors),
     }
 }
 
 fn name(text: &str) -> Option<String> {
-    let is_valid = text.len() <= 32
+    let is_valid = text.len() <= LONGEST_NAME
         && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
-        && !text.starts_with('-')
-        && !text.ends_with('-')
+        && text.trim_matches('-') == text
         && !text.starts_with("internal-");
     is_valid.then(|| text.to_owned())
 }
 
-fn elastic_ips(request: &Request, reader: &mut Reader) -> Vec<Reference> {
-    let given: Vec<_> = reader
-        .reference(&ELASTIC_IPS)
-        .into_iter()
-        .chain(request.addresses.clone())
-        .collect();
-    let targets = |reference| {
-        split(reference)
-            .into_iter()
-            .map(|it| it.target)
-            .collect::<Vec<_>>()
-    };
-    if let Some([first, second]) = given
-        .windows(2)
-        .find(|pair| targets(&pair[0]) != targets(&pair[1]))
-    {
-        reader.reject(first.contradicts(second).message);
-    }
-    given.first().map(split).unwrap_or_default()
+fn capacity(text: &str) -> Option<i32> {
+    let (key, units) = text.split_once('=')?;
+    let units = units.trim().parse().ok()?;
+    (key.trim().eq_ignore_ascii_case("CapacityUnits") && units >= 0).then_some(units)
 }
 
-fn balancer_attributes(reader: &mut Reader) -> Attributes {
+fn nlb_attributes(reader: &mut Reader) -> Attributes {
     let given = reader.parse(&ATTRIBUTES, pairs).unwrap_or_default();
-    let mut all = attributes::OF_BALANCER.check(ATTRIBUTES.key, given, reader);
+    let mut all = attributes::OF_NLB.check(ATTRIBUTES.key, given, reader);
     for (annotation, key) in [
         (&CROSS_ZONE, attributes::CROSS_ZONE),
         (&ACCESS_LOG, "access_logs.s3.enabled"),
         (&ACCESS_LOG_BUCKET, "access_logs.s3.bucket"),
         (&ACCESS_LOG_PREFIX, "access_logs.s3.prefix"),
     ] {
-        all.extend(reader.get(annotation).map(|value| (key.to_owned(), value)));
+        if let Some(value) = reader.get(annotation) {
+            all.insert(key.to_owned(), value);
+        }
     }
     all
 }
 
-fn tags(request: &Request, reader: &mut Reader) -> Pairs {
-    let mut tags = reader.parse(&TAGS, pairs).unwrap_or_default();
-    let source = match (tags.is_empty(), request.labels.is_empty()) {
-        (true, _) => common::LABELS.key.to_owned(),
-        (false, true) => TAGS.key.to_owned(),
-        (false, false) => format!("{} with {}", TAGS.key, common::LABELS.key),
+fn user_tags(request: &Request, reader: &mut Reader) -> Pairs {
+    let mut all = reader.parse(&TAGS, tags::parse_pairs).unwrap_or_default();
+    let source = if all.is_empty() {
+        common::LABELS.key.to_owned()
+    } else if request.labels.is_empty() {
+        TAGS.key.to_owned()
+    } else {
+        format!("{} with {}", TAGS.key, common::LABELS.key)
     };
     for (key, value) in &request.labels {
-        if tags
-            .insert(key.clone(), value.clone())
-            .is_some_and(|other| other != *value)
-        {
+        let other = all.insert(key.clone(), value.clone());
+        if other.is_some_and(|other| other != *value) {
             reader.reject(format!(
                 "{source}: the two values of {} contradict each other: remove one",
                 quoted(key)
             ));
         }
     }
-    tag_faults(&tags)
-        .into_iter()
-        .for_each(|fault| reader.reject(format!("{source}: {fault}")));
-    tags
+    for fault in tags::faults(&all) {
+        reader.reject(format!("{source}: {fault}"));
+    }
+    all
 }

@@ -1,86 +1,99 @@
-//! Which resources are a Service's, and on what proof.
+//! The evidence of which resources are a Service's, for the core to judge.
 
-use aws_sdk_elasticloadbalancingv2::types::LoadBalancer;
+use aws_sdk_elasticloadbalancingv2::types::{LoadBalancer, LoadBalancerTypeEnum};
 use trimtab_core::annotation::common;
-use trimtab_core::{Address, Ownership, Proof, Service, ServiceContext};
+use trimtab_core::{Address, FINALIZER, Ownership, Proof, Service, ServiceContext};
 
 use crate::annotations::NAME;
-use crate::marks::Tags;
 use crate::names;
-use crate::resource::Balancer;
+use crate::resource::Nlb;
+use crate::tags::Tags;
 
-pub(crate) fn is_shown(balancer: &LoadBalancer, service: &Service) -> bool {
-    balancer
-        .dns_name()
-        .is_some_and(|name| service.shows(&Address::Hostname(name.to_lowercase())))
+pub(crate) fn arn(read: &LoadBalancer) -> &str {
+    read.load_balancer_arn().unwrap_or_default()
 }
 
-pub(super) fn names(service: &Service, balancer: &LoadBalancer) -> bool {
-    service
-        .annotation(&common::LOAD_BALANCER)
-        .is_some_and(|reference| {
-            let known_as = [balancer.load_balancer_name(), balancer.load_balancer_arn()];
-            known_as
-                .into_iter()
-                .flatten()
-                .any(|it| it.eq_ignore_ascii_case(&reference.value))
-        })
+pub(crate) fn name(read: &LoadBalancer) -> &str {
+    read.load_balancer_name().unwrap_or_default()
 }
 
-/// `None` for an NLB that is not the Service's own.
-pub(super) fn of_balancer(
-    balancer: &LoadBalancer,
+pub(crate) fn only_nlbs(all: &[LoadBalancer]) -> impl Iterator<Item = &LoadBalancer> {
+    all.iter()
+        .filter(|read| read.r#type == Some(LoadBalancerTypeEnum::Network))
+}
+
+fn address(read: &LoadBalancer) -> Address {
+    Address::Hostname(read.dns_name().unwrap_or_default().to_lowercase())
+}
+
+pub(crate) fn is_shown(read: &LoadBalancer, service: &Service) -> bool {
+    service.shows(&address(read))
+}
+
+/// Whether the Service names the NLB in `trimtab.dev/load-balancer`.
+pub(super) fn is_named_by(read: &LoadBalancer, service: &Service) -> bool {
+    let given = service.metadata.value(common::LOAD_BALANCER.key);
+    given.is_some_and(|given| {
+        given.eq_ignore_ascii_case(name(read)) || given.eq_ignore_ascii_case(arn(read))
+    })
+}
+
+pub(super) fn has_derived_name(read: &LoadBalancer, context: &ServiceContext) -> bool {
+    name(read) == names::nlb(&context.owner, Nlb::scheme_of(read))
+}
+
+/// `cluster_name` is the value of `--cluster-name`.
+pub(super) fn of_nlb(
+    read: &LoadBalancer,
     tags: &Tags,
     context: &ServiceContext,
     cluster_name: Option<&str>,
-) -> Option<Ownership> {
-    let ServiceContext { service, owner, .. } = context;
-    if !tags.is_unmarked() {
-        return tags.retention_for(owner).map(Ownership::Owned);
-    }
-    let (name, scheme) = (
-        balancer.load_balancer_name()?,
-        Balancer::scheme_of(balancer),
-    );
-    let vendors = tags.vendor_cluster(&owner.object);
+) -> Ownership {
+    let service = context.service();
+    let vendor_cluster = tags.vendor_cluster(service.name());
     // The vendor's tags hold no UID, and another cluster may have a Service of this name.
-    let derived_name = vendors.is_some_and(|cluster| {
-        cluster_name == Some(cluster)
-            || name == names::vendor_balancer(cluster, &owner.object, service.uid(), scheme)
+    let is_derived = vendor_cluster.is_some_and(|cluster| {
+        let derived =
+            names::vendor_nlb(cluster, service.name(), service.uid(), Nlb::scheme_of(read));
+        cluster_name == Some(cluster) || name(read) == derived
     });
-    // One that `release` has unmarked. While trimtab serves the Service, an unmarked one is borrowed.
-    let is_named = !tags.is_vendors()
-        && !service.has_our_finalizer()
-        && !names(service, balancer)
-        && service.annotation(&NAME).is_some_and(|it| it.value == name);
-    let is_pointed_at = vendors.is_some() || is_named || name == names::balancer(owner, scheme);
-    let address = balancer
-        .dns_name()
-        .filter(|_| is_pointed_at)
-        .map(|name| Address::Hostname(name.to_lowercase()));
-    let is_proven = context.is_proven_by(Proof {
-        derived_name,
-        annotated_address: address.as_ref(),
-    });
-    (is_proven && context.may_adopt).then_some(Ownership::Adoptable)
+    // `release` leaves such an NLB. While trimtab serves the Service, an unmarked one is borrowed.
+    let has_given_name = !tags.is_vendors()
+        && !service.metadata.has_finalizer(FINALIZER)
+        && !is_named_by(read, service)
+        && service.metadata.value(NAME.key) == Some(name(read));
+
+    let address = address(read);
+    let proof = if is_derived {
+        Proof::Derived
+    } else if vendor_cluster.is_some() || has_given_name || has_derived_name(read, context) {
+        Proof::Address(&address)
+    } else {
+        Proof::None
+    };
+    context.judge(&tags.marking(), proof)
 }
 
-/// Judges the parts that hang on a Service's NLBs.
-pub(super) struct Parts<'a> {
+/// Judges the listeners and groups that hang on a Service's NLBs.
+pub(super) struct PartJudge<'a> {
     pub(super) context: &'a ServiceContext<'a>,
     /// The cluster in the vendor's tags on the Service's own NLB.
     pub(super) vendor_cluster: Option<&'a str>,
 }
 
-impl Parts<'_> {
-    /// `is_released`: it has the name that trimtab gives, and hangs on an NLB that the Service uses.
-    pub(super) fn ownership(&self, tags: &Tags, is_released: bool) -> Option<Ownership> {
-        let owner = self.context.owner;
-        if !tags.is_unmarked() {
-            return tags.retention_for(owner).map(Ownership::Owned);
-        }
+impl PartJudge<'_> {
+    /// Returns `None` for a part that is not the Service's own.
+    ///
+    /// `is_released` says that it has trimtab's name, and hangs on an NLB that the Service uses.
+    pub(super) fn own(&self, tags: &Tags, is_released: bool) -> Option<Ownership> {
         let is_vendors = self.vendor_cluster.is_some()
-            && tags.vendor_cluster(&owner.object) == self.vendor_cluster;
-        (self.context.may_adopt && (is_vendors || is_released)).then_some(Ownership::Adoptable)
+            && tags.vendor_cluster(&self.context.owner.object) == self.vendor_cluster;
+        let proof = if is_vendors || is_released {
+            Proof::Derived
+        } else {
+            Proof::None
+        };
+        let ownership = self.context.judge(&tags.marking(), proof);
+        ownership.is_own().then_some(ownership)
     }
 }

@@ -1,159 +1,209 @@
 //! Looks up all that a Service refers to, before anything is written.
 
-mod groups;
+mod addresses;
+mod backends;
+mod guest;
+mod health_check;
+mod kept;
+mod node_groups;
+mod notes;
 mod placement;
+mod ports;
+mod retirement;
 mod security;
 mod subnets;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use trimtab_core::text::{listed, quoted};
 use trimtab_core::{DesireInput, Problem, Problems};
 
-pub(crate) use self::placement::Placement;
-pub(crate) use self::security::Security;
-pub(crate) use self::subnets::Subnets;
-use crate::annotations::{CERTIFICATES, TLS_POLICY};
+pub(crate) use self::addresses::Addresses;
+pub(crate) use self::backends::follow_backends;
+pub(crate) use self::guest::ClientRules;
+use self::kept::Keeper;
+use self::notes::Notes;
+use self::placement::Placement;
+pub(crate) use self::ports::ResolvedPort;
+pub(crate) use self::security::{OwnGroup, Security};
+use crate::annotations::TAGS;
 use crate::api::ec2::Instances;
-use crate::resource::{Group, Item};
-use crate::{Aws, targets};
+use crate::aws::Aws;
+use crate::resource::{AwsResource, NlbKey};
+use crate::tags::{self, Pairs};
+use crate::targets;
 
+/// All that `desire` needs to know of the cloud and the flags.
 pub struct Resolved {
     pub(crate) vpc: String,
-    pub(crate) placement: Placement,
-    /// `None` for an NLB that is used as it is.
-    pub(crate) own: Option<(Subnets, Security)>,
-    /// By port number.
-    pub(crate) groups: BTreeMap<u16, Group>,
+    pub(crate) nlb: ResolvedNlb,
+    /// The security groups of Nodes and pods that must admit the NLB, if trimtab is to see to that.
+    pub(crate) node_groups: Option<BTreeSet<String>>,
+    pub(crate) ports: Vec<ResolvedPort>,
     /// The NLBs that have a successor and still serve, with their listeners and target groups.
-    pub(crate) retiring: Vec<Item>,
-    pub(crate) notes: Notes,
-}
-
-#[derive(Default)]
-pub(crate) struct Notes {
+    pub(crate) retiring: Vec<AwsResource>,
+    pub(crate) default_tags: Pairs,
     pub(crate) warnings: Vec<String>,
     pub(crate) look_again: Option<Duration>,
 }
 
-impl Notes {
-    fn look_again_within(&mut self, delay: Duration) {
-        self.look_again = Some(self.look_again.map_or(delay, |other| other.min(delay)));
+pub(crate) enum ResolvedNlb {
+    /// The Service's own, which follows its annotations.
+    Managed {
+        name: String,
+        addresses: Addresses,
+        security: Security,
+        kept: BTreeSet<String>,
+    },
+    /// One that is named or borrowed, and so is not changed.
+    Unchanged {
+        resource: Box<AwsResource>,
+        rules: ClientRules,
+    },
+}
+
+impl ResolvedNlb {
+    fn is_dual_stack(&self) -> bool {
+        match self {
+            Self::Managed { addresses, .. } => addresses.is_dual_stack,
+            Self::Unchanged { resource, .. } => resource.nlb().is_some_and(|nlb| nlb.is_dual_stack),
+        }
+    }
+
+    fn needs_node_rules(&self) -> bool {
+        match self {
+            Self::Managed { security, .. } => security.has_backend_group,
+            Self::Unchanged { resource, .. } => {
+                resource.nlb().is_some_and(|nlb| nlb.has_backend_group())
+            }
+        }
     }
 }
 
-impl Aws {
-    pub(crate) async fn look_up(
-        &self,
-        input: &DesireInput<'_, Self>,
-    ) -> Result<Resolved, Problems> {
-        let mut notes = Notes::default();
-        let placement = self.placement(input, &mut notes).await?;
-        let instances = self
-            .api
-            .instances(&targets::instance_ids(input.all_nodes), input.context.as_of)
-            .await?;
-        let vpc = self.vpc(&placement, &instances)?;
-        let own = if placement.is_as_it_is {
-            self.warn_of_closed_ports(input, &placement, &mut notes)
-                .await?;
-            Ok(None)
-        } else {
-            let placement_subnets = self
-                .placement_subnets(input, &placement, &vpc, &mut notes)
-                .await;
-            let security = self
-                .security(input, &placement, (&vpc, &instances), &mut notes)
-                .await;
-            Problems::both(placement_subnets, security).map(Some)
-        };
-        let (own, ()) = Problems::both(own, self.check_tls(input).await)?;
-        let is_dual_stack = match &own {
-            Some((placement_subnets, _)) => placement_subnets.is_dual_stack,
-            None => placement
-                .balancer()
-                .is_some_and(|balancer| balancer.is_dual_stack),
-        };
-        let running = groups::running_instances(input, &instances, &mut notes)?;
-        Ok(Resolved {
-            groups: self.groups(input, &placement.site, is_dual_stack, &running, &mut notes)?,
-            retiring: self
-                .retiring(input, &placement.site, &running, &mut notes)
-                .await?,
-            vpc,
-            placement,
-            own,
-            notes,
-        })
-    }
+pub(crate) async fn resolve(aws: &Aws, input: &DesireInput<'_, Aws>) -> Result<Resolved, Problems> {
+    let mut notes = Notes::new(input.context.service());
+    let default_tags = default_tags(aws, input, &mut notes);
+    let placement = placement::choose(aws, input, &mut notes).await?;
+    let ids = targets::instance_ids(&input.backends.all_nodes);
+    let instances = aws.api.ec2.instances(&ids, input.context.as_of).await?;
+    let vpc = vpc(aws, &placement, &instances)?;
 
-    fn vpc(&self, placement: &Placement, instances: &Instances) -> Result<String, Problem> {
-        let mut found: BTreeSet<_> = instances
+    let backends = backends::resolve(aws, input, &placement.key, &instances, &mut notes)?;
+    let nlb = nlb(aws, input, &placement, &vpc, &backends.zones, &mut notes).await;
+    let (nlb, ()) = Problems::both(nlb, ports::check_tls(aws, input).await)?;
+    let ports = ports::resolve(
+        aws,
+        input,
+        &placement.key,
+        nlb.is_dual_stack(),
+        &backends,
+        &mut notes,
+    )?;
+    let retiring = retirement::retiring(aws, input, &placement.key, &backends, &mut notes).await?;
+    let node_groups = if nlb.needs_node_rules() {
+        Some(node_groups::resolve(aws, input, &vpc, &instances, &ports, &mut notes).await?)
+    } else {
+        None
+    };
+
+    let (problems, mut warnings) = notes.reader.finish();
+    warnings.extend(notes.warnings);
+    problems.or(Resolved {
+        vpc,
+        nlb,
+        node_groups,
+        ports,
+        retiring,
+        default_tags,
+        warnings,
+        look_again: notes.look_again,
+    })
+}
+
+/// `zones` are those in which the Service has targets.
+async fn nlb(
+    aws: &Aws,
+    input: &DesireInput<'_, Aws>,
+    placement: &Placement,
+    vpc: &str,
+    zones: &BTreeSet<String>,
+    notes: &mut Notes<'_>,
+) -> Result<ResolvedNlb, Problems> {
+    if let Some(resource) = placement.unchanged() {
+        return Ok(ResolvedNlb::Unchanged {
+            rules: guest::resolve(aws, input, resource, notes).await?,
+            resource: Box::new(resource.clone()),
+        });
+    }
+    let existing = placement::nlbs(input).find(|(_, nlb)| nlb.key == NlbKey::Own(input.scheme));
+    let mut keeper = Keeper::of(existing.map(|(found, _)| found));
+    let existing = existing.map(|(_, nlb)| nlb);
+
+    let addresses = addresses::resolve(aws, input, existing, vpc, zones, &mut keeper, notes).await;
+    let is_dual_stack = addresses.as_ref().is_ok_and(|found| found.is_dual_stack);
+    let security = security::resolve(aws, input, existing, vpc, is_dual_stack, &mut keeper, notes);
+    let security = security.await;
+    let (addresses, security) = Problems::both(addresses, security)?;
+    Ok(ResolvedNlb::Managed {
+        name: placement.name.clone(),
+        addresses,
+        security,
+        kept: keeper.kept,
+    })
+}
+
+fn default_tags(aws: &Aws, input: &DesireInput<Aws>, notes: &mut Notes) -> Pairs {
+    let defaults = aws.options.default_tags.clone().unwrap_or_default();
+    let mut all = input.config.tags.clone();
+    for (key, value) in &defaults {
+        if all
+            .insert(key.clone(), value.clone())
+            .is_some_and(|given| given != *value)
+        {
+            let why = format!(
+                "trimtab's --default-tags gives {} another value",
+                quoted(key)
+            );
+            notes.reader.not_honoured(TAGS.key, &why);
+        }
+    }
+    for fault in tags::faults(&all) {
+        notes.reader.reject(format!(
+            "{} with trimtab's --default-tags: {fault}",
+            TAGS.key
+        ));
+    }
+    defaults
+}
+
+fn vpc(aws: &Aws, placement: &Placement, instances: &Instances) -> Result<String, Problem> {
+    let mut of_cluster: Vec<&String> = match &aws.options.vpc_id {
+        Some(given) => vec![given],
+        None => instances
             .values()
             .flatten()
-            .map(|it| &it.vpc_id)
-            .filter(|id| !id.is_empty())
-            .collect();
-        if let Some(given) = &self.options.vpc_id {
-            found = BTreeSet::from([given]);
-        }
-        match (&placement.item, &Vec::from_iter(found)[..]) {
-            (Some(nlb), found) if found.is_empty() || found.contains(&&nlb.vpc) => {
-                Ok(nlb.vpc.clone())
-            }
-            (Some(nlb), found) => Err(Problem::invalid(format!(
-                "the NLB {} is in {}, and the cluster in {}: use an NLB in the cluster's VPC",
-                nlb.name,
-                nlb.vpc,
-                listed(found)
-            ))),
-            (None, [only]) => Ok((*only).clone()),
-            (None, []) => Err(Problem::missing(
-                "no Node is an EC2 instance in this region, so the VPC is not known: pass --vpc-id",
-            )),
-            (None, several) => Err(Problem::missing(format!(
-                "the Nodes are in {}: pass --vpc-id",
-                listed(several)
-            ))),
-        }
-    }
-
-    /// What a listener already has is not looked up again.
-    async fn check_tls(&self, input: &DesireInput<'_, Self>) -> Result<(), Problems> {
-        let Some(tls) = input.config.ports.iter().find_map(|port| port.tls.as_ref()) else {
-            return Ok(());
-        };
-        let in_use: Vec<_> = input
-            .existing
-            .iter()
-            .filter_map(|it| it.resource.spec.listener()?.tls.as_ref())
-            .collect();
-        let mut problems = Problems::default();
-        for arn in [&tls.certificate]
-            .into_iter()
-            .chain(&tls.extra_certificates)
-        {
-            let is_known = in_use
-                .iter()
-                .any(|it| it.certificate == *arn || it.extra_certificates.contains(arn));
-            if !is_known && !self.api.has_certificate(arn).await? {
-                let (key, name) = (
-                    CERTIFICATES.key,
-                    quoted(arn.rsplit(':').next().unwrap_or_default()),
-                );
-                problems.push(Problem::missing(format!("{key}: {name} matches no certificate in this region: create it, or correct the ARN")));
-            }
-        }
-        if in_use.iter().all(|it| it.policy != tls.policy)
-            && !self.api.has_tls_policy(&tls.policy).await?
-        {
-            problems.push(Problem::invalid(format!(
-                "{}: {} is no policy: use one that `aws elbv2 describe-ssl-policies` lists",
-                TLS_POLICY.key,
-                quoted(&tls.policy)
-            )));
-        }
-        problems.or(())
+            .map(|instance| &instance.vpc_id)
+            .collect(),
+    };
+    of_cluster.retain(|id| !id.is_empty());
+    of_cluster.sort();
+    of_cluster.dedup();
+    match (&placement.resource, &of_cluster[..]) {
+        (Some(nlb), vpcs) if vpcs.is_empty() || vpcs.contains(&&nlb.vpc) => Ok(nlb.vpc.clone()),
+        (Some(nlb), vpcs) => Err(Problem::invalid(format!(
+            "the NLB {} is in {}, and the cluster in {}: use an NLB in the cluster's VPC",
+            nlb.name,
+            nlb.vpc,
+            listed(vpcs)
+        ))),
+        (None, [only]) => Ok((*only).clone()),
+        (None, []) => Err(Problem::missing(
+            "no Node is an EC2 instance in this region, so the VPC is not known: pass --vpc-id",
+        )),
+        (None, several) => Err(Problem::missing(format!(
+            "the Nodes are in {}: pass --vpc-id",
+            listed(several)
+        ))),
     }
 }

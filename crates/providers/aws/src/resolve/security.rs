@@ -1,167 +1,201 @@
-//! The security groups of a Service's own NLB, and those of the Nodes.
+//! The security groups of a Service's own NLB.
 
 use std::collections::BTreeSet;
 
-use trimtab_core::annotation::common;
-use trimtab_core::text::listed;
-use trimtab_core::{DesireInput, Problem, Problems};
+use trimtab_core::text::quoted;
+use trimtab_core::{
+    Candidate, DesireInput, Lendable, Problem, Problems, Reference, ServiceContext,
+};
 
-use super::subnets::has_cluster_tag;
-use super::{Notes, Placement};
-use crate::Aws;
-use crate::annotations::{MANAGE_NODE_RULES, SECURITY_GROUPS};
-use crate::api::ec2::{Instances, SecurityGroup};
-use crate::config::SOURCE_RANGES;
-use crate::resource::Rule;
+use super::kept::Keeper;
+use super::notes::Notes;
+use crate::annotations::{
+    EXTRA_SECURITY_GROUPS, MANAGE_NODE_RULES, NO_SECURITY_GROUPS, PATH_MTU_DISCOVERY, PREFIX_LISTS,
+    PRIVATE_LINK_RULES, SECURITY_GROUPS,
+};
+use crate::api::ec2::SecurityGroup;
+use crate::aws::Aws;
+use crate::resource::Nlb;
+use crate::rule::Source;
 
 #[derive(Default)]
 pub(crate) struct Security {
-    /// The group that enforces source ranges.
-    pub(crate) has_own_group: bool,
-    /// The user's, and the one that the vendor's controller shares between its NLBs.
+    pub(crate) own_group: Option<OwnGroup>,
+    /// The user's groups, and the one that the vendor's controller shares between its NLBs.
     pub(crate) other_groups: BTreeSet<String>,
-    /// The Nodes' groups that must admit the NLB, if trimtab is to see to that.
-    pub(crate) node_groups: Option<BTreeSet<String>>,
+    pub(crate) has_backend_group: bool,
+    pub(crate) filters_private_link: Option<bool>,
 }
 
-impl Aws {
-    /// The groups of an NLB that is used as it is are not changed, so only the user can open a port.
-    pub(super) async fn warn_of_closed_ports(
-        &self,
-        input: &DesireInput<'_, Self>,
-        placement: &Placement,
-        notes: &mut Notes,
-    ) -> Result<(), Problems> {
-        let Some(worn) = placement
-            .balancer()
-            .and_then(|it| it.groups())
-            .filter(|it| !it.is_empty())
-        else {
-            return Ok(());
-        };
-        let all = self.api.security_groups(input.context.as_of).await?;
-        let rules = || {
-            all.iter()
-                .filter(|it| worn.contains(&it.group_id))
-                .flat_map(Rule::all_of)
-        };
-        let closed = listed(
-            input
-                .request
-                .ports
-                .iter()
-                .filter(|port| !rules().any(|(rule, _)| rule.covers(port))),
-        );
-        if !closed.is_empty() {
-            notes.warnings.push(format!(
-                "no security group of the NLB {} admits {closed}: add one that does",
-                placement.name
-            ));
-        }
-        Ok(())
-    }
-
-    pub(super) async fn security(
-        &self,
-        input: &DesireInput<'_, Self>,
-        placement: &Placement,
-        (vpc, instances): (&str, &Instances),
-        notes: &mut Notes,
-    ) -> Result<Security, Problems> {
-        let (config, worn) = (
-            input.config,
-            placement.balancer().and_then(|balancer| balancer.groups()),
-        );
-        if worn.as_ref().is_some_and(BTreeSet::is_empty) {
-            let why = format!(
-                "the NLB {} was made without security groups, and can never get one",
-                placement.name
-            );
-            if config.needs_source_filter || !config.security_groups.is_empty() {
-                let what = if config.needs_source_filter {
-                    SOURCE_RANGES
-                } else {
-                    SECURITY_GROUPS.key
-                };
-                let fix = format!(
-                    "remove it, add loadBalancerSourceRanges to {}, or create the Service anew",
-                    common::IGNORE.key
-                );
-                return Err(
-                    Problem::invalid(format!("{what} cannot be honoured: {why}: {fix}")).into(),
-                );
-            }
-            notes
-                .warnings
-                .push(format!("{why}, so the Nodes' rules for it are left to you"));
-            return Ok(Security::default());
-        }
-        let all = self.api.security_groups(input.context.as_of).await?;
-        let all: Vec<_> = all.iter().filter(|group| group.vpc_id == vpc).collect();
-        let inherited = all.iter().filter(|it| {
-            it.tag_set.is_vendors_backend_group()
-                && worn.iter().flatten().any(|id| *id == it.group_id)
-        });
-        let (mut other_groups, mut problems) = (
-            BTreeSet::from_iter(inherited.map(|it| it.group_id.clone())),
-            Problems::default(),
-        );
-        for reference in &config.security_groups {
-            let by_name = all
-                .iter()
-                .find(|group| group.group_name == reference.target)
-                .copied();
-            match reference
-                .resolve("security group of the VPC", all.iter().copied())
-                .or_else(|problem| by_name.ok_or(problem))
-            {
-                Ok(group) => drop(other_groups.insert(group.group_id.clone())),
-                Err(problem) => problems.push(problem),
-            }
-        }
-        let node_groups = config
-            .manages_node_rules
-            .then(|| node_groups(instances, &all, notes));
-        problems.or(Security {
-            has_own_group: config.security_groups.is_empty(),
-            other_groups,
-            node_groups,
-        })
-    }
+/// The group that admits the Service's clients.
+pub(crate) struct OwnGroup {
+    pub(crate) sources: BTreeSet<Source>,
+    pub(crate) kept: BTreeSet<String>,
 }
 
-/// For each network interface its only group, or else the first with a cluster's tag.
-fn node_groups(
-    instances: &Instances,
-    all: &[&SecurityGroup],
-    notes: &mut Notes,
-) -> BTreeSet<String> {
-    let interfaces = instances
-        .values()
+/// `keeper` is that of the NLB.
+pub(super) async fn resolve(
+    aws: &Aws,
+    input: &DesireInput<'_, Aws>,
+    existing: Option<&Nlb>,
+    vpc: &str,
+    is_dual_stack: bool,
+    keeper: &mut Keeper,
+    notes: &mut Notes<'_>,
+) -> Result<Security, Problems> {
+    let config = &input.config.security;
+    let present = existing.and_then(Nlb::group_ids);
+    match present.as_ref().map(BTreeSet::is_empty) {
+        Some(false) if config.is_disabled => {
+            return Err(Problem::invalid(format!(
+                "{}: \"true\" is not allowed, since an NLB cannot lose its last security group: \
+                 remove it, or create the Service anew",
+                NO_SECURITY_GROUPS.key
+            ))
+            .into());
+        }
+        Some(true) => return Ok(without_groups(input, notes)),
+        None if config.is_disabled => return Ok(without_groups(input, notes)),
+        Some(false) | None => {}
+    }
+
+    let all = aws.api.ec2.security_groups(input.context.as_of).await?;
+    let in_vpc: Vec<&SecurityGroup> = all.iter().filter(|group| group.vpc_id == vpc).collect();
+    let mut problems = check_prefix_lists(aws, input).await?;
+    let mut named = BTreeSet::new();
+    for reference in config.groups.iter().chain(&config.extra_groups) {
+        match find_group(input.context, reference, &in_vpc) {
+            Ok(group) => {
+                named.insert(group.group_id.clone());
+            }
+            Err(problem) => problems.push(problem),
+        }
+    }
+
+    let present = existing
+        .map(|nlb| nlb.other_groups.clone())
+        .unwrap_or_default();
+    let is_vendors = |id: &String| {
+        let mut groups = in_vpc.iter();
+        groups.any(|group| group.group_id == *id && group.tags.is_vendors_backend_group())
+    };
+    let (vendors, found): (BTreeSet<_>, BTreeSet<_>) = present.into_iter().partition(is_vendors);
+    let stated = Some(named).filter(|named| !named.is_empty());
+    let is_stated = stated.is_some();
+    let users = keeper.choose("security-groups", stated, Some(found), BTreeSet::new());
+
+    // If groups that were taken over are all that admits clients, an own group would admit more.
+    let has_own_already = input
+        .existing
+        .iter()
+        .any(|found| found.resource.client_rules().is_some());
+    let relies_on_kept =
+        !is_stated && !users.is_empty() && !has_own_already && !config.limits_clients();
+    let has_own_group = config.groups.is_empty() && !relies_on_kept;
+    problems.or(Security {
+        own_group: has_own_group.then(|| own_group(input, is_dual_stack)),
+        other_groups: &users | &vendors,
+        has_backend_group: config.manages_node_rules,
+        filters_private_link: config.filters_private_link,
+    })
+}
+
+pub(super) fn own_group(input: &DesireInput<Aws>, is_dual_stack: bool) -> OwnGroup {
+    let config = &input.config.security;
+    let existing = input
+        .existing
+        .iter()
+        .find(|found| found.resource.client_rules().is_some());
+    let rules = existing.and_then(|found| found.resource.client_rules());
+    let found: BTreeSet<Source> = rules
+        .into_iter()
         .flatten()
-        .flat_map(|instance| &instance.network_interface_set);
-    let sets: BTreeSet<BTreeSet<&String>> = interfaces
-        .map(|it| it.group_set.iter().map(|group| &group.id).collect())
+        .map(|rule| rule.source.clone())
         .collect();
-    let mut chosen = BTreeSet::new();
-    for set in sets {
-        let known: Vec<_> = all
-            .iter()
-            .filter(|group| set.contains(&group.group_id))
-            .collect();
-        let suitable = known
-            .iter()
-            .filter(|group| set.len() == 1 || has_cluster_tag(&group.tag_set));
-        match suitable.map(|group| &group.group_id).min() {
-            Some(id) => drop(chosen.insert(id.clone())),
-            None if known.is_empty() => {}
-            None => notes.warnings.push(format!(
-                "no rule lets the NLB reach the Nodes with the security groups {}: tag one of them \
-                 kubernetes.io/cluster/<name>, or set {} to false and add your own",
-                listed(set),
-                MANAGE_NODE_RULES.key
-            )),
+    let asked = config.sources(is_dual_stack);
+    let is_narrower = !found.is_empty() && found.is_disjoint(&asked);
+
+    let mut keeper = Keeper::of(existing);
+    let stated = config.limits_clients().then(|| asked.clone());
+    OwnGroup {
+        sources: keeper.choose("sources", stated, is_narrower.then_some(found), asked),
+        kept: keeper.kept,
+    }
+}
+
+fn without_groups(input: &DesireInput<Aws>, notes: &mut Notes) -> Security {
+    let config = &input.config.security;
+    let why = "the NLB has no security groups, and can never get one";
+    config.refuse_limits(why, &mut notes.reader);
+    if !config.groups.is_empty() {
+        let why = format!("{why}, so clients that these groups shut out could connect");
+        notes.reader.cannot_do_without(SECURITY_GROUPS.key, &why);
+    }
+    for annotation in [
+        &EXTRA_SECURITY_GROUPS,
+        &PATH_MTU_DISCOVERY,
+        &PRIVATE_LINK_RULES,
+    ] {
+        if notes.reader.given(annotation).is_some() {
+            notes.reader.not_honoured(annotation.key, why);
         }
     }
-    chosen
+    if config.manages_node_rules {
+        notes.warn(format!(
+            "{why}, so the Nodes' rules for it are left to you: add them, and set {} to false",
+            MANAGE_NODE_RULES.key
+        ));
+    }
+    Security::default()
+}
+
+/// Looks up the prefix lists, apart from those that a rule of the Service's has already.
+pub(super) async fn check_prefix_lists(
+    aws: &Aws,
+    input: &DesireInput<'_, Aws>,
+) -> Result<Problems, Problem> {
+    let mut problems = Problems::default();
+    for id in &input.config.security.prefix_lists {
+        let source = Source::PrefixList(id.clone());
+        let is_known = input
+            .existing
+            .iter()
+            .filter_map(|found| found.resource.client_rules())
+            .any(|rules| rules.iter().any(|rule| rule.source == source));
+        if !is_known && !aws.api.ec2.has_prefix_list(id).await? {
+            problems.push(Problem::missing(format!(
+                "{}: {} matches no prefix list: create it, or correct the ID",
+                PREFIX_LISTS.key,
+                quoted(id)
+            )));
+        }
+    }
+    Ok(problems)
+}
+
+/// Finds a group by its ID, `Name` tag or name. One of another namespace needs a lending rule.
+fn find_group<'a>(
+    context: &ServiceContext,
+    reference: &Reference,
+    in_vpc: &[&'a SecurityGroup],
+) -> Result<&'a SecurityGroup, Problem> {
+    let (allowed, refused): (Vec<&SecurityGroup>, Vec<&SecurityGroup>) =
+        in_vpc.iter().partition(|group| {
+            !context.is_foreign(&group.marking()) || context.may_borrow(&group.loan())
+        });
+    let is_meant = |group: &&SecurityGroup| {
+        let names = [group.id(), group.name(), &group.group_name];
+        names
+            .iter()
+            .any(|name| name.eq_ignore_ascii_case(&reference.target))
+    };
+    if !allowed.iter().any(is_meant) && refused.iter().any(is_meant) {
+        let refusal = context.refusal(&reference.target).message;
+        return Err(Problem::invalid(format!("{}: {refusal}", reference.source)));
+    }
+    let by_group_name = allowed
+        .iter()
+        .find(|group| group.group_name == reference.target);
+    let resolved = reference.resolve("security group of the VPC", allowed.iter().copied());
+    resolved.or_else(|problem| by_group_name.copied().ok_or(problem))
 }

@@ -1,220 +1,196 @@
-//! The subnets and Elastic IPs of a Service's own NLB.
+//! The subnets of a Service's own NLB.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use trimtab_core::request::{IpFamily, Scheme};
 use trimtab_core::text::listed;
-use trimtab_core::{Candidate, DesireInput, Problem, Problems, still_borrowed};
+use trimtab_core::{Candidate, DesireInput, Problem, Problems, Scheme};
 
-use super::{Notes, Placement};
-use crate::Aws;
-use crate::annotations::{ELASTIC_IPS, SUBNETS};
+use super::notes::Notes;
+use crate::annotations::SUBNETS;
 use crate::api::ec2::{RouteTable, Subnet};
-use crate::marks::Tags;
-use crate::resource::{Item, Mapping, Spec};
+use crate::aws::Aws;
+use crate::resource::SubnetMapping;
 
 const FEWEST_FREE_ADDRESSES: u32 = 8;
-const CLUSTER_TAG: &str = "kubernetes.io/cluster/";
+/// A Local Zone's name has more parts than that of any region with its zone's letter.
+const MOST_PARTS_OF_A_ZONE: usize = 4;
 
-pub(crate) struct Subnets {
-    pub(crate) subnets: BTreeMap<String, Mapping>,
-    pub(crate) elastic_ips: Vec<Item>,
-    pub(crate) is_dual_stack: bool,
+/// The NLB's subnets as they are, by ID.
+pub(super) type Mappings = BTreeMap<String, SubnetMapping>;
+
+/// Chooses among the subnets of the VPC. `zones` are those in which the Service has targets.
+pub(super) async fn choose<'a>(
+    aws: &Aws,
+    input: &DesireInput<'_, Aws>,
+    in_vpc: &[&'a Subnet],
+    now: &Mappings,
+    zones: &BTreeSet<String>,
+    notes: &mut Notes<'_>,
+) -> Result<Vec<&'a Subnet>, Problems> {
+    let chosen = if !input.config.addresses.subnets.is_empty() {
+        named(input, in_vpc, now)?
+    } else if now.is_empty() {
+        let candidates = candidates(aws, input, in_vpc).await?;
+        if candidates.is_empty() {
+            return Err(none_found(input.scheme).into());
+        }
+        best_in_each_zone(aws, candidates)
+    } else {
+        present_and_new(aws, input, in_vpc, now, zones).await?
+    };
+    let lacking = lacking_zones(zones, &chosen);
+    if !lacking.is_empty() {
+        notes.warn(format!(
+            "the targets in {} get no traffic, since the NLB has no subnet there: add one to {}",
+            listed(lacking),
+            SUBNETS.key
+        ));
+    }
+    Ok(chosen)
 }
 
-impl Aws {
-    pub(super) async fn placement_subnets(
-        &self,
-        input: &DesireInput<'_, Self>,
-        placement: &Placement,
-        vpc: &str,
-        notes: &mut Notes,
-    ) -> Result<Subnets, Problems> {
-        let all = self.api.subnets(input.context.as_of).await?;
-        let all: Vec<_> = all.iter().filter(|subnet| subnet.vpc_id == vpc).collect();
-        let now = placement
-            .balancer()
-            .map(|balancer| balancer.subnets.clone())
-            .unwrap_or_default();
-        let chosen = match (input.config.subnets.is_empty(), now.is_empty()) {
-            (false, _) => named(input, &all, &now)?,
-            (true, true) => self.discover(input, &all, vpc).await?,
-            (true, false) => now
-                .keys()
-                .filter_map(|id| all.iter().find(|it| it.subnet_id == *id).copied())
-                .collect(),
-        };
-        let mapping = |subnet: &&Subnet| {
-            let new = || Mapping {
-                zone: subnet.availability_zone.clone(),
-                ..Mapping::default()
-            };
-            (
-                subnet.subnet_id.clone(),
-                now.get(&subnet.subnet_id).cloned().unwrap_or_else(new),
-            )
-        };
-        let mut subnets: BTreeMap<_, _> = chosen.iter().map(mapping).collect();
-        let elastic_ips = self.elastic_ips(input, &chosen, &now).await?;
-        for (subnet, address) in chosen.iter().zip(&elastic_ips) {
-            subnets
-                .entry(subnet.subnet_id.clone())
-                .or_default()
-                .elastic_ip = address.id.clone();
-        }
-        let kept = listed(
-            subnets
-                .values()
-                .filter_map(|mapping| mapping.elastic_ip.as_ref()),
-        );
-        if elastic_ips.is_empty() && !kept.is_empty() {
-            notes.warnings.push(still_borrowed(
-                &format!("the Elastic IPs {kept}"),
-                ELASTIC_IPS.key,
-            ));
-        }
-        Ok(Subnets {
-            subnets,
-            elastic_ips,
-            is_dual_stack: is_dual_stack(input, &chosen, notes)?,
-        })
-    }
-
-    /// One for each zone, sorted by ID.
-    async fn discover<'a>(
-        &self,
-        input: &DesireInput<'_, Self>,
-        all: &[&'a Subnet],
-        vpc: &str,
-    ) -> Result<Vec<&'a Subnet>, Problems> {
-        let is_public = input.scheme == Scheme::External;
-        let role = if is_public {
-            "kubernetes.io/role/elb"
-        } else {
-            "kubernetes.io/role/internal-elb"
-        };
-        let mut found: Vec<_> = all
+fn lacking_zones<'a>(zones: &'a BTreeSet<String>, chosen: &[&Subnet]) -> Vec<&'a String> {
+    let is_covered = |zone: &String| {
+        chosen
             .iter()
-            .copied()
-            .filter(|it| matches!(it.tag_set.get(role), Some("1" | "")))
-            .collect();
-        if found.is_empty() {
-            let tables = self.api.route_tables(input.context.as_of).await?;
-            found.extend(
-                all.iter()
-                    .filter(|subnet| reaches_the_internet(subnet, &tables) == is_public),
-            );
-        }
-        let ours = self
-            .options
-            .cluster_name
-            .as_ref()
-            .map(|name| format!("{CLUSTER_TAG}{name}"));
-        let is_ours = |subnet: &Subnet| {
-            ours.as_ref()
-                .is_some_and(|tag| subnet.tag_set.get(tag).is_some())
-        };
-        found.retain(|it| {
-            let is_others = ours.is_some() && !is_ours(it) && has_cluster_tag(&it.tag_set);
-            // A Local Zone's name has more parts than a region's and its letter.
-            let is_in_a_zone =
-                it.outpost_arn.is_empty() && it.availability_zone.split('-').count() <= 4;
-            !is_others && is_in_a_zone && it.available_ip_address_count >= FEWEST_FREE_ADDRESSES
-        });
-        found.sort_by_key(|it| (&it.availability_zone, !is_ours(it), &it.subnet_id));
-        found.dedup_by_key(|it| &it.availability_zone);
-        found.sort_by_key(|it| &it.subnet_id);
-        if found.is_empty() {
-            return Err(Problem::missing(format!(
-                "{vpc} has no subnet for an {} NLB: tag one with {FEWEST_FREE_ADDRESSES} free addresses {role}=1, or set {}",
-                input.scheme, SUBNETS.key
-            ))
-            .into());
-        }
-        Ok(found)
+            .any(|subnet| subnet.availability_zone == *zone)
+    };
+    zones.iter().filter(|zone| !is_covered(zone)).collect()
+}
+
+/// An NLB keeps its subnets. If those were discovered, it gains one where there are new targets.
+async fn present_and_new<'a>(
+    aws: &Aws,
+    input: &DesireInput<'_, Aws>,
+    in_vpc: &[&'a Subnet],
+    now: &Mappings,
+    zones: &BTreeSet<String>,
+) -> Result<Vec<&'a Subnet>, Problem> {
+    let mut chosen = in_vpc.to_vec();
+    chosen.retain(|subnet| now.contains_key(&subnet.subnet_id));
+    chosen.sort_by_key(|subnet| &subnet.subnet_id);
+    if chosen.len() < now.len() {
+        return Err(Problem::cloud(
+            "EC2 does not list all subnets that the NLB is in",
+        ));
     }
 
-    /// In the order of `subnets`.
-    async fn elastic_ips(
-        &self,
-        input: &DesireInput<'_, Self>,
-        subnets: &[&Subnet],
-        now: &BTreeMap<String, Mapping>,
-    ) -> Result<Vec<Item>, Problems> {
-        let references = &input.config.elastic_ips;
-        let Some(source) = references.first().map(|reference| reference.source) else {
-            return Ok(Vec::new());
-        };
-        if input.scheme == Scheme::Internal {
-            return Err(Problem::invalid(format!("{source}: an internal NLB has no Elastic IPs: remove them, or make it internet-facing")).into());
-        }
-        if references.len() != subnets.len() {
-            let (count, subnets) = (
-                references.len(),
-                listed(subnets.iter().map(|it| &it.subnet_id)),
-            );
-            return Err(Problem::invalid(format!(
-                "{source}: {count} Elastic IPs do not fit the subnets {subnets}: give one for each, or set {}",
-                SUBNETS.key
-            ))
-            .into());
-        }
-        let all = self.api.elastic_ips(input.context.as_of).await?;
-        let (mut items, mut problems) = (Vec::<Item>::new(), Problems::default());
-        for (reference, subnet) in references.iter().zip(subnets) {
-            let by_ip = all
-                .iter()
-                .find(|address| address.public_ip == reference.target);
-            let address =
-                match by_ip.map_or_else(|| reference.resolve("Elastic IP", all.iter()), Ok) {
-                    Ok(address) => address,
-                    Err(problem) => {
-                        problems.push(problem);
-                        continue;
-                    }
-                };
-            let holder = now
-                .iter()
-                .find(|(_, it)| it.elastic_ip.as_deref() == Some(address.id()))
-                .map(|(id, _)| id);
-            let is_in_place = holder.is_some_and(|id| *id == subnet.subnet_id);
-            problems.extend(match holder {
-                _ if items.iter().any(|it| it.id() == address.id()) => Some(Problem::invalid(format!("{reference} comes twice: give each subnet its own"))),
-                _ if is_in_place => None,
-                _ if holder.is_some() || now.contains_key(&subnet.subnet_id) => Some(Problem::invalid(format!(
-                    "{reference} cannot be given to {}, since AWS fixes a subnet's address when the NLB joins it: \
-                     remove the subnet from {}, and add it again with its Elastic IP",
-                    subnet.subnet_id, SUBNETS.key
-                ))),
-                _ if !address.association_id.is_empty() => Some(Problem::conflict(format!(
-                    "{reference} is in use ({}): free it, or use another",
-                    address.association_id
-                ))),
-                _ => None,
-            });
-            items.push(Item::existing(
-                address.id(),
-                address.name(),
-                &Tags::default(),
-                Spec::ElasticIp,
-            ));
-        }
-        problems.or(items)
+    // Clients may have listed fixed addresses, and a new zone would add another.
+    let config = &input.config.addresses;
+    let has_fixed_addresses = !config.sources_of_fixed_addresses().is_empty()
+        || !config.source_nat_prefixes.is_empty()
+        || now
+            .values()
+            .any(|mapping| mapping.elastic_ip.is_some() || mapping.private_ip.is_some());
+    let lacking = lacking_zones(zones, &chosen);
+    if lacking.is_empty() || has_fixed_addresses {
+        return Ok(chosen);
+    }
+    let mut candidates = suitable(aws, input, in_vpc).await?;
+    let is_candidate = |id: &String| candidates.iter().any(|subnet| subnet.subnet_id == *id);
+    if now.keys().all(is_candidate) {
+        let needs_ipv6 = chosen.iter().all(|subnet| subnet.has_ipv6());
+        candidates.retain(|subnet| {
+            lacking.contains(&&subnet.availability_zone)
+                && has_room(subnet)
+                && (subnet.has_ipv6() || !needs_ipv6)
+        });
+        chosen.extend(best_in_each_zone(aws, candidates));
+    }
+    Ok(chosen)
+}
+
+fn role_tag(scheme: Scheme) -> &'static str {
+    match scheme {
+        Scheme::External => "kubernetes.io/role/elb",
+        Scheme::Internal => "kubernetes.io/role/internal-elb",
     }
 }
 
-pub(super) fn has_cluster_tag(tags: &Tags) -> bool {
-    tags.0.keys().any(|key| key.starts_with(CLUSTER_TAG))
+fn none_found(scheme: Scheme) -> Problem {
+    Problem::missing(format!(
+        "the VPC has no subnet for an {scheme} NLB: tag one with {FEWEST_FREE_ADDRESSES} free \
+         addresses {}=1, or set {}",
+        role_tag(scheme),
+        SUBNETS.key
+    ))
+}
+
+fn has_room(subnet: &Subnet) -> bool {
+    subnet.available_ip_address_count >= FEWEST_FREE_ADDRESSES
+}
+
+async fn candidates<'a>(
+    aws: &Aws,
+    input: &DesireInput<'_, Aws>,
+    in_vpc: &[&'a Subnet],
+) -> Result<Vec<&'a Subnet>, Problem> {
+    let mut candidates = suitable(aws, input, in_vpc).await?;
+    candidates.retain(|subnet| has_room(subnet));
+    Ok(candidates)
+}
+
+/// The subnets that are meant for an NLB of this scheme and cluster, full or not.
+async fn suitable<'a>(
+    aws: &Aws,
+    input: &DesireInput<'_, Aws>,
+    in_vpc: &[&'a Subnet],
+) -> Result<Vec<&'a Subnet>, Problem> {
+    let mut found = in_vpc.to_vec();
+    found.retain(|subnet| matches!(subnet.tags.get(role_tag(input.scheme)), Some("1" | "")));
+    if found.is_empty() {
+        let tables = aws.api.ec2.route_tables(input.context.as_of).await?;
+        found = in_vpc.to_vec();
+        found.retain(|subnet| scheme_by_route(subnet, &tables) == input.scheme);
+    }
+    found.retain(|subnet| {
+        let is_other_clusters = aws.options.cluster_name.is_some()
+            && subnet.tags.cluster_names().next().is_some()
+            && !is_tagged_for_us(aws, subnet);
+        let is_in_a_zone = subnet.outpost_arn.is_empty()
+            && subnet.availability_zone.split('-').count() <= MOST_PARTS_OF_A_ZONE;
+        is_in_a_zone && !is_other_clusters
+    });
+    Ok(found)
+}
+
+fn is_tagged_for_us(aws: &Aws, subnet: &Subnet) -> bool {
+    let ours = aws.options.cluster_name.as_deref();
+    subnet.tags.cluster_names().any(|name| Some(name) == ours)
+}
+
+/// Prefers one that is tagged for this cluster, and then the lowest ID. The result is sorted by ID.
+fn best_in_each_zone<'a>(aws: &Aws, mut subnets: Vec<&'a Subnet>) -> Vec<&'a Subnet> {
+    subnets.sort_by_key(|subnet| {
+        (
+            &subnet.availability_zone,
+            !is_tagged_for_us(aws, subnet),
+            &subnet.subnet_id,
+        )
+    });
+    subnets.dedup_by_key(|subnet| &subnet.availability_zone);
+    subnets.sort_by_key(|subnet| &subnet.subnet_id);
+    subnets
+}
+
+fn scheme_by_route(subnet: &Subnet, tables: &[RouteTable]) -> Scheme {
+    let in_vpc = || tables.iter().filter(|table| table.vpc_id == subnet.vpc_id);
+    let own = in_vpc().find(|table| table.is_associated_with(subnet));
+    match own.or_else(|| in_vpc().find(|table| table.is_main())) {
+        Some(table) if table.has_internet_gateway() => Scheme::External,
+        _ => Scheme::Internal,
+    }
 }
 
 fn named<'a>(
     input: &DesireInput<Aws>,
-    all: &[&'a Subnet],
-    now: &BTreeMap<String, Mapping>,
+    in_vpc: &[&'a Subnet],
+    now: &Mappings,
 ) -> Result<Vec<&'a Subnet>, Problems> {
-    let (mut chosen, mut problems) = (Vec::<&Subnet>::new(), Problems::default());
-    for reference in &input.config.subnets {
-        let subnet = match reference.resolve("subnet of the VPC", all.iter().copied()) {
+    let mut chosen: Vec<&Subnet> = Vec::new();
+    let mut problems = Problems::default();
+    for reference in &input.config.addresses.subnets {
+        let subnet = match reference.resolve("subnet of the VPC", in_vpc.iter().copied()) {
             Ok(subnet) => subnet,
             Err(problem) => {
                 problems.push(problem);
@@ -222,71 +198,19 @@ fn named<'a>(
             }
         };
         let zone = &subnet.availability_zone;
+        let present = now.iter().find(|(_, mapping)| mapping.zone == *zone);
         if let Some(twin) = chosen.iter().find(|other| other.availability_zone == *zone) {
             problems.push(Problem::invalid(format!(
                 "{reference} is in {zone}, like {}: give one subnet for each zone",
                 twin.name()
             )));
-        } else if let Some((old, _)) = now
-            .iter()
-            .find(|(id, it)| it.zone == *zone && **id != subnet.subnet_id)
-        {
+        } else if let Some((old, _)) = present.filter(|(id, _)| **id != subnet.subnet_id) {
             problems.push(Problem::invalid(format!(
-                "{reference} cannot take the place of {old} in {zone} in one step: list neither, wait three \
-                 minutes after the Service is ready, and then add the new one"
+                "{reference} cannot take the place of {old} in {zone} in one step: list neither, \
+                 wait three minutes after the Service is ready, and then add the new one"
             )));
         }
         chosen.push(subnet);
     }
     problems.or(chosen)
-}
-
-fn reaches_the_internet(subnet: &Subnet, tables: &[RouteTable]) -> bool {
-    let in_vpc = || tables.iter().filter(|table| table.vpc_id == subnet.vpc_id);
-    let own = in_vpc().find(|table| {
-        table
-            .association_set
-            .iter()
-            .any(|it| it.subnet_id == subnet.subnet_id)
-    });
-    let table =
-        own.or_else(|| in_vpc().find(|table| table.association_set.iter().any(|it| it.main)));
-    table.is_some_and(|table| {
-        table
-            .route_set
-            .iter()
-            .any(|route| route.gateway_id.starts_with("igw-"))
-    })
-}
-
-fn is_dual_stack(
-    input: &DesireInput<Aws>,
-    subnets: &[&Subnet],
-    notes: &mut Notes,
-) -> Result<bool, Problem> {
-    let (asked, request) = (input.config.is_dual_stack, input.request);
-    if !asked.unwrap_or(request.families.contains(&IpFamily::IPv6)) {
-        return Ok(false);
-    }
-    let lacking = listed(
-        subnets
-            .iter()
-            .filter(|it| it.ipv6_cidr_block_association_set.is_empty())
-            .map(|it| &it.subnet_id),
-    );
-    if lacking.is_empty() {
-        return Ok(true);
-    }
-    let why = format!(
-        "a dual-stack NLB needs an IPv6 range in {lacking}: add one, or set {}",
-        SUBNETS.key
-    );
-    if asked.is_some() || request.needs_all_families || !request.families.contains(&IpFamily::IPv4)
-    {
-        return Err(Problem::missing(why));
-    }
-    notes
-        .warnings
-        .push(format!("spec.ipFamilies is not honoured: {why}"));
-    Ok(false)
 }

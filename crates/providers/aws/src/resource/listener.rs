@@ -1,28 +1,37 @@
+//! Listeners.
+
 use std::collections::BTreeSet;
 use std::fmt;
 
 use aws_sdk_elasticloadbalancingv2::types::{self as sdk, ProtocolEnum};
-use trimtab_core::text::listed;
-use trimtab_core::{Change, Field, Key};
+use trimtab_core::{Change, Field, Key, Link};
 
 /// A port on an NLB, which has one listener and one target group.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Place {
-    pub(crate) port: u16,
-    /// The NLB's key.
-    pub(crate) balancer: String,
+pub(crate) struct NlbPort {
+    pub(crate) number: u16,
+    /// The text of the NLB's key.
+    pub(crate) nlb: String,
 }
 
-impl Place {
+impl NlbPort {
+    pub(crate) fn new(number: u16, nlb: impl ToString) -> Self {
+        Self {
+            number,
+            nlb: nlb.to_string(),
+        }
+    }
+
     pub(crate) fn listener_key(&self) -> Key {
-        Key::new(format!("listener {} of {}", self.port, self.balancer))
+        Key::new(format!("listener {} of {}", self.number, self.nlb))
     }
 
     pub(crate) fn group_key(&self) -> Key {
-        Key::new(format!("target group {} of {}", self.port, self.balancer))
+        Key::new(format!("target group {} of {}", self.number, self.nlb))
     }
 }
 
+/// The protocol of a listener or a target group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Transport {
     Tcp,
@@ -34,20 +43,27 @@ pub(crate) enum Transport {
 }
 
 impl Transport {
-    pub(crate) fn of(protocol: Option<&ProtocolEnum>) -> Self {
-        let known = [Self::Tcp, Self::Udp, Self::TcpUdp, Self::Tls];
-        known
-            .into_iter()
-            .find(|it| protocol == Some(&it.protocol()))
-            .unwrap_or(Self::Other)
+    pub(crate) fn from_sdk(protocol: Option<&ProtocolEnum>) -> Self {
+        match protocol {
+            Some(ProtocolEnum::Tcp) => Self::Tcp,
+            Some(ProtocolEnum::Udp) => Self::Udp,
+            Some(ProtocolEnum::TcpUdp) => Self::TcpUdp,
+            Some(ProtocolEnum::Tls) => Self::Tls,
+            _ => Self::Other,
+        }
     }
 
-    pub(crate) fn protocol(self) -> ProtocolEnum {
+    pub(crate) fn to_sdk(self) -> ProtocolEnum {
         self.to_string().as_str().into()
     }
 
     pub(crate) fn has_udp(self) -> bool {
         matches!(self, Self::Udp | Self::TcpUdp)
+    }
+
+    /// AWS fixes the idle timeouts of TLS and of UDP.
+    pub(crate) fn has_idle_timeout(self) -> bool {
+        matches!(self, Self::Tcp | Self::TcpUdp)
     }
 }
 
@@ -65,25 +81,49 @@ impl fmt::Display for Transport {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Tls {
+    /// The ARN of the default certificate.
     pub(crate) certificate: String,
-    /// For SNI.
-    pub(crate) extra_certificates: BTreeSet<String>,
+    pub(crate) sni_certificates: BTreeSet<String>,
     pub(crate) policy: String,
     pub(crate) alpn: String,
 }
 
+impl Tls {
+    pub(crate) const NO_ALPN: &str = "None";
+
+    pub(crate) fn certificates(&self) -> impl Iterator<Item = &String> {
+        [&self.certificate]
+            .into_iter()
+            .chain(&self.sni_certificates)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Listener {
-    pub(crate) place: Place,
+    pub(crate) port: NlbPort,
     pub(crate) transport: Transport,
     pub(crate) tls: Option<Tls>,
-    pub(crate) balancer: Option<String>,
+    pub(crate) nlb_arn: Option<String>,
     pub(crate) hostname: Option<String>,
-    pub(crate) group: Option<String>,
+    pub(crate) group_arn: Option<String>,
+    /// The rules that must be in place before it listens, where its NLB does not wait for them.
+    pub(crate) follows: Vec<Key>,
 }
 
 impl Listener {
-    /// The target group that it forwards everything to, if there is one.
+    pub(crate) fn new(port: NlbPort, transport: Transport, tls: Option<Tls>) -> Self {
+        Self {
+            port,
+            transport,
+            tls,
+            nlb_arn: None,
+            hostname: None,
+            group_arn: None,
+            follows: Vec::new(),
+        }
+    }
+
+    /// The ARN of the target group that a listener forwards everything to, if there is one.
     pub(crate) fn group_of(read: &sdk::Listener) -> Option<&str> {
         let action = read.default_actions().last()?;
         match action.forward_config().map(|config| config.target_groups()) {
@@ -98,47 +138,46 @@ impl Listener {
             .unwrap_or_default()
     }
 
-    /// Without the certificates for SNI, which take a call of their own.
-    pub(crate) fn of(read: &sdk::Listener, balancer: String, hostname: Option<String>) -> Self {
-        let transport = Transport::of(read.protocol());
-        let tls = Tls {
-            certificate: listed(
-                read.certificates()
-                    .first()
-                    .and_then(|it| it.certificate_arn()),
-            ),
-            extra_certificates: BTreeSet::new(),
+    /// It leaves out the certificates for SNI, which take a call of their own.
+    pub(crate) fn from_sdk(read: &sdk::Listener, nlb: impl ToString) -> Self {
+        let transport = Transport::from_sdk(read.protocol());
+        let certificate = read.certificates().first();
+        let certificate = certificate.and_then(|certificate| certificate.certificate_arn.clone());
+        let alpn = read
+            .alpn_policy()
+            .first()
+            .map_or(Tls::NO_ALPN, String::as_str);
+        let tls = (transport == Transport::Tls).then(|| Tls {
+            certificate: certificate.unwrap_or_default(),
+            sni_certificates: BTreeSet::new(),
             policy: read.ssl_policy.clone().unwrap_or_default(),
-            alpn: read
-                .alpn_policy()
-                .first()
-                .map_or("None".to_owned(), Clone::clone),
-        };
+            alpn: alpn.to_owned(),
+        });
         Self {
-            place: Place {
-                port: Self::port_of(read),
-                balancer,
-            },
-            transport,
-            tls: (transport == Transport::Tls).then_some(tls),
-            balancer: read.load_balancer_arn.clone(),
-            hostname,
-            group: Self::group_of(read).map(str::to_owned),
+            nlb_arn: read.load_balancer_arn.clone(),
+            group_arn: Self::group_of(read).map(str::to_owned),
+            ..Self::new(NlbPort::new(Self::port_of(read), nlb), transport, tls)
         }
+    }
+
+    pub(super) fn links(&self) -> Vec<Link> {
+        let mut links = vec![
+            Link::holds(Key::new(&self.port.nlb)),
+            Link::holds(self.port.group_key()),
+        ];
+        links.extend(self.follows.iter().cloned().map(Link::after));
+        links
     }
 
     pub(super) fn fields(&self) -> Vec<Field> {
         let tls = self.tls.clone().unwrap_or_default();
         vec![
-            Field::output("nlb", self.balancer.as_ref(), Change::Replace),
-            Field::new("protocol", self.transport, Change::InPlace),
-            Field::output("target-group", self.group.as_ref(), Change::InPlace),
+            Field::output("nlb", self.nlb_arn.as_ref(), Change::Replace),
+            Field::new("protocol", self.transport, Change::Disruptive),
+            // AWS checks a group's targets only once a listener uses it, so a switch cannot wait.
+            Field::output("target-group", self.group_arn.as_ref(), Change::Disruptive),
             Field::new("certificate", tls.certificate, Change::InPlace),
-            Field::new(
-                "sni-certificates",
-                listed(tls.extra_certificates),
-                Change::InPlace,
-            ),
+            Field::set("sni-certificates", tls.sni_certificates, Change::InPlace),
             Field::new("tls-policy", tls.policy, Change::InPlace),
             Field::new("alpn", tls.alpn, Change::InPlace),
         ]

@@ -1,19 +1,25 @@
-//! AWS resources as the planner sees them.
+//! AWS's resources as the planner sees them.
 
-mod balancer;
-mod group;
 mod listener;
+mod nlb;
 mod security;
+mod target_group;
 
+use std::collections::BTreeSet;
+
+use trimtab_core::annotation::common::LOAD_BALANCER_ID;
 use trimtab_core::text::{listed, one_line};
-use trimtab_core::{Address, Change, Field, Key, Link, Resource, Role, Traffic};
+use trimtab_core::{Address, Change, Field, Key, Link, Loan, Observed, Resource, Role, Traffic};
 
-pub(crate) use self::balancer::{Balancer, Mapping, Site};
-pub(crate) use self::group::{Check, Group, Members, State, Target, TargetType};
-pub(crate) use self::listener::{Listener, Place, Tls, Transport};
-pub(crate) use self::security::{NodeRule, Rule, Rules};
-use crate::attributes::Attributes;
-use crate::marks::{Pairs, Tags};
+pub(crate) use self::listener::{Listener, NlbPort, Tls, Transport};
+pub(crate) use self::nlb::{Nlb, NlbKey, SubnetMapping};
+pub(crate) use self::security::{GuestRules, NodeRule};
+pub(crate) use self::target_group::{
+    HealthCheck, HttpCheck, Members, TRAFFIC_PORT, Target, TargetGroup, TargetState, TargetType,
+};
+use crate::attributes::{self, Attributes};
+use crate::rule::Rules;
+use crate::tags::{Bookkeeping, Pairs, Tags};
 
 const LOAD_BALANCER: Role = Role("trimtab.dev/LoadBalancer");
 const TCP_LISTENERS: Role = Role("trimtab.dev/TCPListeners");
@@ -36,60 +42,41 @@ pub(crate) const ROLES: &[Role] = &[
     ELASTIC_IPS,
 ];
 
+const LONGEST_NAME: usize = 256;
+
+/// One resource of a Service's load balancer.
 #[derive(Clone, Debug)]
-pub struct Item {
-    /// The ARN, or EC2's ID.
+pub struct AwsResource {
+    /// The ARN or EC2's ID, once it exists.
     pub(crate) id: Option<String>,
     pub(crate) name: String,
-    /// Needed to create a security group or a target group.
     pub(crate) vpc: String,
-    /// As they were read.
+    /// All of its tags, as they were read.
     pub(crate) tags: Tags,
+    /// The tags that the Service and the flags ask for.
     pub(crate) user_tags: Pairs,
-    /// Only those that the Service sets.
+    /// The attributes that the Service sets.
     pub(crate) attributes: Attributes,
+    /// The settings that stay as they are until the Service states them.
+    pub(crate) kept: BTreeSet<String>,
     pub(crate) spec: Spec,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) enum Spec {
-    Balancer(Balancer),
+    Nlb(Nlb),
     Listener(Listener),
-    Group(Group),
+    TargetGroup(TargetGroup),
+    /// The group that admits an NLB's clients, without the rules of its guests.
     SecurityGroup(Rules),
-    /// Has no rules. Every NLB wears it, so that one rule lets them all reach the Nodes.
+    /// It has no rules. Every NLB has it, so that one rule lets them all reach the Nodes.
     BackendGroup,
     NodeRule(NodeRule),
+    GuestRules(GuestRules),
     ElasticIp,
 }
 
-impl Spec {
-    pub(crate) fn balancer(&self) -> Option<&Balancer> {
-        if let Self::Balancer(balancer) = self {
-            Some(balancer)
-        } else {
-            None
-        }
-    }
-
-    pub(crate) fn listener(&self) -> Option<&Listener> {
-        if let Self::Listener(listener) = self {
-            Some(listener)
-        } else {
-            None
-        }
-    }
-
-    pub(crate) fn group(&self) -> Option<&Group> {
-        if let Self::Group(group) = self {
-            Some(group)
-        } else {
-            None
-        }
-    }
-}
-
-impl Item {
+impl AwsResource {
     pub(crate) fn new(name: impl Into<String>, spec: Spec) -> Self {
         Self {
             id: None,
@@ -98,140 +85,230 @@ impl Item {
             tags: Tags::default(),
             user_tags: Pairs::new(),
             attributes: Attributes::new(),
+            kept: BTreeSet::new(),
             spec,
         }
+    }
+
+    /// A resource that AWS gives no name.
+    pub(crate) fn unnamed(spec: Spec) -> Self {
+        Self::new("", spec)
     }
 
     pub(crate) fn existing(id: &str, name: &str, tags: &Tags, spec: Spec) -> Self {
         Self {
             id: Some(id.to_owned()),
-            user_tags: tags.of_user(),
             tags: tags.clone(),
+            user_tags: tags.user_tags(),
+            kept: tags.kept(),
             ..Self::new(name, spec)
         }
     }
 
-    /// Empty until it exists.
+    pub(crate) fn with_spec(&self, spec: Spec) -> Self {
+        Self {
+            spec,
+            ..self.clone()
+        }
+    }
+
+    /// It is empty until the resource exists.
     pub(crate) fn id(&self) -> &str {
         self.id.as_deref().unwrap_or_default()
     }
-}
 
-impl Resource for Item {
-    fn key(&self) -> Key {
-        Key::new(match &self.spec {
-            Spec::Balancer(balancer) => balancer.site.to_string(),
-            Spec::Listener(listener) => return listener.place.listener_key(),
-            Spec::Group(Group {
-                place: Some(place), ..
-            }) => return place.group_key(),
-            Spec::Group(_) => format!("target group {}", self.name),
-            Spec::SecurityGroup(_) => "security group".to_owned(),
-            Spec::BackendGroup => return NodeRule::source_key(),
-            Spec::NodeRule(rule) => format!("node rule in {}", rule.group),
-            Spec::ElasticIp => format!("Elastic IP {}", self.id()),
-        })
+    pub(crate) fn nlb(&self) -> Option<&Nlb> {
+        match &self.spec {
+            Spec::Nlb(nlb) => Some(nlb),
+            _ => None,
+        }
     }
 
-    fn role(&self) -> Role {
+    pub(crate) fn listener(&self) -> Option<&Listener> {
         match &self.spec {
-            Spec::Balancer(_) => LOAD_BALANCER,
+            Spec::Listener(listener) => Some(listener),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn target_group(&self) -> Option<&TargetGroup> {
+        match &self.spec {
+            Spec::TargetGroup(group) => Some(group),
+            _ => None,
+        }
+    }
+
+    /// The rules of a Service's own security group.
+    pub(crate) fn client_rules(&self) -> Option<&Rules> {
+        match &self.spec {
+            Spec::SecurityGroup(rules) => Some(rules),
+            _ => None,
+        }
+    }
+
+    /// The port that a listener or target group is for.
+    pub(crate) fn nlb_port(&self) -> Option<&NlbPort> {
+        match &self.spec {
+            Spec::Listener(listener) => Some(&listener.port),
+            Spec::TargetGroup(group) => group.port.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// The value that an attribute returns to, if there is one.
+    pub(crate) fn default_of(&self, attribute: &str) -> Option<&'static str> {
+        match &self.spec {
+            Spec::TargetGroup(group) => group.default_of(attribute),
+            Spec::Listener(_) => attributes::OF_LISTENER.default_of(attribute),
+            _ => attributes::OF_NLB.default_of(attribute),
+        }
+    }
+
+    pub(crate) fn bookkeeping(&self) -> Bookkeeping<'_> {
+        let listener = self.target_group().and_then(|group| group.port.as_ref());
+        Bookkeeping {
+            user_tags: &self.user_tags,
+            attributes: &self.attributes,
+            kept: &self.kept,
+            is_shared: matches!(self.spec, Spec::BackendGroup),
+            is_retired: self.nlb().is_some_and(|nlb| nlb.is_retired),
+            listener: listener.map(|port| format!("{} {}", port.number, port.nlb)),
+        }
+    }
+}
+
+/// Links an NLB that was read to those of `observed` that are its security groups and their rules.
+pub(crate) fn link_to_security(nlb: &mut Nlb, observed: &[Observed<AwsResource>]) {
+    let resources = || observed.iter().map(|found| &found.resource);
+    for resource in resources() {
+        if matches!(resource.spec, Spec::SecurityGroup(_) | Spec::BackendGroup)
+            && nlb.other_groups.remove(resource.id())
+        {
+            nlb.managed_groups
+                .insert(resource.key(), resource.id.clone());
+        }
+    }
+    if nlb.has_backend_group() {
+        let rules = resources().filter(|resource| matches!(resource.spec, Spec::NodeRule(_)));
+        nlb.follows.extend(rules.map(Resource::key));
+    }
+}
+
+fn pairs_field(name: &'static str, pairs: &Pairs) -> Field {
+    let pairs = pairs.iter().map(|(key, value)| format!("{key}={value}"));
+    Field::set(name, pairs, Change::InPlace)
+}
+
+impl Resource for AwsResource {
+    fn key(&self) -> Key {
+        match &self.spec {
+            Spec::Nlb(nlb) => Key::new(nlb.key.to_string()),
+            Spec::Listener(listener) => listener.port.listener_key(),
+            Spec::TargetGroup(group) => match &group.port {
+                Some(port) => port.group_key(),
+                None => Key::new(format!("target group {}", self.name)),
+            },
+            Spec::SecurityGroup(_) => Key::new("security group"),
+            Spec::BackendGroup => security::backend_group_key(),
+            Spec::NodeRule(rule) => Key::new(format!("node rule in {}", rule.group)),
+            Spec::GuestRules(guest) => Key::new(format!("rules in {}", guest.group)),
+            Spec::ElasticIp => Key::new(format!("Elastic IP {}", self.id())),
+        }
+    }
+
+    fn role(&self) -> Option<Role> {
+        Some(match &self.spec {
+            Spec::Nlb(_) => LOAD_BALANCER,
             Spec::Listener(listener) => match listener.transport {
                 Transport::Udp => UDP_LISTENERS,
                 Transport::TcpUdp => TCP_UDP_LISTENERS,
                 Transport::Tls => TLS_LISTENERS,
                 Transport::Tcp | Transport::Other => TCP_LISTENERS,
             },
-            Spec::Group(_) => TARGET_GROUPS,
-            Spec::SecurityGroup(_) | Spec::BackendGroup => SECURITY_GROUPS,
+            Spec::TargetGroup(_) => TARGET_GROUPS,
+            Spec::SecurityGroup(_) | Spec::BackendGroup | Spec::GuestRules(_) => SECURITY_GROUPS,
             Spec::NodeRule(_) => NODE_RULES,
             Spec::ElasticIp => ELASTIC_IPS,
-        }
+        })
     }
 
     fn label(&self) -> String {
         match &self.spec {
             Spec::NodeRule(rule) => format!("{} admits {}", rule.group, listed(&rule.source)),
-            Spec::Listener(it) => format!("{}/{} ({})", it.transport, it.place.port, self.id()),
-            _ => format!("{} ({})", one_line(&self.name, 256), self.id()),
-        }
-    }
-
-    /// An Elastic IP that is known only by its ID was seen on an NLB, and not asked for.
-    fn borrowed_as(&self) -> Vec<String> {
-        if self.name == self.id() {
-            Vec::new()
-        } else {
-            vec![self.name.clone(), self.id().to_owned()]
+            Spec::GuestRules(guest) => format!("rules in {}", guest.group),
+            Spec::Listener(listener) => {
+                format!(
+                    "{}/{} ({})",
+                    listener.transport,
+                    listener.port.number,
+                    self.id()
+                )
+            }
+            _ => format!("{} ({})", one_line(&self.name, LONGEST_NAME), self.id()),
         }
     }
 
     fn fields(&self) -> Vec<Field> {
         let mut fields = match &self.spec {
-            Spec::Balancer(balancer) => balancer.fields(),
+            Spec::Nlb(nlb) => nlb.fields(),
             Spec::Listener(listener) => listener.fields(),
-            Spec::Group(group) => group.fields(),
-            Spec::SecurityGroup(rules) => vec![Field::new("rules", listed(rules), Change::InPlace)],
+            Spec::TargetGroup(group) => group.fields(),
+            Spec::SecurityGroup(rules) => vec![Field::set("rules", rules, Change::InPlace)],
+            Spec::GuestRules(guest) => vec![Field::set("rules", &guest.rules, Change::InPlace)],
             Spec::NodeRule(rule) => {
-                return vec![Field::output(
+                vec![Field::output(
                     "source",
                     rule.source.as_ref(),
                     Change::Replace,
-                )];
+                )]
             }
-            Spec::BackendGroup | Spec::ElasticIp => return Vec::new(),
+            Spec::BackendGroup | Spec::ElasticIp => Vec::new(),
         };
-        for (name, pairs) in [("attributes", &self.attributes), ("tags", &self.user_tags)] {
-            let pairs = pairs.iter().map(|(key, value)| format!("{key}={value}"));
-            fields.push(Field::new(name, listed(pairs), Change::InPlace));
-        }
+        fields.push(pairs_field("attributes", &self.attributes));
+        fields.push(pairs_field("tags", &self.user_tags));
+        fields.push(Field::set("kept-until-stated", &self.kept, Change::InPlace));
         fields
     }
 
     fn traffic(&self) -> Traffic {
-        let address = |name: &Option<String>| name.clone().map(Address::Hostname);
         match &self.spec {
-            Spec::Balancer(it) => match address(&it.hostname) {
-                Some(address) if it.is_retired => Traffic::Retired(address),
+            Spec::Nlb(nlb) => match nlb.hostname.clone().map(Address::Hostname) {
+                Some(address) if nlb.is_retired => Traffic::Retired(address),
                 address => Traffic::Reserves {
                     address,
-                    scheme: it.scheme,
+                    scheme: nlb.scheme,
                 },
             },
-            Spec::Listener(it) => Traffic::Listens(Vec::from_iter(address(&it.hostname))),
+            Spec::Listener(listener) => {
+                let address = listener.hostname.clone().map(Address::Hostname);
+                Traffic::Listens(Vec::from_iter(address))
+            }
             _ => Traffic::Supports,
         }
     }
 
     fn links(&self) -> Vec<Link> {
         match &self.spec {
-            Spec::Balancer(it) => {
-                let groups = it.managed_groups.keys().cloned().map(Link::holds);
-                groups
-                    .chain(it.follows.iter().cloned().map(Link::after))
-                    .collect()
-            }
-            Spec::Listener(it) => {
-                vec![
-                    Link::holds(Key::new(&it.place.balancer)),
-                    Link::holds(it.place.group_key()),
-                ]
-            }
-            Spec::NodeRule(_) => vec![Link::holds(NodeRule::source_key())],
+            Spec::Nlb(nlb) => nlb.links(),
+            Spec::Listener(listener) => listener.links(),
+            Spec::NodeRule(_) => vec![Link::holds(security::backend_group_key())],
             _ => Vec::new(),
         }
     }
 
     fn bind(&mut self, linked: &Self) {
         match (&mut self.spec, &linked.spec) {
-            (Spec::Balancer(it), Spec::SecurityGroup(_) | Spec::BackendGroup) => {
-                it.managed_groups.insert(linked.key(), linked.id.clone());
+            (Spec::Nlb(nlb), Spec::SecurityGroup(_) | Spec::BackendGroup) => {
+                nlb.managed_groups.insert(linked.key(), linked.id.clone());
             }
-            (Spec::Listener(it), Spec::Balancer(balancer)) => {
-                (it.balancer, it.hostname) = (linked.id.clone(), balancer.hostname.clone());
+            (Spec::Listener(listener), Spec::Nlb(nlb)) => {
+                listener.nlb_arn.clone_from(&linked.id);
+                listener.hostname.clone_from(&nlb.hostname);
             }
-            (Spec::Listener(it), Spec::Group(_)) => it.group.clone_from(&linked.id),
-            (Spec::NodeRule(it), Spec::BackendGroup) => it.source.clone_from(&linked.id),
+            (Spec::Listener(listener), Spec::TargetGroup(_)) => {
+                listener.group_arn.clone_from(&linked.id);
+            }
+            (Spec::NodeRule(rule), Spec::BackendGroup) => rule.source.clone_from(&linked.id),
             _ => {}
         }
     }
@@ -239,5 +316,32 @@ impl Resource for Item {
     /// Every Service may find that a shared resource is missing, and only one must create it.
     fn lock_key(&self) -> Option<String> {
         matches!(self.spec, Spec::BackendGroup | Spec::NodeRule(_)).then(|| self.key().to_string())
+    }
+
+    /// An Elastic IP has been judged where it was resolved, or else was found on the NLB.
+    fn loan(&self) -> Option<Loan> {
+        self.nlb().map(|_| Loan {
+            names: vec![self.name.clone(), self.id().to_owned()],
+            marking: self.tags.marking(),
+        })
+    }
+
+    fn outputs(&self) -> Vec<(&'static str, String)> {
+        match (self.nlb(), &self.id) {
+            (Some(nlb), Some(arn)) if !nlb.is_retired => vec![(LOAD_BALANCER_ID.key, arn.clone())],
+            _ => Vec::new(),
+        }
+    }
+
+    /// A target carries no mark, so in a group that others fill too, the record says whose it is.
+    fn leads(&self) -> Vec<String> {
+        match self.target_group() {
+            Some(group) if group.is_shared => group
+                .members
+                .keys()
+                .map(|target| target.lead(&self.name))
+                .collect(),
+            _ => Vec::new(),
+        }
     }
 }

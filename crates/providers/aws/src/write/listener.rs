@@ -1,16 +1,16 @@
+//! Writes listeners.
+
+use std::collections::BTreeSet;
+
 use aws_sdk_elasticloadbalancingv2::types::{Action, ActionTypeEnum, Certificate};
 use tokio::time::Instant;
 use trimtab_core::cloud::CloudError;
 
-use super::tag_list;
-use crate::Aws;
-use crate::api::{not_visible, once_visible, send};
-use crate::marks::Tags;
+use super::settings::tag_list;
+use crate::api::elb::{Elb, send};
+use crate::api::patience::{not_visible, once_visible};
 use crate::resource::{Listener, Spec, Tls};
-
-fn certificate(arn: &str) -> Certificate {
-    Certificate::builder().certificate_arn(arn).build()
-}
+use crate::tags::Tags;
 
 /// The two calls that take these settings have the same setters, but share no type.
 macro_rules! with_settings {
@@ -18,9 +18,9 @@ macro_rules! with_settings {
         let tls = $listener.tls.as_ref();
         let forward = Action::builder()
             .r#type(ActionTypeEnum::Forward)
-            .set_target_group_arn($listener.group.clone());
+            .set_target_group_arn($listener.group_arn.clone());
         $request
-            .protocol($listener.transport.protocol())
+            .protocol($listener.transport.to_sdk())
             .default_actions(forward.build())
             .set_certificates(tls.map(|tls| vec![certificate(&tls.certificate)]))
             .set_ssl_policy(tls.map(|tls| tls.policy.clone()))
@@ -28,103 +28,92 @@ macro_rules! with_settings {
     }};
 }
 
-/// What those calls set of TLS.
-fn without_extras(tls: &Option<Tls>) -> Option<Tls> {
-    tls.clone().map(|tls| Tls {
-        extra_certificates: Default::default(),
-        ..tls
+fn certificate(arn: &str) -> Certificate {
+    Certificate::builder().certificate_arn(arn).build()
+}
+
+/// The part of a listener's TLS that those two calls set.
+fn without_sni(listener: &Listener) -> Option<Tls> {
+    Some(Tls {
+        sni_certificates: BTreeSet::new(),
+        ..listener.tls.clone()?
     })
 }
 
-impl Aws {
-    pub(super) async fn create_listener(
-        &self,
-        desired: &Listener,
-        tags: &Tags,
-    ) -> Result<(String, Spec), CloudError> {
-        let balancer = desired.balancer.as_deref().unwrap_or_default();
-        let request = self
-            .api
-            .elb
-            .create_listener()
-            .load_balancer_arn(balancer)
-            .port(desired.place.port.into());
-        let reply = send!(
-            self.api,
-            "CreateListener",
-            with_settings!(request.set_tags(tag_list(&tags.0)), desired)
-        )
-        .await?;
-        let id = reply
-            .listeners()
-            .first()
-            .and_then(|it| it.listener_arn())
-            .unwrap_or_default();
-        let is_listed = || async {
-            let all = self.api.listeners(balancer, Instant::now()).await?;
-            all.iter()
-                .find(|it| it.listener_arn() == Some(id))
-                .map(drop)
-                .ok_or_else(|| not_visible("the listener"))
-        };
-        once_visible(is_listed).await?;
-        Ok((
-            id.to_owned(),
-            Spec::Listener(Listener {
-                tls: without_extras(&desired.tls),
-                ..desired.clone()
-            }),
-        ))
-    }
+/// Returns the ARN, and the listener as it is after this call.
+pub(super) async fn create(
+    elb: &Elb,
+    desired: &Listener,
+    tags: &Tags,
+) -> Result<(String, Spec), CloudError> {
+    let nlb = desired.nlb_arn.as_deref().unwrap_or_default();
+    let request = elb
+        .sdk()
+        .create_listener()
+        .load_balancer_arn(nlb)
+        .port(desired.port.number.into())
+        .set_tags(tag_list(&tags.0));
+    let request = with_settings!(request, desired);
+    let reply = send!(elb.client, "CreateListener", request).await?;
+    let created = reply.listeners().first();
+    let arn = created
+        .and_then(|created| created.listener_arn())
+        .unwrap_or_default();
 
-    pub(super) async fn update_listener(
-        &self,
-        id: &str,
-        old: &Listener,
-        new: &Listener,
-    ) -> Result<(), CloudError> {
-        let (api, elb) = (&self.api, &self.api.elb);
-        if (old.transport, &old.group, without_extras(&old.tls))
-            != (new.transport, &new.group, without_extras(&new.tls))
+    once_visible(|| async {
+        let all = elb.listeners(nlb, Instant::now()).await?;
+        if all
+            .iter()
+            .any(|listener| listener.listener_arn() == Some(arn))
         {
-            send!(
-                api,
-                "ModifyListener",
-                with_settings!(elb.modify_listener().listener_arn(id), new)
-            )
-            .await?;
+            Ok(())
+        } else {
+            Err(not_visible("the listener"))
         }
-        // Without TLS, AWS drops them by itself.
-        let Some(Tls {
-            extra_certificates: desired,
-            certificate: default,
-            ..
-        }) = &new.tls
-        else {
-            return Ok(());
-        };
-        let present = old.tls.clone().unwrap_or_default().extra_certificates;
-        for arn in desired.difference(&present) {
-            send!(
-                api,
-                "AddListenerCertificates",
-                elb.add_listener_certificates()
-                    .listener_arn(id)
-                    .certificates(certificate(arn))
-            )
-            .await?;
-        }
-        // The default certificate cannot be removed from the list.
-        for arn in present.difference(desired).filter(|arn| *arn != default) {
-            send!(
-                api,
-                "RemoveListenerCertificates",
-                elb.remove_listener_certificates()
-                    .listener_arn(id)
-                    .certificates(certificate(arn))
-            )
-            .await?;
-        }
-        Ok(())
+    })
+    .await?;
+    let bare = Listener {
+        tls: without_sni(desired),
+        ..desired.clone()
+    };
+    Ok((arn.to_owned(), Spec::Listener(bare)))
+}
+
+pub(super) async fn update(
+    elb: &Elb,
+    arn: &str,
+    old: &Listener,
+    new: &Listener,
+) -> Result<(), CloudError> {
+    if old.transport != new.transport
+        || old.group_arn != new.group_arn
+        || without_sni(old) != without_sni(new)
+    {
+        let request = with_settings!(elb.sdk().modify_listener().listener_arn(arn), new);
+        send!(elb.client, "ModifyListener", request).await?;
     }
+    // Without TLS, AWS drops the certificates by itself.
+    let Some(tls) = &new.tls else {
+        return Ok(());
+    };
+    let present = old.tls.clone().unwrap_or_default().sni_certificates;
+    for added in tls.sni_certificates.difference(&present) {
+        let request = elb.sdk().add_listener_certificates().listener_arn(arn);
+        let request = request.certificates(certificate(added));
+        send!(elb.client, "AddListenerCertificates", request).await?;
+    }
+    // The default certificate cannot be removed from the list.
+    let removed = present.difference(&tls.sni_certificates);
+    for removed in removed.filter(|removed| **removed != tls.certificate) {
+        let request = elb.sdk().remove_listener_certificates().listener_arn(arn);
+        let request = request.certificates(certificate(removed));
+        send!(elb.client, "RemoveListenerCertificates", request).await?;
+    }
+    Ok(())
+}
+
+pub(super) async fn delete(elb: &Elb, arn: &str) -> Result<(), CloudError> {
+    let request = elb.sdk().delete_listener().listener_arn(arn);
+    send!(elb.client, "DeleteListener", request).await?;
+    Ok(())
 }

@@ -1,239 +1,188 @@
 //! Single writes. Each create returns once a read shows the resource.
 
-mod balancer;
-mod group;
 mod listener;
+mod nlb;
 mod security;
+mod settings;
+pub(crate) mod target_group;
 
 use std::time::Duration;
 
-use aws_sdk_elasticloadbalancingv2::types::{
-    ListenerAttribute, LoadBalancerAttribute, Tag, TargetGroupAttribute,
-};
 use tokio::time::Instant;
-use trimtab_core::Mark;
 use trimtab_core::cloud::{CloudError, ErrorKind, optional};
+use trimtab_core::{Mark, Marking};
 
-use crate::Aws;
-use crate::api::{despite, not_visible, once_visible, send};
-use crate::attributes::{self, Attributes};
-use crate::marks::{Pairs, Tags};
-use crate::resource::{Item, Spec};
+use crate::api::elb::Elb;
+use crate::api::patience::{not_visible, once_visible, retry_while};
+use crate::attributes::Attributes;
+use crate::aws::Aws;
+use crate::resource::{AwsResource, Spec};
+use crate::rule::Rules;
+use crate::tags::{self, Tags};
 
 /// An NLB lets go of its target groups and security groups some time after it is deleted.
 const RELEASE_PATIENCE: Duration = Duration::from_secs(120);
 
-fn tag_list(tags: &Pairs) -> Option<Vec<Tag>> {
-    Some(
-        tags.iter()
-            .map(|(key, value)| Tag::builder().key(key).value(value).build())
-            .collect(),
+fn unsupported() -> CloudError {
+    CloudError::new(
+        ErrorKind::Rejected,
+        "trimtab does not write this kind of resource",
     )
 }
 
-fn mismatch() -> CloudError {
-    CloudError::new(ErrorKind::Rejected, "a resource cannot change its kind")
+/// Creates the bare resource with its tags, and then updates it to the rest.
+pub(crate) async fn create(
+    aws: &Aws,
+    desired: &AwsResource,
+    mark: &Mark,
+) -> Result<AwsResource, CloudError> {
+    let elb = &aws.api.elb;
+    let ec2 = &aws.api.ec2;
+    let tags = Tags::default().rewritten(&desired.bookkeeping(), Some(mark));
+    let (id, spec) = match &desired.spec {
+        Spec::Nlb(spec) => nlb::create(elb, &desired.name, spec, &tags).await?,
+        Spec::TargetGroup(spec) => target_group::create(elb, desired, spec, &tags).await?,
+        Spec::Listener(spec) => listener::create(elb, spec, &tags).await?,
+        Spec::SecurityGroup(_) => {
+            let id = security::create_group(ec2, desired, &tags).await?;
+            (id, Spec::SecurityGroup(Rules::new()))
+        }
+        Spec::BackendGroup => {
+            let id = security::create_shared_group(ec2, desired, &tags).await?;
+            (id, Spec::BackendGroup)
+        }
+        Spec::NodeRule(rule) => {
+            security::create_node_rule(ec2, rule, &mark.owner.cluster).await?;
+            return Ok(desired.clone());
+        }
+        Spec::GuestRules(guest) => {
+            let description = tags::guest_rule_description(&mark.owner);
+            let rules = Vec::from_iter(&guest.rules);
+            ec2.authorize(&guest.group, &rules, Some(&description))
+                .await?;
+            return Ok(desired.clone());
+        }
+        Spec::ElasticIp => return Err(unsupported()),
+    };
+    if !matches!(spec, Spec::SecurityGroup(_) | Spec::BackendGroup) {
+        confirm_mark(elb, &id, mark).await?;
+    }
+    if matches!(spec, Spec::Nlb(_)) {
+        nlb::await_active(elb, &id).await?;
+    }
+    let mut bare = AwsResource::existing(&id, &desired.name, &tags, spec);
+    bare.vpc.clone_from(&desired.vpc);
+    update(aws, &bare, desired, Some(mark)).await
 }
 
-impl Aws {
-    /// Creates the bare resource with its tags, and then updates it to the rest.
-    pub(crate) async fn make(&self, desired: &Item, mark: &Mark) -> Result<Item, CloudError> {
-        let tags = Tags::default().with(desired, Some(mark));
-        let (id, spec) = match &desired.spec {
-            Spec::Balancer(it) => self.create_balancer(desired, it, &tags).await?,
-            Spec::Group(it) => self.create_group(desired, it, &tags).await?,
-            Spec::Listener(it) => self.create_listener(it, &tags).await?,
-            Spec::SecurityGroup(_) | Spec::BackendGroup => {
-                self.create_security_group(desired, &tags, mark).await?
-            }
-            Spec::NodeRule(it) => {
-                return self
-                    .create_node_rule(it, mark)
+/// A create with the name and settings of an existing resource succeeds, whoever's that is.
+async fn confirm_mark(elb: &Elb, arn: &str, mark: &Mark) -> Result<(), CloudError> {
+    // The tags of a new resource can show later than the resource does.
+    let read = || async {
+        let tags = elb.tags_of(arn, Instant::now()).await?;
+        let marking = tags.as_ref().map(Tags::marking);
+        let marking = marking.filter(|marking| *marking != Marking::Unmarked);
+        marking.ok_or_else(|| not_visible("its mark"))
+    };
+    if once_visible(read).await?.owner() == Some(&mark.owner) {
+        return Ok(());
+    }
+    let message = "one with this name exists, and is not this Service's";
+    Err(CloudError::new(ErrorKind::Rejected, message))
+}
+
+pub(crate) async fn update(
+    aws: &Aws,
+    old: &AwsResource,
+    new: &AwsResource,
+    mark: Option<&Mark>,
+) -> Result<AwsResource, CloudError> {
+    let elb = &aws.api.elb;
+    let tags = old.tags.rewritten(&new.bookkeeping(), mark);
+    // The tags say which attributes are trimtab's, so those that go are reset before the tags change.
+    settings::set_attributes(elb, old, dropped_attributes(old, new)).await?;
+    settings::retag(&aws.api, old, old.tags.changes_to(&tags)).await?;
+
+    // Attributes come last: some need the new protocol, and a refused one must not hold up targets.
+    let spec = update_spec(aws, old, new, mark).await?;
+    let mut changed = new.attributes.clone();
+    changed.retain(|key, value| old.attributes.get(key) != Some(value));
+    settings::set_attributes(elb, old, changed).await?;
+
+    Ok(AwsResource {
+        id: old.id.clone(),
+        name: old.name.clone(),
+        tags,
+        spec,
+        ..new.clone()
+    })
+}
+
+/// The attributes that the Service no longer sets, with the values that they return to.
+fn dropped_attributes(old: &AwsResource, new: &AwsResource) -> Attributes {
+    old.attributes
+        .keys()
+        .filter(|key| !new.attributes.contains_key(*key))
+        .filter_map(|key| Some((key.clone(), old.default_of(key)?.to_owned())))
+        .collect()
+}
+
+async fn update_spec(
+    aws: &Aws,
+    old: &AwsResource,
+    new: &AwsResource,
+    mark: Option<&Mark>,
+) -> Result<Spec, CloudError> {
+    let elb = &aws.api.elb;
+    let ec2 = &aws.api.ec2;
+    let id = old.id();
+    let mut spec = new.spec.clone();
+    match (&old.spec, &mut spec) {
+        (Spec::Nlb(from), Spec::Nlb(to)) => {
+            nlb::update(elb, id, from, to).await?;
+            to.hostname.clone_from(&from.hostname);
+        }
+        (Spec::TargetGroup(from), Spec::TargetGroup(to)) => {
+            target_group::update_members(aws, old, &from.members, &to.members).await?;
+            target_group::update_check(elb, id, &from.check, &to.check).await?;
+        }
+        (Spec::Listener(from), Spec::Listener(to)) => listener::update(elb, id, from, to).await?,
+        (Spec::SecurityGroup(from), Spec::SecurityGroup(to)) => {
+            security::update_rules(ec2, id, from, to, None).await?;
+        }
+        (Spec::GuestRules(from), Spec::GuestRules(to)) => {
+            let description = mark.map(|mark| tags::guest_rule_description(&mark.owner));
+            let description = description.as_deref();
+            security::update_rules(ec2, &to.group, &from.rules, &to.rules, description).await?;
+        }
+        (Spec::BackendGroup, Spec::BackendGroup) => {}
+        _ => return Err(unsupported()),
+    }
+    Ok(spec)
+}
+
+pub(crate) async fn delete(aws: &Aws, resource: &AwsResource) -> Result<(), CloudError> {
+    let elb = &aws.api.elb;
+    let ec2 = &aws.api.ec2;
+    let id = resource.id();
+    let attempt = || async {
+        match &resource.spec {
+            Spec::Nlb(_) => nlb::delete(elb, resource).await,
+            Spec::Listener(_) => listener::delete(elb, id).await,
+            Spec::TargetGroup(_) => target_group::delete(elb, id).await,
+            Spec::SecurityGroup(_) | Spec::BackendGroup => ec2.delete_security_group(id).await,
+            Spec::NodeRule(rule) => ec2.revoke(&rule.group, &[&rule.rule()]).await,
+            Spec::GuestRules(guest) => {
+                ec2.revoke(&guest.group, &Vec::from_iter(&guest.rules))
                     .await
-                    .map(|()| desired.clone());
             }
-            Spec::ElasticIp => return Err(mismatch()),
-        };
-        if !matches!(spec, Spec::SecurityGroup(_) | Spec::BackendGroup) {
-            self.confirm_mark(&id, mark).await?;
+            Spec::ElasticIp => Err(unsupported()),
         }
-        if spec.balancer().is_some() {
-            self.await_active(&id).await?;
-        }
-        self.change(
-            &Item::existing(&id, &desired.name, &tags, spec),
-            desired,
-            Some(mark),
-        )
-        .await
+    };
+    optional(retry_while(ErrorKind::Busy, RELEASE_PATIENCE, attempt).await)?;
+    if resource.target_group().is_some() {
+        elb.group_index.remove(&resource.name).await;
+        aws.membership.forget(&resource.name);
     }
-
-    /// A create with the name and settings of an existing resource succeeds, whoever's that is.
-    async fn confirm_mark(&self, id: &str, mark: &Mark) -> Result<(), CloudError> {
-        let read = || async {
-            self.api
-                .tags([id], Instant::now())
-                .await?
-                .remove(id)
-                .ok_or_else(|| not_visible(id))
-        };
-        match once_visible(read).await?.retention_for(&mark.owner) {
-            Some(_) => Ok(()),
-            None => Err(CloudError::new(
-                ErrorKind::Rejected,
-                format!("{id} exists and is not this Service's: delete it"),
-            )),
-        }
-    }
-
-    pub(crate) async fn change(
-        &self,
-        old: &Item,
-        new: &Item,
-        mark: Option<&Mark>,
-    ) -> Result<Item, CloudError> {
-        let (id, tags, mut spec) = (old.id(), old.tags.with(new, mark), new.spec.clone());
-        // Tags say which attributes are ours, so those that go are reset first, and those that come are set last.
-        let changes = old.tags.changes_to(&tags);
-        let is_gone = |key: &&String| !new.attributes.contains_key(*key);
-        let reset = old
-            .attributes
-            .keys()
-            .filter(is_gone)
-            .filter_map(|key| Some((key.clone(), default_of(old, key)?.to_owned())));
-        self.set_attributes(old, reset.collect()).await?;
-        match old.spec {
-            Spec::SecurityGroup(_) => self.api.retag_security_group(id, changes).await?,
-            Spec::BackendGroup | Spec::NodeRule(_) | Spec::ElasticIp => {}
-            _ => self.retag(id, changes).await?,
-        }
-        let differs = |(key, value): &(String, String)| old.attributes.get(key) != Some(value);
-        self.set_attributes(
-            old,
-            new.attributes.clone().into_iter().filter(differs).collect(),
-        )
-        .await?;
-
-        match (&old.spec, &mut spec) {
-            (Spec::Balancer(old), Spec::Balancer(new)) => {
-                self.update_balancer(id, old, new).await?;
-                new.hostname.clone_from(&old.hostname);
-            }
-            (Spec::Group(old), Spec::Group(new)) => self.update_group(id, old, new).await?,
-            (Spec::Listener(old), Spec::Listener(new)) => {
-                self.update_listener(id, old, new).await?
-            }
-            (Spec::SecurityGroup(old), Spec::SecurityGroup(new)) => {
-                self.update_rules(id, old, new).await?
-            }
-            (Spec::BackendGroup, Spec::BackendGroup) => {}
-            _ => return Err(mismatch()),
-        }
-        Ok(Item {
-            id: old.id.clone(),
-            name: old.name.clone(),
-            tags,
-            spec,
-            ..new.clone()
-        })
-    }
-
-    pub(crate) async fn remove(&self, item: &Item) -> Result<(), CloudError> {
-        let (api, elb, id) = (&self.api, &self.api.elb, item.id());
-        let delete = || async {
-            match &item.spec {
-                Spec::Balancer(_) => self.delete_balancer(item).await,
-                Spec::Listener(_) => send!(
-                    api,
-                    "DeleteListener",
-                    elb.delete_listener().listener_arn(id)
-                )
-                .await
-                .map(drop),
-                Spec::Group(_) => send!(
-                    api,
-                    "DeleteTargetGroup",
-                    elb.delete_target_group().target_group_arn(id)
-                )
-                .await
-                .map(drop),
-                Spec::SecurityGroup(_) | Spec::BackendGroup => api.delete_security_group(id).await,
-                Spec::NodeRule(it) => api.revoke(&it.group, &[&it.rule()]).await,
-                Spec::ElasticIp => Err(mismatch()),
-            }
-        };
-        optional(despite(ErrorKind::Busy, RELEASE_PATIENCE, delete).await)?;
-        if item.spec.group().is_some() {
-            api.group_index.remove(&item.name).await;
-            self.roster.forget(id);
-        }
-        Ok(())
-    }
-
-    async fn retag(&self, id: &str, (set, remove): (Pairs, Vec<String>)) -> Result<(), CloudError> {
-        let (api, elb) = (&self.api, &self.api.elb);
-        if !remove.is_empty() {
-            send!(
-                api,
-                "RemoveTags",
-                elb.remove_tags()
-                    .resource_arns(id)
-                    .set_tag_keys(Some(remove))
-            )
-            .await?;
-        }
-        if !set.is_empty() {
-            send!(
-                api,
-                "AddTags",
-                elb.add_tags().resource_arns(id).set_tags(tag_list(&set))
-            )
-            .await?;
-        }
-        Ok(())
-    }
-
-    async fn set_attributes(&self, item: &Item, attributes: Attributes) -> Result<(), CloudError> {
-        let (api, elb, id) = (&self.api, &self.api.elb, item.id());
-        macro_rules! modify {
-            ($operation:literal, $request:expr, $kind:ident) => {{
-                let list = attributes
-                    .iter()
-                    .map(|(key, value)| $kind::builder().key(key).value(value).build());
-                send!(
-                    api,
-                    $operation,
-                    $request.set_attributes(Some(list.collect()))
-                )
-                .await
-                .map(drop)
-            }};
-        }
-        match item.spec {
-            _ if attributes.is_empty() => Ok(()),
-            Spec::Balancer(_) => modify!(
-                "ModifyLoadBalancerAttributes",
-                elb.modify_load_balancer_attributes().load_balancer_arn(id),
-                LoadBalancerAttribute
-            ),
-            Spec::Group(_) => modify!(
-                "ModifyTargetGroupAttributes",
-                elb.modify_target_group_attributes().target_group_arn(id),
-                TargetGroupAttribute
-            ),
-            _ => modify!(
-                "ModifyListenerAttributes",
-                elb.modify_listener_attributes().listener_arn(id),
-                ListenerAttribute
-            ),
-        }
-    }
-}
-
-fn default_of(item: &Item, attribute: &str) -> Option<&'static str> {
-    match &item.spec {
-        Spec::Group(group) => group.default_of(attribute),
-        Spec::Listener(_) => attributes::OF_LISTENER.default(attribute),
-        _ => attributes::OF_BALANCER.default(attribute),
-    }
+    Ok(())
 }

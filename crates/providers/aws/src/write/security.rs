@@ -1,99 +1,90 @@
+//! Writes security groups and their rules.
+
 use tokio::time::Instant;
-use trimtab_core::Mark;
-use trimtab_core::cloud::{CloudError, ErrorKind};
+use trimtab_core::cloud::{CloudError, ErrorKind, optional};
+use trimtab_core::{ClusterId, Marking};
 
-use crate::Aws;
-use crate::api::{not_visible, once_visible};
-use crate::marks::{self, Tags};
-use crate::resource::{Item, NodeRule, Rule, Rules, Spec};
+use crate::api::ec2::Ec2;
+use crate::api::patience::{not_visible, once_visible};
+use crate::resource::{AwsResource, NodeRule};
+use crate::rule::Rules;
+use crate::tags::{self, Tags};
 
-impl Aws {
-    pub(super) async fn create_security_group(
-        &self,
-        item: &Item,
-        tags: &Tags,
-        mark: &Mark,
-    ) -> Result<(String, Spec), CloudError> {
-        let is_shared = matches!(item.spec, Spec::BackendGroup);
-        let find = || async {
-            let all = self.api.security_groups(Instant::now()).await?;
-            let group = all
-                .iter()
-                .find(|it| it.group_name == item.name && it.vpc_id == item.vpc);
-            let group = group.ok_or_else(|| not_visible(&item.name))?;
-            if group.tag_set.is_shared_by(&mark.owner.cluster)
-                || group.tag_set.retention_for(&mark.owner).is_some()
-            {
-                return Ok(group.group_id.clone());
-            }
-            Err(CloudError::new(
-                ErrorKind::Rejected,
-                format!(
-                    "{} has the name {} and is not trimtab's: delete it",
-                    group.group_id, item.name
-                ),
-            ))
-        };
-        let spec = if is_shared {
-            Spec::BackendGroup
-        } else {
-            Spec::SecurityGroup(Rules::new())
-        };
-        // Another pass may have made the shared one while this one waited its turn.
-        if is_shared && let Ok(id) = find().await {
-            return Ok((id, spec));
-        }
-        self.api
-            .create_security_group(&item.vpc, &item.name, &tags.0)
-            .await?;
-        Ok((once_visible(find).await?, spec))
+/// Returns the ID of the group that has the name of `desired` and the mark in `tags`.
+async fn find_group(ec2: &Ec2, desired: &AwsResource, tags: &Tags) -> Result<String, CloudError> {
+    let all = ec2.security_groups(Instant::now()).await?;
+    let found = all.iter().find(|group| {
+        group.group_name == desired.name
+            && group.vpc_id == desired.vpc
+            && group.tags.marking() == tags.marking()
+    });
+    let found = found.ok_or_else(|| not_visible(&desired.name))?;
+    Ok(found.group_id.clone())
+}
+
+/// Returns the ID of the new group.
+pub(super) async fn create_group(
+    ec2: &Ec2,
+    desired: &AwsResource,
+    tags: &Tags,
+) -> Result<String, CloudError> {
+    ec2.create_security_group(&desired.vpc, &desired.name, &tags.0)
+        .await?;
+    once_visible(|| find_group(ec2, desired, tags)).await
+}
+
+/// Another reconcile may have made a shared group while this one waited for its turn.
+pub(super) async fn create_shared_group(
+    ec2: &Ec2,
+    desired: &AwsResource,
+    tags: &Tags,
+) -> Result<String, CloudError> {
+    match optional(find_group(ec2, desired, tags).await)? {
+        Some(id) => Ok(id),
+        None => create_group(ec2, desired, tags).await,
     }
+}
 
-    /// New rules come first, so that a client that both admit is never shut out.
-    pub(super) async fn update_rules(
-        &self,
-        id: &str,
-        old: &Rules,
-        new: &Rules,
-    ) -> Result<(), CloudError> {
-        let (added, removed) = (
-            Vec::from_iter(new.difference(old)),
-            Vec::from_iter(old.difference(new)),
-        );
-        match self.api.authorize(id, &added, None).await {
-            // Both sets do not fit into the group, and the old one may be the wider.
-            Err(error) if error.kind() == ErrorKind::Quota && added.len() <= removed.len() => {
-                self.api.revoke(id, &removed).await?;
-                self.api.authorize(id, &added, None).await
-            }
-            Err(error) => Err(error),
-            Ok(()) => self.api.revoke(id, &removed).await,
+/// New rules come first, so that a client that both sets admit is never shut out.
+pub(super) async fn update_rules(
+    ec2: &Ec2,
+    group: &str,
+    old: &Rules,
+    new: &Rules,
+    description: Option<&str>,
+) -> Result<(), CloudError> {
+    let added = Vec::from_iter(new.difference(old));
+    let removed = Vec::from_iter(old.difference(new));
+    match ec2.authorize(group, &added, description).await {
+        Ok(()) => ec2.revoke(group, &removed).await,
+        // Both sets do not fit into the group, and the old clients must not stay admitted.
+        Err(error) if error.kind() == ErrorKind::Quota && !removed.is_empty() => {
+            ec2.revoke(group, &removed).await?;
+            ec2.authorize(group, &added, description).await
         }
+        Err(error) => Err(error),
     }
+}
 
-    pub(super) async fn create_node_rule(
-        &self,
-        desired: &NodeRule,
-        mark: &Mark,
-    ) -> Result<(), CloudError> {
-        let (rule, description) = (desired.rule(), marks::node_rule(&mark.owner.cluster));
-        let find = || async {
-            let all = self.api.security_groups(Instant::now()).await?;
-            let mut rules = all
-                .iter()
-                .filter(|group| group.group_id == desired.group)
-                .flat_map(Rule::all_of);
-            rules
-                .find(|found| *found == (rule.clone(), &description))
-                .map(drop)
-                .ok_or_else(|| not_visible("the rule"))
-        };
-        if find().await.is_ok() {
-            return Ok(());
+pub(super) async fn create_node_rule(
+    ec2: &Ec2,
+    desired: &NodeRule,
+    cluster: &ClusterId,
+) -> Result<(), CloudError> {
+    let rule = desired.rule();
+    let marked = (rule.clone(), Marking::Shared(cluster.clone()));
+    let find = || async {
+        let all = ec2.security_groups(Instant::now()).await?;
+        match all.iter().find(|group| group.group_id == desired.group) {
+            Some(group) if group.rules().contains(&marked) => Ok(()),
+            _ => Err(not_visible("the rule")),
         }
-        self.api
-            .authorize(&desired.group, &[&rule], Some(&description))
-            .await?;
-        once_visible(find).await
+    };
+    if optional(find().await)?.is_some() {
+        return Ok(());
     }
+    let description = tags::node_rule_description(cluster);
+    ec2.authorize(&desired.group, &[&rule], Some(&description))
+        .await?;
+    once_visible(find).await
 }

@@ -1,14 +1,17 @@
 //! The parts of EC2's replies that are read.
 
-use serde::{Deserialize, Deserializer};
-use trimtab_core::Candidate;
+use std::collections::BTreeSet;
+use std::net::IpAddr;
 
-use crate::marks::Tags;
+use ipnet::IpNet;
+use serde::{Deserialize, Deserializer};
+use trimtab_core::{Candidate, Lendable, Marking};
+
+use crate::rule::{Rule, Source};
+use crate::tags::{self, Tags};
 
 /// EC2 wraps each member of a list in `<item>`.
-pub(super) fn items<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
-    from: D,
-) -> Result<Vec<T>, D::Error> {
+fn items<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Vec<T>, D::Error> {
     #[derive(Deserialize)]
     struct List<T> {
         #[serde(default = "Vec::new")]
@@ -17,32 +20,29 @@ pub(super) fn items<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     List::deserialize(from).map(|list| list.item)
 }
 
-fn tags<'de, D: Deserializer<'de>>(from: D) -> Result<Tags, D::Error> {
+fn tag_set<'de, D: Deserializer<'de>>(from: D) -> Result<Tags, D::Error> {
     #[derive(Deserialize)]
     struct Tag {
         key: String,
         #[serde(default)]
         value: String,
     }
+    let tags: Vec<Tag> = items(from)?;
     Ok(Tags(
-        items(from)?
-            .into_iter()
-            .map(|Tag { key, value }| (key, value))
-            .collect(),
+        tags.into_iter().map(|tag| (tag.key, tag.value)).collect(),
     ))
 }
 
-/// A page of any list. A reply without the list is an error, not an empty one.
+/// A page of any list. A reply without the list is an error, and not an empty one.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", bound = "T: Deserialize<'de>")]
-pub(super) struct Page<T> {
+pub(super) struct ListReply<T> {
+    #[serde(deserialize_with = "items", rename = "securityGroupInfo")]
+    #[serde(alias = "subnetSet", alias = "routeTableSet", alias = "addressesSet")]
     #[serde(
-        deserialize_with = "items",
-        rename = "securityGroupInfo",
-        alias = "subnetSet",
-        alias = "routeTableSet",
-        alias = "addressesSet",
-        alias = "reservationSet"
+        alias = "reservationSet",
+        alias = "networkInterfaceSet",
+        alias = "prefixListSet"
     )]
     pub(super) items: Vec<T>,
     pub(super) next_token: Option<String>,
@@ -55,39 +55,81 @@ pub(crate) struct SecurityGroup {
     pub(crate) group_name: String,
     pub(crate) vpc_id: String,
     #[serde(deserialize_with = "items")]
-    pub(crate) ip_permissions: Vec<Permission>,
-    #[serde(deserialize_with = "tags")]
-    pub(crate) tag_set: Tags,
+    ip_permissions: Vec<Permission>,
+    #[serde(rename = "tagSet", deserialize_with = "tag_set")]
+    pub(crate) tags: Tags,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub(crate) struct Permission {
-    pub(crate) ip_protocol: String,
-    pub(crate) from_port: Option<i32>,
-    pub(crate) to_port: Option<i32>,
+struct Permission {
+    ip_protocol: String,
+    from_port: Option<i32>,
+    to_port: Option<i32>,
     #[serde(deserialize_with = "items")]
-    pub(crate) groups: Vec<Peer>,
+    groups: Vec<Peer>,
     #[serde(deserialize_with = "items")]
-    pub(crate) ip_ranges: Vec<Peer>,
+    ip_ranges: Vec<Peer>,
     #[serde(deserialize_with = "items")]
-    pub(crate) ipv6_ranges: Vec<Peer>,
+    ipv6_ranges: Vec<Peer>,
     #[serde(deserialize_with = "items")]
-    pub(crate) prefix_list_ids: Vec<Peer>,
+    prefix_list_ids: Vec<Peer>,
 }
 
 /// A group, a range or a prefix list.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Peer {
+struct Peer {
     #[serde(
         rename = "groupId",
         alias = "cidrIp",
         alias = "cidrIpv6",
         alias = "prefixListId"
     )]
-    pub(crate) id: String,
-    pub(crate) description: String,
+    id: String,
+    description: String,
+}
+
+impl SecurityGroup {
+    /// Each inbound rule, with the mark in its description.
+    pub(crate) fn rules(&self) -> Vec<(Rule, Marking)> {
+        let mut rules = Vec::new();
+        for permission in &self.ip_permissions {
+            let ports = permission.from_port.zip(permission.to_port);
+            let mut add = |peer: &Peer, source| {
+                let rule = Rule::new(&permission.ip_protocol, ports, source);
+                rules.push((rule, tags::rule_marking(&peer.description)));
+            };
+            for peer in permission.ip_ranges.iter().chain(&permission.ipv6_ranges) {
+                if let Ok(range) = peer.id.parse() {
+                    add(peer, Source::Range(range));
+                }
+            }
+            for peer in &permission.groups {
+                add(peer, Source::Group(peer.id.clone()));
+            }
+            for peer in &permission.prefix_list_ids {
+                add(peer, Source::PrefixList(peer.id.clone()));
+            }
+        }
+        rules
+    }
+}
+
+impl Candidate for SecurityGroup {
+    fn id(&self) -> &str {
+        &self.group_id
+    }
+
+    fn name(&self) -> &str {
+        self.tags.get("Name").unwrap_or(&self.group_name)
+    }
+}
+
+impl Lendable for SecurityGroup {
+    fn marking(&self) -> Marking {
+        self.tags.marking()
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -98,10 +140,54 @@ pub(crate) struct Subnet {
     pub(crate) availability_zone: String,
     pub(crate) available_ip_address_count: u32,
     pub(crate) outpost_arn: String,
+    cidr_block: String,
     #[serde(deserialize_with = "items")]
-    pub(crate) ipv6_cidr_block_association_set: Vec<serde::de::IgnoredAny>,
-    #[serde(deserialize_with = "tags")]
-    pub(crate) tag_set: Tags,
+    ipv6_cidr_block_association_set: Vec<Ipv6Block>,
+    #[serde(rename = "tagSet", deserialize_with = "tag_set")]
+    pub(crate) tags: Tags,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Ipv6Block {
+    ipv6_cidr_block: String,
+    ipv6_cidr_block_state: BlockState,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct BlockState {
+    state: String,
+}
+
+impl Subnet {
+    /// EC2 goes on listing an IPv6 block after it has been disassociated.
+    fn ranges(&self) -> impl Iterator<Item = IpNet> {
+        self.ipv6_cidr_block_association_set
+            .iter()
+            .filter(|block| block.ipv6_cidr_block_state.state == "associated")
+            .map(|block| &block.ipv6_cidr_block)
+            .chain([&self.cidr_block])
+            .filter_map(|range| range.parse().ok())
+    }
+
+    pub(crate) fn has_ipv6(&self) -> bool {
+        self.ranges().any(|range| range.addr().is_ipv6())
+    }
+
+    pub(crate) fn contains(&self, ip: IpAddr) -> bool {
+        self.ranges().any(|range| range.contains(&ip))
+    }
+}
+
+impl Candidate for Subnet {
+    fn id(&self) -> &str {
+        &self.subnet_id
+    }
+
+    fn name(&self) -> &str {
+        self.tags.get("Name").unwrap_or(&self.subnet_id)
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -109,86 +195,169 @@ pub(crate) struct Subnet {
 pub(crate) struct RouteTable {
     pub(crate) vpc_id: String,
     #[serde(deserialize_with = "items")]
-    pub(crate) association_set: Vec<Association>,
+    association_set: Vec<Association>,
     #[serde(deserialize_with = "items")]
-    pub(crate) route_set: Vec<Route>,
+    route_set: Vec<Route>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub(crate) struct Association {
-    pub(crate) main: bool,
-    pub(crate) subnet_id: String,
+struct Association {
+    main: bool,
+    subnet_id: String,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub(crate) struct Route {
-    pub(crate) gateway_id: String,
+struct Route {
+    gateway_id: String,
+}
+
+impl RouteTable {
+    pub(crate) fn is_main(&self) -> bool {
+        self.association_set
+            .iter()
+            .any(|association| association.main)
+    }
+
+    pub(crate) fn is_associated_with(&self, subnet: &Subnet) -> bool {
+        let mut associations = self.association_set.iter();
+        associations.any(|association| association.subnet_id == subnet.subnet_id)
+    }
+
+    pub(crate) fn has_internet_gateway(&self) -> bool {
+        self.route_set
+            .iter()
+            .any(|route| route.gateway_id.starts_with("igw-"))
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(crate) struct ElasticIp {
-    pub(crate) allocation_id: String,
+    allocation_id: String,
     pub(crate) association_id: String,
     pub(crate) public_ip: String,
-    #[serde(deserialize_with = "tags")]
-    pub(crate) tag_set: Tags,
+    #[serde(rename = "tagSet", deserialize_with = "tag_set")]
+    tags: Tags,
+}
+
+impl Candidate for ElasticIp {
+    fn id(&self) -> &str {
+        &self.allocation_id
+    }
+
+    fn name(&self) -> &str {
+        self.tags.get("Name").unwrap_or(&self.public_ip)
+    }
+
+    fn ip(&self) -> Option<IpAddr> {
+        self.public_ip.parse().ok()
+    }
+}
+
+impl Lendable for ElasticIp {
+    fn marking(&self) -> Marking {
+        self.tags.marking()
+    }
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
 pub(super) struct Reservation {
-    #[serde(deserialize_with = "items")]
-    pub(super) instances_set: Vec<Instance>,
+    #[serde(rename = "instancesSet", deserialize_with = "items")]
+    pub(super) instances: Vec<Instance>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(crate) struct Instance {
-    pub(crate) instance_id: String,
+    #[serde(rename = "instanceId")]
+    pub(crate) id: String,
     pub(crate) vpc_id: String,
-    pub(crate) instance_state: InstanceState,
-    #[serde(deserialize_with = "items")]
-    pub(crate) network_interface_set: Vec<Interface>,
+    instance_state: InstanceState,
+    placement: InstancePlacement,
+    #[serde(rename = "networkInterfaceSet", deserialize_with = "items")]
+    pub(crate) interfaces: Vec<Interface>,
 }
 
 #[derive(Debug, Default, Deserialize)]
-pub(crate) struct InstanceState {
-    pub(crate) name: String,
+struct InstanceState {
+    name: String,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
+struct InstancePlacement {
+    availability_zone: String,
+}
+
+impl Instance {
+    pub(crate) fn is_running(&self) -> bool {
+        self.instance_state.name == "running"
+    }
+
+    pub(crate) fn zone(&self) -> &str {
+        &self.placement.availability_zone
+    }
+
+    /// An IPv6 target group takes only instances that have one.
+    pub(crate) fn has_primary_ipv6(&self) -> bool {
+        let mut addresses = self
+            .interfaces
+            .iter()
+            .flat_map(|interface| &interface.ipv6_addresses);
+        addresses.any(|address| address.is_primary_ipv6)
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
 pub(crate) struct Interface {
-    #[serde(deserialize_with = "items")]
-    pub(crate) group_set: Vec<Peer>,
+    #[serde(rename = "groupSet", deserialize_with = "items")]
+    groups: Vec<Peer>,
+    #[serde(rename = "privateIpAddressesSet", deserialize_with = "items")]
+    ipv4_addresses: Vec<InterfaceAddress>,
+    #[serde(rename = "ipv6AddressesSet", deserialize_with = "items")]
+    ipv6_addresses: Vec<InterfaceAddress>,
+    #[serde(rename = "ipv4PrefixSet", deserialize_with = "items")]
+    ipv4_prefixes: Vec<InterfaceAddress>,
+    #[serde(rename = "ipv6PrefixSet", deserialize_with = "items")]
+    ipv6_prefixes: Vec<InterfaceAddress>,
+}
+
+/// An address or a delegated prefix.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct InterfaceAddress {
+    #[serde(rename = "privateIpAddress", alias = "ipv6Address")]
+    #[serde(alias = "ipv4Prefix", alias = "ipv6Prefix")]
+    text: String,
+    is_primary_ipv6: bool,
+}
+
+impl Interface {
+    pub(crate) fn group_ids(&self) -> BTreeSet<&str> {
+        self.groups.iter().map(|group| group.id.as_str()).collect()
+    }
+
+    /// Its addresses and delegated prefixes.
+    pub(crate) fn ranges(&self) -> impl Iterator<Item = IpNet> {
+        let addresses = self.ipv4_addresses.iter().chain(&self.ipv6_addresses);
+        let addresses = addresses.filter_map(|address| address.text.parse::<IpAddr>().ok());
+        let prefixes = self.ipv4_prefixes.iter().chain(&self.ipv6_prefixes);
+        let prefixes = prefixes.filter_map(|prefix| prefix.text.parse().ok());
+        addresses.map(IpNet::from).chain(prefixes)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct PrefixList {
+    pub(super) prefix_list_id: String,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct NewGroup {
     pub(super) group_id: String,
-}
-
-/// Each is named by its `Name` tag, or else by the second field.
-macro_rules! candidates {
-    ($($kind:ty: $id:ident, $fallback:ident;)*) => {$(
-        impl Candidate for $kind {
-            fn id(&self) -> &str {
-                &self.$id
-            }
-
-            fn name(&self) -> &str {
-                self.tag_set.get("Name").unwrap_or(&self.$fallback)
-            }
-        }
-    )*};
-}
-
-candidates! {
-    SecurityGroup: group_id, group_name;
-    Subnet: subnet_id, subnet_id;
-    ElasticIp: allocation_id, public_ip;
 }

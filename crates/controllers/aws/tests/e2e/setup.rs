@@ -1,0 +1,116 @@
+//! Flags, credentials and trust at the start of the process.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{Ipv4Addr, TcpListener};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use trimtab_simulator_aws::{KEY, SECRET, text};
+use trimtab_testkit::{Case, Outcome, Value, assert_mentions, cases, json, service};
+
+use crate::cloud::{Aws, TestContext};
+
+pub fn cases() -> impl Iterator<Item = Case<Aws>> {
+    cases![Shared:
+        bad_settings_give_one_line,
+        a_failing_source_of_credentials_is_an_outage,
+        the_ca_bundle_is_trusted,
+    ]
+}
+
+fn bad_settings_give_one_line(test: &mut TestContext) {
+    for (variable, value, parts) in [
+        ("AWS_REGION", "EU West", ["AWS_REGION", "eu-west-1"]),
+        (
+            "AWS_SECRET_ACCESS_KEY",
+            "another-made-up",
+            ["SignatureDoesNotMatch", "credentials"],
+        ),
+        ("AWS_CA_BUNDLE", "kubeconfig", ["AWS_CA_BUNDLE", "PEM"]),
+        ("TRIMTAB_VPC_ID", "main", ["--vpc-id", "vpc-0123"]),
+        (
+            "TRIMTAB_DEFAULT_SCHEME",
+            "public",
+            ["--default-scheme", "internal or external"],
+        ),
+        (
+            "TRIMTAB_DEFAULT_TARGET_TYPE",
+            "pod",
+            ["--default-target-type", "instance or ip"],
+        ),
+        (
+            "TRIMTAB_DEFAULT_TAGS",
+            "aws:a=b",
+            ["--default-tags", "reserved"],
+        ),
+    ] {
+        let outcome = Outcome::of(test.command(&["run"]).env(variable, value));
+        outcome.assert_refused(&parts);
+        assert!(!outcome.text.contains(SECRET));
+        assert!(!outcome.text.contains("another-made-up"));
+    }
+}
+
+/// Serves the made-up credentials as a pod's identity agent would, and 503 until it is up.
+fn serve_credentials(is_up: Arc<AtomicBool>) -> String {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    let url = format!("http://{}/", listener.local_addr().unwrap());
+    let body = json!({
+        "AccessKeyId": KEY,
+        "SecretAccessKey": SECRET,
+        "Token": "made-up",
+        "Expiration": "2099-01-01T00:00:00Z",
+    })
+    .to_string();
+    thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            lines.take_while(|line| !line.is_empty()).for_each(drop);
+            let status = if is_up.load(Ordering::SeqCst) {
+                200
+            } else {
+                503
+            };
+            let headers = format!("connection: close\r\ncontent-length: {}", body.len());
+            // A client that has given up needs no answer.
+            let _ = write!(stream, "HTTP/1.1 {status} -\r\n{headers}\r\n\r\n{body}");
+        }
+    });
+    url
+}
+
+fn a_failing_source_of_credentials_is_an_outage(test: &mut TestContext) {
+    let is_up = Arc::new(AtomicBool::new(false));
+    let mut command = test.command(&["run"]);
+    command
+        .env_remove("AWS_ACCESS_KEY_ID")
+        .env_remove("AWS_SECRET_ACCESS_KEY");
+    command.env(
+        "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+        serve_credentials(Arc::clone(&is_up)),
+    );
+    test.start_with(&mut command);
+    test.create(service("web"));
+    assert_mentions(
+        test.await_reason("web", "CloudError").message(),
+        &["cannot get credentials"],
+    );
+    is_up.store(true, Ordering::SeqCst);
+    test.await_reason("web", "UpToDate");
+}
+
+/// The test's own API server has a certificate of its own making, and refuses what AWS would take.
+fn the_ca_bundle_is_trusted(test: &mut TestContext) {
+    let config: Value = fs::read_to_string(test.cluster.kubeconfig())
+        .unwrap()
+        .parse()
+        .unwrap();
+    let server = &config["clusters"][0]["cluster"];
+    let mut command = test.command(&["check"]);
+    command.env("AWS_ENDPOINT_URL", text(&server["server"]));
+    assert_mentions(&Outcome::of(&mut command).text, &["certificate"]);
+    command.env("AWS_CA_BUNDLE", text(&server["certificate-authority"]));
+    assert_mentions(&Outcome::of(&mut command).text, &["HTTP 403"]);
+}

@@ -1,0 +1,260 @@
+//! The resources that a Service should have.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use trimtab_core::{DesireInput, Desired, DesiredState, Key, Resource, Scheme};
+
+use crate::aws::Aws;
+use crate::names;
+use crate::resolve::{
+    Addresses, ClientRules, OwnGroup, Resolved, ResolvedNlb, ResolvedPort, Security,
+};
+use crate::resource::{AwsResource, Nlb, NlbKey, NodeRule, Spec};
+use crate::rule::{Rule, Rules, Source};
+use crate::tags::Pairs;
+
+/// Collects the desired resources. Of two with one key, the first stays.
+struct Graph<'a> {
+    input: &'a DesireInput<'a, Aws>,
+    vpc: String,
+    default_tags: Pairs,
+    /// An internet-facing NLB is on its way out, and shares the security group with its successor.
+    has_public_predecessor: bool,
+    resources: BTreeMap<Key, Desired<AwsResource>>,
+    warnings: Vec<String>,
+}
+
+pub(crate) fn desire(input: &DesireInput<Aws>, resolved: Resolved) -> DesiredState<AwsResource> {
+    let mut predecessors = resolved.retiring.iter().filter_map(AwsResource::nlb);
+    let mut graph = Graph {
+        input,
+        vpc: resolved.vpc,
+        default_tags: resolved.default_tags,
+        has_public_predecessor: predecessors.any(|nlb| nlb.scheme == Scheme::External),
+        resources: BTreeMap::new(),
+        warnings: resolved.warnings,
+    };
+    let backend_access = resolved
+        .node_groups
+        .map(|groups| graph.add_backend_access(groups));
+
+    // A managed NLB waits for the rules. On any other, the listeners have to.
+    let mut rules = Vec::new();
+    match resolved.nlb {
+        ResolvedNlb::Managed {
+            name,
+            addresses,
+            security,
+            kept,
+        } => {
+            let nlb = graph.managed_nlb(addresses, security, backend_access);
+            graph.add_own(AwsResource {
+                attributes: input.config.attributes.clone(),
+                kept,
+                ..AwsResource::new(name, Spec::Nlb(nlb))
+            });
+        }
+        ResolvedNlb::Unchanged {
+            resource,
+            rules: client_rules,
+        } => {
+            rules.extend(graph.add_client_rules(client_rules));
+            rules.extend(backend_access.into_iter().flat_map(|access| access.rules));
+            graph.keep(*resource);
+        }
+    }
+
+    let mut listeners = Vec::new();
+    for port in resolved.ports {
+        listeners.push(graph.add_port(port, &rules));
+    }
+    for mut resource in resolved.retiring {
+        // The old NLB leaves the status only once the new one listens.
+        if let Spec::Nlb(nlb) = &mut resource.spec {
+            nlb.follows.extend(listeners.iter().cloned());
+        }
+        graph.keep(resource);
+    }
+    graph.keep_idle_groups();
+
+    DesiredState {
+        resources: graph.resources.into_values().collect(),
+        warnings: graph.warnings,
+        look_again: resolved.look_again,
+        ..DesiredState::default()
+    }
+}
+
+/// The keys of the backend group and of the rules that admit it.
+struct BackendAccess {
+    group: Key,
+    rules: Vec<Key>,
+}
+
+impl Graph<'_> {
+    fn add(&mut self, desired: Desired<AwsResource>) -> Key {
+        let key = desired.resource().key();
+        self.resources.entry(key.clone()).or_insert(desired);
+        key
+    }
+
+    /// Adds a resource of the Service's own, with the tags that are asked for.
+    fn add_own(&mut self, mut resource: AwsResource) -> Key {
+        resource.vpc.clone_from(&self.vpc);
+        resource.user_tags.clone_from(&self.input.config.tags);
+        resource.user_tags.extend(self.default_tags.clone());
+        self.add(Desired::owned(resource))
+    }
+
+    /// Adds a resource as it is. An NLB brings along its security groups and rules.
+    fn keep(&mut self, resource: AwsResource) {
+        let Some(nlb) = resource.nlb() else {
+            self.add(Desired::owned(resource));
+            return;
+        };
+        for found in self.input.existing {
+            let key = found.resource.key();
+            if !nlb.managed_groups.contains_key(&key) && !nlb.follows.contains(&key) {
+                continue;
+            }
+            if found.ownership.is_own() {
+                self.add(Desired::owned(found.resource.clone()));
+            } else {
+                self.add(found.into());
+            }
+        }
+        match nlb.key {
+            NlbKey::Own(_) => self.add(Desired::owned(resource)),
+            NlbKey::Borrowed(_) => self.add(Desired::borrowed(resource)),
+        };
+    }
+
+    /// A take-over deletes nothing, so the vendor's groups that no listener uses go at teardown.
+    fn keep_idle_groups(&mut self) {
+        for found in self.input.existing {
+            if found
+                .resource
+                .target_group()
+                .is_some_and(|group| group.port.is_none())
+            {
+                self.keep(found.resource.clone());
+            }
+        }
+    }
+
+    /// A rule that exists stays, since targets may still drain behind it or be about to return.
+    fn add_backend_access(&mut self, mut node_groups: BTreeSet<String>) -> BackendAccess {
+        let name = names::backend_group(&self.input.context.owner.cluster);
+        let group = self.add(Desired::shared(AwsResource {
+            vpc: self.vpc.clone(),
+            user_tags: self.default_tags.clone(),
+            ..AwsResource::new(name, Spec::BackendGroup)
+        }));
+        for found in self.input.existing {
+            if let Spec::NodeRule(rule) = &found.resource.spec {
+                node_groups.insert(rule.group.clone());
+            }
+        }
+        let mut rules = Vec::new();
+        for group in node_groups {
+            let rule = NodeRule {
+                group,
+                source: None,
+            };
+            rules.push(self.add(Desired::shared(AwsResource::unnamed(Spec::NodeRule(rule)))));
+        }
+        BackendAccess { group, rules }
+    }
+
+    fn managed_nlb(
+        &mut self,
+        addresses: Addresses,
+        security: Security,
+        backend_access: Option<BackendAccess>,
+    ) -> Nlb {
+        let mut nlb = Nlb {
+            subnets: addresses.subnets,
+            is_dual_stack: addresses.is_dual_stack,
+            has_source_nat: addresses.has_source_nat,
+            other_groups: security.other_groups,
+            filters_private_link: security.filters_private_link,
+            capacity: self.input.config.capacity,
+            ..Nlb::new(self.input.scheme)
+        };
+        if let Some(group) = security.own_group {
+            nlb.managed_groups.insert(self.add_own_group(group), None);
+        }
+        if let Some(access) = backend_access {
+            nlb.managed_groups.insert(access.group, None);
+            nlb.follows = access.rules;
+        }
+        for address in addresses.elastic_ips {
+            nlb.follows.push(self.add(Desired::borrowed(address)));
+        }
+        nlb
+    }
+
+    fn add_client_rules(&mut self, rules: ClientRules) -> Option<Key> {
+        match rules {
+            ClientRules::Own(group) => Some(self.add_own_group(group)),
+            ClientRules::Guest(guest) if !guest.rules.is_empty() => {
+                let resource = AwsResource::unnamed(Spec::GuestRules(guest));
+                Some(self.add(Desired::owned(resource)))
+            }
+            ClientRules::Guest(_) | ClientRules::Unmanaged => None,
+        }
+    }
+
+    fn add_own_group(&mut self, group: OwnGroup) -> Key {
+        let mut rules = Rules::new();
+        for source in self.no_wider_than_predecessor(group.sources) {
+            if let Source::Range(range) = source
+                && self.input.config.security.admits_path_mtu_discovery
+            {
+                rules.insert(Rule::for_path_mtu_discovery(range));
+            }
+            for port in &self.input.request.ports {
+                rules.insert(Rule::for_port(port, source.clone()));
+            }
+        }
+        let name = names::security_group(&self.input.context.owner);
+        self.add_own(AwsResource {
+            kept: group.kept,
+            ..AwsResource::new(name, Spec::SecurityGroup(rules))
+        })
+    }
+
+    /// Sources that are meant for an internal NLB must not reach the public one before it.
+    fn no_wider_than_predecessor(&mut self, sources: BTreeSet<Source>) -> BTreeSet<Source> {
+        let rules = self
+            .input
+            .existing
+            .iter()
+            .find_map(|found| found.resource.client_rules());
+        let Some(rules) = rules.filter(|_| self.has_public_predecessor) else {
+            return sources;
+        };
+        let for_ports = rules.iter().filter(|rule| !rule.is_icmp());
+        let present: BTreeSet<Source> = for_ports.map(|rule| rule.source.clone()).collect();
+        let is_admitted = |new: &Source| present.iter().any(|old| old.contains(new));
+        if sources.iter().all(is_admitted) {
+            return sources;
+        }
+        let warning = "the old source ranges hold until the internet-facing NLB has gone, since \
+                       both NLBs share them";
+        self.warnings.push(warning.to_owned());
+        present
+    }
+
+    /// Returns the key of the listener.
+    fn add_port(&mut self, mut port: ResolvedPort, rules: &[Key]) -> Key {
+        if let Spec::Listener(listener) = &mut port.listener.spec {
+            listener.follows = rules.to_vec();
+        }
+        self.add_own(port.group);
+        self.add_own(port.listener)
+    }
+}

@@ -1,0 +1,229 @@
+//! Target groups, their health checks and their targets.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::IpAddr;
+
+use aws_sdk_elasticloadbalancingv2::types::{
+    self as sdk, TargetGroupIpAddressTypeEnum, TargetHealthDescription, TargetHealthStateEnum,
+    TargetTypeEnum,
+};
+use trimtab_core::{Change, Field, IpFamily};
+
+use super::listener::{NlbPort, Transport};
+use crate::attributes::{self, CLOSE_ON_DEREGISTRATION, PRESERVE_CLIENT_IP};
+
+/// AWS's word for a check on each target's own port.
+pub(crate) const TRAFFIC_PORT: &str = "traffic-port";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TargetType {
+    Instance,
+    Ip,
+}
+
+impl TargetType {
+    pub(crate) fn parse(word: &str) -> Option<Self> {
+        let mut all = [Self::Instance, Self::Ip].into_iter();
+        all.find(|known| known.to_string().eq_ignore_ascii_case(word))
+    }
+}
+
+impl fmt::Display for TargetType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Instance => "instance",
+            Self::Ip => "ip",
+        })
+    }
+}
+
+/// Every target has its own port, so a new node port needs no new group.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Target {
+    /// An instance's ID, or an IP address.
+    pub(crate) id: String,
+    pub(crate) port: u16,
+}
+
+impl Target {
+    pub(crate) fn new(id: impl ToString, port: u16) -> Self {
+        Self {
+            id: id.to_string(),
+            port,
+        }
+    }
+
+    pub(crate) fn ip(&self) -> Option<IpAddr> {
+        self.id.parse().ok()
+    }
+
+    /// How the record says that this cluster has registered it. The text must never change.
+    pub(crate) fn lead(&self, group_name: &str) -> String {
+        format!("{group_name} {self}")
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.id, self.port)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TargetState {
+    Unchecked,
+    Healthy,
+    Unhealthy,
+    /// It is stopped, or in a zone where the NLB has no subnet, or no listener uses its group.
+    Unused,
+}
+
+/// Draining targets count as gone.
+pub(crate) type Members = BTreeMap<Target, TargetState>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct HealthCheck {
+    pub(crate) protocol: String,
+    /// A number, or [`TRAFFIC_PORT`].
+    pub(crate) port: String,
+    /// `None` if the protocol is TCP.
+    pub(crate) http: Option<HttpCheck>,
+    pub(crate) interval: i32,
+    pub(crate) timeout: i32,
+    pub(crate) healthy_threshold: i32,
+    pub(crate) unhealthy_threshold: i32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct HttpCheck {
+    pub(crate) path: String,
+    pub(crate) success_codes: String,
+}
+
+impl HealthCheck {
+    fn from_sdk(read: &sdk::TargetGroup) -> Self {
+        let protocol = read
+            .health_check_protocol()
+            .map_or("TCP", |protocol| protocol.as_str());
+        let codes = read.matcher().and_then(|matcher| matcher.http_code());
+        let http = (protocol != "TCP").then(|| HttpCheck {
+            path: read.health_check_path.clone().unwrap_or_default(),
+            success_codes: codes.unwrap_or_default().to_owned(),
+        });
+        Self {
+            protocol: protocol.to_owned(),
+            port: read.health_check_port.clone().unwrap_or_default(),
+            http,
+            interval: read.health_check_interval_seconds.unwrap_or_default(),
+            timeout: read.health_check_timeout_seconds.unwrap_or_default(),
+            healthy_threshold: read.healthy_threshold_count.unwrap_or_default(),
+            unhealthy_threshold: read.unhealthy_threshold_count.unwrap_or_default(),
+        }
+    }
+
+    fn fields(&self) -> [Field; 8] {
+        let http = self.http.clone().unwrap_or_default();
+        let values = [
+            ("healthcheck.protocol", self.protocol.clone()),
+            ("healthcheck.port", self.port.clone()),
+            ("healthcheck.path", http.path),
+            ("healthcheck.success-codes", http.success_codes),
+            ("healthcheck.interval", self.interval.to_string()),
+            ("healthcheck.timeout", self.timeout.to_string()),
+            (
+                "healthcheck.healthy-threshold",
+                self.healthy_threshold.to_string(),
+            ),
+            (
+                "healthcheck.unhealthy-threshold",
+                self.unhealthy_threshold.to_string(),
+            ),
+        ];
+        values.map(|(name, value)| Field::new(name, value, Change::InPlace))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct TargetGroup {
+    /// `None` for a group that no listener of the Service has ever used.
+    pub(crate) port: Option<NlbPort>,
+    pub(crate) target_type: TargetType,
+    pub(crate) transport: Transport,
+    pub(crate) family: IpFamily,
+    pub(crate) check: HealthCheck,
+    /// This cluster's targets.
+    pub(crate) members: Members,
+    /// Others may register targets too, and those are left alone.
+    pub(crate) is_shared: bool,
+    pub(crate) has_foreign_targets: bool,
+}
+
+impl TargetGroup {
+    pub(crate) fn from_sdk(read: &sdk::TargetGroup, targets: Vec<TargetHealthDescription>) -> Self {
+        Self {
+            port: None,
+            target_type: match read.target_type {
+                Some(TargetTypeEnum::Ip) => TargetType::Ip,
+                _ => TargetType::Instance,
+            },
+            transport: Transport::from_sdk(read.protocol()),
+            family: match read.ip_address_type {
+                Some(TargetGroupIpAddressTypeEnum::Ipv6) => IpFamily::IPv6,
+                _ => IpFamily::IPv4,
+            },
+            check: HealthCheck::from_sdk(read),
+            members: targets.into_iter().filter_map(member).collect(),
+            is_shared: false,
+            has_foreign_targets: false,
+        }
+    }
+
+    /// Leaves only this cluster's targets among the members.
+    pub(crate) fn share(&mut self, is_own: impl Fn(&Target, TargetState) -> bool) {
+        let count = self.members.len();
+        self.members.retain(|target, state| is_own(target, *state));
+        self.is_shared = true;
+        self.has_foreign_targets = self.members.len() < count;
+    }
+
+    pub(super) fn default_of(&self, attribute: &str) -> Option<&'static str> {
+        let has_udp = self.transport.has_udp();
+        let is_on = match attribute {
+            CLOSE_ON_DEREGISTRATION => has_udp,
+            PRESERVE_CLIENT_IP => has_udp || self.target_type == TargetType::Instance,
+            _ => return attributes::OF_GROUP.default_of(attribute),
+        };
+        Some(if is_on { "true" } else { "false" })
+    }
+
+    pub(super) fn fields(&self) -> Vec<Field> {
+        let mut fields = vec![
+            Field::new("target-type", self.target_type, Change::Replace),
+            Field::new("protocol", self.transport, Change::Replace),
+            Field::new("family", self.family, Change::Replace),
+        ];
+        fields.extend(self.check.fields());
+        fields.push(Field::set("targets", self.members.keys(), Change::Backends));
+        fields
+    }
+}
+
+fn member(read: TargetHealthDescription) -> Option<(Target, TargetState)> {
+    let state = match read.target_health.and_then(|health| health.state) {
+        Some(TargetHealthStateEnum::Draining | TargetHealthStateEnum::UnhealthyDraining) => {
+            return None;
+        }
+        Some(TargetHealthStateEnum::Healthy) => TargetState::Healthy,
+        Some(TargetHealthStateEnum::Unhealthy) => TargetState::Unhealthy,
+        Some(TargetHealthStateEnum::Unused) => TargetState::Unused,
+        _ => TargetState::Unchecked,
+    };
+    let read = read.target?;
+    let target = Target::new(read.id?, read.port?.try_into().ok()?);
+    // An IPv6 address has many spellings.
+    match target.ip() {
+        Some(ip) => Some((Target::new(ip, target.port), state)),
+        None => Some((target, state)),
+    }
+}

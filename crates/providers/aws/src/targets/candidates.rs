@@ -1,0 +1,115 @@
+//! The targets that Kubernetes offers for a port.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use trimtab_core::{Endpoints, IpFamily, Node, Port, Service};
+
+use crate::gates::VendorGates;
+use crate::resource::{Members, Target, TargetGroup, TargetType};
+use crate::tags::Pairs;
+
+/// Reads the ID from `aws:///<zone>/i-…`. Fargate's Nodes have none.
+pub(crate) fn instance_id(node: &Node) -> Option<&str> {
+    let path = node.provider_id.as_deref()?.strip_prefix("aws://")?;
+    let id = path.rsplit('/').next()?;
+    let digits = id.strip_prefix("i-")?;
+    digits
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric())
+        .then_some(id)
+}
+
+pub(crate) fn instance_ids(nodes: &[Arc<Node>]) -> BTreeSet<String> {
+    let ids = nodes.iter().filter_map(|node| instance_id(node));
+    ids.map(str::to_owned).collect()
+}
+
+/// The Nodes that have all of these labels. An empty value stands for any.
+pub(crate) fn labelled(nodes: &[Arc<Node>], labels: &Pairs) -> Vec<Arc<Node>> {
+    let mut nodes = nodes.to_vec();
+    for (key, value) in labels {
+        nodes.retain(|node| match node.labels.get(key) {
+            Some(found) => value.is_empty() || found == value,
+            None => false,
+        });
+    }
+    nodes
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Candidates {
+    /// Nodes, or pods that are ready.
+    pub(crate) ready: BTreeSet<Target>,
+    /// Pods that are unready only because a gate waits for the NLB.
+    pub(crate) gated: BTreeSet<Target>,
+    /// Other pods that are unready, and are not being deleted.
+    pub(crate) unready: BTreeSet<Target>,
+}
+
+impl Candidates {
+    pub(crate) fn wanted(&self) -> BTreeSet<Target> {
+        &self.ready | &self.gated
+    }
+}
+
+/// The Nodes and pods of one Service.
+pub(crate) struct TargetSource<'a> {
+    pub(crate) service: &'a Service,
+    pub(crate) endpoints: &'a Endpoints,
+    pub(crate) gates: &'a VendorGates,
+    /// The instances of the Nodes that the Service selects.
+    pub(crate) instances: BTreeSet<String>,
+    /// Those of them that AWS would refuse to register.
+    pub(crate) not_running: BTreeSet<String>,
+}
+
+impl TargetSource<'_> {
+    /// The candidates for a port of the Service, in a group that has its present members.
+    pub(crate) fn candidates(&self, port: &Port, group: &TargetGroup) -> Option<Candidates> {
+        match group.target_type {
+            TargetType::Instance => Some(self.nodes(port.node_port?, &group.members)),
+            TargetType::Ip => Some(self.pods(port, group.family)),
+        }
+    }
+
+    /// An instance that is registered stays, whatever EC2 says of it: its health check decides.
+    pub(crate) fn nodes(&self, node_port: u16, members: &Members) -> Candidates {
+        let registered: BTreeSet<&String> = members.keys().map(|target| &target.id).collect();
+        let mut ids = BTreeSet::from_iter(&self.instances);
+        ids.retain(|id| registered.contains(id) || !self.not_running.contains(*id));
+        // Without a successor, the present targets are all that may still serve.
+        if ids.is_empty() {
+            ids = registered;
+        }
+        Candidates {
+            ready: ids
+                .into_iter()
+                .map(|id| Target::new(id, node_port))
+                .collect(),
+            ..Candidates::default()
+        }
+    }
+
+    fn pods(&self, port: &Port, family: IpFamily) -> Candidates {
+        let waits_for_us = |gate: &String| self.gates.waits_for(self.service.name(), gate);
+        let mut candidates = Candidates::default();
+        for pod in &self.endpoints.targets {
+            let Some(number) = pod.port(self.service.port_name(port)) else {
+                continue;
+            };
+            if pod.is_terminating || IpFamily::of(pod.ip) != family {
+                continue;
+            }
+            let set = if pod.is_ready {
+                &mut candidates.ready
+            } else if pod.awaited_gates.iter().any(waits_for_us) {
+                &mut candidates.gated
+            } else {
+                &mut candidates.unready
+            };
+            set.insert(Target::new(pod.ip, number));
+        }
+        candidates
+    }
+}

@@ -1,0 +1,7 @@
+//! Who belongs in a target group.
+
+mod candidates;
+mod membership;
+
+pub(crate) use self::candidates::{TargetSource, instance_id, instance_ids, labelled};
+pub(crate) use self::membership::{Membership, REFUSAL_PAUSE};
