@@ -170,7 +170,8 @@ async fn rights_to(client: &Client, everywhere: Vec<Permission>) -> anyhow::Resu
         Finding::Fine("this account may do all that `run` does".to_owned())
     } else {
         Finding::Failed(format!(
-            "this account lacks {lacking}: bind it to the roles of the chart, with the values that match these flags"
+            "this account lacks {lacking}: bind it to the roles of the chart, with the values \
+             that match these flags"
         ))
     })
 }
@@ -213,7 +214,8 @@ async fn competition<P: Provider>(
         )),
         // Its Lease does not show whether its part for Services is turned off.
         Ok(holder) => Finding::Doubtful(format!(
-            "{name} runs as {holder}, and may serve Services without a class too: {fix}, or drop --default-class"
+            "{name} runs as {holder}, and may serve Services without a class too: {fix}, or drop \
+             --default-class"
         )),
         Err(error) => Finding::Doubtful(format!("cannot tell whether {name} runs: {error}")),
     })

@@ -102,7 +102,8 @@ impl DryRun<'_> {
         let has_new_values =
             live.is_none_or(|live| !node_ports(&object).is_subset(&node_ports(&live)));
         if self.kind.kind == "Service" && has_new_values {
-            let caveat = "Kubernetes allocates UIDs and node ports only on a real apply, so new ones are stand-ins";
+            let caveat = "Kubernetes allocates UIDs and node ports only on a real apply, so new \
+                 ones are stand-ins";
             applied.caveats.push(caveat.to_owned());
         }
         applied.json = json!(object);
@@ -153,7 +154,8 @@ impl DryRun<'_> {
             (None, Some(manager)) => (manager, Patch::Apply(manifest)),
             (last, _) => {
                 if last.is_none() {
-                    let caveat = "it has no record of an earlier apply, so, as with kubectl, what the file leaves out stays";
+                    let caveat = "it has no record of an earlier apply, so, as with kubectl, what \
+                         the file leaves out stays";
                     caveats.push(caveat.to_owned());
                 }
                 let patch = three_way(&last.unwrap_or_default(), manifest, &json!(live));

@@ -133,7 +133,8 @@ impl Manifest {
             {
                 if !value.is_string() && !value.is_null() {
                     bail!(
-                        "{name}: metadata.{field}: the value {} of {} is not text: put it in quotes",
+                        "{name}: metadata.{field}: the value {} of {} is not text: put it in \
+                         quotes",
                         shown(value),
                         quoted(key)
                     );
@@ -161,7 +162,8 @@ impl Manifest {
         );
         ensure!(
             name.is_valid(),
-            "metadata.namespace and metadata.name: {} is not allowed: use lower-case letters, digits and hyphens",
+            "metadata.namespace and metadata.name: {} is not allowed: use lower-case letters, \
+             digits and hyphens",
             quoted(&name.to_string())
         );
         Ok(name)

@@ -118,7 +118,8 @@ mod tests {
     use super::*;
 
     fn service(annotations: Value, ports: Value) -> Value {
-        json!({"kind": "Service", "metadata": {"annotations": annotations}, "spec": {"ports": ports}})
+        let metadata = json!({"annotations": annotations});
+        json!({"kind": "Service", "metadata": metadata, "spec": {"ports": ports}})
     }
 
     #[test]

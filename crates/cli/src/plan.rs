@@ -35,7 +35,8 @@ pub(crate) async fn plan<P: Provider<Options: Args>>(
             || manifests
                 .as_ref()
                 .is_none_or(|manifests| !manifests.is_empty()),
-        "the file holds no object with `kind: Service`, and none of the other kinds that trimtab serves"
+        "the file holds no object with `kind: Service`, and none of the other kinds that trimtab \
+         serves"
     );
     let read = async {
         let session = Session::<P>::open(common).await?;

@@ -51,7 +51,8 @@ fn report(object: &ObjectRef, released: &Released) {
     for resource in &released.unprotected {
         tracing::warn!(
             object = %name,
-            "trimtab would never have deleted {resource}: protect it by the next controller's own means"
+            "trimtab would never have deleted {resource}: protect it by the next controller's own \
+             means"
         );
     }
 }

@@ -215,7 +215,7 @@ async fn control<P: Provider>(
     tokio::select! {
         _ = async { tokio::join!(controller.run(resyncs), gateways) } => Ok(Ending::Clean),
         () = grace => {
-            tracing::warn!("steps are still under way after {GRACE:?}; the next leader finishes them");
+            tracing::warn!("the next leader finishes the steps that outlast {GRACE:?}");
             Ok(Ending::CutOff)
         }
     }

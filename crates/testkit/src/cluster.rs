@@ -181,13 +181,14 @@ impl Cluster {
 }
 
 pub(crate) fn kubeconfig(cluster: Value, token: &str, namespace: &str) -> Value {
+    let context = json!({"cluster": "test", "user": "test", "namespace": namespace});
     json!({
         "apiVersion": "v1",
         "kind": "Config",
         "current-context": "test",
         "clusters": [{"name": "test", "cluster": cluster}],
         "users": [{"name": "test", "user": {"token": token}}],
-        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test", "namespace": namespace}}],
+        "contexts": [{"name": "test", "context": context}],
     })
 }
 

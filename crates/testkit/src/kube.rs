@@ -126,13 +126,13 @@ impl Kube {
         let is_ours = |event: &Value| {
             event["reportingController"]
                 .as_str()
-                .is_some_and(|it| it.starts_with("trimtab.dev/"))
+                .is_some_and(|name| name.starts_with("trimtab.dev/"))
         };
         events.retain(|event| event["regarding"]["name"] == name && is_ours(event));
         events.sort_by_key(|event| event["eventTime"].to_string());
         let line = |event: &Value| {
             ["reason", "note"]
-                .map(|it| event[it].as_str().unwrap_or_default())
+                .map(|field| event[field].as_str().unwrap_or_default())
                 .join(": ")
         };
         events.iter().map(line).collect()

@@ -18,7 +18,7 @@ pub struct Moto {
 
 impl Moto {
     pub fn start() -> anyhow::Result<Self> {
-        let python = tools::cache(tools::MOTO).map(|it| it.join("bin/python"));
+        let python = tools::cache(tools::MOTO).map(|prefix| prefix.join("bin/python"));
         let python = python
             .filter(|path| path.is_file())
             .context("moto is missing: `cargo xtask test` installs it")?;

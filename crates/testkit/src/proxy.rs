@@ -116,10 +116,8 @@ async fn relay(
             .lock()
             .unwrap()
             .push(format!("{method} {path} {body}"));
-        let (tap, operation) = (
-            state.tap.lock().unwrap().clone(),
-            operation(&method, &path, &body),
-        );
+        let tap = state.tap.lock().unwrap().clone();
+        let operation = operation(&method, &path, &body);
         fault = spawn_blocking(move || tap?(&operation))
             .await
             .ok()
@@ -157,13 +155,13 @@ async fn relay(
     if matches!(fault, Some(Fault::LoseReply | Fault::Vanish(_))) {
         return StatusCode::GATEWAY_TIMEOUT.into_response();
     }
-    let (status, is_watch) = (
-        response.status(),
-        uri.query()
-            .is_some_and(|query| query.contains("watch=true")),
-    );
+    let status = response.status();
+    let is_watch = uri
+        .query()
+        .is_some_and(|query| query.contains("watch=true"));
     let chunks = futures::stream::unfold(response, move |mut response| {
-        let (mut frozen, path) = (state.frozen.subscribe(), path.clone());
+        let mut frozen = state.frozen.subscribe();
+        let path = path.clone();
         async move {
             let chunk = response.chunk().await.transpose()?;
             frozen

@@ -10,7 +10,12 @@ pub struct Manifest(pub Value);
 
 /// A LoadBalancer Service with the port `TCP/18080`, which needs no root to bind.
 pub fn service(name: &str) -> Manifest {
-    let object = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": {"type": "LoadBalancer"}});
+    let object = json!({
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": name},
+        "spec": {"type": "LoadBalancer"},
+    });
     Manifest(object).ports(&["TCP/18080"])
 }
 

@@ -15,7 +15,7 @@ pub fn find(program: &str) -> Option<PathBuf> {
     let cached = [KUBERNETES, HELM]
         .into_iter()
         .filter_map(cache)
-        .map(|it| it.join("bin"));
+        .map(|prefix| prefix.join("bin"));
     let directories = assets
         .into_iter()
         .chain(env::split_paths(&path))
@@ -28,7 +28,7 @@ pub fn find(program: &str) -> Option<PathBuf> {
 /// The directory whose `bin` holds an installed tool.
 pub fn cache(tool: &str) -> Option<PathBuf> {
     let base = env::var_os("XDG_CACHE_HOME")
-        .filter(|it| !it.is_empty())
+        .filter(|path| !path.is_empty())
         .map(PathBuf::from);
     Some(
         base.or_else(|| Some(env::home_dir()?.join(".cache")))?

@@ -58,8 +58,8 @@ impl<R: Reconciler> Inspector<R> {
         let mut risks = Vec::new();
         if !specs.iter().all(has_gate) {
             risks.push(format!(
-                "pods without the readiness gate {IN_LOAD_BALANCER} can all be replaced before the load \
-                 balancer has a healthy new one, and every connection then fails: {REMEDY}"
+                "pods without the readiness gate {IN_LOAD_BALANCER} can all be replaced before the \
+                 load balancer has a healthy new one, and every connection then fails: {REMEDY}"
             ));
         }
         if !specs

@@ -1,5 +1,6 @@
 //! The running controller: one worker for each object of each reconciler.
 
+use std::any::TypeId;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,8 +21,9 @@ use super::triggers::{Message, NodeChange, Trigger, Triggers};
 use super::worker::{Signals, Worker};
 use crate::k8s::cluster::Cluster;
 use crate::k8s::object::Object;
+use crate::k8s::service::Service;
 use crate::metrics::Metrics;
-use crate::model::identity::{ObjectName, OwnerKind};
+use crate::model::identity::ObjectName;
 
 /// Nodes often change together, and this long a wait lets them share one reconcile of each object.
 const NODE_DEBOUNCE: Duration = Duration::from_millis(100);
@@ -33,7 +35,8 @@ pub struct Controller {
     shared: Arc<Shared>,
     supervisors: Vec<BoxFuture<'static, ()>>,
     gate_sources: Vec<GateSource>,
-    is_served: IsServed,
+    /// One for each reconciler of Services.
+    servers: Vec<IsServed>,
 }
 
 impl Controller {
@@ -49,7 +52,7 @@ impl Controller {
             shared: Arc::new(Shared::new(settings, cluster, metrics, stop)),
             supervisors: Vec::new(),
             gate_sources: Vec::new(),
-            is_served: Box::new(|_| false),
+            servers: Vec::new(),
         }
     }
 
@@ -73,7 +76,7 @@ impl Controller {
         });
         let gates = shared
             .gates
-            .run(&shared.cluster, &self.gate_sources, &self.is_served);
+            .run(&shared.cluster, &self.gate_sources, &self.servers);
         shared
             .stop
             .run_until_cancelled(async { tokio::join!(resync, gates) })
@@ -89,12 +92,12 @@ impl Registry for Controller {
         let triggers = Triggers(sender);
         self.shared.cluster.watch(reconciler.cache());
 
-        if R::REGISTRATION.owner_kind == OwnerKind::LOAD_BALANCER {
+        if TypeId::of::<R::Object>() == TypeId::of::<Service>() {
             let reconciler = Arc::clone(&reconciler);
-            self.is_served = Box::new(move |name| {
+            self.servers.push(Box::new(move |name| {
                 let object = reconciler.cache().get(name);
                 object.is_some_and(|object| goal(&*reconciler, &object).is_some())
-            });
+            }));
         }
         if let Some(rules) = R::REGISTRATION.gates {
             let reconciler = Arc::clone(&reconciler);

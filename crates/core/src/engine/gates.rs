@@ -17,13 +17,13 @@ use tokio::time::{Instant, sleep_until};
 
 use super::reconciler::GateRules;
 use super::triggers::{Message, Trigger, Triggers};
-use crate::k8s::FINALIZER;
 use crate::k8s::client::{KubeError, Subresource};
 use crate::k8s::cluster::Cluster;
 use crate::k8s::condition::{ConditionStatus, condition};
 use crate::k8s::endpoints::PodTarget;
 use crate::k8s::pod::{ClosedGate, GatedPod};
 use crate::k8s::service::Service;
+use crate::model::annotation::common::PREFIX;
 use crate::model::health::BackendGroup;
 use crate::model::identity::ObjectName;
 use crate::model::network::IpFamily;
@@ -41,7 +41,7 @@ pub(super) enum Backends {
 }
 
 type BackendsOf = Box<dyn Fn(&ObjectName) -> Option<Backends> + Send + Sync>;
-/// Whether this controller serves the load balancer of a Service.
+/// Whether one of this controller's reconcilers serves a Service.
 pub(super) type IsServed = Box<dyn Fn(&ObjectName) -> bool + Send + Sync>;
 type HasGate = Box<dyn Fn(&ObjectName, &str) -> bool + Send + Sync>;
 
@@ -110,7 +110,7 @@ impl Gates {
         &self,
         cluster: &Cluster,
         sources: &[GateSource],
-        is_served: &IsServed,
+        servers: &[IsServed],
     ) {
         let on_pod = Arc::clone(&self.changed);
         cluster.caches.pods.subscribe(move |_| on_pod.notify_one());
@@ -130,7 +130,7 @@ impl Gates {
             let mut round = Round {
                 cluster,
                 sources,
-                is_served,
+                servers,
                 services: cluster.caches.services.all(),
                 known: self.lock().clone(),
                 awaited: BTreeMap::new(),
@@ -179,7 +179,7 @@ impl Gates {
 struct Round<'a> {
     cluster: &'a Cluster,
     sources: &'a [GateSource],
-    is_served: &'a IsServed,
+    servers: &'a [IsServed],
     services: Vec<Arc<Service>>,
     known: BTreeMap<Witness, Option<Arc<Evidence>>>,
     /// The Services whose evidence some pod waits for.
@@ -187,15 +187,19 @@ struct Round<'a> {
 }
 
 impl Round<'_> {
-    /// Whether another of trimtab's controllers serves a load balancer that selects the pod.
+    /// Whether another of trimtab's controllers serves a Service that selects the pod.
     ///
     /// That one knows its groups, so it is the one to open the gate.
     fn is_behind_another_controller(&self, pod: &GatedPod) -> bool {
         self.services.iter().any(|service| {
             service.name().namespace == pod.name.namespace
                 && service.spec.selector.selects(&pod.labels)
-                && service.metadata.has_finalizer(FINALIZER)
-                && !(self.is_served)(service.name())
+                && service
+                    .metadata
+                    .finalizers
+                    .iter()
+                    .any(|name| name.starts_with(PREFIX))
+                && !self.servers.iter().any(|serves| serves(service.name()))
         })
     }
 

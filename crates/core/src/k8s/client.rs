@@ -28,8 +28,7 @@ const LONGEST_NOTE: usize = 1024;
 /// A kind of object as the API server sends it.
 pub trait ApiObject: kube::Resource<DynamicType = ()> + DeserializeOwned + Send + 'static {}
 
-impl<K> ApiObject for K where K: kube::Resource<DynamicType = ()> + DeserializeOwned + Send + 'static
-{}
+impl<K: kube::Resource<DynamicType = ()> + DeserializeOwned + Send + 'static> ApiObject for K {}
 
 /// A failed call to Kubernetes.
 #[derive(Clone, Debug, thiserror::Error)]

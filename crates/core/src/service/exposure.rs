@@ -73,7 +73,8 @@ pub(super) fn refuse_foreign_markers(request: &Request, profile: &Profile, reade
         for (key, value) in foreign(markers::CLIENT_LIMITS) {
             let value = quoted(value);
             let why = format!(
-                "{value} limits the clients on another cloud, and here everyone could connect{advice}"
+                "{value} limits the clients on another cloud, and here everyone could \
+                 connect{advice}"
             );
             reader.cannot_do_without(key, &why);
         }

@@ -308,8 +308,10 @@ impl<P: Provider> Reconciler for LoadBalancers<P> {
     fn rival_write(&self, old: &Service, new: &Service) -> Option<Problem> {
         let is_rewrite =
             old.ingress != new.ingress && old.spec.is_load_balancer && new.spec.is_load_balancer;
-        is_rewrite.then(|| Problem::conflict("another controller keeps rewriting status.loadBalancer, so trimtab has stopped \
-                 writing: stop that controller, or create the Service with trimtab's loadBalancerClass"))
+        let message = "another controller keeps rewriting status.loadBalancer, so trimtab has \
+            stopped writing: stop that controller, or create the Service with trimtab's \
+            loadBalancerClass";
+        is_rewrite.then(|| Problem::conflict(message))
     }
 
     async fn finish_teardown(&self, context: &ServiceContext<'_>) -> Result<(), KubeError> {

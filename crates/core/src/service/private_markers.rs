@@ -48,31 +48,81 @@ const ALICLOUD_ACL_STATUS: &str = "service.beta.kubernetes.io/alicloud-loadbalan
 const HUAWEI_ACL_STATUS: &str = "kubernetes.io/elb.acl-status";
 
 /// The annotations that ask for an internal load balancer.
-#[rustfmt::skip]
 pub(super) const INTERNAL: &[Marker] = &[
     Marker::new(AWS_INTERNAL, &["false"]),
     Marker::new(AWS_SCHEME, &["internet-facing"]),
     Marker::new("cloud.google.com/load-balancer-type", &["external"]),
     Marker::new("lb.stackit.cloud/internal-lb", &["false"]),
-    Marker::new("load-balancer.hetzner.cloud/disable-public-network", &["false"]),
+    Marker::new(
+        "load-balancer.hetzner.cloud/disable-public-network",
+        &["false"],
+    ),
     Marker::new("networking.gke.io/load-balancer-type", &["external"]),
-    Marker::new("oci-network-load-balancer.oraclecloud.com/internal", &["false"]),
-    Marker::new("service.beta.kubernetes.io/alibaba-cloud-loadbalancer-address-type", &["internet"]),
-    Marker::new("service.beta.kubernetes.io/alicloud-loadbalancer-address-type", &["internet"]),
-    Marker::new("service.beta.kubernetes.io/azure-load-balancer-internal", &["false"]),
+    Marker::new(
+        "oci-network-load-balancer.oraclecloud.com/internal",
+        &["false"],
+    ),
+    Marker::new(
+        "service.beta.kubernetes.io/alibaba-cloud-loadbalancer-address-type",
+        &["internet"],
+    ),
+    Marker::new(
+        "service.beta.kubernetes.io/alicloud-loadbalancer-address-type",
+        &["internet"],
+    ),
+    Marker::new(
+        "service.beta.kubernetes.io/azure-load-balancer-internal",
+        &["false"],
+    ),
     Marker::new("service.beta.kubernetes.io/azure-pls-create", &["false"]),
-    Marker::new("service.beta.kubernetes.io/cce-load-balancer-internal-vpc", &["false"]),
-    Marker::new("service.beta.kubernetes.io/do-loadbalancer-network", &["external"]),
-    Marker::new("service.beta.kubernetes.io/linode-loadbalancer-frontend-subnet-id", &[]),
-    Marker::new("service.beta.kubernetes.io/linode-loadbalancer-frontend-subnet-name", &[]),
-    Marker::new("service.beta.kubernetes.io/linode-loadbalancer-frontend-vpc-name", &[]),
-    Marker::new("service.beta.kubernetes.io/oci-load-balancer-internal", &["false"]),
-    Marker::new("service.beta.kubernetes.io/openstack-internal-load-balancer", &["false"]),
-    Marker::new("service.beta.kubernetes.io/osc-load-balancer-internal", &["false"]),
-    Marker::new("service.beta.kubernetes.io/scw-loadbalancer-private", &["false"]),
-    Marker::new("service.beta.kubernetes.io/tencentcloud-loadbalancer-type", &["public"]),
-    Marker::new("service.kubernetes.io/ibm-load-balancer-cloud-provider-ip-type", &["public"]),
-    Marker::new("service.kubernetes.io/qcloud-loadbalancer-internal-subnetid", &[]),
+    Marker::new(
+        "service.beta.kubernetes.io/cce-load-balancer-internal-vpc",
+        &["false"],
+    ),
+    Marker::new(
+        "service.beta.kubernetes.io/do-loadbalancer-network",
+        &["external"],
+    ),
+    Marker::new(
+        "service.beta.kubernetes.io/linode-loadbalancer-frontend-subnet-id",
+        &[],
+    ),
+    Marker::new(
+        "service.beta.kubernetes.io/linode-loadbalancer-frontend-subnet-name",
+        &[],
+    ),
+    Marker::new(
+        "service.beta.kubernetes.io/linode-loadbalancer-frontend-vpc-name",
+        &[],
+    ),
+    Marker::new(
+        "service.beta.kubernetes.io/oci-load-balancer-internal",
+        &["false"],
+    ),
+    Marker::new(
+        "service.beta.kubernetes.io/openstack-internal-load-balancer",
+        &["false"],
+    ),
+    Marker::new(
+        "service.beta.kubernetes.io/osc-load-balancer-internal",
+        &["false"],
+    ),
+    Marker::new(
+        "service.beta.kubernetes.io/scw-loadbalancer-private",
+        &["false"],
+    ),
+    Marker::new(
+        "service.beta.kubernetes.io/tencentcloud-loadbalancer-type",
+        &["public"],
+    ),
+    Marker::new(
+        "service.kubernetes.io/ibm-load-balancer-cloud-provider-ip-type",
+        &["public"],
+    ),
+    Marker::new(
+        "service.kubernetes.io/qcloud-loadbalancer-internal-subnetid",
+        &[],
+    ),
     Marker::new("yandex.cloud/load-balancer-type", &["external"]),
     Marker::new("yawol.stackit.cloud/internalLB", &["false"]),
 ];
@@ -80,35 +130,86 @@ pub(super) const INTERNAL: &[Marker] = &[
 /// The annotations that make a load balancer internal unless something else says otherwise.
 ///
 /// Some hold JSON, which is not read: the user is asked for the scheme instead.
-#[rustfmt::skip]
 pub(super) const INTERNAL_BY_DEFAULT: &[Marker] = &[
     Marker::new("kubernetes.io/elb.autocreate", &[]),
     Marker::new("kubernetes.io/elb.class", &[]),
-    Marker::new("service.beta.kubernetes.io/aws-load-balancer-type", &["nlb"]),
-    Marker::new("service.beta.kubernetes.io/upcloud-load-balancer-config", &[]),
+    Marker::new(
+        "service.beta.kubernetes.io/aws-load-balancer-type",
+        &["nlb"],
+    ),
+    Marker::new(
+        "service.beta.kubernetes.io/upcloud-load-balancer-config",
+        &[],
+    ),
 ];
 
 /// The annotations that limit which clients may connect.
-#[rustfmt::skip]
 pub(super) const CLIENT_LIMITS: &[Marker] = &[
     Marker::new("kubernetes.io/elb.acl-id", &[]).unless(HUAWEI_ACL_STATUS, "off"),
-    Marker::new("oci-network-load-balancer.oraclecloud.com/oci-network-security-groups", &[]),
+    Marker::new(
+        "oci-network-load-balancer.oraclecloud.com/oci-network-security-groups",
+        &[],
+    ),
     Marker::new("oci.oraclecloud.com/oci-network-security-groups", &[]),
-    Marker::new("service.beta.kubernetes.io/alibaba-cloud-loadbalancer-acl-id", &[]).unless(ALIBABA_ACL_STATUS, "off"),
-    Marker::new("service.beta.kubernetes.io/alibaba-cloud-loadbalancer-security-group-ids", &[]),
-    Marker::new("service.beta.kubernetes.io/alicloud-loadbalancer-acl-id", &[]).unless(ALICLOUD_ACL_STATUS, "off"),
-    Marker::new("service.beta.kubernetes.io/alicloud-loadbalancer-security-group-ids", &[]),
-    Marker::new("service.beta.kubernetes.io/aws-load-balancer-security-group-prefix-lists", &[]),
-    Marker::new("service.beta.kubernetes.io/aws-load-balancer-security-groups", &[]),
-    Marker::new("service.beta.kubernetes.io/azure-allowed-ip-ranges", &["0.0.0.0/0"]),
-    Marker::new("service.beta.kubernetes.io/azure-allowed-service-tags", &["Internet"]),
-    Marker::new("service.beta.kubernetes.io/do-loadbalancer-allow-rules", &[]),
+    Marker::new(
+        "service.beta.kubernetes.io/alibaba-cloud-loadbalancer-acl-id",
+        &[],
+    )
+    .unless(ALIBABA_ACL_STATUS, "off"),
+    Marker::new(
+        "service.beta.kubernetes.io/alibaba-cloud-loadbalancer-security-group-ids",
+        &[],
+    ),
+    Marker::new(
+        "service.beta.kubernetes.io/alicloud-loadbalancer-acl-id",
+        &[],
+    )
+    .unless(ALICLOUD_ACL_STATUS, "off"),
+    Marker::new(
+        "service.beta.kubernetes.io/alicloud-loadbalancer-security-group-ids",
+        &[],
+    ),
+    Marker::new(
+        "service.beta.kubernetes.io/aws-load-balancer-security-group-prefix-lists",
+        &[],
+    ),
+    Marker::new(
+        "service.beta.kubernetes.io/aws-load-balancer-security-groups",
+        &[],
+    ),
+    Marker::new(
+        "service.beta.kubernetes.io/azure-allowed-ip-ranges",
+        &["0.0.0.0/0"],
+    ),
+    Marker::new(
+        "service.beta.kubernetes.io/azure-allowed-service-tags",
+        &["Internet"],
+    ),
+    Marker::new(
+        "service.beta.kubernetes.io/do-loadbalancer-allow-rules",
+        &[],
+    ),
     Marker::new("service.beta.kubernetes.io/do-loadbalancer-deny-rules", &[]),
-    Marker::new("service.beta.kubernetes.io/linode-loadbalancer-firewall-acl", &[]),
-    Marker::new("service.beta.kubernetes.io/linode-loadbalancer-firewall-id", &[]),
-    Marker::new("service.beta.kubernetes.io/ovh-loadbalancer-allowed-sources", &["0.0.0.0/0"]),
-    Marker::new("service.beta.kubernetes.io/vultr-loadbalancer-firewall-rules", &[]),
-    Marker::new("service.beta.kubernetes.io/vultr-loadbalancer-firewall-rules-cm", &[]),
+    Marker::new(
+        "service.beta.kubernetes.io/linode-loadbalancer-firewall-acl",
+        &[],
+    ),
+    Marker::new(
+        "service.beta.kubernetes.io/linode-loadbalancer-firewall-id",
+        &[],
+    ),
+    Marker::new(
+        "service.beta.kubernetes.io/ovh-loadbalancer-allowed-sources",
+        &["0.0.0.0/0"],
+    ),
+    Marker::new(
+        "service.beta.kubernetes.io/vultr-loadbalancer-firewall-rules",
+        &[],
+    ),
+    Marker::new(
+        "service.beta.kubernetes.io/vultr-loadbalancer-firewall-rules-cm",
+        &[],
+    ),
     Marker::new("service.cloud.tencent.com/security-groups", &[]),
 ];
 

@@ -25,7 +25,8 @@ pub(super) fn choose<R: Resource>(
         return (scheme, None);
     }
     let warning = format!(
-        "the load balancer stays {scheme}, although nothing asks for that: set {} to {scheme} or {default}",
+        "the load balancer stays {scheme}, although nothing asks for that: set {} to {scheme} or \
+         {default}",
         SCHEME.key
     );
     (scheme, Some(warning))
@@ -46,7 +47,8 @@ pub(super) fn check_stays_internal<R: Resource>(
     match desired.iter().find(is_external) {
         None => Ok(()),
         Some(external) => Err(Problem::invalid(format!(
-            "the load balancer is internal, and {} is external: to make the Service public, set {} to external",
+            "the load balancer is internal, and {} is external: to make the Service public, set \
+             {} to external",
             external.resource.label(),
             SCHEME.key
         ))),

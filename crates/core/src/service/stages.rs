@@ -60,7 +60,8 @@ impl<'a, P: Provider> Groundwork<'a, P> {
         if backends.nodes.is_empty() {
             if let NodeChoice::Selected(_) = choice {
                 return Err(Problem::missing(format!(
-                    "{} matches no Node, so the current backends stay: label a Node, or correct the selector",
+                    "{} matches no Node, so the current backends stay: label a Node, or correct \
+                     the selector",
                     NODE_SELECTOR.key
                 )));
             }

@@ -88,10 +88,8 @@ impl Cloud for Example {
     fn writes(&self) -> usize {
         let stamp =
             |path: PathBuf| Some((path.clone(), json!(path.metadata().ok()?.modified().ok()?)));
-        let (now, mut seen) = (
-            self.records().into_keys().filter_map(stamp).collect(),
-            self.seen.lock().unwrap(),
-        );
+        let now = self.records().into_keys().filter_map(stamp).collect();
+        let mut seen = self.seen.lock().unwrap();
         if seen.0 != now {
             *seen = (now, seen.1 + 1);
         }
@@ -106,7 +104,8 @@ impl Cloud for Example {
     }
 
     fn ports(&self, ip: IpAddr) -> Vec<String> {
-        let port = |it: &Value| format!("{}/{}", it["protocol"].as_str().unwrap(), it["port"]);
+        let port =
+            |spec: &Value| format!("{}/{}", spec["protocol"].as_str().unwrap(), spec["port"]);
         let mut ports: Vec<_> = self
             .on(ip, true)
             .iter()

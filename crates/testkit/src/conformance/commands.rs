@@ -58,7 +58,10 @@ fn each_command_prints_its_snapshot<C: Cloud>(host: &mut TestContext<C>) {
         text
     };
     // The server allocates no node port this low.
-    let port = |protocol: &str, number: u16, node_port: u16| json!([{"name": "main", "protocol": protocol, "port": number, "nodePort": node_port}]);
+    let port = |protocol: &str, number: u16, node_port: u16| {
+        let name = "main";
+        json!([{"name": name, "protocol": protocol, "port": number, "nodePort": node_port}])
+    };
     test.create(service("web").spec("ports", port("TCP", 18080, 30061)));
     assert_snapshot("check", &command(&test, &["check"], 0));
     assert_snapshot("plan-create", &command(&test, &["plan"], 2));
@@ -132,8 +135,8 @@ fn the_plan_is_what_run_then_does<C: Cloud>(test: &mut TestContext<C>) {
             BTreeSet::from_iter(
                 steps
                     .iter()
-                    .filter(|it| holds(it))
-                    .map(|it| it[field].as_str().unwrap().to_owned()),
+                    .filter(|step| holds(step))
+                    .map(|step| step[field].as_str().unwrap().to_owned()),
             )
         };
         let replaced = lines("resource", &|step| step["action"] == "replace");
@@ -142,14 +145,15 @@ fn the_plan_is_what_run_then_does<C: Cloud>(test: &mut TestContext<C>) {
             let entries = log
                 .lines()
                 .filter_map(|line| line.parse::<Value>().ok())
-                .filter(|it| it["target"] == "trimtab_core::apply");
-            let mut lines =
-                BTreeSet::from_iter(entries.map(|it| it["message"].as_str().unwrap().to_owned()));
+                .filter(|entry| entry["target"] == "trimtab_core::apply");
+            let mut lines = BTreeSet::from_iter(
+                entries.map(|entry| entry["message"].as_str().unwrap().to_owned()),
+            );
             // The log shows both halves of a replacement.
             lines.retain(|line| {
                 replaced
                     .iter()
-                    .all(|it| !line.starts_with(&format!("delete {it}")))
+                    .all(|resource| !line.starts_with(&format!("delete {resource}")))
             });
             lines
         };
@@ -162,7 +166,7 @@ fn the_plan_is_what_run_then_does<C: Cloud>(test: &mut TestContext<C>) {
             .cluster
             .kube
             .get(&test.path("web"))
-            .is_some_and(|it| it["metadata"]["deletionTimestamp"].is_null())
+            .is_some_and(|web| web["metadata"]["deletionTimestamp"].is_null())
         {
             test.assert_at_rest();
         }
@@ -270,7 +274,7 @@ fn a_take_over_is_previewed<C: Cloud>(test: &mut TestContext<C>) {
             .as_array()
             .unwrap()
             .iter()
-            .any(|it| it["field"] == "mark" && it["old"] == "none")
+            .any(|change| change["field"] == "mark" && change["old"] == "none")
     };
     assert!(
         steps.iter().any(adopts) && !is_marked(&steps, "changesAddress"),
@@ -324,7 +328,11 @@ fn check_names_what_is_missing<C: Cloud>(test: &mut TestContext<C>) {
             "[ ok ] Cloud",
         ],
     );
-    let term = json!({"holderIdentity": "theirs-0", "leaseDurationSeconds": 15, "renewTime": "2099-01-01T00:00:00.000000Z"});
+    let term = json!({
+        "holderIdentity": "theirs-0",
+        "leaseDurationSeconds": 15,
+        "renewTime": "2099-01-01T00:00:00.000000Z",
+    });
     test.cluster.kube.create(
         &format!(
             "/apis/coordination.k8s.io/v1/namespaces/{}/leases",

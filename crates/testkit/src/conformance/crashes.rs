@@ -18,7 +18,8 @@ pub(super) fn cases<C: Cloud>() -> impl Iterator<Item = Case<C>> {
 
 fn a_crash_during_creation_doubles_nothing<C: Cloud>(test: &mut TestContext<C>) {
     test.provision(service("clean"));
-    let (resources, writes) = (test.cloud.resources().len(), test.cloud.writes());
+    let resources = test.cloud.resources().len();
+    let writes = test.cloud.writes();
     test.remove("clean");
     test.kill();
     test.create(service("web"));

@@ -5,8 +5,12 @@ use std::net::IpAddr;
 use crate::{Case, Cloud, TestContext, cases, eventually, eventually_eq, json, service};
 
 pub(super) fn cases<C: Cloud>() -> impl Iterator<Item = Case<C>> {
-    cases![Alone: backends_follow_nodes_without_a_resync, backends_follow_while_frozen, backends_stay_until_they_have_a_successor]
-        .chain(cases![Shared: an_unfilled_node_cache_is_not_an_empty_cluster])
+    cases![Alone:
+        backends_follow_nodes_without_a_resync,
+        backends_follow_while_frozen,
+        backends_stay_until_they_have_a_successor,
+    ]
+    .chain(cases![Shared: an_unfilled_node_cache_is_not_an_empty_cluster])
 }
 
 const WHOLE_POOLS: &str = "the cloud takes whole pools, not single Nodes";

@@ -33,9 +33,8 @@ fn only_this_clusters_orphans_are_deleted<C: Cloud>(test: &mut TestContext<C>) {
     let before = test.cloud.resources();
     test.provision(service("gone"));
     abandon(test, "gone");
-    let (writes, orphans) = (test.cloud.writes(), |flags: &[&str]| {
-        test.command(&[&["orphans"], flags].concat())
-    });
+    let writes = test.cloud.writes();
+    let orphans = |flags: &[&str]| test.command(&[&["orphans"], flags].concat());
 
     let list = Outcome::of(&mut orphans(&[])).expect(0);
     assert_mentions(
@@ -91,7 +90,8 @@ fn the_last_orphan_takes_what_was_shared<C: Cloud>(test: &mut TestContext<C>) {
 fn a_service_that_returns_keeps_its_resources<C: Cloud>(test: &mut TestContext<C>) {
     test.provision(service("web"));
     abandon(test, "web");
-    let (writes, mut command) = (test.cloud.writes(), test.command(&["orphans", "--delete"]));
+    let writes = test.cloud.writes();
+    let mut command = test.command(&["orphans", "--delete"]);
     let mut asking = command
         .stdin(Stdio::piped())
         .stdout(Stdio::null())

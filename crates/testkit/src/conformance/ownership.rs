@@ -22,13 +22,21 @@ pub(super) fn cases<C: Cloud>() -> impl Iterator<Item = Case<C>> {
 
 fn what_others_put_on_the_service_survives<C: Cloud>(test: &mut TestContext<C>) {
     test.provision(service("web"));
-    let (other, path) = (test.cluster.kube.acting_as("other"), test.path("web"));
+    let other = test.cluster.kube.acting_as("other");
+    let path = test.path("web");
     let status = format!("{path}/status");
     let add = || {
-        let condition = json!({"type": "example.com/Seen", "status": "True", "reason": "Seen", "message": "",
-            "lastTransitionTime": "2026-01-01T00:00:00Z"});
+        let condition = json!({
+            "type": "example.com/Seen",
+            "status": "True",
+            "reason": "Seen",
+            "message": "",
+            "lastTransitionTime": "2026-01-01T00:00:00Z",
+        });
         let pair = json!({"example.com/a": "b"});
-        other.merge_lists(&path, &json!({"metadata": {"annotations": pair, "labels": pair, "finalizers": ["example.com/hold"]}}));
+        let finalizers = ["example.com/hold"];
+        let metadata = json!({"annotations": pair, "labels": pair, "finalizers": finalizers});
+        other.merge_lists(&path, &json!({"metadata": metadata}));
         other.merge_lists(&status, &json!({"status": {"conditions": [condition]}}));
     };
     let traces = |test: &TestContext<C>| {
@@ -75,7 +83,8 @@ fn what_others_put_on_the_service_survives<C: Cloud>(test: &mut TestContext<C>) 
 fn wiped_annotations_start_no_loop<C: Cloud>(test: &mut TestContext<C>) {
     let before = test.provision(service("web"));
     eventually_eq(|| test.events("web").len(), 1);
-    let (cloud, kubernetes) = (test.cloud.writes(), test.proxy.writes().len());
+    let cloud = test.cloud.writes();
+    let kubernetes = test.proxy.writes().len();
     let annotations = &before.0["metadata"]["annotations"];
     test.edit("web", json!({"metadata": {"annotations": null}}));
     test.await_that("web", |web| {
@@ -95,7 +104,7 @@ fn wiped_annotations_start_no_loop<C: Cloud>(test: &mut TestContext<C>) {
         .writes()
         .split_off(kubernetes)
         .into_iter()
-        .filter(|it| it.contains("annotations"));
+        .filter(|write| write.contains("annotations"));
     let expected = usize::from(!annotations.is_null());
     assert_eq!(
         (restores.count(), test.cloud.writes(), after.ips()),
@@ -105,10 +114,8 @@ fn wiped_annotations_start_no_loop<C: Cloud>(test: &mut TestContext<C>) {
 
 fn a_fight_over_the_status_ends_in_a_conflict<C: Cloud>(test: &mut TestContext<C>) {
     let ip = test.provision(service("web")).ip();
-    let (rival, status) = (
-        test.cluster.kube.acting_as("rival"),
-        format!("{}/status", test.path("web")),
-    );
+    let rival = test.cluster.kube.acting_as("rival");
+    let status = format!("{}/status", test.path("web"));
     for _ in 0..3 {
         test.await_that("web", |web| web.ips() == [ip]);
         rival.merge(
@@ -148,7 +155,7 @@ fn other_classes_are_left_alone<C: Cloud>(test: &mut TestContext<C>) {
         service("classless").without_class(),
         Manifest(siblings),
     ]
-    .map(|it| test.create(it));
+    .map(|manifest| test.create(manifest));
     test.provision(service("web"));
     test.await_resync();
     test.remove("web");

@@ -18,7 +18,8 @@ fn a_restart_writes_nothing<C: Cloud>(test: &mut TestContext<C>) {
     );
     test.create(service("bad").annotated("trimtab.dev/scheme", "public"));
     test.assert_at_rest();
-    let (cloud, kubernetes) = (test.cloud.writes(), test.proxy.writes());
+    let cloud = test.cloud.writes();
+    let kubernetes = test.proxy.writes();
     test.start(&[]);
     test.await_resync();
     assert_eq!(

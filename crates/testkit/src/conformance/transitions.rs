@@ -47,7 +47,10 @@ fn tcp_becomes_udp_and_then_both<C: Cloud>(test: &mut TestContext<C>) {
     );
     // One node port for both, as a new Service would get.
     let node_port = test.get("dns").node_port(0);
-    let port = |protocol: &str| json!({"name": protocol.to_lowercase(), "protocol": protocol, "port": 18080, "nodePort": node_port});
+    let port = |protocol: &str| {
+        let name = protocol.to_lowercase();
+        json!({"name": name, "protocol": protocol, "port": 18080, "nodePort": node_port})
+    };
     test.edit(
         "dns",
         json!({"spec": {"ports": [port("TCP"), port("UDP")]}}),
@@ -109,7 +112,12 @@ fn ipv4_becomes_dual_stack_and_then_ipv6<C: Cloud>(test: &mut TestContext<C>) {
         "web",
         json!({"spec": {"type": "ExternalName", "externalName": "example.com"}}),
     );
-    let spec = json!({"type": "LoadBalancer", "externalName": null, "ipFamilies": ["IPv6"], "loadBalancerClass": test.class});
+    let spec = json!({
+        "type": "LoadBalancer",
+        "externalName": null,
+        "ipFamilies": ["IPv6"],
+        "loadBalancerClass": test.class,
+    });
     test.edit("web", json!({"spec": spec}));
     test.start(&[]);
     test.await_resync();

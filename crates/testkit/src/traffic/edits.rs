@@ -43,7 +43,10 @@ fn an_edit_cuts_only_what_its_plan_marks<C: Routed + Tapped>(test: &mut TestCont
     let web = test.provision(service("web"));
     monitor.require(&test.cloud, web.ip(), PORT);
 
-    let port = |protocol: &str, number: u16| json!({"name": format!("port-{number}"), "protocol": protocol, "port": number});
+    let port = |protocol: &str, number: u16| {
+        let name = format!("port-{number}");
+        json!({"name": name, "protocol": protocol, "port": number})
+    };
     let kept = web.0["spec"]["ports"][0].clone();
     let with_tcp = json!([kept, port("TCP", 18443)]);
     let with_udp = json!([kept, port("TCP", 18443), port("UDP", 18053)]);

@@ -8,8 +8,10 @@ pub(crate) const PREFIX: &str = "trimtab.dev/";
 pub const SCHEME: Annotation = Annotation::new(
     "trimtab.dev/scheme",
     Syntax::Choice(&["external", "internal"]),
-    "Who can reach the address. An internal load balancer becomes external only by an explicit value.",
-).critical();
+    "Who can reach the address. An internal load balancer becomes external only by an explicit \
+     value.",
+)
+.critical();
 /// An existing load balancer to use.
 pub const LOAD_BALANCER: Annotation = Annotation::new(
     "trimtab.dev/load-balancer",
@@ -45,13 +47,15 @@ pub const LABELS: Annotation = Annotation::new(
 pub const DELETION_POLICY: Annotation = Annotation::new(
     "trimtab.dev/deletion-policy",
     Syntax::Choice(&["Delete", "Retain"]),
-    "`Retain` keeps the address for the next Service of this namespace and name. Only an explicit `Delete` undoes it.",
+    "`Retain` keeps the address for the next Service of this namespace and name. Only an explicit \
+     `Delete` undoes it.",
 );
 /// Holds changes back.
 pub const PAUSED: Annotation = Annotation::new(
     "trimtab.dev/paused",
     Syntax::Choice(&["true", "config", "false"]),
-    "`true` changes nothing in the cloud, deletion included. `config` lets only the backends follow.",
+    "`true` changes nothing in the cloud, deletion included. `config` lets only the backends \
+     follow.",
 )
 .or("false");
 /// What the user accepts as not honoured.
