@@ -1,6 +1,6 @@
 //! Parse, observe, desire and plan: a reconcile up to its first write. The commands share it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ use crate::model::identity::{ObjectName, Owner};
 use crate::model::network::Address;
 use crate::model::ownership::{Claimant, Ownership};
 use crate::model::problem::Problems;
-use crate::model::resource::Resource;
+use crate::model::resource::{Key, Resource};
 use crate::model::state::{Annotations, Desired, DesiredState, Observed};
 use crate::plan::{Plan, Unlisted};
 
@@ -225,6 +225,25 @@ impl<'a, R: Reconciler> Evaluator<'a, R> {
             controls.policy.protect(&observed, &mut followed);
         }
         Plan::new(observed, followed, Unlisted::Keep)
+    }
+
+    /// Plans changes of membership, and nothing else, for the resources that are not `taken`.
+    pub(super) async fn plan_backends(
+        &self,
+        context: &Context<'_, R::Object>,
+        taken: &BTreeSet<Key>,
+    ) -> Option<Plan<R::Resource>> {
+        let observed = self.reconciler.observe(context).await.ok()?;
+        let mut free = BTreeSet::new();
+        for idle in observed.iter().filter(|found| !found.busy) {
+            free.insert(idle.resource.key());
+        }
+        let mut followed = self.follow_backends(context, &observed);
+        followed.retain(|desired| {
+            let key = desired.resource.key();
+            free.contains(&key) && !taken.contains(&key)
+        });
+        Some(Plan::new(observed, followed, Unlisted::Keep)).filter(Plan::is_routine)
     }
 
     /// Plans the way back to the last applied request. It deletes only what is in that way.

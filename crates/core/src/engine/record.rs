@@ -13,10 +13,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde::{Deserialize, Serialize};
 
 use crate::k8s::condition::{ConditionStatus, condition};
-use crate::k8s::metadata::{Author, Metadata};
 use crate::model::identity::{ClusterId, Digest};
 use crate::model::problem::Problem;
-use crate::model::state::Annotations;
 
 /// The reason of the condition, which gives the version of the JSON in its message.
 const FORMAT: &str = "Format2";
@@ -71,30 +69,6 @@ pub(crate) struct AppliedRequest {
     /// The annotations that its user had written.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) given: BTreeMap<String, String>,
-    /// The outputs that trimtab had written, which a provider may read back.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) written: BTreeMap<String, String>,
-}
-
-impl AppliedRequest {
-    pub(super) fn asks_the_same_as(&self, other: &Self) -> bool {
-        self.ports == other.ports && self.given == other.given
-    }
-
-    /// Notes the outputs that the object has once these changes are written.
-    pub(super) fn note_outputs(&mut self, metadata: &Metadata, changes: &Annotations) {
-        for (key, annotated) in &metadata.annotations {
-            if annotated.author == Author::Trimtab {
-                self.written.insert(key.clone(), annotated.value.clone());
-            }
-        }
-        for (key, value) in changes {
-            match value {
-                Some(value) => self.written.insert((*key).to_owned(), value.clone()),
-                None => self.written.remove(*key),
-            };
-        }
-    }
 }
 
 /// Keeps a change that was rolled back from cutting traffic again and again.
@@ -207,7 +181,7 @@ mod tests {
         let stored = concat!(
             r#"{"controller":{"cloud":"mock","class":null},"cluster":"prod","#,
             r#""request":"ba7816bf8f01cfea","leads":["a"],"#,
-            r#""applied":{"ports":["TCP/80"],"given":{"k":"v"},"written":{"o":"w"}},"#,
+            r#""applied":{"ports":["TCP/80"],"given":{"k":"v"}},"#,
             r#""hold":{"request":"ba7816bf8f01cfea","failure":"no","until":1,"round":0}}"#,
         );
         let stored = condition("Record", ConditionStatus::True, "Format2", stored);

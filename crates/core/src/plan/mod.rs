@@ -11,7 +11,7 @@ mod step;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use self::decide::Decisions;
 use self::index::{Index, ObservedIndex};
@@ -121,6 +121,17 @@ impl<R: Resource> Plan<R> {
             .map(Desired::resource);
         let existing = self.existing.iter().map(|observed| &observed.resource);
         existing.chain(written)
+    }
+
+    /// The keys of all that it creates, updates or deletes.
+    pub(crate) fn written_keys(&self) -> BTreeSet<Key> {
+        let put = self
+            .steps
+            .iter()
+            .filter_map(Step::desired)
+            .map(Desired::resource);
+        let deleted = self.deletions().map(|index| &self.existing[index].resource);
+        put.chain(deleted).map(Resource::key).collect()
     }
 
     /// The existing resources that it deletes.

@@ -46,14 +46,12 @@ pub(super) fn fallback(service: &Service, applied: &AppliedRequest) -> Option<Se
     annotations.retain(|key, annotated| {
         !annotated.author.is_user() || NEVER_ROLLED_BACK.contains(&key.as_str())
     });
-    for (values, author) in [
-        (&applied.written, Author::Trimtab),
-        (&applied.given, Author::User),
-    ] {
-        for (key, value) in values {
-            let value = value.clone();
-            annotations.insert(key.clone(), Annotated { value, author });
-        }
+    for (key, value) in &applied.given {
+        let annotated = Annotated {
+            value: value.clone(),
+            author: Author::User,
+        };
+        annotations.insert(key.clone(), annotated);
     }
     Some(fallback)
 }

@@ -1,12 +1,12 @@
 //! An edit cuts traffic exactly where its plan says so.
 
 use std::net::{IpAddr, Ipv4Addr};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, mpsc};
 
 use super::monitor::{CLIENT, Monitor};
 use super::routed::Routed;
 use crate::sweep::Tapped;
-use crate::{Case, Outcome, TestContext, Value, cases, json, service};
+use crate::{Case, Outcome, TestContext, Value, cases, eventually_eq, json, service};
 
 const PORT: u16 = 18080;
 
@@ -16,6 +16,7 @@ pub(super) fn cases<C: Routed + Tapped>() -> impl Iterator<Item = Case<C>> {
         a_change_of_source_ranges_neither_cuts_nor_exposes,
         a_removal_before_the_addition_is_caught,
     ]
+    .chain(cases![Alone: backends_follow_while_an_edit_is_under_way])
 }
 
 /// A monitor that also looks before each write, and so sees what the write before has done.
@@ -115,4 +116,30 @@ fn a_removal_before_the_addition_is_caught<C: Routed + Tapped>(test: &mut TestCo
     test.cloud.remove_backends(ip);
     test.assert_at_rest();
     assert_eq!(monitor.take_gaps().len(), 1);
+}
+
+fn backends_follow_while_an_edit_is_under_way<C: Routed + Tapped>(test: &mut TestContext<C>) {
+    let (say_held, held) = mpsc::channel();
+    let (release, released) = mpsc::channel::<()>();
+    let hold = Arc::new(Mutex::new(None));
+    let next_write = Arc::clone(&hold);
+    test.cloud.tap(Arc::new(move |_| {
+        let released: mpsc::Receiver<()> = next_write.lock().unwrap().take()?;
+        say_held.send(()).ok()?;
+        released.recv().ok().and(None)
+    }));
+    let web = test.provision(service("web"));
+    if test.cloud.backends(web.ip()).is_none() {
+        return test.skip("the cloud takes whole pools, not single Nodes");
+    }
+    test.assert_at_rest();
+
+    *hold.lock().unwrap() = Some(released);
+    let ports = json!([web.0["spec"]["ports"][0], {"name": "second", "port": 18443}]);
+    test.edit("web", json!({"spec": {"ports": ports}}));
+    held.recv().unwrap();
+    test.cluster.add_node(3, &C::provider_id(3));
+    eventually_eq(|| test.cloud.backends(web.ip()), Some(vec![1, 2, 3]));
+    drop(release);
+    test.await_reason("web", "UpToDate");
 }

@@ -265,7 +265,8 @@ impl Tapped for Mock {
         };
         std::thread::spawn(move || {
             for stream in listener.incoming().map_while(Result::ok) {
-                answer(stream);
+                let answer = answer.clone();
+                std::thread::spawn(move || answer(stream));
             }
         });
     }

@@ -1,5 +1,6 @@
 //! The task of one object. Its reconciles never overlap, and a slow one delays no other object.
 
+mod meanwhile;
 mod publish;
 mod reconcile;
 

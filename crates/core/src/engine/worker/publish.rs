@@ -265,11 +265,7 @@ impl<R: Reconciler> Worker<R> {
                 self.reconciler
                     .amend_record(context.object, summary.reason, &mut record);
             }
-            if let Some(applied) = &mut record.applied
-                && summary.reason == Reason::UpToDate
-            {
-                applied.note_outputs(self.object.metadata(), &status.annotations);
-            }
+
             set_conditions.push(record.to_condition(kind));
         }
         let is_stale = |kind: &&str| {

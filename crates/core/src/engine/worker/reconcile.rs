@@ -7,6 +7,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
+use super::meanwhile::Meanwhile;
 use super::publish::Outcome;
 use super::{FORWARD_PATIENCE, LostReply, Turn, Worker, evaluator};
 use crate::apply::{Applied, Applier, Inventory};
@@ -210,9 +211,7 @@ impl<R: Reconciler> Worker<R> {
         let mut record = context.record.clone();
         self.reconciler
             .amend_record(context.object, Reason::UpToDate, &mut record);
-        let is_drift = applied_request
-            .zip(record.applied.as_ref())
-            .is_some_and(|(old, new)| old.asks_the_same_as(new));
+        let is_drift = applied_request == record.applied.as_ref();
         if context.is_tearing_down() || is_drift {
             return false;
         }
@@ -227,7 +226,7 @@ impl<R: Reconciler> Worker<R> {
         plan.is_some_and(|plan| plan.creates_listener())
     }
 
-    /// Applies the plan, and meanwhile shows on the object how far it has got.
+    /// Applies the plan. Meanwhile it shows on the object how far that has got, and follows backends.
     async fn apply(
         &mut self,
         outcome: &Outcome<'_, R>,
@@ -247,41 +246,63 @@ impl<R: Reconciler> Worker<R> {
                 &shared.stop
             },
         };
-        if !plan.is_routine() {
-            self.memory.working_since.get_or_insert(outcome.began);
+        if plan.is_routine() {
+            return applier.apply(plan).await;
         }
+        self.memory.working_since.get_or_insert(outcome.began);
 
+        let signals = Arc::clone(&self.signals);
+        let meanwhile = Meanwhile {
+            evaluator: evaluator(&shared, &*reconciler),
+            applier: &applier,
+            context: outcome.context,
+            signals: &signals,
+            taken: plan.written_keys(),
+        };
+        let (inventory, view) = watch::channel(Inventory::new(plan));
+        let follow_backends = async {
+            if !outcome.context.is_tearing_down() {
+                meanwhile.until(closed(view.clone())).await;
+            }
+        };
+        let (applied, (), ()) = tokio::join!(
+            applier.apply_in_view(plan, inventory),
+            self.show_progress(outcome, plan, view.clone()),
+            follow_backends,
+        );
+        applied
+    }
+
+    async fn show_progress(
+        &mut self,
+        outcome: &Outcome<'_, R>,
+        plan: &Plan<R::Resource>,
+        mut view: watch::Receiver<Inventory<R::Resource>>,
+    ) {
         // A retry keeps its error in view, and does not flicker through `Updating`.
         let is_retry =
             self.memory.scheduler.is_retrying() && self.memory.reason() == Some(Reason::CloudError);
-        if plan.is_routine() || is_retry || !outcome.is_unhindered() {
-            return applier.apply(plan).await;
+        if is_retry || !outcome.is_unhindered() {
+            return;
         }
-
-        let summary = Summary::under_way(
-            outcome.context.goal,
-            format!("under way: {}", plan.headlines()),
-        );
-        let (progress, mut shown) = watch::channel(Inventory::new(plan));
-        let mut finished = shown.clone();
-        let show_progress = async {
-            loop {
-                let observed = shown.borrow_and_update().existing();
-                if self
-                    .publish(outcome, &summary, Some(&observed), None)
-                    .await
-                    .is_err()
-                {
-                    return;
-                }
-                tokio::select! {
-                    biased;
-                    () = async { while finished.changed().await.is_ok() {} } => return,
-                    _ = async { tokio::join!(sleep(PROGRESS_INTERVAL), shown.changed()) } => {}
-                }
+        let message = format!("under way: {}", plan.headlines());
+        let summary = Summary::under_way(outcome.context.goal, message);
+        loop {
+            let observed = view.borrow_and_update().existing();
+            let published = self.publish(outcome, &summary, Some(&observed), None).await;
+            if published.is_err() {
+                return;
             }
-        };
-        let (applied, ()) = tokio::join!(applier.apply_in_view(plan, progress), show_progress);
-        applied
+            tokio::select! {
+                biased;
+                () = closed(view.clone()) => return,
+                _ = async { tokio::join!(sleep(PROGRESS_INTERVAL), view.changed()) } => {}
+            }
+        }
     }
+}
+
+/// Waits until the sender is dropped.
+async fn closed<T>(mut receiver: watch::Receiver<T>) {
+    while receiver.changed().await.is_ok() {}
 }
