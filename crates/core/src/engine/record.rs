@@ -47,8 +47,8 @@ pub struct Record {
     pub(crate) applied: Option<AppliedRequest>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) hold: Option<Hold>,
-    /// The object has no stored record, but shows that trimtab has served it.
-    #[serde(skip)]
+    /// Format 1, which stored no record, has served the object. This stands until `cluster` is set.
+    #[serde(rename = "inferred", skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_inferred: bool,
 }
 

@@ -78,6 +78,8 @@ struct Memory {
     /// When a write for the current request first failed.
     failing_since: Option<Instant>,
     tearing_down_since: Option<Instant>,
+    /// Whether this process has compared the stored leads with the cloud.
+    has_checked_leads: bool,
 }
 
 /// A write may have taken effect without showing in reads yet.
@@ -139,11 +141,14 @@ impl<R: Reconciler> Worker<R> {
     ) -> Self {
         let memory = Memory::of::<R>(&object);
         // An earlier process may have died with a create under way.
-        let may_have_crashed = object.metadata().has_finalizer(R::REGISTRATION.finalizer)
-            && matches!(
-                memory.reason(),
-                None | Some(Reason::Updating | Reason::CloudError)
-            );
+        let was_writing = match memory.reason() {
+            None | Some(Reason::Updating | Reason::CloudError) => true,
+            Some(Reason::UpToDate | Reason::Deleting) => false,
+            // A create can begin before `Updating` is shown, and without a record nothing tells of it.
+            Some(_) => R::REGISTRATION.record_condition.is_none(),
+        };
+        let may_have_crashed =
+            was_writing && object.metadata().has_finalizer(R::REGISTRATION.finalizer);
         let lost_reply = may_have_crashed.then(|| LostReply {
             at: Instant::now(),
             request: Record::of(&*object, R::REGISTRATION).request,

@@ -99,6 +99,7 @@ impl<R: Reconciler> Worker<R> {
         if context.goal == Goal::Serve {
             patch.add_finalizer = Some(registration.finalizer);
             outcome.record.cluster = Some(context.owner.cluster.clone());
+            outcome.record.is_inferred = false;
             self.reconciler
                 .amend_record(context.object, Reason::Updating, &mut outcome.record);
         }

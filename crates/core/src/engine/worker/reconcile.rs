@@ -56,6 +56,7 @@ impl<R: Reconciler> Worker<R> {
             return self.conclude(outcome, None).await;
         };
 
+        self.check_leads(&context, &plan);
         if outcome.findings.pause == Pause::Everything {
             outcome.findings.waiting = (!plan.is_empty()).then(|| plan.headlines());
         } else if let Some(conflict) = self
@@ -84,6 +85,21 @@ impl<R: Reconciler> Worker<R> {
             return self.let_go(&context).await;
         }
         self.conclude(outcome, Some(&plan.existing)).await
+    }
+
+    /// A lead that leads to nothing may be for a write that an earlier process had just sent.
+    fn check_leads(&mut self, context: &Context<'_, R::Object>, plan: &Plan<R::Resource>) {
+        if std::mem::replace(&mut self.memory.has_checked_leads, true) {
+            return;
+        }
+        let existing = plan.existing.iter();
+        let found = existing.flat_map(|found| found.resource.leads()).collect();
+        if !context.record.leads.is_subset(&found) {
+            self.lost_reply.get_or_insert(LostReply {
+                at: Instant::now(),
+                request: context.record.request,
+            });
+        }
     }
 
     fn teardown_stage(&mut self, goal: Goal) -> Teardown {
