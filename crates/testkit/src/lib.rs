@@ -35,6 +35,7 @@ pub use harness::{Case, Isolation, run};
 pub use kube::Kube;
 pub use moto::Moto;
 pub use process::Process;
+pub use reqwest::Method;
 pub use serde_json::{Value, json};
 pub use service::{Manifest, Service, service, stand_in};
 pub use trimtab_simulator_kit::{Fault, Tap};

@@ -9,9 +9,10 @@ use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-use super::injector::{Fault, FaultInjector, Moment};
+use super::driver::is_full;
+use super::injector::{Fault, FaultInjector, Moment, Tapped};
 use super::run::nudge;
-use super::{Tapped, is_full};
+use super::scenario;
 use crate::{Case, Service, TestContext, cases, eventually, service};
 
 /// Where the cloud can share a load balancer, the last one has its own all the same.
@@ -45,12 +46,14 @@ fn event() -> impl Strategy<Value = Event> {
         Fault::Fail,
         Fault::StaleRead,
     ];
+    let ports = subsequence(vec![0, 1, 2], 1..=3);
+    let arm = |(writes, fault)| Event::Arm(writes, fault);
     prop_oneof![
-        5 => (service(), subsequence(vec![0, 1, 2], 1..=3)).prop_map(|(service, ports)| Event::Ask(service, ports)),
+        5 => (service(), ports).prop_map(|(service, ports)| Event::Ask(service, ports)),
         1 => service().prop_map(Event::Delete),
         2 => (2..=4u8).prop_map(Event::Churn),
         1 => service().prop_map(Event::Drift),
-        3 => (0..4usize, select(faults)).prop_map(|(writes, fault)| Event::Arm(writes, fault)),
+        3 => (0..4usize, select(faults)).prop_map(arm),
         1 => Just(Event::Restart),
         5 => (20..700u64).prop_map(Event::Wait),
     ]
@@ -106,7 +109,7 @@ impl<C: Tapped> World<C> {
         test.cluster.add_node(1, &C::provider_id(1));
         let shared = test.cloud.add_load_balancer("edge");
         Self {
-            injector: FaultInjector::attach(&test),
+            injector: FaultInjector::attach(&test, scenario::target(&test)),
             foreign_port: shared.map(|_| "TCP/16443".to_owned()),
             nodes: [1].into(),
             asked: BTreeMap::new(),
@@ -123,6 +126,9 @@ impl<C: Tapped> World<C> {
             self.look();
         }
         self.injector.disarm();
+        // Only a resync finds the listeners that someone has deleted.
+        self.injector.revive(&mut self.test);
+        self.test.await_resync();
         eventually(|| self.judge());
         if !self.asked.is_empty() {
             self.test.assert_at_rest();
@@ -143,12 +149,9 @@ impl<C: Tapped> World<C> {
     fn undergo(&mut self, event: &Event) {
         match event {
             Event::Ask(index, choice) => {
-                let port = |it: &usize| {
-                    format!(
-                        "{}/{}",
-                        if *it == 2 { "UDP" } else { "TCP" },
-                        18000 + 10 * index + it
-                    )
+                let port = |chosen: &usize| {
+                    let protocol = if *chosen == 2 { "UDP" } else { "TCP" };
+                    format!("{protocol}/{}", 18000 + 10 * index + chosen)
                 };
                 self.ask(SERVICES[*index], choice.iter().map(port).collect());
             }
@@ -187,8 +190,8 @@ impl<C: Tapped> World<C> {
         } else {
             eventually(|| {
                 self.look();
-                self.service(name).map_or(Ok(()), |it| {
-                    Err(format!("{name} is still there: {}", it.message()))
+                self.service(name).map_or(Ok(()), |old| {
+                    Err(format!("{name} is still there: {}", old.message()))
                 })
             });
             let manifest = service(name).ports(&listed);
@@ -242,7 +245,7 @@ impl<C: Tapped> World<C> {
                         .extend(asked.iter().cloned());
                     let backends = cloud.backends(service.ip()).filter(|_| !self.shares(name));
                     if let Some(backends) =
-                        backends.filter(|it| *it != Vec::from_iter(self.nodes.clone()))
+                        backends.filter(|backends| *backends != Vec::from_iter(self.nodes.clone()))
                     {
                         return Err(format!(
                             "{name} has the backends {backends:?}, not {:?}",
@@ -253,7 +256,7 @@ impl<C: Tapped> World<C> {
                 (service, _) => {
                     return Err(format!(
                         "{name}: {:?}",
-                        service.map(|it| it.0["status"].to_string())
+                        service.map(|service| service.0["status"].to_string())
                     ));
                 }
             }

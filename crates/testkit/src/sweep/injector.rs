@@ -6,12 +6,32 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::Tapped;
-use super::scenario::{self, SERVICE};
-use crate::{Fault as ApiFault, Kube, TestContext};
+use crate::{Cloud, Fault as ApiFault, Kube, Tap, TestContext, Value};
 
 /// Longer than the first retry takes, and shorter than any provider's settling time.
 const LAG: Duration = Duration::from_millis(1200);
+/// Longer than any operation that may still be under way.
+pub(super) const QUIET: Duration = Duration::from_millis(1200);
+
+/// A cloud whose writes can be watched, and made to fail.
+pub trait Tapped: Cloud {
+    /// Why an operation of this cloud's may fail.
+    const FAILURE: &'static str;
+    /// The controller is its own cloud, so a write dies with it, and no read can lag.
+    const WRITES_IN_PROCESS: bool = false;
+    /// The operation that makes a second resource when it is repeated, since names need not be unique.
+    const TWINNING_CREATE: Option<&'static str> = None;
+
+    fn tap(&self, tap: Tap);
+}
+
+/// The object that some faults edit or delete, and the flags of the controller that serves it.
+#[derive(Clone)]
+pub(super) struct Target {
+    pub(super) path: String,
+    pub(super) edit: Value,
+    pub(super) flags: Vec<String>,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fault {
@@ -20,8 +40,8 @@ pub(super) enum Fault {
     LoseReply,
     Fail,
     StaleRead,
-    DeleteService,
-    EditService,
+    DeleteObject,
+    EditObject,
 }
 
 impl Fault {
@@ -31,11 +51,11 @@ impl Fault {
         Self::LoseReply,
         Self::Fail,
         Self::StaleRead,
-        Self::DeleteService,
-        Self::EditService,
+        Self::DeleteObject,
+        Self::EditObject,
     ];
 
-    /// The write takes effect, and the Service asks for the same as before.
+    /// The write takes effect, and the object asks for the same as before.
     pub(super) fn only_hides_the_write(self) -> bool {
         matches!(self, Self::DieAfter | Self::LoseReply | Self::StaleRead)
     }
@@ -67,6 +87,19 @@ pub(super) enum Moment {
     After(usize),
 }
 
+impl Moment {
+    fn has_come(&mut self, write: &Write) -> bool {
+        match self {
+            Self::At(awaited) => awaited == write,
+            Self::After(0) => true,
+            Self::After(count) => {
+                *count -= 1;
+                false
+            }
+        }
+    }
+}
+
 #[derive(Default)]
 struct State {
     writes: Vec<Write>,
@@ -82,15 +115,15 @@ struct State {
 pub(super) struct FaultInjector {
     state: Arc<Mutex<State>>,
     kube: Kube,
-    service: String,
+    target: Target,
 }
 
 impl FaultInjector {
-    pub(super) fn attach<C: Tapped>(test: &TestContext<C>) -> Self {
+    pub(super) fn attach<C: Tapped>(test: &TestContext<C>, target: Target) -> Self {
         let injector = Self {
             state: Arc::default(),
             kube: test.cluster.kube.clone(),
-            service: test.path(SERVICE),
+            target,
         };
         let [cloud, kubernetes] = [false, true].map(|is_to_kubernetes| {
             let injector = injector.clone();
@@ -121,12 +154,10 @@ impl FaultInjector {
     /// Writes wait until the new process is known.
     pub(super) fn start<C: Tapped>(&self, test: &mut TestContext<C>) {
         let mut state = self.state.lock().unwrap();
-        test.start(&[]);
-        (state.victim, state.has_killed, state.dies_when_landed) = (
-            Pid::from_raw(test.controller().process.id() as i32),
-            false,
-            false,
-        );
+        test.start_with(test.command(&["run"]).args(&self.target.flags));
+        state.victim = Pid::from_raw(test.controller().process.id() as i32);
+        state.has_killed = false;
+        state.dies_when_landed = false;
     }
 
     pub(super) fn revive<C: Tapped>(&self, test: &mut TestContext<C>) {
@@ -139,13 +170,15 @@ impl FaultInjector {
     fn meet<C: Tapped>(&self, is_to_kubernetes: bool, operation: &str) -> Option<ApiFault> {
         let mut state = self.state.lock().unwrap();
         if operation.is_empty() {
-            std::mem::take(&mut state.dies_when_landed).then(|| state.kill());
+            if std::mem::take(&mut state.dies_when_landed) {
+                state.kill();
+            }
             return None;
         }
         let earlier = state
             .writes
             .iter()
-            .filter(|it| it.operation == operation)
+            .filter(|write| write.operation == operation)
             .count();
         let write = Write {
             is_to_kubernetes,
@@ -153,18 +186,17 @@ impl FaultInjector {
             earlier,
         };
         state.writes.push(write.clone());
-        let (_, fault) = state.armed.take_if(|(moment, _)| match moment {
-            Moment::At(target) => *target == write,
-            Moment::After(count) => count.checked_sub(1).map(|less| *count = less).is_none(),
-        })?;
+        let (_, fault) = state.armed.take_if(|(moment, _)| moment.has_come(&write))?;
         match fault {
             Fault::DieBefore => state.kill(),
             Fault::DieAfter if C::WRITES_IN_PROCESS && !is_to_kubernetes => {
                 state.dies_when_landed = true
             }
             Fault::DieAfter => state.kill(),
-            Fault::DeleteService => self.kube.delete(&self.service),
-            Fault::EditService => drop(self.kube.merge(&self.service, &scenario::edit())),
+            Fault::DeleteObject => self.kube.delete(&self.target.path),
+            Fault::EditObject => {
+                self.kube.merge(&self.target.path, &self.target.edit);
+            }
             Fault::LoseReply | Fault::Fail | Fault::StaleRead => {}
         }
         match fault {
@@ -172,7 +204,7 @@ impl FaultInjector {
             Fault::DieAfter | Fault::LoseReply => Some(ApiFault::Vanish(LAG)),
             Fault::Fail => Some(ApiFault::FailOperation(C::FAILURE)),
             Fault::StaleRead => Some(ApiFault::StaleReads(LAG)),
-            Fault::DeleteService | Fault::EditService => None,
+            Fault::DeleteObject | Fault::EditObject => None,
         }
     }
 }

@@ -1,19 +1,17 @@
 //! One run of a scenario, and how it must end.
 
 use std::cell::OnceCell;
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::Tapped;
-use super::injector::{Fault, FaultInjector, Moment, Write};
+use super::injector::{Fault, FaultInjector, Moment, QUIET, Tapped, Write};
 use super::scenario::{self, FOREIGN, SERVICE, Scenario};
 use crate::context::TestCluster;
 use crate::{Service, TestContext, Value, eventually, json};
 
-/// Longer than a test's resync, and than any operation that may still be under way.
-const QUIET: Duration = Duration::from_millis(1200);
 const NUDGE: &str = "trimtab.dev/ignore";
 
 /// All that a run leaves behind, in terms that do not differ between tests.
@@ -32,7 +30,7 @@ struct Served {
     reason: String,
     /// Each type, and whether it is true. Backends' health is left out: no pod answers.
     conditions: Vec<(String, bool)>,
-    finalizers: Vec<String>,
+    finalizers: BTreeSet<String>,
     annotations: Vec<String>,
     keeps_address: bool,
     /// For each address: its ports, its backends, and a label that someone else has set.
@@ -82,7 +80,8 @@ impl Reference {
         let mut run = Run::<C>::prepare(test_cluster, scenario);
         run.injector.start(&mut run.test);
         let plain = run.settle();
-        let (writes, twinning_creates) = (run.injector.writes(), run.twinning_creates());
+        let writes = run.injector.writes();
+        let twinning_creates = run.twinning_creates();
         assert_eq!(plain.service.is_none(), scenario == Scenario::Delete);
         let keeps_address = scenario != Scenario::Swap
             || run.test.get(SERVICE).0["metadata"]["annotations"]["trimtab.dev/scheme"].is_null();
@@ -135,8 +134,8 @@ impl Reference {
         });
         let was_reached = !run.injector.disarm();
         run.arrive_at(match fault {
-            Fault::DeleteService if was_reached => &self.deleted,
-            Fault::EditService if was_reached => &self.edited,
+            Fault::DeleteObject if was_reached => &self.deleted,
+            Fault::EditObject if was_reached => &self.edited,
             _ => &self.plain,
         });
         // Writes in the process die with it, although they were counted.
@@ -162,7 +161,7 @@ impl<C: Tapped> Run<C> {
         let foreign = test.cloud.add_load_balancer("theirs");
         scenario.prepare(&mut test);
         let run = Self {
-            injector: FaultInjector::attach(&test),
+            injector: FaultInjector::attach(&test, scenario::target(&test)),
             addresses: OnceCell::new(),
             may_roll_back: false,
             resources: test.cloud.resources(),
@@ -209,13 +208,7 @@ impl<C: Tapped> Run<C> {
             Served {
                 reason: web.condition("Ready", "reason").to_owned(),
                 conditions: conditions(&web),
-                finalizers: web
-                    .finalizers()
-                    .into_iter()
-                    .map(str::to_owned)
-                    .collect::<std::collections::BTreeSet<_>>()
-                    .into_iter()
-                    .collect(),
+                finalizers: web.finalizers().into_iter().map(str::to_owned).collect(),
                 annotations: annotations.filter(|key| key != NUDGE).collect(),
                 keeps_address: Some(&web.ips()) == self.addresses.get(),
                 // Only a ready Service's resources hold still for long enough to be read.
@@ -227,12 +220,13 @@ impl<C: Tapped> Run<C> {
                     .collect(),
             }
         };
-        let (service, resources) = (self.service().map(served), cloud.resources());
+        let service = self.service().map(served);
+        let resources = cloud.resources();
         Ending {
             service,
             survivors: resources
                 .iter()
-                .filter(|it| self.resources.contains(it))
+                .filter(|resource| self.resources.contains(resource))
                 .count(),
             resources: resources.len(),
             foreign_ports: self.foreign.map(|ip| cloud.ports(ip)),
@@ -278,11 +272,14 @@ impl<C: Tapped> Run<C> {
                 nudge(&self.test, web);
             }
             let is_likely = web.as_ref().map(|web| web.condition("Ready", "reason"))
-                == expected.service.as_ref().map(|it| it.reason.as_str());
+                == expected
+                    .service
+                    .as_ref()
+                    .map(|served| served.reason.as_str());
             if !is_likely {
                 return Err(format!(
                     "the Service is {:?}",
-                    web.map(|it| it.0["status"].to_string())
+                    web.map(|web| web.0["status"].to_string())
                 ));
             }
             let ending = self.ending();

@@ -1,4 +1,7 @@
-use crate::{Cloud, TestContext, eventually, json, service};
+//! The changes to a load balancer that are swept.
+
+use super::injector::Target;
+use crate::{Cloud, TestContext, eventually_eq, json, service};
 
 pub(super) const SERVICE: &str = "web";
 pub(super) const FOREIGN: &str = "example.com/theirs";
@@ -33,15 +36,9 @@ impl Scenario {
             (Self::Create | Self::TakeOver, _) => drop(test.create(service(SERVICE))),
             _ => {
                 let ip = test.provision(service(SERVICE)).ip();
-                // The event is the last write of a pass.
-                eventually(|| {
-                    let events = test.events(SERVICE);
-                    events
-                        .iter()
-                        .any(|it| it.starts_with("UpToDate"))
-                        .then_some(())
-                        .ok_or(format!("{events:?}"))
-                });
+                // The event is the last write of a reconcile.
+                let is_last = |event: &String| event.starts_with("UpToDate");
+                eventually_eq(|| test.events(SERVICE).iter().any(is_last), true);
                 test.kill();
                 test.cloud.add_label(ip, "billing", "theirs");
             }
@@ -54,6 +51,14 @@ impl Scenario {
             Self::Swap => test.annotate(SERVICE, "trimtab.dev/scheme", "internal"),
             Self::Delete => test.delete(SERVICE),
         }
+    }
+}
+
+pub(super) fn target<C: Cloud>(test: &TestContext<C>) -> Target {
+    Target {
+        path: test.path(SERVICE),
+        edit: edit(),
+        flags: Vec::new(),
     }
 }
 
