@@ -12,6 +12,11 @@ includedPermissions:
   - compute.backendServices.delete
   - compute.backendServices.list
   - compute.projects.get
+  # Only for securityPolicyRef.
+  - compute.backendServices.setSecurityPolicy
+  - compute.regionBackendServices.setSecurityPolicy
+  - compute.regionSecurityPolicies.use
+  - compute.securityPolicies.use
   # The kind ClientTLSPolicy.
   - networksecurity.clientTlsPolicies.create
   - networksecurity.clientTlsPolicies.delete

@@ -87,6 +87,7 @@ const fn output(key: &'static str) -> Annotation {
 }
 
 const STANDALONE_GROUPS: &str = "cloud.google.com/neg";
+const ATTACHMENT: &str = "`--enable-autoneg` reads it, to attach endpoint groups";
 const INGRESS: &str = "GKE's controllers for Ingress and endpoint groups read it";
 
 pub(crate) const BACKEND_SERVICE: Annotation = output("service.kubernetes.io/backend-service");
@@ -140,6 +141,14 @@ pub(crate) const ALL: &[&Annotation] = &[
         "trimtab would make forwarding rules of its own",
     ),
     &unhonoured(STANDALONE_GROUPS, Support::Foreign, INGRESS),
+    &unhonoured("controller.autoneg.dev/<key>", Support::Foreign, ATTACHMENT),
+    &unhonoured("anthos.cft.dev/autoneg", Support::Foreign, ATTACHMENT),
+    &unhonoured(
+        "anthos.cft.dev/autoneg-status",
+        Support::Foreign,
+        ATTACHMENT,
+    ),
+    &unhonoured("gcp.trimtab.dev/attachments", Support::Foreign, ATTACHMENT),
     &unhonoured("cloud.google.com/backend-config", Support::Foreign, INGRESS),
     &unhonoured("cloud.google.com/app-protocols", Support::Foreign, INGRESS),
     &unhonoured("networking.gke.io/app-protocols", Support::Foreign, INGRESS),

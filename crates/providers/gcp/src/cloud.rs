@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use trimtab_core::SetupError;
 use trimtab_core::cloud::{CloudError, ErrorKind, RateLimiter, SharedRead, SharedReads};
@@ -17,7 +18,7 @@ use crate::setup::{Options, Site};
 /// Google Cloud, as one cluster uses it.
 pub struct Gcp {
     pub(crate) api: Api,
-    #[allow(dead_code, reason = "only client TLS policies use it")]
+
     pub(crate) security: SecurityApi,
     pub(crate) project: String,
     pub(crate) options: Options,
@@ -49,7 +50,10 @@ impl Gcp {
             inventory: SharedRead::default(),
         };
         if let Err(error) = gcp.find_site().await {
-            if matches!(error.kind(), ErrorKind::Denied | ErrorKind::Rejected) {
+            // Attaching groups needs only the project, and autoneg's role may read no network.
+            let negs = &gcp.options.negs;
+            let needs_site = negs.manage_negs || !negs.enable_autoneg;
+            if needs_site && matches!(error.kind(), ErrorKind::Denied | ErrorKind::Rejected) {
                 return Err(SetupError(error.to_string()));
             }
             tracing::warn!("load balancers wait until the cluster's subnet can be read: {error}");
@@ -79,6 +83,17 @@ impl Gcp {
             Inventory::read(&self.api, site, &self.subnet_networks).await
         };
         self.inventory.get(as_of, read).await
+    }
+
+    /// Every resource of one collection in a project, be it global, regional or zonal.
+    pub(crate) async fn everywhere<T: DeserializeOwned>(
+        &self,
+        project: &str,
+        collection: &str,
+    ) -> Result<Vec<T>, CloudError> {
+        let path = Path::of(&format!("projects/{project}/aggregated/{collection}"));
+        let region = self.site().map_or("", |site| &site.region);
+        self.api.aggregated_list(&path, region).await
     }
 
     /// The ID of a resource, or `None` if it does not exist.

@@ -11,16 +11,20 @@
 
 mod annotations;
 mod api;
+mod backend_services;
 mod cloud;
 mod config;
+mod custom;
 mod desire;
 mod error_cache;
+mod flags;
 mod gcloud;
 mod gke;
 mod health;
 mod inventory;
 mod marks;
 mod names;
+mod negs;
 mod node_tags;
 mod observe;
 mod resolve;
@@ -29,18 +33,22 @@ mod setup;
 mod subset;
 mod write;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use trimtab_core::cloud::{CloudError, RateLimiter};
 use trimtab_core::{
-    Backends, Capabilities, CompetingController, DesireInput, DesiredState, Health, IpFamily,
-    IpMode, Observed, Problems, Profile, Protocol, Provider, Reader, Request, Scheme, Service,
-    ServiceContext, SetupError,
+    Backends, Capabilities, Cluster, CompetingController, DesireInput, DesiredState, Health,
+    IpFamily, IpMode, Observed, Problems, Profile, Protocol, Provider, Reader, Registry, Request,
+    Scheme, Service, ServiceContext, SetupError,
 };
 
 pub use crate::cloud::Gcp;
 use crate::config::Config;
+use crate::custom::Stores;
+pub use crate::custom::custom_resource_definitions;
+use crate::negs::Negs;
 use crate::resolve::Resolved;
 use crate::resource::Item;
 pub use crate::setup::Options;
@@ -79,6 +87,15 @@ impl Provider for Gcp {
         "subnetwork",
         "node-tags",
         "manage-firewalls",
+        "allow-project",
+        "enable-autoneg",
+        "manage-negs",
+        "namespaces",
+        "default-backendservice-name",
+        "enable-custom-service-names",
+        "deregister-negs-on-annotation-removal",
+        "max-rate-per-endpoint",
+        "max-connections-per-endpoint",
     ];
 
     type Options = Options;
@@ -96,6 +113,14 @@ impl Provider for Gcp {
             flags.push(("subnetwork", site.subnet.to_string()));
         }
         flags
+    }
+
+    fn register(self: &Arc<Self>, cluster: &Arc<Cluster>, registry: &mut impl Registry) {
+        let stores = Stores::new();
+        if self.options.negs.is_enabled() {
+            registry.add(Negs::new(self, cluster, stores.clone()));
+        }
+        custom::register(self, &stores, registry);
     }
 
     fn parse(request: &mut Request, reader: &mut Reader<'_>) -> Config {
@@ -156,6 +181,10 @@ impl Provider for Gcp {
     }
 
     fn competitors(&self) -> Vec<CompetingController> {
-        gke::CONTROLLERS.to_vec()
+        let mut competitors = gke::CONTROLLERS.to_vec();
+        if self.options.negs.is_enabled() {
+            competitors.push(negs::AUTONEG);
+        }
+        competitors
     }
 }

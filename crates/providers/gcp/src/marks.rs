@@ -18,6 +18,8 @@ const KEY: &str = "trimtab.dev/mark";
 const TAGS: &str = "trimtab.dev/node-tags";
 /// In a backend service's description: the optional fields that the Service has set.
 const FIELDS: &str = "trimtab.dev/fields";
+/// Holds the text that a person has written.
+const NOTE: &str = "note";
 const LABEL: &str = "trimtab-mark";
 const RELEASED: &str = "released";
 /// Short digests of the keys that came from `trimtab.dev/labels`, to tell them from others' labels.
@@ -51,7 +53,7 @@ impl Description {
         match serde_json::from_str(text) {
             Ok(keys) => description.0 = keys,
             Err(_) if text.is_empty() => {}
-            Err(_) => description.set("note", text),
+            Err(_) => description.set(NOTE, text),
         }
         description
     }
@@ -59,6 +61,24 @@ impl Description {
     /// The text under someone else's key.
     pub(crate) fn get(&self, key: &str) -> Option<&str> {
         self.0.get(key)?.as_str()
+    }
+
+    pub(crate) fn note(&self) -> Option<&str> {
+        self.get(NOTE)
+    }
+
+    pub(crate) fn with_note(mut self, note: &str) -> Self {
+        self.set(NOTE, note);
+        self
+    }
+
+    /// The text to store, which is plain again once nothing but a note is left.
+    pub(crate) fn text(self) -> String {
+        match (self.0.len(), self.note()) {
+            (0, _) => String::new(),
+            (1, Some(note)) if !note.trim_start().starts_with('{') => note.to_owned(),
+            _ => self.into(),
+        }
     }
 
     /// The same with this mark, or with none. What else it says stays.

@@ -18,6 +18,16 @@ pub(crate) fn is_name(text: &str) -> bool {
             .all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
 }
 
+/// Parses a project's ID. Old ones have a domain and a colon before the name.
+pub(crate) fn project_id(text: &str) -> Result<String, &'static str> {
+    let id = text.trim().to_lowercase();
+    if is_name(&id.replace(['.', ':'], "-")) {
+        Ok(id)
+    } else {
+        Err("use lower-case letters, digits and hyphens")
+    }
+}
+
 /// How the names of one Service's resources begin. It comes first, so that no cut can lose it.
 pub(crate) fn stem(owner: Digest) -> String {
     format!("tt1-{:.STEM_DIGITS$}", owner.to_string())
@@ -31,7 +41,7 @@ pub(crate) fn stem_of(name: &str) -> Option<&str> {
 
 /// `tt1-<digest>-<namespace>-<name>-<suffix>`, with the readable middle cut to fit.
 pub(crate) fn own(owner: &Owner, suffix: &str) -> String {
-    let ObjectName { namespace, name } = &owner.object;
+    let ObjectName { namespace, name } = owner.stored_name();
     let head = format!("{}-{namespace}-{name}", stem(owner.digest()));
     format!(
         "{head:.room$}-{suffix}",

@@ -10,7 +10,8 @@ use trimtab_core::text::{listed, with_causes};
 
 use crate::api::Api;
 use crate::api::compute::{Instance, Network, Object, Subnetwork};
-use crate::names::{Path, is_name, region_of};
+use crate::flags::{CustomOptions, NegOptions};
+use crate::names::{Path, is_name, project_id, region_of};
 
 const METADATA_TIMEOUT: Duration = Duration::from_secs(3);
 const COMPUTE_ENDPOINT: &str = "https://compute.googleapis.com";
@@ -19,7 +20,7 @@ const SECURITY_ENDPOINT: &str = "https://networksecurity.googleapis.com";
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {
     /// The project of the Nodes and load balancers [default: this instance's]
-    #[arg(long, value_name = "ID", value_parser = project)]
+    #[arg(long, value_name = "ID", value_parser = project_id)]
     project: Option<String>,
     /// The cluster's region [default: this instance's]
     #[arg(long, value_name = "NAME", value_parser = name)]
@@ -44,6 +45,10 @@ pub struct Options {
     /// The same for the Network Security API
     #[arg(long, value_name = "URL", default_value = SECURITY_ENDPOINT, value_parser = endpoint)]
     pub(crate) network_security_endpoint: Url,
+    #[command(flatten)]
+    pub(crate) negs: NegOptions,
+    #[command(flatten)]
+    pub(crate) custom: CustomOptions,
 }
 
 impl Options {
@@ -66,15 +71,9 @@ fn name(text: &str) -> Result<String, &'static str> {
     }
 }
 
-/// Old projects have a domain and a colon before the name.
-fn project(text: &str) -> Result<String, &'static str> {
-    name(&text.replace(['.', ':'], "-"))?;
-    Ok(text.trim().to_lowercase())
-}
-
 fn name_or_path(text: &str) -> Result<String, &'static str> {
     let path = Path::of(text.trim()).to_string();
-    let has_valid_segments = path.split('/').all(|segment| project(segment).is_ok());
+    let has_valid_segments = path.split('/').all(|segment| project_id(segment).is_ok());
     if has_valid_segments && (path.starts_with("projects/") || !path.contains('/')) {
         Ok(path.to_lowercase())
     } else {

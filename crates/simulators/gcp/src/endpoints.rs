@@ -34,6 +34,11 @@ impl Project {
                 socket.is_empty() || !members.iter().any(|member| member.ends_with(socket)),
                 "The IP and port are in the group already",
             )?;
+            let ip = socket.split(' ').nth(1).unwrap_or_default();
+            require(
+                !self.stray_ips.contains(&ip),
+                &format!("Specified IP address {ip} doesn't belong to the instance {instance}"),
+            )?;
             self.check_instance(group, instance)?;
         }
         Ok(keys)

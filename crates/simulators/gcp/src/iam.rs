@@ -54,7 +54,13 @@ fn resource_type<'a>(scope: &str, kind: &'a str) -> &'a str {
 /// A write also needs leave to use each resource that it refers to.
 fn for_references(target: &Target, body: &Value) -> Vec<String> {
     let mut links = Vec::new();
-    for field in ["backendService", "network", "subnetwork", "ipCollection"] {
+    for field in [
+        "backendService",
+        "network",
+        "subnetwork",
+        "ipCollection",
+        "securityPolicy",
+    ] {
         links.extend(body.get(field));
     }
     links.extend(list(&body["healthChecks"]));

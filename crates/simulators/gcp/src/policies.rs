@@ -14,13 +14,11 @@ const FIELDS: [&str; 5] = [
 ];
 
 pub(crate) fn method(request: &Request) -> Option<&'static str> {
-    let parts: Vec<_> = request
-        .path
-        .strip_prefix("/v1/projects/")?
-        .split('/')
-        .collect();
+    let path = request.path.strip_prefix("/v1/projects/")?;
+    let parts: Vec<&str> = path.split('/').collect();
     match (request.method.as_str(), &parts[..]) {
         ("GET", [_, "locations", _, "operations", _]) => Some("operation"),
+        ("GET", [_, "locations", _, "clientTlsPolicies"]) => Some("list"),
         ("POST", [_, "locations", _, "clientTlsPolicies"]) => Some("create"),
         ("GET", [_, "locations", _, "clientTlsPolicies", _]) => Some("get"),
         ("PATCH", [_, "locations", _, "clientTlsPolicies", _]) => Some("patch"),
@@ -29,85 +27,106 @@ pub(crate) fn method(request: &Request) -> Option<&'static str> {
     }
 }
 
-fn refused(code: u16, status: &str, message: &str) -> Answer {
-    Answer::Now(
-        code,
-        json!({"error": {"code": code, "status": status, "message": message}}),
-    )
+/// This API's errors have a status word, and no list of reasons.
+fn refusal(code: u16, status: &str, message: &str) -> Answer {
+    let error = json!({"code": code, "status": status, "message": message});
+    Answer::Now(code, json!({"error": error}))
+}
+
+fn parameter<'a>(request: &'a Request, name: &str) -> Option<&'a str> {
+    let (_, value) = request.query.iter().find(|(key, _)| key == name)?;
+    Some(value)
+}
+
+fn fault(body: &Value) -> Option<&'static str> {
+    let authorities = list(&body["serverValidationCa"]).iter();
+    let mut sources = authorities.chain(body.get("clientCertificate"));
+    if sources.any(|source| source.as_object().is_none_or(|kinds| kinds.len() != 1)) {
+        return Some("A certificate source is of exactly one kind");
+    }
+    let is_allowed = |letter| matches!(letter, 'a'..='z' | '0'..='9' | '_' | '-');
+    let is_plain = |text: &str| text.len() <= 63 && text.chars().all(is_allowed);
+    let mut labels = body["labels"].as_object().into_iter().flatten();
+    if labels.any(|(key, value)| !is_plain(key) || !is_plain(text(value))) {
+        return Some("A label is not valid");
+    }
+    None
 }
 
 impl Project {
     /// A write takes effect at once, but only a poll of its operation says so.
     pub(crate) fn answer_for_policies(&mut self, request: &Request) -> Answer {
-        let (path, method) = (
-            request.path.trim_start_matches("/v1/"),
-            method(request).unwrap_or_default(),
-        );
-        let query = |name: &str| {
-            request
-                .query
-                .iter()
-                .find(|(key, _)| key == name)
-                .map(|(_, value)| value.as_str())
+        let path = request.path.trim_start_matches("/v1/");
+        let name = match parameter(request, "clientTlsPolicyId") {
+            Some(id) => format!("{path}/{id}"),
+            None => path.to_owned(),
         };
-        let body: Value = serde_json::from_str(&request.body).unwrap_or_default();
-        let name = query("clientTlsPolicyId").map_or(path.to_owned(), |id| format!("{path}/{id}"));
-        let mut sources = list(&body["serverValidationCa"])
-            .iter()
-            .chain(body.get("clientCertificate"));
-        if sources.any(|source| source.as_object().is_none_or(|kinds| kinds.len() != 1)) {
-            return refused(
-                400,
-                "INVALID_ARGUMENT",
-                "A certificate source is of exactly one kind",
-            );
-        }
-        let now = json!(format!("2026-01-01T00:00:00.{:09}Z", self.next()));
-        let mut policy = match (method, self.policies.get(&name)) {
-            ("operation", _) => return Answer::Now(200, json!({"name": path, "done": true})),
-            ("create", Some(_)) => {
-                return refused(
-                    409,
-                    "ALREADY_EXISTS",
-                    &format!("Resource '{name}' already exists"),
-                );
+        match (method(request), self.policies.get(&name).cloned()) {
+            (Some("operation"), _) => Answer::Now(200, json!({"name": path, "done": true})),
+            (Some("list"), _) => self.list_policies(path, parameter(request, "pageToken")),
+            (Some("create"), Some(_)) => {
+                let message = format!("Resource '{name}' already exists");
+                refusal(409, "ALREADY_EXISTS", &message)
             }
-            ("create", None) => json!({"name": name, "createTime": now}),
+            (Some("create"), None) => {
+                let policy = json!({"name": name, "createTime": self.timestamp()});
+                self.write_policy(policy, request)
+            }
             (_, None) => {
-                return refused(
-                    404,
-                    "NOT_FOUND",
-                    &format!("Resource '{name}' was not found"),
-                );
+                let message = format!("Resource '{name}' was not found");
+                refusal(404, "NOT_FOUND", &message)
             }
-            ("get", Some(policy)) => return Answer::Now(200, policy.clone()),
-            (_, Some(policy)) => policy.clone(),
-        };
-        let is_masked = |field: &&str| {
-            query("updateMask").is_none_or(|mask| mask.split(',').any(|it| it == *field))
-        };
-        let patch: serde_json::Map<_, _> = FIELDS
-            .into_iter()
-            .filter(is_masked)
-            .map(|field| (field.to_owned(), Value::Null))
-            .collect();
-        json_patch::merge(&mut policy, &patch.clone().into());
-        patch
-            .keys()
-            .filter(|field| !body[field].is_null())
-            .for_each(|field| policy[field] = body[field].clone());
-        policy["updateTime"] = now;
-        let location = text(&policy["name"])
-            .split("/clientTlsPolicies")
-            .next()
-            .unwrap_or_default()
-            .to_owned();
-        self.policies.remove(&name);
-        self.policies
-            .extend((method != "delete").then_some((name, policy)));
-        Answer::Now(
-            200,
-            json!({"name": format!("{location}/operations/operation-{}", self.next()), "done": false}),
-        )
+            (Some("patch"), Some(policy)) => self.write_policy(policy, request),
+            (Some("delete"), Some(_)) => {
+                self.policies.remove(&name);
+                self.policy_operation(&name)
+            }
+            (_, Some(policy)) => Answer::Now(200, policy),
+        }
+    }
+
+    /// A page holds one policy, and an empty one is an empty object.
+    fn list_policies(&self, collection: &str, token: Option<&str>) -> Answer {
+        let rest = self
+            .policies
+            .range(token.unwrap_or(collection).to_owned()..);
+        let mut rest = rest.take_while(|(name, _)| name.starts_with(collection));
+        let mut page = json!({});
+        if let Some((_, policy)) = rest.next() {
+            page["clientTlsPolicies"] = json!([policy]);
+        }
+        if let Some((name, _)) = rest.next() {
+            page["nextPageToken"] = json!(name);
+        }
+        Answer::Now(200, page)
+    }
+
+    /// Every field of the mask is replaced whole, and one that the body lacks is cleared.
+    fn write_policy(&mut self, mut policy: Value, request: &Request) -> Answer {
+        let body: Value = serde_json::from_str(&request.body).unwrap_or_default();
+        if let Some(fault) = fault(&body) {
+            return refusal(400, "INVALID_ARGUMENT", fault);
+        }
+        let mask = parameter(request, "updateMask");
+        for field in FIELDS {
+            if mask.is_none_or(|mask| mask.split(',').any(|masked| masked == field)) {
+                json_patch::merge(&mut policy, &json!({field: null}));
+                json_patch::merge(&mut policy, &json!({field: body[field]}));
+            }
+        }
+        policy["updateTime"] = self.timestamp();
+        let name = text(&policy["name"]).to_owned();
+        self.policies.insert(name.clone(), policy);
+        self.policy_operation(&name)
+    }
+
+    fn timestamp(&mut self) -> Value {
+        json!(format!("2026-01-01T00:00:00.{:09}Z", self.next()))
+    }
+
+    fn policy_operation(&mut self, policy: &str) -> Answer {
+        let (location, _) = policy.split_once("/clientTlsPolicies").unwrap_or_default();
+        let name = format!("{location}/operations/operation-{}", self.next());
+        Answer::Now(200, json!({"name": name, "done": false}))
     }
 }

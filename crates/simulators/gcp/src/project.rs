@@ -107,6 +107,8 @@ pub struct Project {
     /// Writes are refused in other projects than [`PROJECT`].
     pub host_is_read_only: bool,
     pub instances_pass: bool,
+    /// The IPs that are in no alias range of any instance, so that no group takes them.
+    pub stray_ips: Vec<&'static str>,
     /// Client TLS policies by name.
     pub policies: BTreeMap<String, Value>,
     /// The operations that the credentials may call; `None` for all.
@@ -140,6 +142,7 @@ impl Project {
             quotas: BTreeMap::new(),
             host_is_read_only: false,
             instances_pass: true,
+            stray_ips: Vec::new(),
             policies: BTreeMap::new(),
             role: None,
             operations: BTreeMap::new(),

@@ -205,16 +205,22 @@ fn check_logging(config: &Value) -> Checked {
 }
 
 fn complete_health_check(check: &mut Value) -> Checked {
+    let probe = format!("{}HealthCheck", text(&check["type"]).to_lowercase());
+    let mut fields = check.as_object().into_iter().flatten();
+    let has_another = fields
+        .any(|(name, value)| name.ends_with("HealthCheck") && *name != probe && !value.is_null());
+    require(!has_another, "The type and the settings must agree")?;
+    let has_fixed_port = !check[&probe]["port"].is_null();
     require(
-        check["type"] == "HTTP" && check.get("tcpHealthCheck").is_none(),
-        "The type and the settings must agree",
+        !(has_fixed_port && check[&probe]["portSpecification"] == "USE_SERVING_PORT"),
+        "A port cannot be given with USE_SERVING_PORT",
     )?;
     let usual = json!({
         "checkIntervalSec": 5,
         "timeoutSec": 5,
         "healthyThreshold": 2,
         "unhealthyThreshold": 2,
-        "httpHealthCheck": {"proxyHeader": "NONE"},
+        probe: {"proxyHeader": "NONE"},
     });
     defaults(check, usual);
     require(

@@ -56,6 +56,9 @@ impl Project {
             ("patch", "forwardingRules" | "backendServices" | "healthChecks" | "firewalls") => {
                 Effect::Replace(self.patched(&path, old, &body)?)
             }
+            ("setSecurityPolicy", "backendServices") => {
+                Effect::Replace(self.with_security_policy(old, &body)?)
+            }
             ("attachNetworkEndpoints", "networkEndpointGroups") => {
                 Effect::Attach(self.attachable(&path, &body)?)
             }

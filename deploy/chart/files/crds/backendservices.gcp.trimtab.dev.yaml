@@ -8,6 +8,7 @@ spec:
   names:
     kind: BackendService
     plural: backendservices
+    singular: backendservice
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
@@ -32,13 +33,42 @@ spec:
             properties:
               affinityCookieTtlSec:
                 format: int32
-                minimum: 0
+                minimum: 0.0
                 nullable: true
                 type: integer
+              circuitBreakers:
+                nullable: true
+                properties:
+                  maxConnections:
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  maxPendingRequests:
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  maxRequests:
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  maxRequestsPerConnection:
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  maxRetries:
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                type: object
               connectionDrainingTimeoutSec:
                 format: int32
-                maximum: 3600
-                minimum: 0
+                maximum: 3600.0
+                minimum: 0.0
                 nullable: true
                 type: integer
               description:
@@ -52,11 +82,23 @@ spec:
                     healthCheckRef:
                       properties:
                         external:
-                          description: The resource's URL, or its path from `projects/` on.
+                          description: A cloud resource's URL, or its path from `projects/` on.
+                          nullable: true
                           type: string
-                      required:
-                      - external
+                        name:
+                          description: The name of an object.
+                          nullable: true
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                          type: string
+                        namespace:
+                          description: By default this object's namespace.
+                          nullable: true
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
                       type: object
+                      x-kubernetes-validations:
+                      - message: give either name or external
+                        rule: has(self.name) != has(self.external)
                   required:
                   - healthCheckRef
                   type: object
@@ -79,6 +121,103 @@ spec:
                 description: "`global`, or a region."
                 pattern: ^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$
                 type: string
+              logConfig:
+                nullable: true
+                properties:
+                  enable:
+                    nullable: true
+                    type: boolean
+                  sampleRate:
+                    description: The share of requests that is logged.
+                    format: double
+                    maximum: 1.0
+                    minimum: 0.0
+                    nullable: true
+                    type: number
+                type: object
+              outlierDetection:
+                nullable: true
+                properties:
+                  baseEjectionTime:
+                    nullable: true
+                    properties:
+                      nanos:
+                        default: 0
+                        format: int32
+                        maximum: 999999999.0
+                        minimum: 0.0
+                        type: integer
+                      seconds:
+                        default: 0
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                    type: object
+                  consecutiveErrors:
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  consecutiveGatewayFailure:
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  enforcingConsecutiveErrors:
+                    format: int32
+                    maximum: 100.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  enforcingConsecutiveGatewayFailure:
+                    format: int32
+                    maximum: 100.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  enforcingSuccessRate:
+                    format: int32
+                    maximum: 100.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  interval:
+                    nullable: true
+                    properties:
+                      nanos:
+                        default: 0
+                        format: int32
+                        maximum: 999999999.0
+                        minimum: 0.0
+                        type: integer
+                      seconds:
+                        default: 0
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                    type: object
+                  maxEjectionPercent:
+                    format: int32
+                    maximum: 100.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  successRateMinimumHosts:
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  successRateRequestVolume:
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  successRateStdevFactor:
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                type: object
               portName:
                 nullable: true
                 type: string
@@ -112,6 +251,18 @@ spec:
                 nullable: true
                 pattern: ^[A-Za-z][-_A-Za-z0-9]{0,62}$
                 type: string
+              securityPolicyRef:
+                description: A Cloud Armor policy.
+                nullable: true
+                properties:
+                  external:
+                    description: >-
+                      The resource's URL, or its path from `projects/` on. An empty text stands for
+                      none.
+                    type: string
+                required:
+                - external
+                type: object
               securitySettings:
                 nullable: true
                 properties:
@@ -120,11 +271,11 @@ spec:
                     nullable: true
                     properties:
                       external:
-                        description: A policy's resource name, which is sent as it is.
+                        description: A cloud resource's URL, or its path from `projects/` on.
                         nullable: true
                         type: string
                       name:
-                        description: A ClientTLSPolicy object.
+                        description: The name of an object.
                         nullable: true
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                         type: string
@@ -148,7 +299,7 @@ spec:
                 type: string
               timeoutSec:
                 format: int32
-                minimum: 1
+                minimum: 1.0
                 nullable: true
                 type: integer
             required:

@@ -8,6 +8,7 @@ spec:
   names:
     kind: ClientTLSPolicy
     plural: clienttlspolicies
+    singular: clienttlspolicy
   scope: Namespaced
   versions:
   - additionalPrinterColumns:

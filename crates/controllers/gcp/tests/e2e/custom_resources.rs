@@ -1,336 +1,430 @@
-//! `BackendService` and `ClientTLSPolicy`. Every controller serves them, so these cases run alone.
+//! The custom resources. Every controller serves them, so these cases run alone.
 
-use trimtab_simulator_gcp::{PROJECT, PROJECT_NUMBER};
-use trimtab_testkit::{
-    Case, Cloud, Service, Value, assert_mentions, cases, eventually, eventually_eq, json,
-};
+use std::time::Duration;
+
+use trimtab_simulator_gcp::{Fault, PROJECT, PROJECT_NUMBER, link};
+use trimtab_testkit::{Case, Cloud, Manifest, Value, assert_mentions, cases, eventually_eq, json};
 
 use crate::cloud::{Gcp, TestContext, text};
-use crate::mesh::{
-    self, CHECK, PORT_NAME, RATE, add_backend_service, assert_quiet, await_groups, global,
-    headless, make_groups,
-};
+use crate::mesh::*;
+use crate::objects::*;
 
-const BACKEND: &str = "BackendService";
-const POLICY: &str = "ClientTLSPolicy";
-const API: &str = "/apis/gcp.trimtab.dev/v1alpha1";
-const DEFINITIONS: [&str; 2] = [
-    include_str!("../../../../../deploy/crds/backendservices.gcp.trimtab.dev.yaml"),
-    include_str!("../../../../../deploy/crds/clienttlspolicies.gcp.trimtab.dev.yaml"),
-];
+const ADOPT: &str = "trimtab.dev/adopt";
+const DELETION_POLICY: &str = "trimtab.dev/deletion-policy";
+const INVALID: &str = "InvalidConfiguration";
 
 pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
-    cases![Alone: a_headless_service_joins_a_mesh_backend_with_a_policy, changes_and_drift_are_seen, adoption_retention_and_pause_hold]
-}
-
-fn plural(kind: &str) -> &'static str {
-    if kind == BACKEND {
-        "backendservices"
-    } else {
-        "clienttlspolicies"
-    }
-}
-
-fn path(test: &TestContext, kind: &str, name: &str) -> String {
-    format!(
-        "{API}/namespaces/{}/{}/{name}",
-        test.namespace,
-        plural(kind)
-    )
-}
-
-/// The controller starts first, and finds the CRDs when they come.
-fn start(test: &mut TestContext) {
-    mesh::start(test, &[]);
-    for definition in DEFINITIONS.map(|yaml| serde_saphyr::from_str::<Value>(yaml).unwrap()) {
-        let path = format!(
-            "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{}",
-            text(&definition["metadata"]["name"])
-        );
-        test.cluster.kube.apply(&path, &definition).unwrap();
-    }
-    for kind in [BACKEND, POLICY] {
-        eventually(|| {
-            test.cluster
-                .kube
-                .get(&format!("{API}/{}", plural(kind)))
-                .ok_or("not served yet".to_owned())
-        });
-    }
-}
-
-fn object(kind: &str, name: &str, spec: Value) -> Value {
-    json!({"apiVersion": "gcp.trimtab.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
-}
-
-fn apply(test: &TestContext, kind: &str, name: &str, spec: Value) {
-    test.cluster
-        .kube
-        .apply(&path(test, kind, name), &object(kind, name, spec))
-        .unwrap();
-}
-
-fn annotate(test: &TestContext, kind: &str, name: &str, annotations: Value) {
-    test.cluster.kube.merge(
-        &path(test, kind, name),
-        &json!({"metadata": {"annotations": annotations}}),
-    );
-}
-
-#[track_caller]
-fn await_reason(test: &TestContext, kind: &str, name: &str, reason: &str) -> Service {
-    eventually(|| {
-        let object = Service(test.cluster.kube.get(&path(test, kind, name)).unwrap());
-        let is_current =
-            object.0["status"]["observedGeneration"] == object.0["metadata"]["generation"];
-        if is_current && object.condition("Ready", "reason") == reason {
-            Ok(object)
-        } else {
-            Err(object.0["status"].to_string())
-        }
-    })
-}
-
-#[track_caller]
-fn remove(test: &TestContext, kind: &str, name: &str) {
-    test.cluster.kube.delete(&path(test, kind, name));
-    eventually_eq(|| test.cluster.kube.get(&path(test, kind, name)), None);
-}
-
-fn mesh_spec(policy: Value) -> Value {
-    json!({
-        "location": "global", "loadBalancingScheme": "INTERNAL_SELF_MANAGED", "timeoutSec": 10, "connectionDrainingTimeoutSec": 0,
-        "healthChecks": [{"healthCheckRef": {"external": CHECK}}],
-        "securitySettings": {"clientTLSPolicyRef": policy, "subjectAltNames": ["spiffe://example.com/ns/test/sa/web"]},
-    })
-}
-
-fn policy_spec(location: &str) -> Value {
-    let source =
-        json!({"certificateProviderInstance": {"pluginInstance": "google_cloud_private_spiffe"}});
-    json!({"location": location, "clientCertificate": source, "serverValidationCa": [source]})
-}
-
-fn policy_of(test: &TestContext, name: &str) -> String {
-    text(&test.cloud.get(&json!(global(name)))["securitySettings"]["clientTlsPolicy"])
+    cases![Alone:
+        a_headless_service_joins_a_mesh_backend_with_a_policy,
+        changes_and_drift_are_seen,
+        adoption_retention_and_pause_hold,
+        an_adoption_weakens_nothing_and_harms_nobody,
+        a_create_whose_reply_is_lost_leaks_nothing,
+        a_projects_number_causes_no_write,
+        another_project_is_refused_until_it_is_allowed,
+        another_namespaces_policy_is_refused_and_pins_nothing,
+        the_commands_cover_every_kind,
+        a_mesh_backend_needs_no_other_tool,
+        faults_in_the_new_fields_are_named_before_any_write,
+    ]
 }
 
 fn a_headless_service_joins_a_mesh_backend_with_a_policy(test: &mut TestContext) {
-    start(test);
-    test.create(
-        headless("web")
-            .annotated(PORT_NAME, "grpc")
-            .annotated(RATE, "800"),
-    );
-    apply(test, BACKEND, "web-5990", mesh_spec(json!({"name": "tls"})));
-    test.await_that("web", |web| {
-        web.annotation(mesh::EXPOSED) == Some(r#"{"exposed_ports":{"5990":{}}}"#)
-    });
+    // The controller starts first, and finds the CRDs when they come.
+    start(test, &[]);
+    let _cleanup = install(test);
+    test.create(short_form("web"));
+    BACKEND.apply(test, "web-5990", mesh_spec(json!({"name": "tls"})));
+    test.await_that("web", |web| web.annotation(EXPOSED).is_some());
     make_groups(test, "web", &[5990], &["a", "b"]);
-    assert_mentions(
-        await_reason(test, BACKEND, "web-5990", "DependencyNotReady").message(),
-        &[&format!("ClientTLSPolicy {}/tls", test.namespace)],
-    );
+    let awaited = format!("ClientTLSPolicy {}/tls", test.namespace);
+    BACKEND.await_problem(test, "web-5990", "DependencyNotReady", &[&awaited]);
     assert_eq!(test.cloud.writes(), 0);
 
-    apply(test, POLICY, "tls", policy_spec("global"));
-    let status = await_reason(test, BACKEND, "web-5990", "UpToDate").0["status"].clone();
-    await_groups(
-        test,
-        &global("web-5990"),
-        &["a/hand-web-5990", "b/hand-web-5990"],
-    );
-    let live = test.cloud.get(&json!(global("web-5990")));
-    assert_eq!(
-        (status["generatedId"].to_string(), &status["selfLink"]),
-        (text(&live["id"]), &live["selfLink"])
-    );
-    let insert = test
-        .cloud
-        .api
-        .calls()
-        .into_iter()
-        .find(|call| call.operation == "backendServices.insert")
-        .unwrap();
-    let sent = format!(
-        "//networksecurity.googleapis.com/projects/{PROJECT}/locations/global/clientTlsPolicies/tls"
-    );
-    assert_eq!(
-        (
-            &insert.request["securitySettings"]["clientTlsPolicy"],
-            policy_of(test, "web-5990")
-        ),
-        (&json!(sent), sent.replace(PROJECT, PROJECT_NUMBER))
-    );
-    let reasons = || {
-        test.events("web-5990")
-            .iter()
-            .map(|event| event.split(':').next().unwrap().to_owned())
-            .collect::<Vec<_>>()
-    };
-    eventually_eq(reasons, ["DependencyNotReady", "Updating", "UpToDate"]);
-    eventually_eq(
-        || await_reason(test, BACKEND, "web-5990", "UpToDate").0["status"]["fingerprint"].clone(),
-        live["fingerprint"].clone(),
-    );
-    assert_quiet(test, "networksecurity.get", 10);
+    POLICY.apply(test, "tls", policy_spec("global"));
+    let status = || BACKEND.await_reason(test, "web-5990", "UpToDate").0["status"].clone();
+    await_groups(test, &global("web-5990"), &BOTH);
+    let attached = live(test, &global("web-5990"));
+    assert_eq!(status()["generatedId"].to_string(), text(&attached["id"]));
+    assert_eq!(status()["selfLink"], attached["selfLink"]);
 
-    test.cluster.kube.delete(&path(test, POLICY, "tls"));
-    assert_mentions(
-        await_reason(test, POLICY, "tls", "DependencyNotReady").message(),
-        &["web-5990"],
+    let mut calls = test.cloud.api.calls().into_iter();
+    let insert = calls.find(|call| call.operation == "backendServices.insert");
+    let sent = format!("//networksecurity.googleapis.com/{}", policy_path("tls"));
+    assert_eq!(
+        insert.unwrap().request["securitySettings"]["clientTlsPolicy"],
+        sent
     );
-    assert_eq!(test.cloud.api.with(|project| project.policies.len()), 1);
+    assert_eq!(
+        policy_of(test, "web-5990"),
+        sent.replace(PROJECT, PROJECT_NUMBER)
+    );
+    let reason = |event: &String| event.split(':').next().unwrap().to_owned();
+    let reasons = || Vec::from_iter(test.events("web-5990").iter().map(reason));
+    eventually_eq(reasons, ["DependencyNotReady", "UpToDate"]);
+
+    assert_quiet(test, "networksecurity.get");
+    let current = BACKEND.await_reason(test, "web-5990", "UpToDate");
+    assert_eq!(current.0["status"]["fingerprint"], attached["fingerprint"]);
+
+    POLICY.delete(test, "tls");
+    POLICY.await_problem(test, "tls", "DependencyNotReady", &["web-5990"]);
+    assert_eq!(policies(test).len(), 1);
     test.remove("web");
-    remove(test, BACKEND, "web-5990");
-    remove(test, POLICY, "tls");
+    BACKEND.remove(test, "web-5990");
+    POLICY.remove(test, "tls");
     test.assert_nothing_left();
-    assert_eq!(test.cloud.api.with(|project| project.policies.len()), 0);
+    assert_eq!(policies(test).len(), 0);
 }
 
 fn changes_and_drift_are_seen(test: &mut TestContext) {
-    start(test);
-    for (name, location) in [
-        ("one", "global"),
-        ("two", "global"),
-        ("regional", "europe-west4"),
-    ] {
-        apply(test, POLICY, name, policy_spec(location));
-        await_reason(test, POLICY, name, "UpToDate");
-    }
-    let two = format!("projects/{PROJECT}/locations/global/clientTlsPolicies/two");
-    for (reference, name) in [
-        (json!({"name": "one", "namespace": test.namespace}), "/one"),
-        (json!({"external": two}), "/two"),
-    ] {
-        apply(test, BACKEND, "web", mesh_spec(reference));
-        await_reason(test, BACKEND, "web", "UpToDate");
-        assert!(policy_of(test, "web").ends_with(name));
-    }
-    test.cloud
-        .change(&json!({"selfLink": global("web")}), |it| {
-            (it["securitySettings"], it["portName"]) = (json!({}), json!("theirs"))
-        });
-    test.cloud
-        .api
-        .with(|project| project.policies.get_mut(&two).unwrap()["sni"] = json!("by-hand"));
-    eventually_eq(
-        || {
-            (
-                policy_of(test, "web").ends_with("/two"),
-                test.cloud
-                    .api
-                    .with(|it| it.policies[&two].get("sni").is_none()),
-            )
-        },
-        (true, true),
-    );
-    assert_eq!(test.cloud.get(&json!(global("web")))["portName"], "theirs");
-    test.cluster.kube.delete(&path(test, POLICY, "two"));
-    assert_mentions(
-        await_reason(test, POLICY, "two", "DependencyNotReady").message(),
-        &["the backend service \"web\""],
+    let _cleanup = install(test);
+    start(test, &[]);
+    POLICY.provision(test, "one", policy_spec("global"));
+    POLICY.provision(test, "two", policy_spec("global"));
+    POLICY.provision(test, "regional", policy_spec("europe-west4"));
+    let by_name = json!({"name": "one", "namespace": test.namespace});
+    BACKEND.provision(test, "web", mesh_spec(by_name));
+    assert!(policy_of(test, "web").ends_with("/one"));
+    let two = policy_path("two");
+    BACKEND.provision(test, "web", mesh_spec(json!({"external": two})));
+    assert!(policy_of(test, "web").ends_with("/two"));
+
+    change(test, &global("web"), |service| {
+        service["securitySettings"] = json!({});
+        service["portName"] = json!("theirs");
+    });
+    test.cloud.api.with(|project| {
+        project.policies.get_mut(&two).unwrap()["sni"] = json!("by-hand");
+    });
+    resync(test, GET);
+    eventually_eq(|| policy_of(test, "web").ends_with("/two"), true);
+    let has_sni = |policy: &Value| policy.get("sni").is_some();
+    eventually_eq(|| policies(test).iter().any(has_sni), false);
+    assert_eq!(live(test, &global("web"))["portName"], "theirs");
+    POLICY.delete(test, "two");
+    POLICY.await_problem(
+        test,
+        "two",
+        "DependencyNotReady",
+        &[r#"the backend service "web""#],
     );
 
-    apply(test, BACKEND, "web", mesh_spec(json!({"name": "regional"})));
-    assert_mentions(
-        await_reason(test, BACKEND, "web", "CloudError").message(),
-        &["locations/europe-west4/clientTlsPolicies/regional"],
-    );
-    for (spec, part) in [
-        (
-            mesh_spec(json!({"name": "one", "external": two})),
-            "either name or external",
-        ),
-        (
-            json!({"location": "europe-west4"}),
-            "location cannot change",
-        ),
+    BACKEND.apply(test, "web", mesh_spec(json!({"name": "regional"})));
+    let regional = "locations/europe-west4/clientTlsPolicies/regional";
+    BACKEND.await_problem(test, "web", "CloudError", &[regional]);
+    let both = mesh_spec(json!({"name": "one", "external": two}));
+    let moved = json!({"location": "europe-west4"});
+    for (spec, fault) in [
+        (both, "either name or external"),
+        (moved, "location cannot change"),
     ] {
-        let refusal = test
-            .cluster
-            .kube
-            .apply(&path(test, BACKEND, "web"), &object(BACKEND, "web", spec))
-            .unwrap_err();
-        assert_mentions(&refusal.to_string(), &[part]);
+        assert_mentions(&BACKEND.try_apply(test, "web", spec).unwrap(), &[fault]);
     }
-    remove(test, BACKEND, "web");
-    ["one", "two", "regional"]
-        .iter()
-        .for_each(|name| remove(test, POLICY, name));
+    BACKEND.remove(test, "web");
+    for name in ["one", "two", "regional"] {
+        POLICY.remove(test, name);
+    }
+    assert_eq!(policies(test).len(), 0);
 }
 
 fn adoption_retention_and_pause_hold(test: &mut TestContext) {
-    start(test);
+    let _cleanup = install(test);
+    start(test, &[]);
     add_backend_service(test, &global("theirs"), "HTTP");
-    let (spec, timeout) = (
-        json!({"location": "global", "resourceID": "theirs", "timeoutSec": 10}),
-        |test: &TestContext| test.cloud.get(&json!(global("theirs")))["timeoutSec"].clone(),
-    );
+    let spec = json!({"location": "global", "resourceID": "theirs", "timeoutSec": 10});
+    let timeout = || live(test, &global("theirs"))["timeoutSec"].clone();
     for _ in 0..2 {
-        remove(test, BACKEND, "web");
-        apply(test, BACKEND, "web", spec.clone());
-        assert_mentions(
-            await_reason(test, BACKEND, "web", "Conflict").message(),
-            &["trimtab.dev/adopt"],
-        );
+        BACKEND.remove(test, "web");
+        BACKEND.apply(test, "web", spec.clone());
+        BACKEND.await_problem(test, "web", "Conflict", &[ADOPT]);
     }
-    annotate(
-        test,
-        BACKEND,
-        "web",
-        json!({"trimtab.dev/adopt": "true", "trimtab.dev/paused": "true"}),
-    );
-    await_reason(test, BACKEND, "web", "Paused");
+    BACKEND.annotate(test, "web", json!({ADOPT: "true", PAUSED: "true"}));
+    BACKEND.await_reason(test, "web", "Paused");
     assert_eq!(test.cloud.writes(), 0);
-    annotate(
+    BACKEND.annotate(
         test,
-        BACKEND,
         "web",
-        json!({"trimtab.dev/paused": null, "trimtab.dev/deletion-policy": "Retain"}),
+        json!({PAUSED: null, DELETION_POLICY: "Retain"}),
     );
-    await_reason(test, BACKEND, "web", "UpToDate");
+    BACKEND.await_reason(test, "web", "UpToDate");
 
-    apply(test, BACKEND, "rival", spec.clone());
-    annotate(test, BACKEND, "rival", json!({"trimtab.dev/adopt": "true"}));
-    assert_mentions(
-        await_reason(test, BACKEND, "rival", "Conflict").message(),
-        &["backendservice.web"],
-    );
+    BACKEND.apply(test, "rival", spec.clone());
+    BACKEND.annotate(test, "rival", json!({ADOPT: "true"}));
+    let holder = format!("marked for {}/web", test.namespace);
+    BACKEND.await_problem(test, "rival", "Conflict", &[&holder]);
     // It owns nothing, so a misspelt pause has nothing to hold.
-    annotate(
-        test,
-        BACKEND,
-        "rival",
-        json!({"trimtab.dev/paused": "ture"}),
-    );
-    remove(test, BACKEND, "rival");
-    annotate(
-        test,
-        BACKEND,
-        "web",
-        json!({"trimtab.dev/deletion-policy": null}),
-    );
-    remove(test, BACKEND, "web");
-    assert_eq!(timeout(test), 10);
+    BACKEND.annotate(test, "rival", json!({PAUSED: "ture"}));
+    BACKEND.remove(test, "rival");
+    BACKEND.annotate(test, "web", json!({DELETION_POLICY: null}));
+    BACKEND.remove(test, "web");
+    assert_eq!(timeout(), 10);
 
-    apply(test, BACKEND, "web", spec);
-    await_reason(test, BACKEND, "web", "UpToDate");
-    annotate(
+    BACKEND.provision(test, "web", spec);
+    BACKEND.annotate(
         test,
-        BACKEND,
         "web",
-        json!({"trimtab.dev/deletion-policy": "Delete"}),
+        json!({DELETION_POLICY: "Delete", PAUSED: "ture"}),
     );
-    annotate(test, BACKEND, "web", json!({"trimtab.dev/paused": "ture"}));
-    test.cluster.kube.delete(&path(test, BACKEND, "web"));
-    // A deletion raises the generation, so this verdict is on the deleted object.
-    assert_mentions(
-        await_reason(test, BACKEND, "web", "InvalidConfiguration").message(),
-        &["deletion waits", r#""ture""#],
-    );
-    assert_eq!(timeout(test), 10);
-    annotate(test, BACKEND, "web", json!({"trimtab.dev/paused": null}));
-    remove(test, BACKEND, "web");
+    BACKEND.delete(test, "web");
+    BACKEND.await_problem(test, "web", INVALID, &["deletion waits", r#""ture""#]);
+    assert_eq!(timeout(), 10);
+    BACKEND.annotate(test, "web", json!({PAUSED: null}));
+    BACKEND.remove(test, "web");
     test.assert_nothing_left();
+}
+
+fn an_adoption_weakens_nothing_and_harms_nobody(test: &mut TestContext) {
+    let _cleanup = install(test);
+    set_up(test, &[]);
+    let mut theirs = policy_spec("global");
+    theirs["name"] = json!(policy_path("tls"));
+    test.cloud
+        .api
+        .with(|project| project.policies.insert(policy_path("tls"), theirs));
+    POLICY.apply(test, "tls", json!({"location": "global"}));
+    POLICY.annotate(test, "tls", json!({ADOPT: "true"}));
+    POLICY.await_problem(
+        test,
+        "tls",
+        INVALID,
+        &["serverValidationCa", "would clear it"],
+    );
+    assert_eq!(test.cloud.writes(), 0);
+    POLICY.provision(test, "tls", policy_spec("global"));
+
+    attach(test, "web", at_rate("hand-be"));
+    let other = test.add_namespace("b");
+    test.in_namespace(&other, |test| {
+        BACKEND.apply(test, "hand-be", plain_spec());
+        BACKEND.annotate(test, "hand-be", json!({ADOPT: "true"}));
+        BACKEND.await_problem(test, "hand-be", INVALID, &["--allow-borrow"]);
+        BACKEND.remove(test, "hand-be");
+    });
+    assert_eq!(groups_in(test, SHARED), BOTH);
+    assert!(!is_marked(&live(test, SHARED)));
+}
+
+fn a_create_whose_reply_is_lost_leaks_nothing(test: &mut TestContext) {
+    let _cleanup = install(test);
+    start(test, &[]);
+    let fault = Fault::Vanish(Duration::from_millis(2500));
+    test.cloud.api.inject("networksecurity.create", fault);
+    POLICY.apply(test, "tls", policy_spec("global"));
+    eventually_eq(|| policies(test).len(), 1);
+    POLICY.remove(test, "tls");
+    assert_eq!(policies(test).len(), 0);
+}
+
+fn a_projects_number_causes_no_write(test: &mut TestContext) {
+    let _cleanup = install(test);
+    start(test, &[]);
+    let mut spec = plain_spec();
+    let by_number = CHECK.replace(PROJECT, PROJECT_NUMBER);
+    spec["healthChecks"][0]["healthCheckRef"]["external"] = json!(by_number);
+    BACKEND.provision(test, "web", spec);
+    assert_eq!(
+        live(test, &global("web"))["healthChecks"],
+        json!([link(CHECK)])
+    );
+    assert_quiet(test, GET);
+}
+
+fn another_project_is_refused_until_it_is_allowed(test: &mut TestContext) {
+    let _cleanup = install(test);
+    start(test, &[]);
+    let mut elsewhere = policy_spec("global");
+    elsewhere["projectRef"] = json!({"external": "neighbour"});
+    POLICY.apply(test, "tls", elsewhere);
+    POLICY.await_problem(test, "tls", INVALID, &["neighbour", "--allow-project"]);
+    let external = policy_path("tls").replace(PROJECT, "neighbour");
+    BACKEND.apply(test, "web", mesh_spec(json!({"external": external})));
+    BACKEND.await_problem(
+        test,
+        "web",
+        INVALID,
+        &["clientTLSPolicyRef", "--allow-project"],
+    );
+    BACKEND.remove(test, "web");
+    assert_eq!(test.cloud.writes(), 0);
+    assert_eq!(test.cloud.api.count("networksecurity.get"), 0);
+
+    start(test, &["--allow-project=neighbour"]);
+    POLICY.await_reason(test, "tls", "UpToDate");
+    // A refusal takes nothing away, and leaks nothing.
+    start(test, &[]);
+    POLICY.await_reason(test, "tls", INVALID);
+    assert_eq!(policies(test)[0]["name"], external);
+    POLICY.remove(test, "tls");
+    assert_eq!(policies(test).len(), 0);
+}
+
+fn another_namespaces_policy_is_refused_and_pins_nothing(test: &mut TestContext) {
+    let _cleanup = install(test);
+    start(test, &[]);
+    POLICY.provision(test, "tls", policy_spec("global"));
+    let other = test.add_namespace("b");
+    let by_name = json!({"name": "tls", "namespace": test.namespace});
+    let by_path = json!({"external": policy_path("tls")});
+    test.in_namespace(&other, |test| {
+        for (name, reference) in [("by-name", by_name), ("by-path", by_path)] {
+            BACKEND.apply(test, name, mesh_spec(reference));
+            BACKEND.await_problem(test, name, INVALID, &["--allow-borrow"]);
+        }
+    });
+    POLICY.remove(test, "tls");
+    test.assert_nothing_left();
+
+    start(test, &[&format!("--allow-borrow={other}=tls")]);
+    POLICY.provision(test, "tls", policy_spec("global"));
+    test.in_namespace(&other, |test| {
+        BACKEND.await_reason(test, "by-name", "UpToDate");
+        BACKEND.await_reason(test, "by-path", "UpToDate");
+    });
+    POLICY.delete(test, "tls");
+    let held = POLICY.await_problem(test, "tls", "DependencyNotReady", &["another namespace"]);
+    assert!(!held.message().contains("by-"), "{}", held.message());
+}
+
+fn grpc_check() -> Value {
+    json!({"location": "global", "grpcHealthCheck": {"portSpecification": "USE_SERVING_PORT"}})
+}
+
+fn with_own_check(mut spec: Value) -> Value {
+    spec["healthChecks"] = json!([{"healthCheckRef": {"name": "grpc"}}]);
+    spec
+}
+
+fn the_commands_cover_every_kind(test: &mut TestContext) {
+    let _cleanup = install(test);
+    start(test, &[]);
+    POLICY.provision(
+        test,
+        "tls.v1",
+        json!({"location": "global", "resourceID": "tls"}),
+    );
+    let spec = mesh_spec(json!({"name": "tls.v1"}));
+    BACKEND.provision(test, "kept", plain_spec());
+    BACKEND.provision(test, "web", spec);
+    let name = format!("{}/web", test.namespace);
+    let description = run(test, &["describe", &name]).expect(0);
+    assert_mentions(&description, &["BackendService", &global("web")]);
+    HEALTH_CHECK.provision(test, "grpc", grpc_check());
+    test.kill();
+    let listed = run(test, &["list"]).expect(0);
+    assert_mentions(
+        &listed,
+        &["BackendService", "ClientTLSPolicy", "HealthCheck"],
+    );
+    run(test, &["plan"]).expect(0);
+
+    let Manifest(service) = short_form("new");
+    let file = [
+        service,
+        BACKEND.object("new-5990", mesh_spec(json!({"name": "new"}))),
+        POLICY.object("new", policy_spec("global")),
+    ];
+    assert_mentions(&plan_file(test, &file).expect(2), &["3 to create"]);
+
+    run(test, &["release", "backendservice/kept"]).expect(0);
+    assert!(!is_marked(&live(test, &global("kept"))));
+    BACKEND.remove(test, "kept");
+    for (kind, name) in [(BACKEND, "web"), (POLICY, "tls.v1"), (HEALTH_CHECK, "grpc")] {
+        force_delete(test, &kind.path(test, name));
+    }
+    let orphans = run(test, &["orphans"]).text;
+    assert_mentions(
+        &orphans,
+        &[&global("web"), &policy_path("tls"), "healthChecks/grpc"],
+    );
+    // The policy is free to go once the backend service has gone.
+    run(test, &["orphans", "--delete", "--yes"]);
+    run(test, &["orphans", "--delete", "--yes"]).expect(0);
+    assert_eq!(policies(test).len(), 0);
+    assert_eq!(test.cloud.resources().len(), 1);
+    assert!(live(test, &global("kept")).is_object());
+}
+
+fn a_mesh_backend_needs_no_other_tool(test: &mut TestContext) {
+    let _cleanup = install(test);
+    start(test, &[]);
+    let armor = format!("projects/{PROJECT}/global/securityPolicies/hand-armor");
+    test.cloud.put(&armor, json!({}));
+    let mut spec = with_own_check(plain_spec());
+    spec["logConfig"] = json!({"enable": true, "sampleRate": 0.1});
+    spec["circuitBreakers"] = json!({"maxRequests": 100, "maxRetries": 0});
+    spec["outlierDetection"] = json!({"consecutiveErrors": 3, "interval": {"seconds": 2}});
+    spec["securityPolicyRef"] = json!({"external": armor});
+    BACKEND.apply(test, "web", spec.clone());
+    BACKEND.await_problem(test, "web", "DependencyNotReady", &["HealthCheck"]);
+    let fixed = json!({"location": "global", "httpHealthCheck": {"port": 81}});
+    HEALTH_CHECK.provision(test, "grpc", fixed);
+    BACKEND.await_reason(test, "web", "UpToDate");
+
+    let check = format!("projects/{PROJECT}/global/healthChecks/grpc");
+    let web = live(test, &global("web"));
+    assert_eq!(web["healthChecks"], json!([link(&check)]));
+    assert_eq!(web["logConfig"]["enable"], true);
+    assert_eq!(web["circuitBreakers"], json!({"maxRequests": 100}));
+    assert_eq!(web["outlierDetection"]["interval"]["seconds"], "2");
+    assert_eq!(web["securityPolicy"], link(&armor));
+
+    let probe = json!({"portSpecification": "USE_SERVING_PORT"});
+    HEALTH_CHECK.provision(
+        test,
+        "grpc",
+        json!({"location": "global", "httpHealthCheck": probe}),
+    );
+    assert_eq!(live(test, &check)["httpHealthCheck"].get("port"), None);
+    HEALTH_CHECK.provision(test, "grpc", grpc_check());
+    assert_eq!(live(test, &check)["type"], "GRPC");
+    assert_quiet(test, GET);
+
+    spec["securityPolicyRef"] = json!({"external": ""});
+    BACKEND.provision(test, "web", spec);
+    assert_eq!(live(test, &global("web")).get("securityPolicy"), None);
+    HEALTH_CHECK.delete(test, "grpc");
+    HEALTH_CHECK.await_problem(test, "grpc", "DependencyNotReady", &["BackendService"]);
+    BACKEND.remove(test, "web");
+    HEALTH_CHECK.remove(test, "grpc");
+    test.assert_nothing_left();
+}
+
+fn faults_in_the_new_fields_are_named_before_any_write(test: &mut TestContext) {
+    let _cleanup = install(test);
+    start(test, &[]);
+    let absent = json!([{"healthCheckRef": {"external": format!("{CHECK}-2")}}]);
+    let astray = json!([{"healthCheckRef": {"external": format!("{CHECK}/../x")}}]);
+    for (field, value, reason, fault) in [
+        ("circuitBreakers", json!({}), INVALID, "ends in MANAGED"),
+        (
+            "logConfig",
+            json!({"sampleRate": 1}),
+            INVALID,
+            "logConfig.enable",
+        ),
+        (
+            "securityPolicyRef",
+            json!({"external": "armor"}),
+            INVALID,
+            "securityPolicies/NAME",
+        ),
+        ("healthChecks", astray, INVALID, "healthChecks/NAME"),
+        (
+            "healthChecks",
+            absent,
+            "DependencyNotReady",
+            "does not exist",
+        ),
+    ] {
+        BACKEND.apply(test, "web", json!({"location": "global", field: value}));
+        BACKEND.await_problem(test, "web", reason, &[fault]);
+    }
+
+    let slow = json!({"location": "global", "timeoutSec": 9, "tcpHealthCheck": {"host": "web"}});
+    HEALTH_CHECK.apply(test, "tcp", slow);
+    HEALTH_CHECK.await_problem(test, "tcp", INVALID, &["tcpHealthCheck.host", "at most 5"]);
+    let refusal = HEALTH_CHECK.try_apply(test, "none", json!({"location": "global"}));
+    assert_mentions(&refusal.unwrap(), &["exactly one of"]);
+    assert_eq!(test.cloud.writes(), 0);
 }

@@ -10,10 +10,19 @@ mod addresses;
 mod api;
 mod backends;
 mod cloud;
+mod custom_resources;
 mod firewalls;
 mod format_1;
 mod ipv6;
+mod managed_negs;
+mod mesh;
+mod mesh_format_1;
+mod mesh_sweep;
+mod neg_forms;
+mod neg_ownership;
+mod negs;
 mod networks;
+mod objects;
 mod routes;
 mod settings;
 mod setup;
@@ -34,6 +43,13 @@ fn main() -> std::process::ExitCode {
         .chain(ipv6::cases())
         .chain(networks::cases())
         .chain(settings::cases())
+        .chain(negs::cases())
+        .chain(neg_ownership::cases())
+        .chain(neg_forms::cases())
+        .chain(mesh_sweep::cases())
+        .chain(mesh_format_1::cases())
+        .chain(managed_negs::cases())
+        .chain(custom_resources::cases())
         .chain(setup::cases())
         .chain(take_over::cases())
         .chain(traffic::cases(Vec::new()))

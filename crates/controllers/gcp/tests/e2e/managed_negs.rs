@@ -1,142 +1,251 @@
 //! `--manage-negs`.
 
-use trimtab_testkit::{Case, Service, Value, assert_mentions, cases, eventually_eq, json};
+use std::time::{Duration, Instant};
 
-use crate::cloud::{Gcp, TestContext, apply_slice, path};
+use trimtab_simulator_gcp::{Fault, provider_id};
+use trimtab_testkit::{Case, Service, assert_mentions, cases, eventually_eq, json};
+
+use crate::cloud::{Gcp, TestContext, apply_slice};
 use crate::mesh::*;
 
-const GATE: &str = "cloud.google.com/load-balancer-neg-ready";
+const GKES_GATE: &str = "cloud.google.com/load-balancer-neg-ready";
+const LIST_ENDPOINTS: &str = "networkEndpointGroups.listNetworkEndpoints";
+const FIRST: &str = "node-1 10.9.0.1 9000";
+const SECOND: &str = "node-2 10.9.0.2 9000";
 
 pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
-    cases![Shared: groups_exist_before_the_status_and_follow_pods, a_gate_waits_for_health_only_where_there_is_a_check, a_taken_name_is_a_conflict]
+    let shared = cases![Shared:
+        groups_exist_before_the_status_and_follow_pods,
+        a_gate_waits_for_health_only_where_there_is_a_check,
+        a_taken_name_is_a_conflict,
+        a_failed_write_is_retried_while_an_annotation_is_invalid,
+        a_refused_pod_fails_no_other,
+        a_drain_holds_up_no_new_pod,
+        a_lost_slice_takes_no_pod_away,
+        orphans_lists_and_deletes_the_groups_of_a_lost_service,
+        what_is_not_honoured_is_named,
+    ];
+    shared.chain(cases![Alone: pods_stay_whatever_becomes_of_their_nodes])
 }
 
-/// Each pod is its number, its Node's number and its conditions.
-fn place(test: &TestContext, service: &str, pods: &[(u8, u8, Value)]) {
-    let endpoint = |(pod, node, conditions): &(u8, u8, Value)| json!({"addresses": [format!("10.9.0.{pod}")], "nodeName": format!("node-{node}"), "conditions": conditions, "targetRef": {"kind": "Pod", "name": format!("pod-{pod}")}});
-    apply_slice(test, service, pods.iter().map(endpoint).collect());
-}
-
-fn endpoints(test: &TestContext) -> Vec<String> {
-    let groups = test.cloud.all("networkEndpointGroups");
-    groups
-        .iter()
-        .flat_map(|group| {
-            test.cloud
-                .api
-                .with(|project| project.members(&path(&group["selfLink"])))
-        })
-        .collect()
+/// Serves `web`, whose port `grpc` goes to `hand-be`, with these pods.
+fn serve_web(test: &mut TestContext, pods: &[(u8, u8)]) {
+    set_up(test, &["--manage-negs"]);
+    place(test, "web", pods);
+    test.create(short_form("web").annotated(BACKEND_SERVICE, "hand-be"));
+    await_reason(test, "web", "UpToDate");
+    eventually_eq(|| endpoints(test).len(), pods.len());
 }
 
 fn groups_exist_before_the_status_and_follow_pods(test: &mut TestContext) {
-    start(test, &["--manage-negs", "--resync=1h"]);
-    add_backend_service(test, &global("hand-be"), "HTTP");
-    test.create(
-        headless("web")
-            .annotated(PORT_NAME, "grpc")
-            .annotated(RATE, "800")
-            .annotated("controller.autoneg.dev/backend-service", "hand-be"),
-    );
+    set_up(test, &["--manage-negs"]);
+    test.create(short_form("web").annotated(BACKEND_SERVICE, "hand-be"));
     let web = test.await_that("web", |web| web.annotation(GROUP_STATUS).is_some());
     let groups = test.cloud.all("networkEndpointGroups");
-    let status = json!({"network_endpoint_groups": {"5990": groups[0]["name"]}, "zones": ["europe-west4-a", "europe-west4-b"]});
-    assert_eq!(
-        (groups.len(), web.annotation(GROUP_STATUS)),
-        (2, Some(&*status.to_string()))
-    );
-    assert_eq!(backends(test, &global("hand-be")).len(), 2);
+    assert_eq!(groups.len(), 2);
+    let status = json!({
+        "network_endpoint_groups": {"5990": groups[0]["name"]},
+        "zones": ["europe-west4-a", "europe-west4-b"],
+    });
+    assert_eq!(web.annotation(GROUP_STATUS), Some(&*status.to_string()));
+    await_reason(test, "web", "UpToDate");
+    assert_eq!(backends(test, SHARED).len(), 2);
 
-    place(
-        test,
-        "web",
-        &[
-            (1, 1, json!({})),
-            (2, 2, json!({"ready": false})),
-            (3, 2, json!({"terminating": true})),
-        ],
-    );
-    eventually_eq(
-        || endpoints(test),
-        ["node-1 10.9.0.1 9000", "node-2 10.9.0.2 9000"],
-    );
-    for (pod, key, value) in [
-        (1, "trimtab.dev/paused", "config"),
-        (4, RATE, "fast"),
-        (5, EXPOSED, "{"),
-    ] {
+    let pods = [
+        pod(1, 1, json!({})),
+        pod(2, 2, json!({"ready": false})),
+        pod(3, 2, json!({"terminating": true})),
+    ];
+    apply_slice(test, "web", json!(pods));
+    eventually_eq(|| endpoints(test), [FIRST, SECOND]);
+    for (pod, key, value) in [(1, PAUSED, "config"), (4, RATE, "fast"), (5, EXPOSED, "{")] {
         let before = test.get("web").annotation(key).map(str::to_owned);
         test.annotate("web", key, value);
-        place(test, "web", &[(pod, 2, json!({}))]);
+        place(test, "web", &[(pod, 2)]);
         eventually_eq(|| endpoints(test), [format!("node-2 10.9.0.{pod} 9000")]);
         test.annotate("web", key, before.as_deref().filter(|_| key != EXPOSED));
         await_reason(test, "web", "UpToDate");
     }
+    let change = r#"+"10.9.0.5:9000 on node-2" -"10.9.0.4:9000 on node-2""#;
+    eventually_eq(|| test.events("web").concat().contains(change), true);
 
-    test.edit("web", json!({"metadata": {"annotations": {PORT_NAME: null, RATE: null, "controller.autoneg.dev/backend-service": null}}}));
-    assert_eq!(
-        test.await_that("web", |web| web.finalizers().is_empty()).0["metadata"].get("annotations"),
-        None
+    set_annotations(
+        test,
+        "web",
+        json!({PORT_NAME: null, RATE: null, BACKEND_SERVICE: null}),
     );
+    let web = test.await_that("web", |web| web.finalizers().is_empty());
+    assert_eq!(web.0["metadata"].get("annotations"), None);
     test.assert_nothing_left();
+}
+
+fn pods_path(test: &TestContext) -> String {
+    format!("/api/v1/namespaces/{}/pods", test.namespace)
+}
+
+/// Gives a Service one pod, which waits behind GKE's gate.
+fn add_gated_pod(test: &TestContext, service: &str, number: u8) {
+    let spec = json!({
+        "containers": [{"name": "app", "image": "app"}],
+        "readinessGates": [{"conditionType": GKES_GATE}],
+    });
+    let gated = json!({"metadata": {"name": format!("pod-{number}")}, "spec": spec});
+    test.cluster.kube.create(&pods_path(test), &gated);
+    apply_slice(
+        test,
+        service,
+        json!([pod(number, 1, json!({"ready": false}))]),
+    );
+}
+
+fn gate(test: &TestContext, pod: u8, field: &str) -> String {
+    let pod = test
+        .cluster
+        .kube
+        .get(&format!("{}/pod-{pod}", pods_path(test)));
+    Service(pod.unwrap()).condition(GKES_GATE, field).to_owned()
 }
 
 fn a_gate_waits_for_health_only_where_there_is_a_check(test: &mut TestContext) {
     start(test, &["--manage-negs"]);
-    let pods = format!("/api/v1/namespaces/{}/pods", test.namespace);
-    for (number, service) in [(1, "checked"), (2, "unchecked")] {
-        let spec = json!({"containers": [{"name": "app", "image": "app"}], "readinessGates": [{"conditionType": GATE}]});
-        test.cluster.kube.create(
-            &pods,
-            &json!({"metadata": {"name": format!("pod-{number}")}, "spec": spec}),
-        );
-        place(test, service, &[(number, 1, json!({"ready": false}))]);
-    }
-    let gate = |number: u8| {
-        Service(
-            test.cluster
-                .kube
-                .get(&format!("{pods}/pod-{number}"))
-                .unwrap(),
-        )
-        .condition(GATE, "reason")
-        .to_owned()
-    };
+    add_gated_pod(test, "checked", 1);
+    add_gated_pod(test, "unchecked", 2);
     test.cloud
         .api
         .with(|project| project.instances_pass = false);
-    test.create(long_form(
-        "checked",
-        json!([{"name": "hand-be", "max_rate_per_endpoint": 1}]),
-    ));
+    test.create(long_form("checked", at_rate("hand-be")));
     test.create(long_form("unchecked", json!([])).annotated(LONG, ""));
-    eventually_eq(|| gate(2), "LoadBalancerNegWithoutHealthCheck");
+    eventually_eq(
+        || gate(test, 2, "reason"),
+        "LoadBalancerNegWithoutHealthCheck",
+    );
 
     // It is not attached yet, and then it is unhealthy.
     await_reason(test, "checked", "DependencyNotReady");
-    add_backend_service(test, &global("hand-be"), "HTTP");
+    eventually_eq(|| gate(test, 1, "message").contains("health check"), true);
+    add_backend_service(test, SHARED, "HTTP");
     await_reason(test, "checked", "UpToDate");
-    assert_quiet(test, "networkEndpointGroups.listNetworkEndpoints", 1);
-    assert_eq!(gate(1), "");
+    assert_quiet(test, LIST_ENDPOINTS);
+    assert_eq!(gate(test, 1, "status"), "False");
     test.cloud.api.with(|project| project.instances_pass = true);
-    eventually_eq(|| gate(1), "LoadBalancerNegReady");
+    eventually_eq(|| gate(test, 1, "reason"), "LoadBalancerNegReady");
 }
 
 fn a_taken_name_is_a_conflict(test: &mut TestContext) {
     start(test, &["--manage-negs"]);
-    test.cloud.api.with(|project| {
-        project.put(
-            &group("a", "hand-mine"),
-            json!({"networkEndpointType": "GCE_VM_IP_PORT"}),
-        )
-    });
-    test.create(headless("web").annotated(
-        EXPOSED,
-        r#"{"exposed_ports":{"5990":{"name":"hand-mine"}}}"#,
-    ));
-    let web = await_reason(test, "web", "Conflict");
-    assert_mentions(web.condition(ATTACHED, "message"), &["hand-mine"]);
+    let theirs = json!({"networkEndpointType": "GCE_VM_IP_PORT"});
+    test.cloud.put(&group("a", "hand-mine"), theirs);
+    let exposed = r#"{"exposed_ports":{"5990":{"name":"hand-mine"}}}"#;
+    test.create(headless("web").annotated(EXPOSED, exposed));
+    let web = await_problem(test, "web", "Conflict", &["hand-mine"]);
     assert_eq!(web.annotation(GROUP_STATUS), None);
     test.remove("web");
     assert_eq!(test.cloud.all("networkEndpointGroups").len(), 1);
+}
+
+fn a_failed_write_is_retried_while_an_annotation_is_invalid(test: &mut TestContext) {
+    serve_web(test, &[(1, 1)]);
+    // The flag overrides any short resync, which would hide a missing retry.
+    start(test, &["--manage-negs", "--resync=1h"]);
+    test.annotate("web", RATE, "fast");
+    await_reason(test, "web", "InvalidConfiguration");
+    let attach = "networkEndpointGroups.attachNetworkEndpoints";
+    for _ in 0..3 {
+        test.cloud
+            .api
+            .inject(attach, Fault::FailOperation("Internal error"));
+    }
+    place(test, "web", &[(1, 1), (2, 2)]);
+    eventually_eq(|| endpoints(test), [FIRST, SECOND]);
+}
+
+fn a_refused_pod_fails_no_other(test: &mut TestContext) {
+    serve_web(test, &[(2, 1)]);
+    test.cloud
+        .api
+        .with(|project| project.stray_ips = vec!["10.9.0.7"]);
+    place(test, "web", &[(1, 1), (7, 1)]);
+    eventually_eq(|| endpoints(test), [FIRST]);
+    await_problem(
+        test,
+        "web",
+        "UpToDate",
+        &["10.9.0.7:9000 on node-1", "alias IP"],
+    );
+
+    place(test, "web", &[(7, 1)]);
+    await_problem(test, "web", "DependencyNotReady", &["alias IP"]);
+    test.cloud.api.with(|project| project.stray_ips.clear());
+    eventually_eq(|| endpoints(test), ["node-1 10.9.0.7 9000"]);
+    test.await_that("web", |web| {
+        !web.condition(ATTACHED, "message").contains("alias")
+    });
+}
+
+fn a_drain_holds_up_no_new_pod(test: &mut TestContext) {
+    serve_web(test, &[(3, 1)]);
+    place(test, "web", &[(4, 1)]);
+    eventually_eq(|| endpoints(test), ["node-1 10.9.0.4 9000"]);
+    let began = Instant::now();
+    place(test, "web", &[(1, 1)]);
+    eventually_eq(|| endpoints(test), [FIRST]);
+    let drain = test.cloud.api.with(|project| project.draining_time);
+    assert!(drain >= Duration::from_secs(30) && began.elapsed() < drain / 2);
+}
+
+fn a_lost_slice_takes_no_pod_away(test: &mut TestContext) {
+    serve_web(test, &[(1, 1)]);
+    let slices = format!(
+        "/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices",
+        test.namespace
+    );
+    test.cluster.kube.delete(&slices);
+    resync(test, LIST_ENDPOINTS);
+    resync(test, LIST_ENDPOINTS);
+    assert_eq!(endpoints(test), [FIRST]);
+    place(test, "web", &[]);
+    eventually_eq(|| endpoints(test).len(), 0);
+}
+
+fn pods_stay_whatever_becomes_of_their_nodes(test: &mut TestContext) {
+    serve_web(test, &[(1, 1), (2, 2)]);
+    let label = "node.kubernetes.io/exclude-from-external-load-balancers";
+    let excluded = json!({"metadata": {"labels": {label: "true"}}});
+    test.cluster.kube.merge("/api/v1/nodes/node-1", &excluded);
+    resync(test, LIST_ENDPOINTS);
+    resync(test, LIST_ENDPOINTS);
+    assert_eq!(endpoints(test), [FIRST, SECOND]);
+
+    test.cluster.kube.delete("/api/v1/nodes");
+    resync(test, LIST_ENDPOINTS);
+    resync(test, LIST_ENDPOINTS);
+    assert_eq!(endpoints(test), [FIRST, SECOND]);
+
+    // The slice may name a Node before the Node is seen, and here its zone is new too.
+    place(test, "web", &[(3, 3)]);
+    test.cluster.add_node(3, &provider_id(3));
+    eventually_eq(|| endpoints(test), ["node-3 10.9.0.3 9000"]);
+    eventually_eq(|| backends(test, SHARED).len(), 3);
+}
+
+fn orphans_lists_and_deletes_the_groups_of_a_lost_service(test: &mut TestContext) {
+    serve_web(test, &[(1, 1)]);
+    let name = format!("{}/web", test.namespace);
+    test.kill();
+    force_delete(test, &test.path("web"));
+    let listed = run(test, &["orphans", "--manage-negs"]).text;
+    assert_mentions(&listed, &[&name, "endpoint group europe-west4-a/", SHARED]);
+    run(test, &["orphans", "--manage-negs", "--delete", "--yes"]).expect(0);
+    test.assert_nothing_left();
+    assert_eq!(backends(test, SHARED).len(), 0);
+}
+
+fn what_is_not_honoured_is_named(test: &mut TestContext) {
+    start(test, &["--manage-negs"]);
+    place(test, "web", &[(1, 1)]);
+    let exposed = r#"{"exposed_ports":{"5990":{}},"zones":["*"]}"#;
+    test.create(headless("web").annotated(EXPOSED, exposed));
+    await_problem(test, "web", "UpToDate", &[r#""zones" is not honoured"#]);
+    let description = run(test, &["describe", "web", "--manage-negs"]).expect(0);
+    assert_mentions(&description, &["not honoured", "10.9.0.1:9000 on node-1"]);
 }

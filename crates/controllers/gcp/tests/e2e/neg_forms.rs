@@ -1,5 +1,6 @@
 //! The long and the short form, and their faults.
 
+use trimtab_simulator_gcp::{REGION, in_region};
 use trimtab_testkit::{Case, Cloud, assert_mentions, cases, eventually_eq, json};
 
 use crate::cloud::{Gcp, TestContext};
@@ -12,6 +13,7 @@ pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
         gkes_ingress_key_is_kept_and_a_users_annotation_is_never_written,
         faults_are_named_and_detach_nothing,
         flags_and_custom_metrics_work_as_in_autoneg,
+        what_the_scheme_does_not_allow_is_refused_before_any_write,
     ]
 }
 
@@ -26,22 +28,16 @@ fn await_exposed(test: &TestContext, name: &str, expected: Option<&str>) {
 
 fn the_short_form_exposes_attaches_and_follows_a_renumbered_port(test: &mut TestContext) {
     start(test, &[]);
-    ["web-5990", "web-5991"]
-        .iter()
-        .for_each(|name| add_backend_service(test, &global(name), "HTTP2"));
-    test.create(
-        headless("web")
-            .annotated(PORT_NAME, "grpc")
-            .annotated(RATE, "800"),
-    );
+    for name in ["web-5990", "web-5991"] {
+        add_backend_service(test, &global(name), "HTTP2");
+    }
+    test.create(short_form("web"));
     await_exposed(test, "web", Some(r#"{"exposed_ports":{"5990":{}}}"#));
     make_groups(test, "web", &[5990], &["a"]);
     await_groups(test, &global("web-5990"), &["a/hand-web-5990"]);
     let backend = &backends(test, &global("web-5990"))[0];
-    assert_eq!(
-        [&backend["balancingMode"], &backend["maxRatePerEndpoint"]],
-        [&json!("RATE"), &json!(800.0)]
-    );
+    assert_eq!(backend["balancingMode"], "RATE");
+    assert_eq!(backend["maxRatePerEndpoint"], 800.0);
 
     test.edit(
         "web",
@@ -84,17 +80,15 @@ fn every_way_to_select_ports_works(test: &mut TestContext) {
             .spec("ports", json!([{"port": 8080}]))
             .annotated(RATE, "1"),
     );
-    ["one", "sole"]
-        .iter()
-        .for_each(|name| await_exposed(test, name, Some(r#"{"exposed_ports":{"8080":{}}}"#)));
+    for name in ["one", "sole"] {
+        await_exposed(test, name, Some(r#"{"exposed_ports":{"8080":{}}}"#));
+    }
 }
 
 fn gkes_ingress_key_is_kept_and_a_users_annotation_is_never_written(test: &mut TestContext) {
     start(test, &[]);
-    let (ingress, users) = (
-        r#"{"ingress":true}"#,
-        r#"{ "exposed_ports": {"8080": {}} }"#,
-    );
+    let ingress = r#"{"ingress":true}"#;
+    let users = r#"{ "exposed_ports": {"8080": {}} }"#;
     for (name, exposed) in [("gkes", ingress), ("users", users)] {
         test.create(
             headless(name)
@@ -117,8 +111,8 @@ fn gkes_ingress_key_is_kept_and_a_users_annotation_is_never_written(test: &mut T
             name,
             json!({"metadata": {"annotations": {PORT_NAME: null, RATE: null}}}),
         );
-        let after = test.await_that(name, |it| {
-            it.condition_types().is_empty() && it.finalizers().is_empty()
+        let after = test.await_that(name, |service| {
+            service.conditions().count() == 0 && service.finalizers().is_empty()
         });
         assert_eq!(after.annotation(EXPOSED), Some(exposed));
     }
@@ -136,7 +130,7 @@ fn faults_are_named_and_detach_nothing(test: &mut TestContext) {
         .annotation(LONG)
         .unwrap()
         .to_owned();
-    let long = |entry| json!({LONG: json!({"backend_services": {"5990": [entry]}}).to_string()});
+    let long = |entry| json!({LONG: targets(json!([entry]))});
     let typo = key("port-nam");
     for (annotations, parts) in [
         (
@@ -151,7 +145,7 @@ fn faults_are_named_and_detach_nothing(test: &mut TestContext) {
             long(json!({"capacity_scaler": 5})),
             [LONG, "from 10 to 100"],
         ),
-        (long(json!({"name": "../x"})), [LONG, "is no name"]),
+        (long(json!({"name": "../x"})), [LONG, "is not a valid name"]),
         (
             long(json!({"name": "hand-be"})),
             ["speaks HTTPS", "max_rate_per_endpoint"],
@@ -172,12 +166,7 @@ fn faults_are_named_and_detach_nothing(test: &mut TestContext) {
             .unwrap()
             .extend(annotations.as_object().unwrap().clone());
         test.edit("web", json!({"metadata": {"annotations": all}}));
-        let web = test.await_that("web", |web| {
-            parts
-                .iter()
-                .all(|part| web.condition(ATTACHED, "message").contains(part))
-        });
-        assert_eq!(web.condition(ATTACHED, "reason"), "InvalidConfiguration");
+        await_problem(test, "web", "InvalidConfiguration", &parts);
     }
     test.create(headless("vague").annotated(RATE, "1"));
     assert_mentions(
@@ -196,13 +185,10 @@ fn flags_and_custom_metrics_work_as_in_autoneg(test: &mut TestContext) {
             "--max-rate-per-endpoint=3",
         ],
     );
-    let (derived, metered) = (
-        global(&format!("{}-web", test.namespace)),
-        global("hand-metered"),
-    );
-    [&derived, &metered]
-        .iter()
-        .for_each(|path| add_backend_service(test, path, "HTTP"));
+    let derived = global(&format!("{}-web", test.namespace));
+    let metered = global("hand-metered");
+    add_backend_service(test, &derived, "HTTP");
+    add_backend_service(test, &metered, "HTTP");
     let metrics = json!([{"name": "orca.cpu_utilization", "max_utilization": "0.8"}]);
     test.create(long_form(
         "web",
@@ -210,14 +196,12 @@ fn flags_and_custom_metrics_work_as_in_autoneg(test: &mut TestContext) {
     ));
     make_groups(test, "web", &[5990], &["a"]);
     await_reason(test, "web", "UpToDate");
+    assert_eq!(backends(test, &derived)[0]["maxRatePerEndpoint"], 3.0);
     assert_eq!(
-        [
-            &backends(test, &derived)[0]["maxRatePerEndpoint"],
-            &backends(test, &metered)[0]["balancingMode"]
-        ],
-        [&json!(3.0), &json!("CUSTOM_METRICS")]
+        backends(test, &metered)[0]["balancingMode"],
+        "CUSTOM_METRICS"
     );
-    assert_quiet(test, "backendServices.get", 1);
+    assert_quiet(test, GET);
 
     start(
         test,
@@ -227,4 +211,25 @@ fn flags_and_custom_metrics_work_as_in_autoneg(test: &mut TestContext) {
         ],
     );
     eventually_eq(|| backends(test, &metered).len(), 0);
+    await_problem(test, "web", "UpToDate", &["only the last entry"]);
+}
+
+fn what_the_scheme_does_not_allow_is_refused_before_any_write(test: &mut TestContext) {
+    start(test, &[]);
+    let classic = json!({"loadBalancingScheme": "EXTERNAL", "protocol": "HTTP"});
+    test.cloud.put(&global("hand-classic"), classic);
+    let passthrough = json!({"loadBalancingScheme": "INTERNAL", "protocol": "TCP"});
+    test.cloud
+        .put(&in_region("backendServices/hand-l4"), passthrough);
+    let metered = json!({"name": "hand-classic", "custom_metrics": [{"name": "orca.eps"}]});
+    let regional = json!({"name": "hand-l4", "region": REGION});
+    for (name, entry, fault) in [
+        ("metered", metered, "takes no custom_metrics"),
+        ("regional", regional, "takes no pods"),
+    ] {
+        test.create(long_form(name, json!([entry])));
+        make_groups(test, name, &[5990], &["a"]);
+        await_problem(test, name, "InvalidConfiguration", &[fault]);
+    }
+    assert_eq!(test.cloud.writes(), 0);
 }

@@ -3,104 +3,92 @@
 use std::time::Duration;
 
 use trimtab_simulator_gcp::{Fault, in_region, link};
-use trimtab_testkit::{Case, Cloud, Manifest, Value, cases, eventually_eq, json, service};
+use trimtab_testkit::{
+    Case, Cloud, Manifest, Method, Value, assert_mentions, cases, eventually_eq, json, service,
+};
 
-use crate::cloud::{Gcp, TestContext};
+use crate::cloud::{Gcp, TestContext, text};
 use crate::mesh::*;
-
-const GET: &str = "backendServices.get";
-const PATCH: &str = "backendServices.patch";
-const BOTH: [&str; 2] = ["a/hand-web-5990", "b/hand-web-5990"];
 
 pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
     cases![Shared:
         the_last_backend_goes_before_the_finalizer,
         others_backends_and_a_drained_one_survive,
         zones_regions_and_drift_are_followed,
+        a_zone_whose_group_is_late_holds_up_no_other,
         removing_the_annotation_detaches_unless_told_not_to,
         nothing_blocks_a_deletion,
         a_misspelt_pause_holds_a_detachment,
-        autonegs_services_are_taken_over_under_its_role,
         many_services_cost_few_writes,
         a_lost_reply_and_a_crash_leak_nothing,
-        a_copy_never_detaches_the_originals_groups,
+        a_replaced_manifest_leaves_the_old_backend_service,
         a_service_can_have_a_load_balancer_too,
+        describe_list_and_release_cover_attachments,
+        the_plan_of_a_new_short_form_is_a_change,
+        orphans_lists_and_detaches_the_backends_of_a_lost_service,
     ]
-}
-
-fn at_rate(name: &str) -> Value {
-    json!([{"name": name, "max_rate_per_endpoint": 100}])
-}
-
-/// Returns the path of the backend service.
-fn attach(test: &TestContext, name: &str, entries: Value) -> String {
-    test.create(long_form(name, entries));
-    make_groups(test, name, &[5990], &["a", "b"]);
-    await_reason(test, name, "UpToDate");
-    global("hand-be")
-}
-
-fn set_up(test: &mut TestContext, flags: &[&str]) {
-    start(test, flags);
-    add_backend_service(test, &global("hand-be"), "HTTP");
 }
 
 fn the_last_backend_goes_before_the_finalizer(test: &mut TestContext) {
     set_up(test, &["--cluster-id=prod"]);
-    let path = attach(test, "web", at_rate("hand-be"));
-    await_groups(test, &path, &BOTH);
-    let groups = [group("a", "hand-web-5990"), group("b", "hand-web-5990")];
-    let record = json!({"format": 1, "owner": format!("prod/{}/web", test.namespace), "backends": {&path: groups}});
-    assert_eq!(
-        test.get("web").annotation("gcp.trimtab.dev/attachments"),
-        Some(&*record.to_string())
-    );
-    let status = json!({
-        "backend_services": {"5990": {"hand-be": {"name": "hand-be", "max_rate_per_endpoint": 100.0}}},
-        "network_endpoint_groups": {"5990": "hand-web-5990"}, "zones": ["europe-west4-a", "europe-west4-b"],
+    attach(test, "web", at_rate("hand-be"));
+    await_groups(test, SHARED, &BOTH);
+    let mark = json!({
+        "format": 1,
+        "cluster": "prod",
+        "namespace": test.namespace,
+        "name": "negs.web",
+        "retention": "none",
     });
-    assert_eq!(
-        test.get("web").annotation(STATUS),
-        Some(&*status.to_string())
-    );
-    assert_quiet(test, GET, 1);
+    for backend in backends(test, SHARED) {
+        assert_eq!(backend["description"], json!({MARK: mark}).to_string());
+    }
+    let status = autonegs_status("web", &["a", "b"]).to_string();
+    assert_eq!(test.get("web").annotation(STATUS), Some(status.as_str()));
+    assert_quiet(test, GET);
     test.remove("web");
-    assert_eq!(backends(test, &path).len(), 0);
+    assert_eq!(backends(test, SHARED).len(), 0);
+}
+
+fn scalers(test: &TestContext) -> Vec<f64> {
+    let scaler = |backend: &Value| backend["capacityScaler"].as_f64().unwrap();
+    backends(test, SHARED).iter().map(scaler).collect()
 }
 
 fn others_backends_and_a_drained_one_survive(test: &mut TestContext) {
     set_up(test, &[]);
-    let theirs = json!({"group": link(&group("c", "hand-far")), "balancingMode": "RATE", "maxRatePerEndpoint": 5.0, "capacityScaler": 0.0, "description": "theirs"});
-    test.cloud
-        .api
-        .with(|project| project.put(&group("c", "hand-far"), json!({})));
-    let path = attach(
-        test,
-        "full",
-        json!([{"name": "hand-be", "max_rate_per_endpoint": "0.1", "capacity_scaler": "100"}]),
-    );
-    test.cloud.change(&json!({"selfLink": path}), |it| {
-        it["backends"].as_array_mut().unwrap().push(theirs.clone())
+    let theirs = json!({
+        "group": link(&group("c", "hand-far")),
+        "balancingMode": "RATE",
+        "maxRatePerEndpoint": 5.0,
+        "capacityScaler": 0.0,
+        "description": "theirs",
+    });
+    test.cloud.put(&group("c", "hand-far"), json!({}));
+    let full = json!({"name": "hand-be", "max_rate_per_endpoint": "0.1", "capacity_scaler": "100"});
+    attach(test, "full", json!([full]));
+    change(test, SHARED, |service| {
+        service["backends"]
+            .as_array_mut()
+            .unwrap()
+            .push(theirs.clone());
     });
     test.cloud
         .api
         .inject(PATCH, Fault::Refuse(412, "Invalid fingerprint."));
-    attach(
-        test,
-        "drained",
-        json!([{"name": "hand-be", "max_rate_per_endpoint": 1, "initial_capacity": 50, "capacity_scaler": 0}]),
-    );
-    let scalers = |test: &TestContext| {
-        backends(test, &path)
-            .iter()
-            .map(|it| it["capacityScaler"].as_f64().unwrap())
-            .collect::<Vec<_>>()
-    };
+    let drained = json!({
+        "name": "hand-be",
+        "max_rate_per_endpoint": 1,
+        "initial_capacity": 50,
+        "capacity_scaler": 0,
+    });
+    attach(test, "drained", json!([drained]));
 
     // Without the sync annotation, a scaler holds only for a new backend.
-    test.annotate("full", LONG, &*json!({"backend_services": {"5990": [{"name": "hand-be", "max_rate_per_endpoint": 7, "capacity_scaler": 50}]}}).to_string());
+    let halved = json!([{"name": "hand-be", "max_rate_per_endpoint": 7, "capacity_scaler": 50}]);
+    test.annotate("full", LONG, targets(halved).as_str());
     eventually_eq(
-        || backends(test, &path)[0]["maxRatePerEndpoint"].clone(),
+        || backends(test, SHARED)[0]["maxRatePerEndpoint"].clone(),
         7.0,
     );
     assert_eq!(scalers(test), [1.0, 1.0, 0.0, 0.0, 0.0]);
@@ -110,233 +98,240 @@ fn others_backends_and_a_drained_one_survive(test: &mut TestContext) {
         r#"{"capacity_scaler":true}"#,
     );
     eventually_eq(|| scalers(test), [0.5, 0.5, 0.0, 0.0, 0.0]);
-    assert_quiet(test, GET, 1);
+    assert_quiet(test, GET);
     test.remove("drained");
-    assert_eq!(backends(test, &path)[2..], [theirs]);
+    assert_eq!(backends(test, SHARED)[2..], [theirs]);
 }
 
 fn zones_regions_and_drift_are_followed(test: &mut TestContext) {
     set_up(test, &[]);
-    let (path, regional) = (
-        attach(test, "web", at_rate("hand-be")),
-        in_region("backendServices/hand-be"),
-    );
-    test.cloud.change(&json!({"selfLink": path}), |it| {
-        drop(it["backends"].as_array_mut().unwrap().pop())
+    attach(test, "web", at_rate("hand-be"));
+    change(test, SHARED, |service| {
+        service["backends"].as_array_mut().unwrap().pop();
     });
-    await_groups(test, &path, &BOTH);
+    resync(test, GET);
+    await_groups(test, SHARED, &BOTH);
     test.annotate("web", GROUP_STATUS, None);
     await_reason(test, "web", "DependencyNotReady");
-    await_groups(test, &path, &BOTH);
+    assert_eq!(groups_in(test, SHARED), BOTH);
     make_groups(test, "web", &[5990], &["a"]);
-    await_groups(test, &path, &BOTH[..1]);
+    await_groups(test, SHARED, &BOTH[..1]);
 
-    let entry =
-        json!({"name": "hand-be", "region": "europe-west4", "max_connections_per_endpoint": 9.7});
-    test.annotate(
-        "web",
-        LONG,
-        &*json!({"backend_services": {"5990": [entry]}}).to_string(),
-    );
-    test.await_that("web", |web| {
-        web.condition(ATTACHED, "message").contains(&regional)
+    let regional = in_region("backendServices/hand-be");
+    let entry = json!({
+        "name": "hand-be",
+        "region": "europe-west4",
+        "max_connections_per_endpoint": 9.7,
     });
-    await_groups(test, &path, &BOTH[..1]);
-    (0..2).for_each(|_| test.cloud.api.inject(PATCH, Fault::Refuse(400, "not now")));
+    test.annotate("web", LONG, targets(json!([entry])).as_str());
+    await_problem(test, "web", "DependencyNotReady", &[&regional]);
+    assert_eq!(groups_in(test, SHARED), BOTH[..1]);
+
+    // The old backend service is left only once the new one is attached.
+    test.cloud.api.inject(PATCH, Fault::Refuse(400, "not now"));
     add_backend_service(test, &regional, "TCP");
-    await_groups(test, &path, &[]);
-    assert_eq!(
-        backends(test, &regional).len(),
-        1,
-        "attached before the old one is detached"
-    );
+    await_reason(test, "web", "CloudError");
+    await_groups(test, SHARED, &[]);
+    assert_eq!(groups_in(test, &regional), BOTH[..1]);
     assert_eq!(backends(test, &regional)[0]["maxConnectionsPerEndpoint"], 9);
+}
+
+fn a_zone_whose_group_is_late_holds_up_no_other(test: &mut TestContext) {
+    set_up(test, &[]);
+    add_groups(test, "web", 5990, &["a"]);
+    let status = group_status("web", &[5990], &["a", "b"]).to_string();
+    test.create(long_form("web", at_rate("hand-be")).annotated(GROUP_STATUS, &status));
+    await_groups(test, SHARED, &BOTH[..1]);
+    await_problem(
+        test,
+        "web",
+        "DependencyNotReady",
+        &["b/hand-web-5990 does not exist"],
+    );
+    add_groups(test, "web", 5990, &["b"]);
+    await_groups(test, SHARED, &BOTH);
 }
 
 fn removing_the_annotation_detaches_unless_told_not_to(test: &mut TestContext) {
     for (flag, left) in [("true", &[][..]), ("false", &BOTH)] {
-        set_up(
-            test,
-            &[&format!("--deregister-negs-on-annotation-removal={flag}")],
-        );
-        let path = attach(test, "web", at_rate("hand-be"));
+        let flag = format!("--deregister-negs-on-annotation-removal={flag}");
+        set_up(test, &[&flag]);
+        attach(test, "web", at_rate("hand-be"));
         test.annotate("web", LONG, None);
         let web = test.await_that("web", |web| web.finalizers().is_empty());
-        let keys: Vec<_> = web.0["metadata"]["annotations"]
-            .as_object()
-            .unwrap()
-            .keys()
-            .collect();
-        assert_eq!(
-            (keys, web.condition_types().len()),
-            (vec![&EXPOSED.to_owned(), &GROUP_STATUS.to_owned()], 0)
-        );
-        await_groups(test, &path, left);
+        let annotations = web.0["metadata"]["annotations"].as_object().unwrap();
+        assert_eq!(Vec::from_iter(annotations.keys()), [EXPOSED, GROUP_STATUS]);
+        assert_eq!(web.conditions().count(), 0);
+        assert_eq!(groups_in(test, SHARED), left);
+        assert!(!backends(test, SHARED).iter().any(is_marked));
         test.remove("web");
     }
 }
 
 fn a_misspelt_pause_holds_a_detachment(test: &mut TestContext) {
     set_up(test, &[]);
-    let path = attach(test, "web", at_rate("hand-be"));
-    test.annotate("web", "trimtab.dev/paused", "ture");
+    attach(test, "web", at_rate("hand-be"));
+    test.annotate("web", PAUSED, "ture");
     test.delete("web");
-    test.await_that("web", |web| {
-        web.condition(ATTACHED, "message")
-            .contains("deletion waits")
-    });
-    assert_eq!(backends(test, &path).len(), 2);
-    test.annotate("web", "trimtab.dev/paused", None);
+    await_problem(test, "web", "InvalidConfiguration", &["deletion waits"]);
+    assert_eq!(groups_in(test, SHARED), BOTH);
+    test.annotate("web", PAUSED, None);
     test.remove("web");
-    assert_eq!(backends(test, &path).len(), 0);
+    assert_eq!(backends(test, SHARED).len(), 0);
 }
 
 fn nothing_blocks_a_deletion(test: &mut TestContext) {
     set_up(test, &[]);
-    test.create(
-        headless("waiting")
-            .annotated(PORT_NAME, "grpc")
-            .annotated(RATE, "1"),
-    );
+    test.create(short_form("waiting"));
     await_reason(test, "waiting", "DependencyNotReady");
     test.remove("waiting");
     assert_eq!(test.cloud.writes(), 0);
 
-    let path = attach(test, "web", at_rate("hand-be"));
-    test.annotate("web", LONG, "{broken");
+    attach(test, "web", at_rate("hand-be"));
+    for key in [LONG, STATUS, "gcp.trimtab.dev/attachments"] {
+        test.annotate("web", key, "{broken");
+    }
     test.remove("web");
-    await_groups(test, &path, &[]);
+    assert_eq!(backends(test, SHARED).len(), 0);
     attach(test, "orphan", at_rate("hand-be"));
-    test.cloud.delete(&json!({"selfLink": path}));
+    test.cloud.delete(&json!({"selfLink": SHARED}));
     test.remove("orphan");
 }
 
-fn autonegs_services_are_taken_over_under_its_role(test: &mut TestContext) {
-    let path = global("hand-be");
-    add_backend_service(test, &path, "HTTP");
-    let groups = |name: &str| json!({"network_endpoint_groups": {"5990": format!("hand-{name}-5990")}, "zones": ["europe-west4-a", "europe-west4-c"]});
-    let (mut status, mut old_status) = (groups("web"), groups("old"));
-    status["backend_services"] = json!({"5990": {"hand-be": at_rate("hand-be")[0]}});
-    old_status["name"] = json!("hand-be");
-    let legacy = long_form("old", json!([]))
-        .annotated(LONG, "")
-        .annotated("anthos.cft.dev/autoneg", &at_rate("hand-be")[0].to_string());
-    let mut attached = Vec::new();
-    for (name, Manifest(mut manifest), finalizer) in [
-        (
-            "web",
-            long_form("web", at_rate("hand-be")).annotated(STATUS, &status.to_string()),
-            LONG,
-        ),
-        (
-            "old",
-            legacy.annotated("anthos.cft.dev/autoneg-status", &old_status.to_string()),
-            "anthos.cft.dev/autoneg",
-        ),
-    ] {
-        manifest["metadata"]["finalizers"] = json!([finalizer]);
-        test.create(Manifest(manifest));
-        make_groups(test, name, &[5990], &["a", "c"]);
-        attached.extend(["a", "c"].map(|zone| json!({"group": link(&group(zone, &format!("hand-{name}-5990"))), "balancingMode": "RATE", "maxRatePerEndpoint": 100})));
-    }
-    test.cloud.change(&json!({"selfLink": path}), |it| {
-        it["backends"] = json!(attached)
-    });
-    test.cloud
-        .api
-        .with(|project| project.role = Some(&[GET, PATCH, "operations.wait"]));
-    // Deleted before trimtab has seen it, so only autoneg's status says what it attached.
-    test.delete("old");
-    start(test, &[]);
-    test.remove("old");
-    await_reason(test, "web", "UpToDate");
-    await_groups(test, &path, &["a/hand-web-5990", "c/hand-web-5990"]);
-    assert_eq!(test.cloud.api.writes(), [PATCH]);
-    test.remove("web");
-    await_groups(test, &path, &[]);
+fn set_operation_time(test: &TestContext, millis: u64) {
+    let time = Duration::from_millis(millis);
+    test.cloud.api.with(|project| project.operation_time = time);
 }
 
 fn many_services_cost_few_writes(test: &mut TestContext) {
     let names = Vec::from_iter((0..12).map(|number| format!("web-{number}")));
-    add_backend_service(test, &global("hand-be"), "HTTP");
     for name in &names {
         test.create(long_form(name, at_rate("hand-be")));
         make_groups(test, name, &[5990], &["a"]);
     }
-    test.cloud
-        .api
-        .with(|project| project.operation_time = Duration::from_secs(2));
-    start(test, &[]);
-    names
-        .iter()
-        .for_each(|name| drop(await_reason(test, name, "UpToDate")));
-    assert_eq!(backends(test, &global("hand-be")).len(), names.len());
+    set_operation_time(test, 2000);
+    set_up(test, &[]);
+    for name in &names {
+        await_reason(test, name, "UpToDate");
+    }
+    assert_eq!(backends(test, SHARED).len(), names.len());
     assert!(test.cloud.writes() <= 4, "{} writes", test.cloud.writes());
 
-    // One Service's group does not exist, and that fails no other.
-    test.cloud
-        .api
-        .with(|project| project.operation_time = Duration::from_millis(300));
+    // The API refuses one Service's edit, and that fails no other.
+    set_operation_time(test, 300);
     test.kill();
-    names[..3]
-        .iter()
-        .for_each(|name| make_groups(test, name, &[5990], &["a", "b"]));
-    test.cloud
-        .delete(&json!({"selfLink": group("b", "hand-web-1-5990")}));
+    for name in &names[..3] {
+        make_groups(test, name, &[5990], &["a", "b"]);
+    }
+    let refused = json!([{"name": "hand-be", "custom_metrics": [{"name": "Not a name"}]}]);
+    test.annotate("web-1", LONG, targets(refused).as_str());
     start(test, &[]);
     await_reason(test, "web-1", "CloudError");
-    eventually_eq(|| backends(test, &global("hand-be")).len(), names.len() + 2);
+    eventually_eq(|| backends(test, SHARED).len(), names.len() + 2);
 }
 
 fn a_lost_reply_and_a_crash_leak_nothing(test: &mut TestContext) {
     set_up(test, &[]);
-    test.cloud
-        .api
-        .with(|project| project.operation_time = Duration::from_secs(2));
-    test.cloud.api.inject(PATCH, Fault::LoseReply);
+    set_operation_time(test, 4000);
     test.create(long_form("web", at_rate("hand-be")));
+    await_reason(test, "web", "DependencyNotReady");
+    let waiting = test.get("web").conditions().cloned().collect::<Vec<_>>();
+    test.cloud.api.inject(PATCH, Fault::LoseReply);
     make_groups(test, "web", &[5990], &["a", "b"]);
     eventually_eq(|| test.cloud.writes() > 0, true);
     test.kill();
-    test.edit(
-        "web",
-        json!({"metadata": {"annotations": {LONG: null, GROUP_STATUS: null}}}),
-    );
+
+    // The process may die before it has said that the change is under way.
+    let is_main = |condition: &Value| text(&condition["type"]).ends_with(ATTACHED);
+    let main = waiting.into_iter().find(is_main);
+    let status = format!("{}/status", test.path("web"));
+    test.cluster
+        .kube
+        .merge_lists(&status, &json!({"status": {"conditions": [main]}}));
+    set_annotations(test, "web", json!({LONG: null, GROUP_STATUS: null}));
     assert_eq!(test.get("web").annotation(STATUS), None);
     start(test, &[]);
     test.await_that("web", |web| web.finalizers().is_empty());
-    assert!(test.cloud.writes() >= 2 && backends(test, &global("hand-be")).is_empty());
+    assert!(test.cloud.writes() >= 2, "it has not waited for the attach");
+    assert_eq!(backends(test, SHARED).len(), 0);
 }
 
-fn a_copy_never_detaches_the_originals_groups(test: &mut TestContext) {
-    set_up(test, &["--resync=1h"]);
-    let path = attach(test, "web", at_rate("hand-be"));
-    let Manifest(mut copy) = headless("copy");
-    copy["metadata"]["annotations"] = test.get("web").0["metadata"]["annotations"].clone();
-    test.create(Manifest(copy));
-    await_reason(test, "copy", "Conflict");
-    test.cloud.api.inject(PATCH, Fault::Refuse(400, "not now"));
-    make_groups(test, "copy", &[5990], &["a"]);
-    await_reason(test, "copy", "UpToDate");
-    test.remove("copy");
-    await_groups(test, &path, &BOTH);
+fn a_replaced_manifest_leaves_the_old_backend_service(test: &mut TestContext) {
+    let blue = global("hand-blue");
+    let green = global("hand-green");
+    add_backend_service(test, &blue, "HTTP");
+    add_backend_service(test, &green, "HTTP");
+    start(test, &[]);
+    attach(test, "web", at_rate("hand-blue"));
+
+    let Manifest(new) = long_form("web", at_rate("hand-green"));
+    let kube = &test.cluster.kube;
+    let reply = kube.send(
+        Method::PUT,
+        &test.path("web"),
+        "application/json",
+        Some(&new),
+    );
+    assert_eq!(reply.unwrap().0, 200);
+    make_groups(test, "web", &[5990], &["a", "b"]);
+    await_groups(test, &green, &BOTH);
+    await_groups(test, &blue, &[]);
+    test.remove("web");
+    assert_eq!(backends(test, &green).len(), 0);
 }
 
 fn a_service_can_have_a_load_balancer_too(test: &mut TestContext) {
     set_up(test, &[]);
-    test.provision(service("web").annotated(RATE, "5").annotated(
-        "controller.autoneg.dev/backend-service",
-        &link(&global("hand-be")),
-    ));
+    let web = service("web").annotated(RATE, "5");
+    test.provision(web.annotated(BACKEND_SERVICE, &link(SHARED)));
     test.await_that("web", |web| web.annotation(EXPOSED).is_some());
     make_groups(test, "web", &[18080], &["a"]);
-    let web = await_reason(test, "web", "UpToDate");
-    assert_eq!(
-        (web.condition("Ready", "status"), web.warnings()),
-        ("True", "")
-    );
+    await_reason(test, "web", "UpToDate");
+    assert_eq!(test.await_reason("web", "UpToDate").warnings(), "");
     test.assert_at_rest();
     test.remove("web");
     test.assert_nothing_left();
-    await_groups(test, &global("hand-be"), &[]);
+    assert_eq!(backends(test, SHARED).len(), 0);
+}
+
+fn describe_list_and_release_cover_attachments(test: &mut TestContext) {
+    set_up(test, &[]);
+    attach(test, "web", at_rate("hand-be"));
+    test.kill();
+    let name = format!("{}/web", test.namespace);
+    let description = run(test, &["describe", &name]).expect(0);
+    assert_mentions(&description, &["UpToDate", SHARED, "a/hand-web-5990"]);
+    assert_mentions(&run(test, &["list"]).expect(0), &["web", "UpToDate"]);
+    run(test, &["plan"]).expect(0);
+
+    assert_mentions(&run(test, &["release", &name]).expect(0), &[SHARED]);
+    assert_eq!(groups_in(test, SHARED), BOTH);
+    assert!(!backends(test, SHARED).iter().any(is_marked));
+    let web = test.get("web");
+    assert_eq!(web.finalizers(), [""; 0]);
+    assert_eq!(web.conditions().count(), 0);
+    assert!(web.annotation(STATUS).is_some(), "autoneg needs it");
+}
+
+fn the_plan_of_a_new_short_form_is_a_change(test: &mut TestContext) {
+    let Manifest(web) = short_form("web").annotated(BACKEND_SERVICE, "hand-be");
+    let file = [web];
+    assert_mentions(&plan_file(test, &file).expect(1), &["does not exist"]);
+    add_backend_service(test, SHARED, "HTTP");
+    let plan = plan_file(test, &file).expect(2);
+    assert_mentions(&plan, &["create", SHARED, "known after apply"]);
+    assert_eq!(test.cloud.writes(), 0);
+}
+
+fn orphans_lists_and_detaches_the_backends_of_a_lost_service(test: &mut TestContext) {
+    set_up(test, &[]);
+    attach(test, "web", at_rate("hand-be"));
+    attach(test, "lost", at_rate("hand-be"));
+    test.kill();
+    force_delete(test, &test.path("lost"));
+    let listed = run(test, &["orphans"]).text;
+    assert_mentions(&listed, &["a/hand-lost-5990"]);
+    assert!(!listed.contains("hand-web"), "{listed}");
+    run(test, &["orphans", "--delete", "--yes"]).expect(0);
+    assert_eq!(groups_in(test, SHARED), BOTH);
 }

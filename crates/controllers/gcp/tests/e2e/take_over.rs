@@ -28,13 +28,13 @@ pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
     ])
 }
 
-fn group_objects(test: &TestContext) -> String {
+pub fn group_objects(test: &TestContext) -> String {
     let namespace = &test.namespace;
     format!("/apis/networking.gke.io/v1beta1/namespaces/{namespace}/servicenetworkendpointgroups")
 }
 
-/// Adds the object by which GKE tracks a Service's groups.
-fn add_group_object(test: &TestContext, owner: &Service) {
+pub fn define_group_objects(test: &TestContext) {
+    let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     let name = "servicenetworkendpointgroups.networking.gke.io";
     let kind = "ServiceNetworkEndpointGroup";
     let definition = json!({
@@ -49,7 +49,7 @@ fn add_group_object(test: &TestContext, owner: &Service) {
                 "name": "v1beta1",
                 "served": true,
                 "storage": true,
-                "schema": {"openAPIV3Schema": {"type": "object"}},
+                "schema": {"openAPIV3Schema": schema},
             }],
         },
     });
@@ -58,10 +58,14 @@ fn add_group_object(test: &TestContext, owner: &Service) {
     kube.apply(&path, &definition).unwrap();
     let collection = group_objects(test);
     eventually(|| kube.get(&collection).ok_or("it is not served".to_owned()));
+}
 
+/// Adds the object by which GKE tracks a Service's groups.
+fn add_group_object(test: &TestContext, owner: &Service) {
+    define_group_objects(test);
     let object = json!({
         "apiVersion": "networking.gke.io/v1beta1",
-        "kind": kind,
+        "kind": "ServiceNetworkEndpointGroup",
         "metadata": {
             "name": "groups",
             "labels": {"networking.gke.io/service-port": "0"},
@@ -74,7 +78,7 @@ fn add_group_object(test: &TestContext, owner: &Service) {
             }],
         },
     });
-    kube.create(&collection, &object);
+    test.cluster.kube.create(&group_objects(test), &object);
 }
 
 fn netlb(name: &str) -> Manifest {

@@ -275,6 +275,13 @@ impl HealthStatus {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct SecurityPolicyReference<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) security_policy: Option<&'a Path>,
+}
+
+#[derive(Serialize)]
 pub(super) struct GroupReference<'a> {
     pub(super) group: &'a Path,
 }

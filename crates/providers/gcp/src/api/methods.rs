@@ -9,6 +9,7 @@ pub(super) struct Methods {
     pub(super) insert: &'static str,
     pub(super) patch: &'static str,
     pub(super) set_labels: &'static str,
+    pub(super) set_security_policy: &'static str,
     pub(super) get_health: &'static str,
     pub(super) delete: &'static str,
 }
@@ -22,6 +23,7 @@ macro_rules! methods {
             insert: concat!($resource, ".insert"),
             patch: concat!($resource, ".patch"),
             set_labels: concat!($resource, ".setLabels"),
+            set_security_policy: concat!($resource, ".setSecurityPolicy"),
             get_health: concat!($resource, ".getHealth"),
             delete: concat!($resource, ".delete"),
         }

@@ -124,6 +124,22 @@ impl Api {
         self.read_and_write(path, call, body).await
     }
 
+    /// Puts a backend service behind a Cloud Armor policy, or behind none.
+    pub(crate) async fn set_security_policy(
+        &self,
+        backend_service: &Path,
+        security_policy: Option<&Path>,
+    ) -> Result<(), CloudError> {
+        let operation = Methods::of(&backend_service.collection()).set_security_policy;
+        let call = Call::new(
+            operation,
+            Method::POST,
+            &backend_service.join("setSecurityPolicy"),
+        );
+        let body = compute::SecurityPolicyReference { security_policy };
+        self.write(&call.body(&body)?).await
+    }
+
     /// Deletes a resource. One that is gone already counts as deleted.
     pub(crate) async fn delete(&self, path: &Path) -> Result<(), CloudError> {
         let call = Call::new(Methods::of(&path.collection()).delete, Method::DELETE, path);

@@ -39,6 +39,14 @@ impl Status {
     }
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Page<T> {
+    client_tls_policies: Option<Vec<T>>,
+    #[serde(default)]
+    next_page_token: String,
+}
+
 #[derive(Clone)]
 pub(crate) struct SecurityApi(Transport);
 
@@ -59,6 +67,28 @@ impl SecurityApi {
     pub(crate) async fn read<T: DeserializeOwned>(&self, path: &Path) -> Result<T, CloudError> {
         let call = Call::get("clientTlsPolicies.get", path);
         self.0.send(&call, Access::Read).await
+    }
+
+    /// Every policy of one location.
+    pub(crate) async fn list<T: DeserializeOwned>(
+        &self,
+        collection: &Path,
+    ) -> Result<Vec<T>, CloudError> {
+        let first = Call::get("clientTlsPolicies.list", collection);
+        let mut call = first.clone();
+        let mut policies = Vec::new();
+        loop {
+            let page: Page<T> = self.0.send(&call, Access::Read).await?;
+            policies.extend(page.client_tls_policies.unwrap_or_default());
+            let next = first.clone().query("pageToken", &page.next_page_token);
+            if page.next_page_token.is_empty() {
+                return Ok(policies);
+            }
+            if next == call {
+                return Err(call.unexpected_reply());
+            }
+            call = next;
+        }
     }
 
     pub(crate) async fn create(

@@ -1,12 +1,50 @@
-//! The custom resources `BackendService` and `ClientTLSPolicy`. Each object is one cloud resource.
+//! The custom resources `BackendService`, `HealthCheck` and `ClientTLSPolicy`.
+//!
+//! Each object stands for one cloud resource. One reconciler serves them all, through a binding
+//! that says how its kind is read and written.
 
-mod backend_service;
+mod backend_services;
+mod binding;
 mod crds;
-mod policy;
-mod remote;
+mod described;
+mod health_checks;
+mod policies;
+mod projects;
+mod reconciler;
+mod references;
 mod specs;
+mod stores;
 
-pub(crate) use self::backend_service::BackendServices;
+use std::sync::Arc;
+
+use trimtab_core::Registry;
+
+use self::backend_services::BackendServices;
 pub use self::crds::custom_resource_definitions;
-pub(crate) use self::policy::Policies;
-pub(crate) use self::specs::BACKEND_SERVICE;
+use self::health_checks::HealthChecks;
+use self::policies::Policies;
+use self::projects::Projects;
+use self::reconciler::CustomResources;
+pub(crate) use self::stores::Stores;
+use crate::cloud::Gcp;
+
+/// Backend services come first, so that `orphans --delete` frees what they use.
+pub(crate) fn register(gcp: &Arc<Gcp>, stores: &Stores, registry: &mut impl Registry) {
+    let projects = Arc::new(Projects::new(Arc::clone(gcp)));
+    let backend_services = BackendServices {
+        gcp: Arc::clone(gcp),
+        projects: Arc::clone(&projects),
+        stores: stores.clone(),
+    };
+    registry.add(CustomResources::new(backend_services, &projects));
+    let health_checks = HealthChecks {
+        gcp: Arc::clone(gcp),
+        stores: stores.clone(),
+    };
+    registry.add(CustomResources::new(health_checks, &projects));
+    let policies = Policies {
+        gcp: Arc::clone(gcp),
+        stores: stores.clone(),
+    };
+    registry.add(CustomResources::new(policies, &projects));
+}

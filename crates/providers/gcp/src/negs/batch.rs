@@ -1,140 +1,223 @@
 //! Edits of a backend service's list of backends. Those that wait together cost one write.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::slice;
 use std::sync::{Arc, Weak};
 
-use serde_json::{Value, json};
-use tokio::sync::{Mutex, oneshot};
+use serde::Serialize;
+use tokio::sync::{Mutex, oneshot, watch};
 use trimtab_core::cloud::{CloudError, ErrorKind};
+use trimtab_core::{Mark, Marking};
 
-use super::attachment::Attachment;
-use crate::api::json::{items, path};
-use crate::api::{Api, Call};
+use super::part::Attachment;
+use crate::api::Api;
+use crate::api::compute::Patch;
+use crate::backend_services::{Attachable, Backend, is_neighbours};
 use crate::names::Path;
 
-pub(crate) fn operation(service: &Path, is_patch: bool) -> &'static str {
-    match (service.part("regions").is_some(), is_patch) {
-        (true, true) => "regionBackendServices.patch",
-        (true, false) => "regionBackendServices.get",
-        (false, true) => "backendServices.patch",
-        (false, false) => "backendServices.get",
-    }
-}
-
+/// Takes one Service's backends from what was observed to what is desired.
 pub(super) struct Edit {
-    /// Unless `set` has them.
-    pub(super) remove: BTreeSet<Path>,
-    pub(super) set: Option<Attachment>,
+    /// The groups whose backends were observed to be the Service's.
+    held: BTreeSet<Path>,
+    desired: Attachment,
+    mark: Option<Mark>,
 }
 
 impl Edit {
-    /// Others' backends stay as raw JSON: dropping a field of theirs could undrain them.
-    fn apply(&self, backends: &mut Vec<Value>) {
-        let is_wanted = |group: &Path| {
-            self.set
-                .as_ref()
-                .is_some_and(|set| set.backends.contains_key(group))
-        };
-        backends.retain(|backend| {
-            is_wanted(&path(&backend["group"])) || !self.remove.contains(&path(&backend["group"]))
-        });
-        let Some(set) = &self.set else { return };
-        for (group, settings) in &set.backends {
-            match backends
-                .iter_mut()
-                .find(|backend| path(&backend["group"]) == *group)
-            {
-                Some(backend) => settings.write(backend, set.syncs_scaler),
-                None => settings.write(backends.push_mut(json!({"group": group.url()})), true),
+    pub(super) fn new(old: Option<&Attachment>, new: &Attachment, mark: Option<&Mark>) -> Self {
+        let held = old.into_iter().flat_map(|old| old.backends.keys());
+        Self {
+            held: held.cloned().collect(),
+            desired: new.clone(),
+            mark: mark.cloned(),
+        }
+    }
+
+    pub(super) fn removal(old: &Attachment) -> Self {
+        let empty = Attachment::new(old.backend_service.clone(), old.owner.clone());
+        Self::new(Some(old), &empty, None)
+    }
+
+    fn owns(&self, backend: &Backend) -> bool {
+        match backend.marking() {
+            Marking::Unmarked => self.held.contains(&backend.group),
+            marking => marking.digest() == Some(self.desired.owner.digest()),
+        }
+    }
+
+    fn wants(&self, backend: &Backend) -> bool {
+        self.desired.backends.contains_key(&backend.group)
+    }
+
+    /// The plan was made from an earlier read, and someone else may have attached since.
+    fn is_outdated(&self, backends: &[Backend]) -> bool {
+        backends.iter().any(|backend| {
+            let is_taken = self.wants(backend) && !self.owns(backend);
+            is_taken || (self.desired.must_be_first && is_neighbours(backend, &self.desired.owner))
+        })
+    }
+
+    fn apply(&self, backends: &mut Vec<Backend>) {
+        backends.retain(|backend| self.wants(backend) || !self.owns(backend));
+        for (group, capacity) in &self.desired.backends {
+            let position = backends.iter().position(|backend| backend.group == *group);
+            let backend = match position {
+                Some(position) => &mut backends[position],
+                None => backends.push_mut(Backend::new(group.clone(), capacity.clone())),
+            };
+            let scaler = backend.capacity.capacity_scaler;
+            backend.capacity = capacity.clone();
+            if !self.desired.syncs_scaler {
+                backend.capacity.capacity_scaler = scaler;
             }
+            backend.set_mark(self.mark.as_ref());
         }
     }
 }
 
-type Waiter = (Edit, oneshot::Sender<Result<(), CloudError>>);
+type Outcome = Result<(), CloudError>;
 
 #[derive(Default)]
 struct Queue {
-    waiting: Mutex<Vec<Waiter>>,
+    waiting: Mutex<Vec<(Edit, oneshot::Sender<Outcome>)>>,
     writing: Mutex<()>,
 }
 
+/// One queue for each backend service that is being edited.
 #[derive(Default)]
 pub(super) struct Batches(Mutex<BTreeMap<Path, Weak<Queue>>>);
 
 impl Batches {
-    pub(super) async fn apply(
-        &self,
-        api: &Api,
-        service: &Path,
-        edit: Edit,
-    ) -> Result<(), CloudError> {
+    /// Whoever gets the next turn writes the edits of all who wait.
+    pub(super) async fn apply(&self, api: &Api, edit: Edit) -> Outcome {
+        let path = edit.desired.backend_service.clone();
+        let queue = self.queue(&path).await;
+        let (sender, mut receiver) = oneshot::channel();
+        queue.waiting.lock().await.push((edit, sender));
+
+        let _turn = queue.writing.lock().await;
+        if let Ok(outcome) = receiver.try_recv() {
+            return outcome;
+        }
+        let waiting = std::mem::take(&mut *queue.waiting.lock().await);
+        let (edits, senders): (Vec<_>, Vec<_>) = waiting.into_iter().unzip();
+        let outcomes = write_all(api, &path, &edits).await;
+        for (sender, outcome) in senders.into_iter().zip(outcomes) {
+            // A waiter that is gone has no use for its outcome.
+            let _ = sender.send(outcome);
+        }
+        let cut_off = || CloudError::new(ErrorKind::Uncertain, "the write was cut off");
+        receiver.await.unwrap_or_else(|_| Err(cut_off()))
+    }
+
+    async fn queue(&self, path: &Path) -> Arc<Queue> {
         let mut queues = self.0.lock().await;
         queues.retain(|_, queue| queue.strong_count() > 0);
-        let queue = queues
-            .get(service)
-            .and_then(Weak::upgrade)
-            .unwrap_or_default();
-        queues.insert(service.clone(), Arc::downgrade(&queue));
-        drop(queues);
-
-        let (sender, mut outcome) = oneshot::channel();
-        queue.waiting.lock().await.push((edit, sender));
-        let _writing = queue.writing.lock().await;
-        if let Ok(done_by_another) = outcome.try_recv() {
-            return done_by_another;
-        }
-        let (edits, senders): (Vec<_>, Vec<_>) = std::mem::take(&mut *queue.waiting.lock().await)
-            .into_iter()
-            .unzip();
-        let together = write(api, service, &edits).await;
-        // One Service's bad edit must not fail the others.
-        let is_someones_fault = edits.len() > 1
-            && together
-                .as_ref()
-                .is_err_and(|it| matches!(it.kind(), ErrorKind::Rejected | ErrorKind::NotFound));
-        for (edit, sender) in edits.iter().zip(senders) {
-            let result = if is_someones_fault {
-                write(api, service, std::slice::from_ref(edit)).await
-            } else {
-                together.clone()
-            };
-            // A waiter that is gone has no use for it.
-            let _ = sender.send(result);
-        }
-        outcome.await.unwrap_or_else(|_| {
-            Err(CloudError::new(
-                ErrorKind::Uncertain,
-                "the write was cut off",
-            ))
-        })
+        let queue = queues.get(path).and_then(Weak::upgrade).unwrap_or_default();
+        queues.insert(path.clone(), Arc::downgrade(&queue));
+        queue
     }
 }
 
-async fn write(api: &Api, service: &Path, edits: &[Edit]) -> Result<(), CloudError> {
-    let is_there = AtomicBool::new(false);
-    let found = &is_there;
-    let patch = |live: Value| async move {
-        found.store(true, Ordering::Relaxed);
-        let mut backends: Vec<_> = items(&live["backends"]).cloned().collect();
-        edits.iter().for_each(|edit| edit.apply(&mut backends));
-        // An empty list is sent as such: left out, it would remove nothing.
-        let body = json!({"backends": backends, "fingerprint": live["fingerprint"]});
-        api.write(Call::patch(operation(service, true), service, &body))
-            .await
+/// If the API refuses the edits together, each is sent alone, so that one cannot fail the others.
+async fn write_all(api: &Api, path: &Path, edits: &[Edit]) -> Vec<Outcome> {
+    let error = match write(api, path, edits).await {
+        Ok(outcomes) => return outcomes,
+        Err(error) => error,
     };
-    let only_removes = edits.iter().all(|edit| edit.set.is_none());
-    match api
-        .with_fingerprint(operation(service, false), service, patch)
-        .await
-    {
-        // A backend service that is gone holds no backends.
-        Err(error)
-            if error.kind() == ErrorKind::NotFound && only_removes && !is_there.into_inner() =>
-        {
-            Ok(())
+    let is_refusal = matches!(error.kind(), ErrorKind::Rejected | ErrorKind::NotFound);
+    if !is_refusal || edits.len() == 1 {
+        return vec![Err(error); edits.len()];
+    }
+    let mut outcomes = Vec::new();
+    for edit in edits {
+        match write(api, path, slice::from_ref(edit)).await {
+            Ok(outcome) => outcomes.extend(outcome),
+            Err(error) => outcomes.push(Err(error)),
         }
-        outcome => outcome,
+    }
+    outcomes
+}
+
+#[derive(Serialize)]
+struct BackendList {
+    /// An empty list is sent as such. If it were left out, the patch would remove nothing.
+    backends: Vec<Backend>,
+}
+
+/// Returns the outcome of each edit, unless the write as a whole has failed.
+async fn write(api: &Api, path: &Path, edits: &[Edit]) -> Result<Vec<Outcome>, CloudError> {
+    let latest = watch::Sender::new(None);
+    let patch = |live: Attachable| {
+        let mut backends = live.spec.backends;
+        let outcomes = apply_all(edits, &mut backends);
+        let has_work = outcomes.iter().any(Result::is_ok);
+        latest.send_replace(Some(outcomes));
+        has_work.then_some(Patch {
+            fingerprint: live.metadata.fingerprint,
+            description: None,
+            spec: BackendList { backends },
+        })
+    };
+    let written = api.patch(path, patch).await;
+
+    let only_removes = edits.iter().all(|edit| edit.desired.backends.is_empty());
+    match (written, latest.send_replace(None)) {
+        (Ok(()), outcomes) => Ok(outcomes.unwrap_or_default()),
+        // A backend service that is gone holds no backends.
+        (Err(error), None) if error.kind() == ErrorKind::NotFound && only_removes => {
+            Ok(vec![Ok(()); edits.len()])
+        }
+        (Err(error), _) => Err(error),
+    }
+}
+
+fn apply_all(edits: &[Edit], backends: &mut Vec<Backend>) -> Vec<Outcome> {
+    let mut outcomes = Vec::new();
+    for edit in edits {
+        if edit.is_outdated(backends) {
+            let why = "someone else has attached meanwhile";
+            outcomes.push(Err(CloudError::new(ErrorKind::Unavailable, why)));
+        } else {
+            edit.apply(backends);
+            outcomes.push(Ok(()));
+        }
+    }
+    outcomes
+}
+
+#[cfg(test)]
+mod tests {
+    use trimtab_core::{ObjectName, Owner, Retention};
+
+    use super::*;
+    use crate::backend_services::Capacity;
+
+    fn first_attach(cluster: &str, namespace: &str) -> Edit {
+        let name = ObjectName::new(namespace, "negs.web");
+        let owner = Owner::from_stored(cluster.parse().unwrap(), name);
+        let mut attachment = Attachment::new(Path::of("shared"), owner.clone());
+        let group = Path::of(&format!("{cluster}-{namespace}"));
+        attachment.backends.insert(group, Capacity::default());
+        attachment.must_be_first = true;
+        let retention = Retention::None;
+        Edit::new(None, &attachment, Some(&Mark { owner, retention }))
+    }
+
+    #[test]
+    fn of_two_namespaces_that_attach_at_once_only_the_first_gets_in() {
+        let edits = [
+            first_attach("prod", "shop"),
+            first_attach("prod", "blog"),
+            first_attach("standby", "blog"),
+        ];
+        let mut backends = Vec::new();
+        let outcomes = apply_all(&edits, &mut backends);
+        let succeeded: Vec<bool> = outcomes.iter().map(Result::is_ok).collect();
+        assert_eq!(succeeded, [true, false, true]);
+
+        Edit::removal(&edits[0].desired).apply(&mut backends);
+        let groups: Vec<&str> = backends.iter().map(|left| left.group.name()).collect();
+        assert_eq!(groups, ["standby-blog"]);
     }
 }

@@ -1,307 +1,245 @@
-//! With `--manage-negs`: the `GCE_VM_IP_PORT` groups, and their endpoints from EndpointSlices.
+//! With `--manage-negs`: reads and writes the `GCE_VM_IP_PORT` groups and their endpoints.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::net::Ipv4Addr;
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use futures::future::try_join_all;
-use serde_json::{Value, json};
-use trimtab_core::cloud::CloudError;
-use trimtab_core::companion::{Companion, Draft, Kind, Object, Visit};
-use trimtab_core::text::listed;
+use tokio::time::Instant;
+use trimtab_core::cloud::{CloudError, SharedRead};
 use trimtab_core::{
-    Change, Desired, Field, Mark, ObjectName, Observed, Owner, Ownership, Problem, Problems,
-    Retention,
+    Context, Desired, DesiredState, Mark, Marking, Observed, Owner, Ownership, Problem, Problems,
+    Proof, ServiceContext, Triggers,
 };
 
-use super::exposure::GroupStatus;
-use super::{Negs, Notes, Part, request};
-use crate::api::Call;
-use crate::api::json::{items, number, path, text};
-use crate::marks::{self, Labels, Marking};
-use crate::names::{self, Path};
-use crate::subset;
+use super::group_status::GroupStatus;
+use super::part::{Group, Part, endpoint_name, groups};
+use super::pods::Pods;
+use super::refusals::{Refusal, Refusals};
+use crate::api::Cause;
+use crate::api::compute::{HealthStatus, Insert, Metadata, NetworkEndpoint, NetworkEndpointGroup};
+use crate::backend_services::marking_in;
+use crate::cloud::Gcp;
+use crate::marks::Description;
+use crate::names::Path;
 
-pub(super) const SLICES: Kind = Kind {
-    group: "discovery.k8s.io",
-    version: "v1",
-    kind: "EndpointSlice",
-    plural: "endpointslices",
-};
-pub(super) const SERVICE_LABEL: &str = "kubernetes.io/service-name";
-const TYPE: &str = "GCE_VM_IP_PORT";
+const COLLECTION: &str = "networkEndpointGroups";
+/// A detach that is left to drain can still fail, and must then be sent again.
+const DRAIN_POLL: Duration = Duration::from_secs(15);
 
-pub(super) struct ListedGroup {
-    path: Path,
-    marking: Marking,
+pub(super) struct Groups {
+    gcp: Arc<Gcp>,
+    /// Whose each group of the project is.
+    list: SharedRead<BTreeMap<Path, Marking>>,
+    refusals: Refusals,
+    /// Set once the process leads.
+    pub(super) triggers: OnceLock<Triggers>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Endpoint {
-    pub(super) ip: String,
-    port: u16,
-    instance: String,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Endpoints {
-    pub(super) group: Path,
-    /// Each with its health in every backend service that checks it.
-    pub(super) members: BTreeMap<Endpoint, Vec<String>>,
-}
-
-impl Endpoints {
-    pub(super) fn fields(&self) -> Vec<Field> {
-        let members = self
-            .members
-            .keys()
-            .map(|it| format!("{}:{} on {}", it.ip, it.port, it.instance));
-        vec![Field::new("endpoints", listed(members), Change::Backends)]
-    }
-}
-
-impl Negs {
-    pub(super) async fn survey_groups(
-        &self,
-        visit: &Visit<'_>,
-        draft: &mut Draft<Part, Notes>,
-    ) -> Result<(), Problems> {
-        let (site, name) = (self.gcp.site()?, visit.object.name());
-        let service = ObjectName {
-            name: format!("{}{}", Self::CHARTER.owner_prefix, name.name),
-            ..name.clone()
-        };
-        let owner = Owner {
-            cluster: visit.cluster_id.clone(),
-            object: service,
-        };
-        let everywhere = site.scoped("aggregated", "networkEndpointGroups");
-        let keep = |json: &Value| {
-            let marking = Marking::read(
-                &marks::parse_description(text(&json["description"])),
-                &Labels::new(),
-            );
-            Some(ListedGroup {
-                path: path(&json["selfLink"]),
-                marking,
-            })
-        };
-        let list = self.gcp.api.list(
-            Call::get("networkEndpointGroups.aggregatedList", &everywhere),
-            keep,
-        );
-        let all = self.groups.get(visit.as_of, list).await?;
-        let ours: Vec<_> = all
-            .iter()
-            .filter(|group| group.marking.owner() == Some(&owner))
-            .map(|group| &group.path)
-            .collect();
-        for endpoints in try_join_all(ours.iter().map(|group| self.endpoints(group))).await? {
-            draft.notes.observed.push(endpoints.clone());
-            let parts = [
-                Part::Group(endpoints.group.clone()),
-                Part::Endpoints(endpoints),
-            ];
-            draft
-                .existing
-                .extend(parts.map(|part| Observed::new(part, Ownership::Owned(Retention::None))));
+impl Groups {
+    pub(super) fn new(gcp: Arc<Gcp>) -> Self {
+        Self {
+            gcp,
+            list: SharedRead::default(),
+            refusals: Refusals::default(),
+            triggers: OnceLock::new(),
         }
-        let ports = match &draft.notes.exposure {
-            _ if visit.is_leaving => return Ok(()),
-            Some(exposure) => exposure.ports.clone(),
-            // The annotation has a fault. The groups that exist still follow the pods.
-            None => {
-                let last = GroupStatus::of(visit.object)
-                    .unwrap_or_default()
-                    .network_endpoint_groups;
-                let exists =
-                    |(_, name): &(u16, String)| ours.iter().any(|group| group.name() == name);
-                last.into_iter()
-                    .filter(exists)
-                    .map(|(port, name)| (port, Some(name)))
-                    .collect()
-            }
-        };
+    }
 
-        // A zone that has lost its Nodes keeps its group, so that backend services need no change.
-        let places: BTreeMap<_, _> = visit
-            .nodes
-            .iter()
-            .filter_map(|node| Some((&*node.name, subset::instance(site, node)?)))
-            .collect();
-        let zones = places
-            .values()
-            .map(|(group, _)| &*group.zone)
-            .chain(ours.iter().filter_map(|group| group.part("zones")));
-        let status = &mut draft.notes.status;
-        status.zones = zones.map(str::to_owned).collect();
-        let slices = visit
-            .cluster
-            .list(
-                SLICES,
-                Some(&name.namespace),
-                &format!("{SERVICE_LABEL}={}", name.name),
-            )
-            .await?;
-        for (port, custom) in &ports {
-            let derived = || names::own(&owner, &port.to_string()).replace('.', "-");
-            status
-                .network_endpoint_groups
-                .insert(*port, custom.clone().unwrap_or_else(derived));
-            let pods = pods(visit.object, *port, &slices);
-            for group in status.groups(&site.project, *port) {
-                if all.iter().any(|other| other.path == group) && !ours.contains(&&group) {
-                    draft.problems.push(Problem::conflict(format!(
-                        "{group} exists, and is not marked as this Service's: choose another name"
-                    )));
-                    continue;
-                }
-                let member = |pod: &Pod| {
-                    let (_, instance) = places
-                        .get(pod.node)
-                        .filter(|(place, _)| Some(&*place.zone) == group.part("zones"))?;
-                    Some((
-                        Endpoint {
-                            ip: pod.ip.to_string(),
-                            port: pod.port,
-                            instance: instance.to_string(),
-                        },
-                        Vec::new(),
-                    ))
-                };
-                let endpoints = Endpoints {
-                    members: pods.iter().filter_map(member).collect(),
-                    group: group.clone(),
-                };
-                draft
-                    .desired
-                    .extend([Part::Group(group), Part::Endpoints(endpoints)].map(Desired::owned));
+    async fn list(&self, as_of: Instant) -> Result<Arc<BTreeMap<Path, Marking>>, CloudError> {
+        let list = async {
+            self.gcp.find_site().await?;
+            let all: Vec<Metadata> = self.gcp.everywhere(&self.gcp.project, COLLECTION).await?;
+            let marked = |group: Metadata| (group.self_link, marking_in(&group.description));
+            Ok(all.into_iter().map(marked).collect())
+        };
+        self.list.get(as_of, list).await
+    }
+
+    pub(super) async fn owners(&self) -> Result<Vec<Owner>, CloudError> {
+        let all = self.list(Instant::now()).await?;
+        Ok(all.values().filter_map(Marking::owner).cloned().collect())
+    }
+
+    pub(super) async fn observe(
+        &self,
+        context: &Context<'_, ()>,
+    ) -> Result<Vec<Observed<Part>>, CloudError> {
+        let all = self.list(context.as_of).await?;
+        let mut reads = Vec::new();
+        for (path, marking) in all.iter() {
+            let ownership = context.judge(marking, Proof::None);
+            if ownership.is_own() {
+                reads.push(self.read(path, ownership));
             }
-            draft.notes.waiting_pods.extend(
-                pods.iter()
-                    .filter_map(|pod| Some((pod.ip.to_string(), pod.waiting_as?.to_owned()))),
-            );
+        }
+        try_join_all(reads).await
+    }
+
+    async fn read(&self, path: &Path, ownership: Ownership) -> Result<Observed<Part>, CloudError> {
+        let mut group = Group {
+            path: path.clone(),
+            endpoints: BTreeMap::new(),
+        };
+        for listed in self.gcp.api.endpoints(path).await? {
+            let endpoint = NetworkEndpoint {
+                instance: listed.network_endpoint.instance_name().to_owned(),
+                ipv6_address: None,
+                ..listed.network_endpoint
+            };
+            // As for GKE, one backend service is enough, since one that is not in use never checks.
+            let healthy = listed.healths.iter().map(HealthStatus::is_healthy).max();
+            group.endpoints.insert(endpoint, healthy);
+        }
+        Ok(Observed::new(Part::Group(group), ownership))
+    }
+
+    /// Adds the groups of `layout` to `state`. A name that is taken keeps them all from being made.
+    pub(super) async fn desire(
+        &self,
+        context: &ServiceContext<'_>,
+        layout: &GroupStatus,
+        pods: &Pods<'_>,
+        observed: &[Observed<Part>],
+        state: &mut DesiredState<Part>,
+    ) -> Result<(), Problems> {
+        let all = self.list(context.as_of).await?;
+        let mut refusals = BTreeMap::new();
+        let mut has_endpoints = false;
+        for port in layout.names.keys() {
+            for path in layout.groups(&self.gcp.project, *port) {
+                let existing = groups(observed).find(|group| group.path == path);
+                let is_taken = |marking| !context.judge(marking, Proof::None).is_own();
+                if all.get(&path).is_some_and(is_taken) {
+                    return Err(Problems::from(Problem::conflict(format!(
+                        "{path} exists, and is not marked as this Service's: choose another name"
+                    ))));
+                }
+                let mut group = pods.group(&path, *port, existing);
+                let refused = self.refusals.withhold(&mut group, existing);
+                has_endpoints |= group
+                    .endpoints
+                    .keys()
+                    .any(|kept| !refused.contains_key(kept));
+                refusals.extend(refused);
+                state.resources.push(Desired::owned(Part::Group(group)));
+            }
+        }
+
+        if pods.has_ipv6() {
+            let warning = "the groups hold only the pods' IPv4 addresses";
+            state.warnings.push(warning.to_owned());
+        }
+        let now = Instant::now();
+        let mut due = Vec::from_iter(refusals.values().map(|refusal| refusal.retry_at));
+        if groups(observed).any(|group| self.gcp.api.has_drain(&group.path)) {
+            due.push(now + DRAIN_POLL);
+        }
+        state.look_again = due.into_iter().min().map(|due| due.duration_since(now));
+        match refusal_message(&refusals) {
+            Some(message) if has_endpoints => state.warnings.push(message),
+            Some(message) => state.problems.push(Problem::missing(message)),
+            None => {}
         }
         Ok(())
     }
 
-    async fn endpoints(&self, group: &Path) -> Result<Endpoints, CloudError> {
-        let member = |json: &Value| {
-            let at = &json["networkEndpoint"];
-            let endpoint = Endpoint {
-                ip: text(&at["ipAddress"]).to_owned(),
-                port: number(&at["port"]),
-                instance: path(&at["instance"]).name().to_owned(),
-            };
-            Some((
-                endpoint,
-                items(&json["healths"])
-                    .map(|health| text(&health["healthState"]).to_owned())
-                    .collect(),
-            ))
-        };
-        Ok(Endpoints {
-            group: group.clone(),
-            members: self
-                .gcp
-                .api
-                .endpoints(group, member)
-                .await?
-                .into_iter()
-                .collect(),
-        })
+    /// An existing group with today's pods.
+    pub(super) fn follow(&self, existing: &Group, port: u16, pods: &Pods<'_>) -> Group {
+        let mut group = pods.group(&existing.path, port, Some(existing));
+        self.refusals.withhold(&mut group, Some(existing));
+        group
     }
 
-    pub(super) async fn create_group(&self, group: &Path, mark: &Mark) -> Result<(), CloudError> {
+    pub(super) async fn create(&self, desired: &Group, mark: &Mark) -> Result<Group, CloudError> {
         let site = self.gcp.site()?;
-        let body = json!({
-            "name": group.name(),
-            "description": marks::description("", Some(mark), false, &[]),
-            "networkEndpointType": TYPE,
-            "network": site.network.url(),
-            "subnetwork": site.subnet.url(),
-        });
-        Ok(self
-            .gcp
-            .api
-            .write(Call::post(
-                "networkEndpointGroups.insert",
-                &group.collection(),
-                &body,
-            ))
-            .await?)
+        let body = Insert {
+            name: desired.path.name(),
+            description: Description::default().marked(Some(mark)).into(),
+            spec: NetworkEndpointGroup {
+                network_endpoint_type: "GCE_VM_IP_PORT".to_owned(),
+                network: site.network.clone(),
+                subnetwork: site.subnet.clone(),
+            },
+        };
+        let collection = desired.path.collection();
+        self.gcp.api.insert(&collection, &body).await?;
+        let empty = Group {
+            path: desired.path.clone(),
+            endpoints: BTreeMap::new(),
+        };
+        self.update(&empty, desired, &mark.owner).await
     }
 
-    pub(super) async fn set_endpoints(
+    /// Attaches before it detaches, and does not wait for connections to drain.
+    pub(super) async fn update(
         &self,
-        old: Option<&Endpoints>,
-        new: &Endpoints,
-    ) -> Result<(), CloudError> {
-        let before: BTreeSet<_> = old.into_iter().flat_map(|old| old.members.keys()).collect();
-        let after: BTreeSet<_> = new.members.keys().collect();
-        let as_json =
-            |it: &&Endpoint| json!({"instance": it.instance, "ipAddress": it.ip, "port": it.port});
-        // An IP that has moved to another Node can be attached only once it is detached.
-        let has_moved = |gone: &&&Endpoint| {
-            after
-                .iter()
-                .any(|it| (&it.ip, it.port) == (&gone.ip, gone.port))
-        };
-        let (moved, gone): (Vec<_>, Vec<_>) = before.difference(&after).partition(has_moved);
+        existing: &Group,
+        desired: &Group,
+        owner: &Owner,
+    ) -> Result<Group, CloudError> {
         let api = &self.gcp.api;
-        api.move_endpoints(
-            &new.group,
-            Vec::new(),
-            moved.into_iter().map(as_json).collect(),
-        )
-        .await?;
-        api.move_endpoints(
-            &new.group,
-            after.difference(&before).map(as_json).collect(),
-            gone.into_iter().map(as_json).collect(),
-        )
-        .await
-    }
-}
-
-struct Pod<'a> {
-    ip: Ipv4Addr,
-    port: u16,
-    node: &'a str,
-    /// Its name, if it is not ready.
-    waiting_as: Option<&'a str>,
-}
-
-/// Unready pods stay in, or a readiness gate could never open. Terminating ones leave.
-fn pods<'a>(service: &Object, port: u16, slices: &'a [Object]) -> Vec<Pod<'a>> {
-    let name = request::ports(service)
-        .into_iter()
-        .find(|(number, _)| *number == port)
-        .map_or("", |(_, name)| name);
-    let mut pods = Vec::new();
-    for slice in slices.iter().map(Object::content) {
-        let Some(port) = items(&slice["ports"])
-            .find(|it| text(&it["name"]) == name)
-            .map(|it| number(&it["port"]))
-        else {
-            continue;
+        let path = &desired.path;
+        let added = difference(desired, existing);
+        // An IP that has moved to another Node can be attached only once it is detached.
+        let has_moved = |old: &NetworkEndpoint| {
+            let mut added = added.iter();
+            added.any(|new| new.ip_address == old.ip_address && new.port == old.port)
         };
-        pods.extend(
-            items(&slice["endpoints"])
-                .filter(|it| it["conditions"]["terminating"] != true)
-                .filter_map(|endpoint| {
-                    let name = endpoint["targetRef"]["name"].as_str()?;
-                    // `ready` can be forced; `serving` always follows the pod.
-                    let is_waiting = ["ready", "serving"]
-                        .iter()
-                        .any(|condition| endpoint["conditions"][condition] == false);
-                    Some(Pod {
-                        ip: text(&endpoint["addresses"][0]).parse().ok()?,
-                        port,
-                        node: endpoint["nodeName"].as_str()?,
-                        waiting_as: is_waiting.then_some(name),
-                    })
-                }),
-        );
+        let removed = difference(existing, desired).into_iter();
+        let (moved, gone): (Vec<_>, Vec<_>) = removed.partition(has_moved);
+
+        let freed = api.detach_endpoints(path, &moved).await;
+        let mut updated = desired.clone();
+        for refused in api.attach_endpoints(path, &added).await? {
+            updated.endpoints.remove(&refused.endpoint);
+            let message = refused.error.to_string();
+            self.refusals.note(path, refused.endpoint, message);
+        }
+        api.detach_endpoints(path, &gone).await?;
+        freed?;
+        // The next reconcile reports a refusal or its end, and keeps an eye on a drain.
+        if (self.refusals.has_any(path) || api.has_drain(path))
+            && let Some(triggers) = self.triggers.get()
+        {
+            triggers.wake(owner.object.clone());
+        }
+        Ok(updated)
     }
-    pods
+
+    pub(super) async fn delete(&self, existing: &Group) -> Result<(), CloudError> {
+        let api = &self.gcp.api;
+        self.refusals.forget(&existing.path);
+        match api.delete(&existing.path).await {
+            // Another tool has attached the group, which must not keep the IPs of dead pods.
+            Err(error) if Cause::of(&error) == Some(Cause::InUse) => {
+                let endpoints = Vec::from_iter(existing.endpoints.keys().cloned());
+                api.detach_endpoints(&existing.path, &endpoints).await?;
+                Err(error)
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+/// The endpoints of `group` that `other` lacks.
+fn difference(group: &Group, other: &Group) -> Vec<NetworkEndpoint> {
+    let endpoints = group.endpoints.keys();
+    let lacking = endpoints.filter(|endpoint| !other.endpoints.contains_key(endpoint));
+    lacking.cloned().collect()
+}
+
+fn refusal_message(refusals: &BTreeMap<NetworkEndpoint, Refusal>) -> Option<String> {
+    let (endpoint, refusal) = refusals.first_key_value()?;
+    let and_others = if refusals.len() > 1 {
+        " and others"
+    } else {
+        ""
+    };
+    Some(format!(
+        "the API refuses the pod at {}{and_others}: a pod's IP must be an alias IP of its Node's \
+         instance, in the cluster's subnet ({})",
+        endpoint_name(endpoint),
+        refusal.message
+    ))
 }

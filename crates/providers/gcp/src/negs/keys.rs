@@ -1,8 +1,9 @@
 //! The annotations of NEG attachment.
 
 pub(super) const PREFIX: &str = "controller.autoneg.dev/";
-/// These two are also the names of autoneg's finalizers.
+/// This is also the name of autoneg's finalizer.
 pub(super) const LONG_FORM: &str = "controller.autoneg.dev/neg";
+/// This is also the name of the finalizer of autoneg 1.
 pub(super) const LEGACY_FORM: &str = "anthos.cft.dev/autoneg";
 pub(super) const SYNC: &str = "controller.autoneg.dev/sync";
 pub(super) const STATUS: &str = "controller.autoneg.dev/neg-status";
@@ -27,4 +28,5 @@ pub(super) const SHORT_FORM: [&str; 7] = [
 
 pub(super) const EXPOSED: &str = "cloud.google.com/neg";
 pub(super) const GROUP_STATUS: &str = "cloud.google.com/neg-status";
-pub(super) const RECORD: &str = "gcp.trimtab.dev/attachments";
+/// Where format 1 kept its record. It is read as a lead, and then removed.
+pub(super) const FORMAT_1_RECORD: &str = "gcp.trimtab.dev/attachments";

@@ -40,32 +40,27 @@ impl FromStr for Template {
 
 impl Template {
     /// Fields that do not fit are cut in proportion, exactly as autoneg cuts them.
-    pub(super) fn name(&self, service: &ObjectName, port: u16) -> String {
-        let (port, hash) = (
-            port.to_string(),
-            Digest::of(&format!("{};{};{port}", service.namespace, service.name)).to_string(),
-        );
-        let text = |piece: &Piece| match piece {
-            Piece::Namespace => &service.namespace[..],
-            Piece::Name => &service.name,
-            Piece::Port => &port,
-            Piece::Hash => &hash[..HASH_LENGTH],
+    pub(crate) fn name(&self, service: &ObjectName, port: u16) -> String {
+        let ObjectName { namespace, name } = service;
+        let port = port.to_string();
+        let digest = Digest::of(&format!("{namespace};{name};{port}")).to_string();
+        let hash = &digest[..HASH_LENGTH];
+
+        let field = |piece: &Piece| match piece {
+            Piece::Namespace => Some(namespace.as_str()),
+            Piece::Name => Some(name.as_str()),
+            Piece::Port => Some(port.as_str()),
+            Piece::Hash => None,
         };
-        let fields: Vec<_> = self
-            .0
-            .iter()
-            .filter(|piece| **piece != Piece::Hash)
-            .map(text)
-            .collect();
-        let budget = LONGEST_NAME
-            .saturating_sub((self.0.len() - fields.len()) * HASH_LENGTH + self.0.len() - 1);
-        let mut cut = trim_evenly(&fields, budget).into_iter();
-        let part = |piece: &Piece| {
-            if *piece == Piece::Hash {
-                text(piece).to_owned()
-            } else {
-                cut.next().unwrap_or_default()
-            }
+        let fields: Vec<&str> = self.0.iter().filter_map(field).collect();
+        let hashes = self.0.len() - fields.len();
+        let hyphens = self.0.len() - 1;
+        let budget = LONGEST_NAME.saturating_sub(hashes * HASH_LENGTH + hyphens);
+
+        let mut trimmed = trim_evenly(&fields, budget).into_iter();
+        let part = |piece: &Piece| match piece {
+            Piece::Hash => hash.to_owned(),
+            _ => trimmed.next().unwrap_or_default(),
         };
         self.0.iter().map(part).collect::<Vec<_>>().join("-")
     }
