@@ -83,9 +83,11 @@ impl Account {
 
     fn create_service(&mut self, nlb: &str, mut body: Value) -> Result<Change, Refusal> {
         validate::new_service(&body).map_err(Refusal::invalid)?;
-        let pool = &body["instance-pool"]["id"];
-        if self.pools.iter().all(|other| other["id"] != *pool) {
-            return Err(Refusal::not_found());
+        let pool_id = &body["instance-pool"]["id"];
+        let pool = self.pools.iter().find(|pool| pool["id"] == *pool_id);
+        // Members answer clients directly, which they cannot do without a public address.
+        if pool.ok_or_else(Refusal::not_found)?["public-ip-assignment"] == "none" {
+            return Err(Refusal::invalid("pool has no public IP"));
         }
         let id = new_id();
         let services = self.services_mut(nlb).ok_or_else(Refusal::not_found)?;

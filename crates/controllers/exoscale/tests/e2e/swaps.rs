@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use trimtab_simulator_exoscale::Fault;
-use trimtab_testkit::{Case, Cloud, Outcome, assert_mentions, cases, eventually_eq, service};
+use trimtab_testkit::{Case, Cloud, Outcome, assert_mentions, cases, eventually_eq, json, service};
 
 use crate::cloud::{Exoscale, TestContext};
 use crate::names::{ADD, DELETE, EXTERNAL, NAME, POOL_ID, key};
@@ -51,6 +51,14 @@ impl Swap {
 
     fn ask(&self, test: &TestContext) {
         test.annotate("web", POOL_ID, &*self.new);
+    }
+
+    /// Has the API refuse every listener on the new pool.
+    fn refuse_for_good(&self, test: &TestContext) {
+        test.cloud.with(|account| {
+            let pool = account.pools.iter_mut().find(|pool| pool["id"] == self.new);
+            pool.unwrap()["public-ip-assignment"] = json!("none");
+        });
     }
 
     /// Returns once the old listener's slow deletion has begun.
@@ -129,22 +137,24 @@ fn a_swap_whose_operation_is_refused_is_rolled_back(test: &mut TestContext) {
     assert_eq!(writes, [DELETE, ADD, DELETE, ADD]);
 }
 
-fn swap_despite(test: &mut TestContext, fault: Fault) -> Vec<String> {
+fn swap_despite(test: &mut TestContext, fault: Fault, writes: &[&str]) {
     let swap = Swap::prepare(test, &["TCP/80"]);
     test.cloud.api.inject(ADD, fault);
     swap.ask(test);
-    eventually_eq(|| test.cloud.pools(swap.ip), [&*swap.new]);
+    eventually_eq(|| swap.writes(test), writes);
+    test.assert_at_rest();
     test.await_reason("web", "UpToDate");
-    swap.writes(test)
+    assert_eq!(test.cloud.pools(swap.ip), [&*swap.new]);
+    assert_eq!(swap.writes(test), writes);
 }
 
 fn a_swap_that_meets_a_passing_error_goes_through(test: &mut TestContext) {
-    let writes = swap_despite(test, Fault::FailOperation("fault"));
-    assert_eq!(writes, [DELETE, ADD, DELETE, ADD]);
+    let fault = Fault::FailOperation("fault");
+    swap_despite(test, fault, &[DELETE, ADD, DELETE, ADD]);
 }
 
 fn a_swap_whose_reply_is_lost_goes_through(test: &mut TestContext) {
-    assert_eq!(swap_despite(test, Fault::LoseReply), [DELETE, ADD]);
+    swap_despite(test, Fault::LoseReply, &[DELETE, ADD]);
 }
 
 fn sigterm_lets_a_swap_end(test: &mut TestContext) {
@@ -160,7 +170,7 @@ fn sigterm_lets_a_swap_end(test: &mut TestContext) {
 }
 
 fn kill_after_the_delete(test: &mut TestContext, swap: &Swap) {
-    test.cloud.api.inject(ADD, REFUSAL);
+    swap.refuse_for_good(test);
     swap.begin_slowly(test);
     test.kill();
     eventually_eq(|| test.cloud.ports(swap.ip), [""; 0]);
@@ -183,7 +193,7 @@ fn a_rollback_finds_the_inferred_pool_among_several(test: &mut TestContext) {
 
 fn hold(test: &mut TestContext) -> Swap {
     let swap = Swap::prepare(test, &["TCP/80"]);
-    test.cloud.api.inject(ADD, REFUSAL);
+    swap.refuse_for_good(test);
     swap.ask(test);
     swap.await_rollback(test);
     test.assert_at_rest();
