@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
+use trimtab_simulator_kit::HealthChecks;
 use uuid::Uuid;
 
 use crate::role::Role;
@@ -46,6 +47,10 @@ pub struct Account {
     pub(crate) operations: BTreeMap<String, Value>,
     pub(crate) pending: Vec<Pending>,
     pub(crate) unlisted_until: BTreeMap<String, Instant>,
+    /// They run once the account is connected to a network.
+    pub(crate) checks: Option<HealthChecks>,
+    /// Whether each member of each service is healthy, once that is known.
+    pub(crate) verdicts: BTreeMap<String, Option<bool>>,
     addresses_given: u32,
 }
 
@@ -101,6 +106,8 @@ impl Account {
             operations: BTreeMap::new(),
             pending: Vec::new(),
             unlisted_until: BTreeMap::new(),
+            checks: None,
+            verdicts: BTreeMap::new(),
             addresses_given: 0,
         }
     }
@@ -108,22 +115,39 @@ impl Account {
     /// Adds an instance pool with the instances of these numbers, and returns its ID.
     pub fn add_pool(&mut self, name: &str, numbers: impl IntoIterator<Item = u16>) -> String {
         let id = new_id();
-        let mut members = Vec::new();
-        for number in numbers {
-            let instance = instance_id(number);
-            members.push(json!({"id": instance}));
-            self.instances.retain(|other| other["id"] != instance);
-            self.instances.push(json!({
-                "id": instance,
-                "name": format!("{name}-{number}"),
-                "state": "running",
-                "public-ip": offset(FIRST_INSTANCE_ADDRESS, number.into()),
-                "manager": {"id": id, "type": "instance-pool"},
-            }));
-        }
-        let pool = json!({"id": id, "name": name, "state": "running", "instances": members});
+        let pool = json!({"id": id, "name": name, "state": "running", "instances": []});
         self.pools.push(pool);
+        for number in numbers {
+            self.start_instance(number, &id);
+        }
         id
+    }
+
+    /// Starts the instance of this number in a pool, in place of any that has the number.
+    pub fn start_instance(&mut self, number: u16, pool: &str) {
+        self.terminate_instance(number);
+        let id = instance_id(number);
+        self.instances.push(json!({
+            "id": id,
+            "name": format!("instance-{number}"),
+            "state": "running",
+            "public-ip": offset(FIRST_INSTANCE_ADDRESS, number.into()),
+            "manager": {"id": pool, "type": "instance-pool"},
+        }));
+        let pool = self.pools.iter_mut().find(|other| other["id"] == pool);
+        if let Some(members) = pool.and_then(|pool| pool["instances"].as_array_mut()) {
+            members.push(json!({"id": id}));
+        }
+    }
+
+    pub fn terminate_instance(&mut self, number: u16) {
+        let id = instance_id(number);
+        self.instances.retain(|instance| instance["id"] != id);
+        for pool in &mut self.pools {
+            if let Some(members) = pool["instances"].as_array_mut() {
+                members.retain(|member| member["id"] != id);
+            }
+        }
     }
 
     /// Adds a nodepool on an instance pool, and its cluster if need be. Returns the nodepool's ID.

@@ -10,6 +10,7 @@
 
 mod account;
 mod auth;
+mod data_plane;
 mod operations;
 mod reads;
 mod refusal;

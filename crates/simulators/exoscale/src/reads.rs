@@ -9,8 +9,6 @@ use crate::account::{Account, ZONE, id_of};
 /// It serves only the list of zones, so a client has to follow that list.
 pub(crate) const FIRST_ENDPOINT: &str = "/another-zone/v2";
 
-const KUBE_PROXY_PORT: u16 = 10256;
-
 impl Account {
     /// Returns `None` if there is no such resource.
     pub(crate) fn read(&self, operation: &str, id: &str) -> Option<Value> {
@@ -57,19 +55,5 @@ impl Account {
             }
         }
         nlb
-    }
-
-    fn check_results(&self, service: &Value) -> Value {
-        let answers = self.has_kube_proxy || service["healthcheck"]["port"] != KUBE_PROXY_PORT;
-        let status = if self.admits_checks && answers {
-            "success"
-        } else {
-            "failure"
-        };
-        self.instances
-            .iter()
-            .filter(|instance| instance["manager"]["id"] == service["instance-pool"]["id"])
-            .map(|member| json!({"public-ip": member["public-ip"], "status": status}))
-            .collect()
     }
 }

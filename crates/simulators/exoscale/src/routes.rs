@@ -62,6 +62,7 @@ impl World for Account {
 
     fn advance(&mut self) {
         self.advance_operations();
+        self.advance_checks();
     }
 
     fn answer(&mut self, request: &Request, failure: Option<&str>) -> Answer {

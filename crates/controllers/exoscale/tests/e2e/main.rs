@@ -18,12 +18,13 @@ mod named_nlbs;
 mod names;
 mod operations;
 mod pools;
+mod routes;
 mod setup;
 mod swaps;
 mod take_over;
 mod vendor;
 
-use trimtab_testkit::{conformance, sweep};
+use trimtab_testkit::{conformance, sweep, traffic};
 
 fn main() -> std::process::ExitCode {
     let own = faults::cases()
@@ -38,6 +39,7 @@ fn main() -> std::process::ExitCode {
         .chain(lending::cases())
         .chain(annotations::cases())
         .chain(health::cases())
-        .chain(setup::cases());
+        .chain(setup::cases())
+        .chain(traffic::cases(Vec::new()));
     trimtab_testkit::run(conformance::cases().chain(own).chain(sweep::cases()))
 }
