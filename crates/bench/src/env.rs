@@ -1,34 +1,40 @@
-//! A cluster, a cloud and a controller with default flags.
+//! A cluster, and what a controller needs to run on it.
 
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use serde_json::Value;
 use tempfile::TempDir;
 use trimtab_simulator_kit::{Simulator, Weather};
 use trimtab_testkit::{Cluster, Controller, Process, Service};
 
-use crate::clouds::{Cloud, Environment};
+use crate::clouds::{Cloud, Environment, LATENCY};
 use crate::objects;
 
-pub const LATENCY: Duration = Duration::from_millis(20);
+pub const NODES: u16 = 50;
 pub const SERVICES: &str = "/api/v1/namespaces/default/services";
-const TIMEOUT: Duration = Duration::from_secs(600);
+pub const SLICES: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
+/// AWS's buckets need a quarter of an hour for 200 NLBs.
+const TIMEOUT: Duration = Duration::from_secs(1800);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// A controller that has called nothing for this long has finished its work.
+const QUIET_TIME: Duration = Duration::from_secs(3);
 const CREATES_AT_ONCE: usize = 8;
+/// The mock probes its Nodes, so it gets only a few, on loopback addresses.
+const MOCK_NODES: u8 = 3;
 
-pub struct BenchEnv<C> {
-    pub cloud: Simulator<C>,
+pub struct BenchEnv {
     pub cluster: Cluster,
+    cloud_name: &'static str,
     environment: Environment,
     directory: TempDir,
 }
 
 /// Returns the path of a cloud's controller, which is built beside the benchmark.
-pub fn binary<C: Cloud>() -> anyhow::Result<PathBuf> {
-    Ok(std::env::current_exe()?.with_file_name(format!("trimtab-{}", C::NAME)))
+pub fn binary(cloud_name: &str) -> anyhow::Result<PathBuf> {
+    Ok(std::env::current_exe()?.with_file_name(format!("trimtab-{cloud_name}")))
 }
 
 pub fn wait_until(mut holds: impl FnMut() -> bool) -> anyhow::Result<()> {
@@ -40,38 +46,85 @@ pub fn wait_until(mut holds: impl FnMut() -> bool) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Returns how many reconciles a controller has finished.
+/// Waits until a controller has stopped reconciling and calling the cloud.
+pub fn wait_for_rest(controller: &Controller) -> anyhow::Result<()> {
+    let activity = || reconciles(controller) + cloud_calls(controller);
+    wait_until(|| {
+        let before = activity();
+        std::thread::sleep(QUIET_TIME);
+        activity() == before
+    })
+}
+
 pub fn reconciles(controller: &Controller) -> usize {
     controller.metric("trimtab_passes_total") as usize
 }
 
-fn ready_services(controller: &Controller) -> usize {
-    controller.metric(r#"trimtab_services{reason="UpToDate"}"#) as usize
+pub fn cloud_calls(controller: &Controller) -> usize {
+    controller.metric("trimtab_cloud_calls_total") as usize
 }
 
-impl<C: Cloud> BenchEnv<C> {
-    pub fn new(node_count: u16) -> anyhow::Result<Self> {
+/// Stops a controller so that it gives up its Lease, and the next one leads at once.
+pub fn stop(controller: &mut Controller) {
+    controller.process.terminate();
+    controller.await_exit();
+}
+
+impl BenchEnv {
+    /// Starts a simulated cloud, and a cluster with Nodes in it.
+    pub fn with_cloud<C: Cloud>(node_count: u16) -> anyhow::Result<(Self, Simulator<C>)> {
+        let (env, cloud) = Self::with_cloud_logging_bodies(node_count)?;
+        cloud.forget_bodies();
+        Ok((env, cloud))
+    }
+
+    /// The same, for a benchmark that is short enough to keep the bodies of its calls.
+    pub fn with_cloud_logging_bodies<C: Cloud>(
+        node_count: u16,
+    ) -> anyhow::Result<(Self, Simulator<C>)> {
         let directory = TempDir::new()?;
         let (cloud, environment) = C::start(node_count, directory.path())?;
         cloud.set_weather(Weather {
             latency: LATENCY,
             ..Weather::default()
         });
-        cloud.forget_bodies();
         let env = Self {
-            cloud,
             cluster: Cluster::start()?,
+            cloud_name: C::NAME,
             environment,
             directory,
         };
         let nodes = (1..=node_count).map(|number| objects::node(number, &C::provider_id(number)));
         env.create("/api/v1/nodes", nodes);
+        Ok((env, cloud))
+    }
+
+    /// Starts a cluster for the mock, whose cloud is [a file](Self::state_file).
+    pub fn with_mock() -> anyhow::Result<Self> {
+        let cluster = Cluster::start()?;
+        for number in 1..=MOCK_NODES {
+            cluster.add_node(number, &format!("mock://{number}"));
+        }
+        let pool = format!("{}/24", cluster.address(10, 0));
+        let mut env = Self {
+            cluster,
+            cloud_name: "mock",
+            environment: vec![("TRIMTAB_ADDRESS_POOL".into(), pool)],
+            directory: TempDir::new()?,
+        };
+        let state_file = env.state_file().display().to_string();
+        env.environment
+            .push(("TRIMTAB_STATE_FILE".into(), state_file));
         Ok(env)
     }
 
+    pub fn state_file(&self) -> PathBuf {
+        self.directory.path().join("state.json")
+    }
+
     /// Creates objects, several at a time.
-    pub fn create(&self, collection: &str, objects: impl Iterator<Item = Value>) {
-        let objects: Vec<Value> = objects.collect();
+    pub fn create(&self, collection: &str, objects: impl IntoIterator<Item = Value>) {
+        let objects: Vec<Value> = objects.into_iter().collect();
         let batch_size = objects.len().div_ceil(CREATES_AT_ONCE).max(1);
         let kube = &self.cluster.kube;
         std::thread::scope(|scope| {
@@ -85,15 +138,27 @@ impl<C: Cloud> BenchEnv<C> {
         });
     }
 
-    /// Starts a controller, and returns once it leads.
-    pub fn start(&self, flags: &[&str]) -> anyhow::Result<Controller> {
-        let mut command = Command::new(binary::<C>()?);
+    pub fn create_load_balancers(&self, count: usize) {
+        let services = (0..count).map(|number| objects::load_balancer(number, self.cloud_name));
+        self.create(SERVICES, services);
+    }
+
+    /// Returns the controller's binary, pointed at the cluster and the cloud.
+    pub fn command(&self) -> anyhow::Result<Command> {
+        let mut command = Command::new(binary(self.cloud_name)?);
         command
-            .args(["run", "--http-address=127.0.0.1:0", "--log-format=json"])
-            .args(flags)
             .env_clear()
             .env("KUBECONFIG", self.cluster.kubeconfig())
             .envs(self.environment.clone());
+        Ok(command)
+    }
+
+    /// Starts a controller, and returns once it leads.
+    pub fn start(&self, flags: &[&str]) -> anyhow::Result<Controller> {
+        let mut command = self.command()?;
+        command
+            .args(["run", "--http-address=127.0.0.1:0", "--log-format=json"])
+            .args(flags);
         let process = Process::spawn(&mut command, &self.directory.path().join("log"))?;
         let controller = Controller::await_start(process);
         wait_until(|| controller.metric("trimtab_leader") > 0.0)?;
@@ -102,28 +167,38 @@ impl<C: Cloud> BenchEnv<C> {
 
     /// Creates load balancers, and returns the time until the last of them is ready.
     pub fn provision(&self, controller: &Controller, count: usize) -> anyhow::Result<Duration> {
-        let services = (0..count).map(|number| objects::load_balancer(number, C::NAME));
         let began = Instant::now();
-        self.create(SERVICES, services);
-        wait_until(|| ready_services(controller) == count)?;
-        let took = began.elapsed();
+        self.create_load_balancers(count);
+        Ok(self.await_ready(controller, count)? - began)
+    }
 
-        // The metric is cheap to poll, but users go by the Services.
-        let services = self.cluster.kube.list(SERVICES).into_iter().map(Service);
-        let served = services
-            .filter(|service| service.condition("Ready", "status") == "True")
-            .filter(|service| !service.ips().is_empty())
-            .count();
+    /// Waits until this many load balancers are ready, and returns when that was seen.
+    pub fn await_ready(&self, controller: &Controller, count: usize) -> anyhow::Result<Instant> {
+        let with_reason = |reason: &str| {
+            controller.metric(&format!(r#"trimtab_services{{reason="{reason}"}}"#)) as usize
+        };
+        wait_until(|| with_reason("UpToDate") == count || with_reason("InvalidConfiguration") > 0)?;
+        let seen = Instant::now();
+
+        // The metrics are cheap to poll, but users go by the Services.
+        let mut ready = 0;
+        for service in self.cluster.kube.list(SERVICES).into_iter().map(Service) {
+            match service.condition("Ready", "reason") {
+                "UpToDate" if !service.ips().is_empty() => ready += 1,
+                "InvalidConfiguration" => bail!("a Service is invalid: {}", service.message()),
+                _ => {}
+            }
+        }
         ensure!(
-            served == count,
-            "only {served} of {count} Services say that they are ready"
+            ready == count,
+            "only {ready} of {count} Services say that they are ready"
         );
-        Ok(took)
+        Ok(seen)
     }
 
     /// Returns the versions of the Services and events. Each write by the controller makes one.
     pub fn resource_versions(&self) -> Vec<String> {
-        let selector = format!("reportingComponent=trimtab.dev/{}", C::NAME);
+        let selector = format!("reportingComponent=trimtab.dev/{}", self.cloud_name);
         let events = format!("/api/v1/events?fieldSelector={selector}");
         [SERVICES, &events]
             .into_iter()

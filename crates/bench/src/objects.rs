@@ -4,14 +4,10 @@ use std::net::Ipv4Addr;
 
 use serde_json::{Value, json};
 
-/// The number of Nodes in the large cluster, over which its pods are spread.
-pub const LARGE_CLUSTER_NODES: u16 = 1000;
-
 const NODE_NETWORK: Ipv4Addr = Ipv4Addr::new(10, 128, 0, 0);
 const POD_NETWORK: Ipv4Addr = Ipv4Addr::new(10, 64, 0, 0);
 const EXTRA_LABELS_PER_NODE: u32 = 14;
 const IMAGES_PER_NODE: u32 = 50;
-const PODS_PER_SERVICE: u32 = 3;
 const NODE_CONDITIONS: [&str; 5] = [
     "MemoryPressure",
     "DiskPressure",
@@ -22,6 +18,11 @@ const NODE_CONDITIONS: [&str; 5] = [
 
 fn address(network: Ipv4Addr, host: u32) -> Ipv4Addr {
     Ipv4Addr::from_bits(network.to_bits() + host)
+}
+
+/// Each Node has a /24 for its pods.
+pub fn pod_address(node: u16, host: u8) -> Ipv4Addr {
+    address(POD_NETWORK, 256 * u32::from(node) + u32::from(host))
 }
 
 /// A Node as its kubelet reports it.
@@ -90,9 +91,8 @@ pub fn load_balancer(number: usize, cloud: &str) -> Value {
     })
 }
 
-/// A Service that is none of the controller's business.
-pub fn other_service(number: u32) -> Value {
-    let name = format!("other-{number}");
+/// A Service of the type ClusterIP.
+pub fn plain_service(name: &str) -> Value {
     let labels = json!({"app.kubernetes.io/name": name, "app.kubernetes.io/part-of": "platform"});
     json!({
         "metadata": {"name": name, "labels": labels},
@@ -103,27 +103,26 @@ pub fn other_service(number: u32) -> Value {
     })
 }
 
-/// The slice with the pods of an [`other_service`].
-pub fn endpoint_slice(number: u32) -> Value {
-    let service = format!("other-{number}");
-    let endpoint = |index: u32| {
-        let pod = number * PODS_PER_SERVICE + index;
-        let node = pod % u32::from(LARGE_CLUSTER_NODES) + 1;
-        let name = format!("{service}-{pod}");
-        json!({
-            "addresses": [address(POD_NETWORK, pod)],
-            "conditions": {"ready": true},
-            "nodeName": format!("node-{node}"),
-            "targetRef": {"kind": "Pod", "namespace": "default", "name": name},
-        })
-    };
+/// A ready pod, as an EndpointSlice lists it.
+pub fn endpoint(node: u16, host: u8) -> Value {
+    let pod = format!("pod-{node}-{host}");
+    json!({
+        "addresses": [pod_address(node, host)],
+        "conditions": {"ready": true},
+        "nodeName": format!("node-{node}"),
+        "targetRef": {"kind": "Pod", "namespace": "default", "name": pod},
+    })
+}
+
+/// One of the slices of a [`plain_service`].
+pub fn endpoint_slice(service: &str, endpoints: &[Value]) -> Value {
     json!({
         "metadata": {
-            "name": format!("{service}-abcde"),
+            "generateName": format!("{service}-"),
             "labels": {"kubernetes.io/service-name": service},
         },
         "addressType": "IPv4",
         "ports": [{"name": "http", "port": 8080}, {"name": "metrics", "port": 9090}],
-        "endpoints": (0..PODS_PER_SERVICE).map(endpoint).collect::<Value>(),
+        "endpoints": endpoints,
     })
 }

@@ -7,6 +7,7 @@ pub enum Limit {
     Ratio(f64),
     Percent(f64),
     Seconds(f64),
+    Milliseconds(f64),
     Megabytes(f64),
     Mebibytes(f64),
 }
@@ -18,6 +19,7 @@ impl Limit {
             Self::Ratio(value) => (value, "×"),
             Self::Percent(value) => (value, "%"),
             Self::Seconds(value) => (value, "s"),
+            Self::Milliseconds(value) => (value, "ms"),
             Self::Megabytes(value) => (value, "MB"),
             Self::Mebibytes(value) => (value, "MiB"),
         }

@@ -1,0 +1,36 @@
+//! What is measured, and its limits.
+
+mod at_rest;
+mod creation;
+mod footprint;
+mod growth;
+mod pods;
+
+use crate::clouds::{Aws, Exoscale, Gcp};
+use crate::report::Report;
+use crate::scale::Scale;
+
+type Benchmark = fn(&mut Report, Scale) -> anyhow::Result<()>;
+
+pub const BENCHMARKS: &[(&str, Benchmark)] = &[
+    ("exoscale size", footprint::size::<Exoscale>),
+    ("aws one", creation::one::<Aws>),
+    ("exoscale one", creation::one_on_exoscale),
+    ("gcp one", creation::one::<Gcp>),
+    ("aws burst", creation::burst_on_aws),
+    ("exoscale burst", creation::burst_on_exoscale),
+    ("gcp burst", creation::burst_on_gcp),
+    ("aws pods", pods::on_aws),
+    ("gcp pods", pods::on_gcp),
+    ("mock ports", growth::ports),
+    ("mock gateways", growth::gateways),
+    ("aws memory", footprint::memory::<Aws>),
+    ("exoscale memory", footprint::memory::<Exoscale>),
+    ("gcp memory", footprint::memory::<Gcp>),
+    ("aws thousand", at_rest::on_aws),
+    ("exoscale thousand", at_rest::on_exoscale),
+    ("gcp thousand", at_rest::on_gcp),
+    ("exoscale throttled", creation::throttled::<Exoscale>),
+    ("gcp throttled", creation::throttled::<Gcp>),
+    ("aws throttled", creation::throttled_on_aws),
+];
