@@ -81,6 +81,10 @@ impl Sweep<'_> {
         if is_full() {
             return all;
         }
+        if std::env::var("SWEEP").is_ok_and(|value| value == "crashes") {
+            all.retain(|(_, fault)| matches!(fault, Fault::DieBefore | Fault::DieAfter));
+            return all;
+        }
         all.into_iter().skip(self.offset).step_by(STRIDE).collect()
     }
 }

@@ -1,6 +1,7 @@
 //! Proof by exhaustion: every fault at every write of every scenario, and random histories.
 //!
 //! A test run takes a slice. With `SWEEP=all`, which `cargo xtask soak` sets, it takes everything.
+//! With `SWEEP=crashes`, it kills the controller before and after every write.
 
 mod driver;
 mod history;
