@@ -12,6 +12,7 @@ mod operations;
 mod packets;
 mod policies;
 mod project;
+mod proxies;
 mod reads;
 mod refusal;
 mod routes;

@@ -52,7 +52,7 @@ fn main() -> std::process::ExitCode {
         .chain(custom_resources::cases())
         .chain(setup::cases())
         .chain(take_over::cases())
-        .chain(traffic::cases(Vec::new()))
+        .chain(traffic::cases(vec![routes::MANAGED_GROUPS]))
         .chain(sweep::cases());
     trimtab_testkit::run(cases)
 }

@@ -1,8 +1,12 @@
 //! `--manage-negs`.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use trimtab_simulator_gcp::{Fault, provider_id};
+use trimtab_testkit::traffic::{Host, Route, Routed};
 use trimtab_testkit::{Case, Service, assert_mentions, cases, eventually_eq, json};
 
 use crate::cloud::{Gcp, TestContext, apply_slice};
@@ -22,6 +26,7 @@ pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
         a_refused_pod_fails_no_other,
         a_drain_holds_up_no_new_pod,
         a_lost_slice_takes_no_pod_away,
+        an_old_pod_stays_until_its_successor_is_healthy,
         orphans_lists_and_deletes_the_groups_of_a_lost_service,
         what_is_not_honoured_is_named,
     ];
@@ -66,8 +71,12 @@ fn groups_exist_before_the_status_and_follow_pods(test: &mut TestContext) {
         test.annotate("web", key, before.as_deref().filter(|_| key != EXPOSED));
         await_reason(test, "web", "UpToDate");
     }
-    let change = r#"+"10.9.0.5:9000 on node-2" -"10.9.0.4:9000 on node-2""#;
-    eventually_eq(|| test.events("web").concat().contains(change), true);
+    for change in [
+        r#"+"10.9.0.5:9000 on node-2""#,
+        r#"-"10.9.0.4:9000 on node-2""#,
+    ] {
+        eventually_eq(|| test.events("web").concat().contains(change), true);
+    }
 
     set_annotations(
         test,
@@ -191,6 +200,30 @@ fn a_drain_holds_up_no_new_pod(test: &mut TestContext) {
     eventually_eq(|| endpoints(test), [FIRST]);
     let drain = test.cloud.api.with(|project| project.draining_time);
     assert!(drain >= Duration::from_secs(30) && began.elapsed() < drain / 2);
+}
+
+fn an_old_pod_stays_until_its_successor_is_healthy(test: &mut TestContext) {
+    let second_passes = Arc::new(AtomicBool::new(false));
+    let passes = Arc::clone(&second_passes);
+    let first = Host::Ip([10, 9, 0, 1].into());
+    test.cloud.connect(Arc::new(move |probe| {
+        probe.host == first || passes.load(Relaxed)
+    }));
+    serve_web(test, &[(1, 1)]);
+    let is_dark = || {
+        test.cloud
+            .api
+            .with(|project| project.route_through_proxy(SHARED))
+            == Route::Forwarded(Vec::new())
+    };
+    eventually_eq(is_dark, false);
+
+    place(test, "web", &[(2, 2)]);
+    eventually_eq(|| endpoints(test).contains(&SECOND.to_owned()), true);
+    resync(test, LIST_ENDPOINTS);
+    assert_eq!(endpoints(test), [FIRST, SECOND]);
+    second_passes.store(true, Relaxed);
+    eventually_eq(|| endpoints(test), [SECOND]);
 }
 
 fn a_lost_slice_takes_no_pod_away(test: &mut TestContext) {

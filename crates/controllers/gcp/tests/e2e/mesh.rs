@@ -33,8 +33,9 @@ pub fn flags(test: &TestContext) -> Vec<String> {
 }
 
 pub fn start(test: &mut TestContext, more_flags: &[&str]) {
-    let mut command = test.command(&["run"]);
-    test.start_with(command.args(flags(test)).args(more_flags));
+    let own = flags(test);
+    let own = Vec::from_iter(own.iter().map(String::as_str));
+    test.start(&[&own, more_flags].concat());
 }
 
 /// Starts the controller beside the empty backend service [`SHARED`].

@@ -13,6 +13,7 @@ use trimtab_core::{
 };
 
 use super::group_status::GroupStatus;
+use super::handover::{HANDOVER_POLL, Handovers};
 use super::part::{Group, Part, endpoint_name, groups};
 use super::pods::Pods;
 use super::refusals::{Refusal, Refusals};
@@ -32,6 +33,7 @@ pub(super) struct Groups {
     /// Whose each group of the project is.
     list: SharedRead<BTreeMap<Path, Marking>>,
     refusals: Refusals,
+    handovers: Handovers,
     /// Set once the process leads.
     pub(super) triggers: OnceLock<Triggers>,
 }
@@ -42,6 +44,7 @@ impl Groups {
             gcp,
             list: SharedRead::default(),
             refusals: Refusals::default(),
+            handovers: Handovers::default(),
             triggers: OnceLock::new(),
         }
     }
@@ -103,45 +106,71 @@ impl Groups {
         observed: &[Observed<Part>],
         state: &mut DesiredState<Part>,
     ) -> Result<(), Problems> {
-        let all = self.list(context.as_of).await?;
+        self.check_names(context, layout).await?;
+        let existing = Vec::from_iter(groups(observed));
         let mut refusals = BTreeMap::new();
         let mut has_endpoints = false;
-        for port in layout.names.keys() {
+        let mut delays = Vec::new();
+        for (port, name) in &layout.names {
+            let mut of_port = Vec::new();
             for path in layout.groups(&self.gcp.project, *port) {
-                let existing = groups(observed).find(|group| group.path == path);
-                let is_taken = |marking| !context.judge(marking, Proof::None).is_own();
-                if all.get(&path).is_some_and(is_taken) {
-                    return Err(Problems::from(Problem::conflict(format!(
-                        "{path} exists, and is not marked as this Service's: choose another name"
-                    ))));
-                }
-                let mut group = pods.group(&path, *port, existing);
-                let refused = self.refusals.withhold(&mut group, existing);
+                let old = existing.iter().copied().find(|group| group.path == path);
+                let mut group = pods.group(&path, *port, old);
+                let refused = self.refusals.withhold(&mut group, old);
                 has_endpoints |= group
                     .endpoints
                     .keys()
                     .any(|kept| !refused.contains_key(kept));
                 refusals.extend(refused);
-                state.resources.push(Desired::owned(Part::Group(group)));
+                of_port.push(group);
             }
+            if self.handovers.keep_old_pods(name, &mut of_port, &existing) {
+                delays.push(HANDOVER_POLL);
+            }
+            let parts = of_port.into_iter().map(Part::Group);
+            state.resources.extend(parts.map(Desired::owned));
         }
 
+        if existing
+            .iter()
+            .any(|group| self.gcp.api.has_drain(&group.path))
+        {
+            delays.push(DRAIN_POLL);
+        }
+        for refusal in refusals.values() {
+            delays.push(refusal.retry_at.duration_since(Instant::now()));
+        }
+        state.look_again = delays.into_iter().min();
         if pods.has_ipv6() {
             let warning = "the groups hold only the pods' IPv4 addresses";
             state.warnings.push(warning.to_owned());
         }
-        let now = Instant::now();
-        let mut due = Vec::from_iter(refusals.values().map(|refusal| refusal.retry_at));
-        if groups(observed).any(|group| self.gcp.api.has_drain(&group.path)) {
-            due.push(now + DRAIN_POLL);
-        }
-        state.look_again = due.into_iter().min().map(|due| due.duration_since(now));
         match refusal_message(&refusals) {
             Some(message) if has_endpoints => state.warnings.push(message),
             Some(message) => state.problems.push(Problem::missing(message)),
             None => {}
         }
         Ok(())
+    }
+
+    async fn check_names(
+        &self,
+        context: &ServiceContext<'_>,
+        layout: &GroupStatus,
+    ) -> Result<(), Problems> {
+        let all = self.list(context.as_of).await?;
+        let is_anothers = |marking| !context.judge(marking, Proof::None).is_own();
+        let mut problems = Problems::default();
+        for port in layout.names.keys() {
+            for path in layout.groups(&self.gcp.project, *port) {
+                if all.get(&path).is_some_and(is_anothers) {
+                    problems.push(Problem::conflict(format!(
+                        "{path} exists, and is not marked as this Service's: choose another name"
+                    )));
+                }
+            }
+        }
+        problems.or(())
     }
 
     /// An existing group with today's pods.
@@ -210,6 +239,7 @@ impl Groups {
     pub(super) async fn delete(&self, existing: &Group) -> Result<(), CloudError> {
         let api = &self.gcp.api;
         self.refusals.forget(&existing.path);
+        self.handovers.forget(existing.path.name());
         match api.delete(&existing.path).await {
             // Another tool has attached the group, which must not keep the IPs of dead pods.
             Err(error) if Cause::of(&error) == Some(Cause::InUse) => {

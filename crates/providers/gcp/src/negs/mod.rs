@@ -16,6 +16,7 @@ mod exposure;
 mod forms;
 mod group_status;
 mod groups;
+mod handover;
 mod health;
 mod json;
 mod keys;
