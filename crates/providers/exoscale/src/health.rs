@@ -1,4 +1,4 @@
-//! The results of the listeners' health checks. The list of NLBs carries them, so they cost no call.
+//! The results of the health checks. The list of NLBs carries them, so they cost no call.
 
 use std::collections::BTreeSet;
 

@@ -140,7 +140,7 @@ impl ListenerSettings {
 pub(crate) enum Transport {
     Tcp,
     Udp,
-    /// A protocol that is new to the API. Someone else's listener must not make the list unreadable.
+    /// A protocol that is new to the API. Another's listener must not make the list unreadable.
     #[default]
     #[serde(other)]
     Unknown,

@@ -106,7 +106,7 @@ fn a_conflict_reveals_nothing_of_another_namespace(test: &mut TestContext) {
     });
 }
 
-/// A user can write a listener's name, a node port and the vendor's finalizer, so they prove nothing.
+/// A listener's name, a node port and the vendor's finalizer prove nothing, since users write them.
 fn a_guest_cannot_claim_its_host_or_anothers_listener(test: &mut TestContext) {
     for (name, shares_node_port) in [("first", false), ("second", true)] {
         let ip = test.cloud.add_nlb(name).ip;

@@ -26,6 +26,12 @@ fn a_pending_retry_of_the_vendor_finds_nothing_to_delete(test: &mut TestContext)
     assert_eq!(test.cloud.ports(web.ip()), ["TCP/18080"]);
     let id = web.annotation(LOAD_BALANCER_ID).unwrap();
     assert_eq!(id, test.cloud.nlb_id(web.ip()));
+
+    // An ID that comes from a manifest stays, so its risk is named.
+    test.annotate("web", ID, id);
+    let warned = test.await_that("web", |web| !web.warnings().is_empty());
+    assert_mentions(warned.warnings(), &[ID, "remove the annotation"]);
+    assert_eq!(warned.annotation(ID), Some(id));
 }
 
 /// The steps are those of the documentation. A second pool has come since the vendor inferred one.

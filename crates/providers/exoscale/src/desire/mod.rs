@@ -153,8 +153,8 @@ impl<'a> Occupancy<'a> {
         let needed = self.others.len() + desired.len();
         if problems.is_empty() && is_growing && needed > MOST_LISTENERS {
             problems.push(Problem::conflict(format!(
-                "{} has no room for all ports, since it takes {MOST_LISTENERS} listeners and others \
-                 hold {}: use fewer ports, or another NLB",
+                "{} has no room for all ports, since it takes {MOST_LISTENERS} listeners and \
+                 others hold {}: use fewer ports, or another NLB",
                 self.marked.title(),
                 self.others.len()
             )));

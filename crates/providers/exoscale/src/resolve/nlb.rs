@@ -197,9 +197,9 @@ impl Search<'_> {
             None => self.refuse_a_second_nlb()?,
         }
         for id in nlb_ids(self.context.service()) {
-            if Some(id) != own
-                && let Some(other) = self.get(id).await?
-            {
+            if Some(id) == own {
+                placement.warning = placement.warning.or(self.risk_of_given_id(id));
+            } else if let Some(other) = self.get(id).await? {
                 self.check_cluster(&other)?;
                 placement.warning = placement.warning.or(self.check_given_id(&other)?);
             }
@@ -257,6 +257,16 @@ impl Search<'_> {
             other.title(),
             EXTERNAL.key
         )))
+    }
+
+    /// trimtab withdraws an ID that a controller wrote, but one in a manifest is not its to remove.
+    fn risk_of_given_id(&self, own: Uuid) -> Option<String> {
+        let given = self.input.config.id.as_ref()?;
+        let is_at_risk =
+            self.context.service().class().is_some() && given.target.parse() == Ok(own);
+        is_at_risk.then(|| {
+            format!("{given} lets the vendor's controller delete this NLB: remove the annotation")
+        })
     }
 
     /// The names of NLBs are unique, so the API would refuse the create or the rename.

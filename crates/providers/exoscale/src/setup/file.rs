@@ -34,7 +34,7 @@ impl ConfigFile {
     pub(super) fn read(path: &Path) -> Result<Self, String> {
         match serde_saphyr::from_str::<Option<Self>>(&read_text(path)?) {
             Ok(file) => Ok(file.unwrap_or_default()),
-            // The parser's own message quotes the lines around the fault, which may hold the secret.
+            // The parser's message quotes the lines around the fault, which may hold the secret.
             Err(error) => {
                 let place = error.location().map(|at| format!(" at line {}", at.line()));
                 Err(format!(
