@@ -89,6 +89,9 @@ pub(crate) struct Listener {
     pub(crate) protocol: Protocol,
     pub(crate) port: u16,
     pub(crate) target_port: u16,
+    /// If there are any, they take the place of `target_port`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) weights: Vec<Target>,
     pub(crate) pool: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) health_check: Option<String>,
@@ -96,6 +99,26 @@ pub(crate) struct Listener {
     pub(crate) sources: Sources,
     #[serde(default)]
     pub(crate) client_affinity: bool,
+}
+
+/// A port of the pool's members, and its share of a listener's new connections.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct Target {
+    pub(crate) target_port: u16,
+    pub(crate) weight: u32,
+}
+
+impl Listener {
+    pub(crate) fn targets(&self) -> Vec<Target> {
+        if !self.weights.is_empty() {
+            return self.weights.clone();
+        }
+        vec![Target {
+            target_port: self.target_port,
+            weight: 1,
+        }]
+    }
 }
 
 fn everyone() -> Sources {

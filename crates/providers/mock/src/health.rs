@@ -20,7 +20,7 @@ struct Checked {
 pub(crate) async fn check(state: &State, resources: &[&Item]) -> Health {
     let checks = resources.iter().filter_map(|item| {
         let route = Route::of(state, state.get(item.id())?)?;
-        Some(Checked::now(item.key(), route))
+        Some(Checked::now(item.key(), route.without_idle_targets()))
     });
     let checks = stream::iter(Vec::from_iter(checks)).buffered(LISTENERS_AT_ONCE);
     let listeners: Vec<Checked> = checks.collect().await;

@@ -112,11 +112,14 @@ impl Item {
             Protocol::Udp if listener.health_check.is_some() => Change::Disruptive,
             _ => Change::InPlace,
         };
+        let weights = listener.weights.iter();
+        let weights = weights.map(|target| format!("{}:{}", target.target_port, target.weight));
         vec![
             id_field("loadBalancer", &listener.load_balancer, Change::Replace),
             id_field("pool", &listener.pool, Change::InPlace),
             id_field("healthCheck", health_check, check_change),
             Field::new("targetPort", listener.target_port, Change::InPlace),
+            Field::set("weights", weights, Change::InPlace),
             Field::new("sources", &listener.sources, Change::InPlace),
             Field::new("clientAffinity", listener.client_affinity, Change::InPlace),
             Field::new("bound", !self.is_unbound, Change::InPlace),

@@ -21,7 +21,7 @@ pub(crate) async fn irreplaceable_members(view: View<'_>, pool: &Entry) -> BTree
         .state
         .users(&pool.id)
         .filter_map(|listener| Route::of(view.state, listener))
-        .map(|route| sole_servers(route, &leaving));
+        .map(|route| sole_servers(route.without_idle_targets(), &leaving));
     let servers = stream::iter(Vec::from_iter(checks)).buffer_unordered(LISTENERS_AT_ONCE);
     servers.flat_map(stream::iter).collect().await
 }

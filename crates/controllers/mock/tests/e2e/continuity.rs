@@ -36,6 +36,7 @@ pub fn cases() -> impl Iterator<Item = Case<Mock>> {
         a_leaving_node_serves_until_its_successor_does,
         udp_avoids_a_lost_node_and_one_without_kube_proxy,
         udp_avoids_a_lost_node_in_a_cluster_without_kube_proxy,
+        a_refused_datagram_goes_to_another_node,
     ])
 }
 
@@ -293,4 +294,17 @@ fn udp_avoids_a_lost_node_in_a_cluster_without_kube_proxy(test: &mut TestContext
     let _lost = BlackHole::at((lost_node, KUBE_PROXY_PORT));
     await_answers(ask_udp, (web.ip(), PORT), &["node-1"]);
     assert_eq!(web.condition("BackendsHealthy", "status"), "True");
+}
+
+/// kube-proxy says that it is healthy from its start, before it has set up any port.
+fn a_refused_datagram_goes_to_another_node(test: &mut TestContext<Mock>) {
+    let _checks = [kube_proxy(test, 1), kube_proxy(test, 2)];
+    let web = test.provision(service("web").ports(&["UDP/18080"]));
+    let address = SocketAddr::new(web.ip(), PORT);
+    let _ready = backend(test, &web, 1);
+    for _ in 0..12 {
+        assert_eq!(ask_udp(address, "hi").unwrap(), "node-1: hi");
+    }
+    let _late = backend(test, &web, 2);
+    await_answers(ask_udp, address, &["node-1", "node-2"]);
 }

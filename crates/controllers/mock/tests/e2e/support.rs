@@ -10,7 +10,7 @@ use trimtab_testkit::{Service, TestContext, Value, eventually_eq, json};
 
 use crate::cloud::Mock;
 
-type Ask = fn(SocketAddr, &str) -> io::Result<String>;
+pub type Ask = fn(SocketAddr, &str) -> io::Result<String>;
 
 /// Answers on a Node, at the Service's first node port.
 pub fn backend(test: &TestContext<Mock>, service: &Service, node: u8) -> Backend {

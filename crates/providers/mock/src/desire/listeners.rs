@@ -45,6 +45,7 @@ impl Builder<'_> {
                 protocol: port.protocol,
                 port: port.number,
                 target_port: port.node_port.unwrap_or_default(),
+                weights: Vec::new(),
                 pool: String::new(),
                 health_check: None,
                 sources: self.request.sources.clone(),

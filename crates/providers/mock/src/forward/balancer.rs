@@ -20,6 +20,9 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// kube-proxy is applying the same change just then, so the first verdicts are soon out of date.
 const FIRST_INTERVAL: Duration = Duration::from_millis(25);
 
+/// 2^64 divided by the golden ratio. Steps of this size spread evenly over the range of `u64`.
+const GOLDEN_STEP: u64 = 0x9E37_79B9_7F4A_7C15;
+
 /// A route, and the latest verdicts on its backends.
 #[derive(Debug)]
 struct Checked {
@@ -71,6 +74,7 @@ impl Checker {
         Balancer {
             checked: self.checked.subscribe(),
             turn: 0,
+            point: 0,
         }
     }
 
@@ -119,26 +123,40 @@ pub(super) struct Choice {
 pub(super) struct Balancer {
     checked: watch::Receiver<Checked>,
     turn: usize,
+    /// Decides the target of the next client.
+    point: u64,
 }
 
 impl Balancer {
+    /// Picks a target by weight, unless the client is on one already, and then orders its backends.
+    ///
     /// A client that is not admitted gets no backend.
-    pub(super) async fn choose(&mut self, client: IpAddr) -> Choice {
+    pub(super) async fn choose(&mut self, client: IpAddr, current_port: Option<u16>) -> Choice {
         let Ok(checked) = self.checked.wait_for(Checked::is_conclusive).await else {
             return Choice::default();
         };
         let route = &checked.route;
-        if route.backends.is_empty() || !route.admits(client) {
+        let port = match current_port {
+            Some(port) if route.has_target(port) => Some(port),
+            _ if route.client_affinity => route.target_at(hash_of(client)),
+            _ => {
+                self.point = self.point.wrapping_add(GOLDEN_STEP);
+                route.target_at(self.point)
+            }
+        };
+        let mut best = route.backends.clone();
+        best.retain(|backend| Some(backend.port()) == port);
+        if best.is_empty() || !route.admits(client) {
             return Choice::default();
         }
-        let mut best = route.backends.clone();
         best.sort_by_key(|backend| checked.verdict(backend));
         let best_verdict = checked.verdict(&best[0]);
         let count = best.partition_point(|backend| checked.verdict(backend) == best_verdict);
         let fallbacks = best.split_off(count);
 
         if route.client_affinity {
-            best.sort_by_cached_key(|backend| rendezvous_hash(client, backend.ip()));
+            // This is rendezvous hashing, so a client moves only when its own backend goes.
+            best.sort_by_cached_key(|backend| hash_of((client, backend.ip())));
         } else {
             self.turn = (self.turn + 1) % count;
             best.rotate_left(self.turn);
@@ -147,9 +165,8 @@ impl Balancer {
     }
 }
 
-/// With backends in this order, a client moves only when its own backend goes.
-fn rendezvous_hash(client: IpAddr, backend: IpAddr) -> u64 {
+fn hash_of(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
-    (client, backend).hash(&mut hasher);
+    value.hash(&mut hasher);
     hasher.finish()
 }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use trimtab_core::{Protocol, Scheme, Sources};
 
 use super::probe::Probe;
-use crate::format::{Entry, Listener, Spec};
+use crate::format::{Entry, Listener, Spec, Target};
 use crate::state::State;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,6 +14,8 @@ pub(crate) struct Route {
     /// Where clients connect.
     pub(crate) address: SocketAddr,
     pub(crate) scheme: Scheme,
+    pub(crate) targets: Vec<Target>,
+    /// Each member of the pool, at the port of each target.
     pub(crate) backends: Vec<SocketAddr>,
     pub(crate) probe: Probe,
     pub(crate) sources: Sources,
@@ -30,18 +32,49 @@ impl Route {
             return None;
         };
         let frontend = state.frontend(entry)?;
-        let backends = of_same_family(members, frontend.ip)
-            .map(|ip| SocketAddr::new(ip, listener.target_port))
-            .collect();
+        let targets = listener.targets();
+        let mut backends = Vec::new();
+        for target in &targets {
+            let ips = of_same_family(members, frontend.ip);
+            backends.extend(ips.map(|ip| SocketAddr::new(ip, target.target_port)));
+        }
         Some(Self {
             protocol: listener.protocol,
             address: SocketAddr::new(frontend.ip, listener.port),
             scheme: frontend.scheme,
+            targets,
             backends,
             probe: probe_of(state, listener),
             sources: listener.sources.clone(),
             client_affinity: listener.client_affinity,
         })
+    }
+
+    /// Leaves out the targets that get no new connections.
+    pub(crate) fn without_idle_targets(mut self) -> Self {
+        self.targets.retain(|target| target.weight > 0);
+        let ports = Vec::from_iter(self.targets.iter().map(|target| target.target_port));
+        self.backends
+            .retain(|backend| ports.contains(&backend.port()));
+        self
+    }
+
+    pub(super) fn has_target(&self, port: u16) -> bool {
+        self.targets.iter().any(|target| target.target_port == port)
+    }
+
+    /// Divides the range of `u64` among the targets by weight, and returns the port that has `point`.
+    pub(super) fn target_at(&self, point: u64) -> Option<u16> {
+        let weight_of = |target: &Target| u128::from(target.weight);
+        let total: u128 = self.targets.iter().map(weight_of).sum();
+        let mut rest = (u128::from(point) * total) >> u64::BITS;
+        for target in &self.targets {
+            match rest.checked_sub(weight_of(target)) {
+                Some(beyond) => rest = beyond,
+                None => return Some(target.target_port),
+            }
+        }
+        None
     }
 
     pub(super) fn admits(&self, client: IpAddr) -> bool {

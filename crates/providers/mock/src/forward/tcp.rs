@@ -35,7 +35,7 @@ pub(super) async fn serve(listener: TcpListener, mut balancer: Balancer, share: 
         let Some(permits) = share.take().zip(share.take()) else {
             continue;
         };
-        let choice = balancer.choose(peer.ip()).await;
+        let choice = balancer.choose(peer.ip(), None).await;
         tokio::spawn(async move {
             relay(client, choice).await;
             drop(permits);
@@ -44,7 +44,10 @@ pub(super) async fn serve(listener: TcpListener, mut balancer: Balancer, share: 
 }
 
 async fn relay(mut client: TcpStream, choice: Choice) {
-    let backends = choice.best.into_iter().chain(choice.fallbacks);
+    // The first is tried again at the end, from another port. A Node may still track the first
+    // port as a connection to a dead pod.
+    let Choice { best, fallbacks } = choice;
+    let backends = best.iter().chain(&fallbacks).chain(best.first()).copied();
     let Some(mut backend) = connect_to_any(backends).await else {
         return;
     };
