@@ -14,8 +14,8 @@ use tokio::task::JoinHandle;
 
 use super::netns::{BRIDGE, Namespace, ROOT_ADDRESS, run};
 use crate::cluster::kubeconfig;
-use crate::echo::Backend;
-use crate::{Kube, Process, RUNTIME, tools};
+use crate::echo::{Backend, ask_tcp};
+use crate::{Kube, Process, RUNTIME, eventually, tools};
 
 const NODE_NUMBERS: std::ops::RangeInclusive<u8> = 1..=9;
 
@@ -156,6 +156,9 @@ impl Machines {
             _server: namespace.enter(|| Backend::echo(&name, (ip, self.pod_port).into()).unwrap()),
             _namespace: namespace,
         };
+        // This is its readiness probe. A new link can take a second to carry packets.
+        let probe = || ask_tcp((ip, self.pod_port).into(), "hi").map_err(|error| error.to_string());
+        node.namespace.enter(|| eventually(probe));
         node.pods.insert(ip, pod);
     }
 
