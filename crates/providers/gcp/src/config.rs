@@ -18,13 +18,11 @@ const DEFAULT_AFFINITY_SECONDS: u32 = 10_800;
 const STRONG_AFFINITY_SECONDS: RangeInclusive<u32> = 60..=57_600;
 
 /// These can turn out to have no effect only once the scheme and the subnet are known.
-const MAY_HAVE_NO_EFFECT: [&str; 8] = [
+const MAY_HAVE_NO_EFFECT: [&str; 6] = [
     SUBNET.key,
     OLD_SUBNET.key,
     GLOBAL_ACCESS.key,
     TIER.key,
-    IPV6_PREFIX.key,
-    STRONG_AFFINITY.key,
     "spec.ipFamilies",
     "spec.loadBalancerIP",
 ];
@@ -56,7 +54,7 @@ impl Config {
         Self {
             subnet: subnet(&SUBNET, reader),
             old_subnet: subnet(&OLD_SUBNET, reader),
-            ipv6_prefix: reader.reference(&IPV6_PREFIX),
+            ipv6_prefix: ipv6_prefix(reader),
             global_access: reader.get(&GLOBAL_ACCESS).unwrap_or_default(),
             tier: reader.parse(&TIER, |word| Some(Tier::read(&word.to_uppercase()))),
             is_weighted: is_weighted(request, reader),
@@ -84,6 +82,14 @@ fn addresses(request: &mut Request, reader: &mut Reader) {
     }
 }
 
+/// A Service that has gone on without its prefix keeps the address that it got instead.
+fn ipv6_prefix(reader: &mut Reader) -> Option<Reference> {
+    if reader.is_ignored(IPV6_PREFIX.key) {
+        return None;
+    }
+    reader.reference(&IPV6_PREFIX)
+}
+
 fn is_weighted(request: &Request, reader: &mut Reader) -> bool {
     let is_asked_for = reader.get::<String>(&WEIGHTED).is_some();
     if is_asked_for && request.traffic_policy == TrafficPolicy::Cluster {
@@ -94,6 +100,9 @@ fn is_weighted(request: &Request, reader: &mut Reader) -> bool {
 }
 
 fn strong_affinity_seconds(request: &mut Request, reader: &mut Reader) -> Option<u32> {
+    if reader.is_ignored(STRONG_AFFINITY.key) {
+        return None;
+    }
     reader.get::<String>(&STRONG_AFFINITY)?;
     if !request.client_affinity {
         reader.not_honoured(STRONG_AFFINITY.key, "it needs sessionAffinity: ClientIP");

@@ -58,7 +58,11 @@ impl Provider for Gcp {
     const PROFILE: &'static Profile = &Profile {
         name: "gcp",
         annotations: annotations::ALL,
-        prefixes: &["networking.gke.io/", "cloud.google.com/"],
+        prefixes: &[
+            "networking.gke.io/",
+            "cloud.google.com/",
+            "gcp.trimtab.dev/",
+        ],
         roles: resource::ROLES,
         role_reason: "GCEResourceAllocated",
         capabilities: Capabilities {

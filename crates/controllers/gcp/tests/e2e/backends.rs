@@ -15,6 +15,7 @@ pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
     let shared = cases![Shared:
         under_local_backends_follow_pods,
         a_drain_holds_up_nothing,
+        a_drain_that_outlives_the_process_costs_no_backend,
         the_shared_check_goes_with_its_last_user,
         a_shared_check_that_is_in_use_elsewhere_stays,
         failing_backends_name_the_likely_cause,
@@ -106,6 +107,23 @@ fn a_drain_holds_up_nothing(test: &mut TestContext) {
     test.assert_at_rest();
     assert_eq!(test.cloud.api.count(DETACH), 3);
     assert_eq!(test.get("web").condition("Ready", "reason"), "UpToDate");
+}
+
+fn a_drain_that_outlives_the_process_costs_no_backend(test: &mut TestContext) {
+    test.cloud.api.with(|project| {
+        project.draining_state = "UNHEALTHY";
+        project.draining_time = Duration::from_secs(12);
+    });
+    place_pods(test, &[ready(1), ready(2)]);
+    let local = service("web").spec("externalTrafficPolicy", json!("Local"));
+    let ip = test.provision(local).ip();
+    place_pods(test, &[ready(2)]);
+    await_backends(test, ip, &[2]);
+
+    test.kill();
+    place_pods(test, &[ready(1), ready(2)]);
+    test.start(&[]);
+    await_backends(test, ip, &[1, 2]);
 }
 
 fn the_shared_check_goes_with_its_last_user(test: &mut TestContext) {

@@ -13,6 +13,7 @@ pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
         an_edit_that_cannot_be_honoured_costs_no_address,
         an_address_comes_from_the_users_own_prefix,
         a_reserved_address_of_the_users_own_prefix_is_used,
+        an_ignored_prefix_changes_no_address,
         a_bad_prefix_is_refused_before_any_write,
     ]
 }
@@ -95,6 +96,15 @@ fn a_reserved_address_of_the_users_own_prefix_is_used(test: &mut TestContext) {
     let web = test.await_reason("web", "UpToDate");
     assert!(web.addresses().eq(both));
     assert_eq!(web.warnings(), "");
+}
+
+fn an_ignored_prefix_changes_no_address(test: &mut TestContext) {
+    add_prefix(test);
+    let ips = test.provision(dual_stack(service("web"))).ips();
+    let annotations = json!({PREFIX: "mine", "trimtab.dev/ignore": PREFIX});
+    test.edit("web", json!({"metadata": {"annotations": annotations}}));
+    test.assert_at_rest();
+    assert_eq!(test.await_reason("web", "UpToDate").ips(), ips);
 }
 
 fn a_bad_prefix_is_refused_before_any_write(test: &mut TestContext) {

@@ -276,6 +276,7 @@ fn what_has_no_effect_is_named(test: &mut TestContext) {
         ("networking.gke.io/load-balancer-subnet", "inner"),
         ("networking.gke.io/ip-collection-v6", "mine"),
         ("networking.gke.io/l4lb-config", "logs"),
+        ("gcp.trimtab.dev/log-rate", "1"),
         ("networking.gke.io/weighted-balancing", "pods-per-node"),
     ];
     let silent = [

@@ -1,12 +1,12 @@
 //! The endpoints of network endpoint groups.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use reqwest::Method;
 use serde::Serialize;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use trimtab_core::cloud::{Access, CloudError, ErrorKind, optional};
 
 use super::Api;
@@ -18,6 +18,8 @@ use crate::names::Path;
 const ENDPOINTS_IN_A_CALL: usize = 500;
 /// A detach is watched for this long, in case it is refused. After that it is left to drain.
 const DETACH_WAIT: Duration = Duration::from_secs(1);
+/// How long a drain that an earlier process has begun is expected to go on.
+const INHERITED_DRAIN: Duration = Duration::from_secs(60);
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -47,11 +49,14 @@ struct Drain {
 
 /// The drains of each group. A list does not always show that an endpoint is draining.
 #[derive(Default)]
-pub(super) struct Drains(Mutex<HashMap<Path, Vec<Drain>>>);
+pub(super) struct Drains {
+    by_group: Mutex<HashMap<Path, Vec<Drain>>>,
+    first_read: OnceLock<Instant>,
+}
 
 impl Drains {
     fn lock(&self) -> MutexGuard<'_, HashMap<Path, Vec<Drain>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.by_group.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) fn forget(&self, group: &Path) {
@@ -173,7 +178,16 @@ impl Api {
         self.drains.lock().contains_key(group)
     }
 
-    /// The same, for one endpoint.
+    /// Whether one of these endpoints may be draining after a detach by an earlier process.
+    ///
+    /// Such an endpoint can look attached and merely unhealthy, and then vanishes.
+    pub(crate) fn may_hide_a_drain(&self, endpoints: &[EndpointWithHealth]) -> bool {
+        let first_read = self.drains.first_read.get_or_init(Instant::now);
+        let mut healths = endpoints.iter().flat_map(|endpoint| &endpoint.healths);
+        first_read.elapsed() < INHERITED_DRAIN && healths.any(|health| !health.is_healthy())
+    }
+
+    /// Whether this process is draining an endpoint.
     pub(crate) fn is_draining(&self, group: &Path, endpoint: &NetworkEndpoint) -> bool {
         let groups = self.drains.lock();
         let mut drains = groups.get(group).into_iter().flatten();

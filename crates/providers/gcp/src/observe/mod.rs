@@ -69,7 +69,7 @@ async fn members(gcp: &Gcp, found: &Observed<Item>) -> Result<Option<Observed<It
     let members = Members {
         group: group.clone(),
         instances,
-        has_drain: gcp.api.has_drain(path),
+        has_drain: gcp.api.has_drain(path) || gcp.api.may_hide_a_drain(&endpoints),
     };
     let item = Item {
         links: vec![Link::holds(group.key())],

@@ -60,7 +60,7 @@ impl<T: ToString + Copy> Feature<T> {
 
     fn field(self, name: &'static str) -> Field {
         let text = self.value.as_ref().map(T::to_string);
-        Field::new(name, text.as_deref().unwrap_or("off"), Change::InPlace)
+        Field::new(name, text.as_deref().unwrap_or("false"), Change::InPlace)
     }
 }
 
