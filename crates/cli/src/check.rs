@@ -9,8 +9,10 @@ use serde_json::json;
 use trimtab_core::commands::Commands;
 use trimtab_core::text::{listed, with_causes};
 use trimtab_core::{CompetingController, Permission, Provider, Reason};
+use trimtab_gateway::Gateways;
 
 use crate::flags::{Common, Lookup};
+use crate::gateways::GatewayPlans;
 use crate::rbac;
 use crate::screen::{self, BOLD, GREEN, PLAIN, Page, RED, YELLOW};
 use crate::session::{CloudSide, KubeSide, Session};
@@ -101,14 +103,15 @@ async fn check_all<P: Provider<Options: Args>>(
     let session = Session::new(&flags, kube?, cloud?);
 
     let mut commands = session.unfilled_commands();
+    let gateways = session.watch_gateways();
     findings.add(
         "RBAC",
-        rights(&session, &commands)
+        rights(&session, &commands, gateways.as_ref())
             .await
             .unwrap_or_else(Finding::from),
     );
-    if session.serves_gateways {
-        let kinds = trimtab_gateway::find_kinds(&session.client()).await;
+    if gateways.is_some() {
+        let kinds = trimtab_gateway::find_kinds(&session.cluster.client).await;
         if findings.require("Gateway API", kinds).is_some() {
             findings.add(
                 "Gateway API",
@@ -136,12 +139,21 @@ async fn check_all<P: Provider<Options: Args>>(
     for finding in objects {
         findings.add("Services", finding);
     }
+    if let Some(gateways) = &gateways {
+        findings.require("Gateways", gateways.check_listed())?;
+        let finding = troubled_gateways(&session, gateways, &mut commands, lookup).await;
+        findings.add("Gateways", finding);
+    }
     Some(())
 }
 
-async fn rights<P: Provider>(session: &Session<P>, commands: &Commands) -> anyhow::Result<Finding> {
+async fn rights<P: Provider>(
+    session: &Session<P>,
+    commands: &Commands,
+    gateways: Option<&Gateways>,
+) -> anyhow::Result<Finding> {
     let mut everywhere = commands.permissions();
-    if session.serves_gateways {
+    if gateways.is_some() {
         everywhere.extend(trimtab_gateway::permissions());
     }
     rights_to(&session.client(), everywhere).await
@@ -281,6 +293,24 @@ async fn objects<P: Provider>(
         }
     }
     findings
+}
+
+async fn troubled_gateways<P: Provider>(
+    session: &Session<P>,
+    gateways: &Gateways,
+    commands: &mut Commands,
+    lookup: &Lookup,
+) -> Finding {
+    let plans = GatewayPlans::of(Some(gateways)).await;
+    let plans = plans.select(|object| lookup.covers(&object.name.namespace));
+    let client = &session.cluster.client;
+    let mut previews = plans.assume_services(client, commands).await.previews;
+    previews.retain(|preview| !preview.problems.is_empty());
+    if previews.is_empty() {
+        return Finding::Fine("no Gateway or route has a problem".to_owned());
+    }
+    let troubled = listed(previews.iter().map(|preview| &preview.object));
+    Finding::Doubtful(format!("`plan` says what is wrong with {troubled}"))
 }
 
 /// Some vendors' controllers give a load balancer to a Service of another type. Nothing serves

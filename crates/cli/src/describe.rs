@@ -7,8 +7,10 @@ use clap::Args;
 use trimtab_core::commands::{Branch, Description};
 use trimtab_core::text::listed;
 use trimtab_core::{Provider, Reason};
+use trimtab_gateway::Gateways;
 
 use crate::flags::{Common, Format, Lookup, Output};
+use crate::gateways;
 use crate::names::TypedName;
 use crate::screen::{self, BOLD, DIM, GREEN, PLAIN, Page, RED, YELLOW};
 use crate::session::Session;
@@ -21,12 +23,15 @@ pub(crate) async fn describe<P: Provider<Options: Args>>(
 ) -> anyhow::Result<ExitCode> {
     let read = async {
         let session = Session::<P>::open(common).await?;
-        let commands = session.commands().await?;
-        let object = session.resolve(name, lookup, &commands);
-        commands
-            .describe(&object)
-            .await
-            .with_context(|| format!("cannot describe {}", object.name))
+        let (commands, gateways) = session.commands_and_gateways().await?;
+        let object = session.resolve(name, lookup, &commands, gateways.as_ref());
+        let description = match &gateways {
+            Some(gateways) if object.kind == Gateways::kind().kind => {
+                gateways::describe(gateways, &commands, &object.name).await
+            }
+            _ => commands.describe(&object).await.map_err(Into::into),
+        };
+        description.with_context(|| format!("cannot describe {}", object.name))
     };
     let description = screen::progress(screen::READING, read).await?;
     match output.format {

@@ -6,6 +6,7 @@ mod describe;
 mod dry_run;
 mod election;
 mod flags;
+mod gateways;
 mod http;
 mod kubeconfig;
 mod lease;

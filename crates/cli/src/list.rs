@@ -6,6 +6,7 @@ use clap::Args;
 use serde_json::json;
 use trimtab_core::commands::{BackendHealth, Row};
 use trimtab_core::{Provider, Reason};
+use trimtab_gateway::Gateways;
 
 use crate::flags::{Common, Format, Lookup, Output};
 use crate::screen;
@@ -21,7 +22,10 @@ pub(crate) async fn list<P: Provider<Options: Args>>(
     output: Output,
 ) -> anyhow::Result<ExitCode> {
     let session = Session::<P>::open(common).await?;
-    let mut rows = session.commands().await?.list();
+    let (commands, gateways) = session.commands_and_gateways().await?;
+    let mut rows = commands.list();
+    rows.extend(gateways.iter().flat_map(Gateways::list));
+    rows.sort_by(|a, b| a.object.cmp(&b.object));
     rows.retain(|row| lookup.covers(&row.object.name.namespace));
     match output.format {
         Format::Json => screen::print_json(&json!({"objects": rows}))?,

@@ -1,7 +1,7 @@
 //! `plan`: what `run` would do, for the cluster as it is or for a file.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
@@ -10,11 +10,13 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{ApiResource, DynamicObject, ListParams, TypeMeta};
 use kube::{Api, Client, ResourceExt};
-use serde_json::json;
-use trimtab_core::commands::{Commands, ObjectRef};
+use serde_json::{Value, json};
+use trimtab_core::commands::{Commands, ObjectRef, Preview};
 use trimtab_core::{ObjectName, Provider};
+use trimtab_gateway::Gateways;
 
 use crate::flags::{Common, Format, Lookup, Output, PlanFlags};
+use crate::gateways::GatewayPlans;
 use crate::kubeconfig::answer;
 use crate::manifest::{self, Manifest};
 use crate::plan_page::Report;
@@ -40,24 +42,20 @@ pub(crate) async fn plan<P: Provider<Options: Args>>(
     );
     let read = async {
         let session = Session::<P>::open(common).await?;
-        let commands = session.commands().await?;
+        let (commands, gateways) = session.commands_and_gateways().await?;
+        let planner = Planner {
+            session: &session,
+            lookup,
+            commands,
+            gateways,
+        };
         match manifests {
             Some(manifests) => {
-                plan_file(
-                    &session,
-                    commands,
-                    lookup,
-                    manifests,
-                    flags.selector.as_deref(),
-                )
-                .await
+                planner
+                    .plan_file(manifests, flags.selector.as_deref())
+                    .await
             }
-            None => Ok(Report {
-                objects: commands
-                    .plan(|object| lookup.covers(&object.name.namespace))
-                    .await,
-                skipped: Vec::new(),
-            }),
+            None => Ok(planner.plan_cluster().await),
         }
     };
     let report = screen::progress(screen::READING, read).await?;
@@ -74,58 +72,129 @@ pub(crate) async fn plan<P: Provider<Options: Args>>(
     })
 }
 
-async fn plan_file<P: Provider>(
-    session: &Session<P>,
-    mut commands: Commands,
-    lookup: &Lookup,
-    manifests: Vec<Manifest>,
-    prune_selector: Option<&str>,
-) -> anyhow::Result<Report> {
-    let client = session.client();
-    let kinds = commands.kinds();
-    let applied =
-        dry_run::apply_all(&client, &kinds, &session.namespace(lookup), manifests).await?;
-    let mut caveats: BTreeMap<ObjectRef, Vec<String>> = BTreeMap::new();
-    for object in &applied {
-        let assumed = commands.assume(&object.json);
-        assumed.with_context(|| format!("cannot read {}", object.reference))?;
-        caveats.insert(object.reference.clone(), object.caveats.clone());
+/// The objects that a plan is about, each with what its reader should know of its dry run.
+type Caveats = BTreeMap<ObjectRef, Vec<String>>;
+
+struct Planner<'a, P> {
+    session: &'a Session<P>,
+    lookup: &'a Lookup,
+    commands: Commands,
+    gateways: Option<Gateways>,
+}
+
+impl<P: Provider> Planner<'_, P> {
+    async fn plan_cluster(mut self) -> Report {
+        let lookup = self.lookup;
+        let is_covered = |object: &ObjectRef| lookup.covers(&object.name.namespace);
+        let plans = GatewayPlans::of(self.gateways.as_ref()).await;
+        let objects = self.previews(plans.select(is_covered), is_covered).await;
+        Report {
+            objects,
+            skipped: Vec::new(),
+        }
     }
-    if let Some(selector) = prune_selector {
+
+    async fn plan_file(
+        mut self,
+        manifests: Vec<Manifest>,
+        prune_selector: Option<&str>,
+    ) -> anyhow::Result<Report> {
+        let before = GatewayPlans::of(self.gateways.as_ref()).await;
+        let client = self.session.client();
+        let namespace = self.session.namespace(self.lookup);
+        let applied = dry_run::apply_all(&client, &self.kinds(), &namespace, manifests).await?;
+        let mut caveats = Caveats::new();
+        let mut skipped = Vec::new();
+        for object in applied {
+            self.assume(&object.reference, &object.json)?;
+            if self.gateways.is_none() || !Gateways::only_configures(&object.reference.kind) {
+                skipped.push(object.reference.clone());
+            }
+            caveats.insert(object.reference, object.caveats);
+        }
+        if let Some(selector) = prune_selector {
+            self.prune(selector, &mut caveats).await?;
+        }
+
+        // A route or parameters in the file can change a Gateway that is not in it.
+        let plans = GatewayPlans::of(self.gateways.as_ref()).await;
+        let changed = plans.changed_since(&before);
+        let is_given = |object: &ObjectRef| caveats.contains_key(object);
+        let plans = plans.select(|object| is_given(object) || changed.contains(object));
+        let mut objects = self.previews(plans, is_given).await;
+        add_caveats(&mut objects, caveats);
+        let planned: BTreeSet<&ObjectRef> = objects.iter().map(|preview| &preview.object).collect();
+        skipped.retain(|object| !planned.contains(object));
+        Ok(Report { objects, skipped })
+    }
+
+    /// The previews of Gateways, of their Services and of the selected objects, by name.
+    async fn previews(
+        &mut self,
+        plans: GatewayPlans,
+        is_selected: impl Fn(&ObjectRef) -> bool + Sync,
+    ) -> Vec<Preview> {
+        let client = &self.session.cluster.client;
+        let gateways = plans.assume_services(client, &mut self.commands).await;
+        let services = gateways.services;
+        let is_wanted = |object: &ObjectRef| is_selected(object) || services.contains_key(object);
+        let mut previews = self.commands.plan(is_wanted).await;
+        add_caveats(&mut previews, services);
+        previews.extend(gateways.previews);
+        previews.sort_by(|a, b| a.object.cmp(&b.object));
+        previews
+    }
+
+    fn kinds(&self) -> Vec<ApiResource> {
+        let mut kinds = self.commands.kinds();
+        if self.gateways.is_some() {
+            kinds.extend(Gateways::planned_kinds());
+        }
+        kinds
+    }
+
+    fn assume(&mut self, reference: &ObjectRef, object: &Value) -> anyhow::Result<()> {
+        let context = || format!("cannot read {reference}");
+        self.commands.assume(object).with_context(context)?;
+        if let Some(gateways) = &self.gateways {
+            gateways
+                .assume(&reference.name, object)
+                .with_context(context)?;
+        }
+        Ok(())
+    }
+
+    /// Adds the deletion of the objects that match the selector and that the file lacks.
+    async fn prune(&mut self, selector: &str, objects: &mut Caveats) -> anyhow::Result<()> {
         // As in kubectl, pruning stays within the namespaces that the file is about.
-        let mut namespaces: Vec<String> = caveats
+        let mut namespaces: Vec<String> = objects
             .keys()
             .map(|object| object.name.namespace.clone())
             .collect();
         if namespaces.is_empty() {
-            namespaces.push(session.namespace(lookup));
+            namespaces.push(self.session.namespace(self.lookup));
         }
-        for kind in &kinds {
-            for (reference, object) in as_deleted(&client, kind, lookup, selector).await? {
-                if !lookup.is_everywhere() && !namespaces.contains(&reference.name.namespace) {
+        let client = self.session.client();
+        for kind in self.kinds() {
+            for (reference, object) in as_deleted(&client, &kind, self.lookup, selector).await? {
+                if !self.lookup.is_everywhere() && !namespaces.contains(&reference.name.namespace) {
                     continue;
                 }
-                if let Entry::Vacant(lacking) = caveats.entry(reference) {
-                    commands.assume(&json!(object))?;
+                if let Entry::Vacant(lacking) = objects.entry(reference) {
+                    self.assume(lacking.key(), &json!(object))?;
                     lacking.insert(Vec::new());
                 }
             }
         }
+        Ok(())
     }
+}
 
-    let mut objects = commands.plan(|object| caveats.contains_key(object)).await;
-    for preview in &mut objects {
-        preview
-            .warnings
-            .extend(caveats.remove(&preview.object).unwrap_or_default());
+fn add_caveats(previews: &mut [Preview], mut caveats: Caveats) {
+    for preview in previews {
+        let own = caveats.remove(&preview.object).unwrap_or_default();
+        preview.warnings.extend(own);
     }
-    let given = applied.into_iter().map(|object| object.reference);
-    Ok(Report {
-        objects,
-        skipped: given
-            .filter(|reference| caveats.contains_key(reference))
-            .collect(),
-    })
 }
 
 /// The objects that match a selector, as they would be once their deletion has begun.

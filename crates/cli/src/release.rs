@@ -21,7 +21,7 @@ pub(crate) async fn release<P: Provider<Options: Args>>(
     let commands = session.commands().await?;
     refuse_beside_a_leader(&session).await?;
     let objects = match &flags.name {
-        Some(name) => vec![session.resolve(name, lookup, &commands)],
+        Some(name) => vec![session.resolve(name, lookup, &commands, None)],
         None => {
             let served = commands.list().into_iter().map(|row| row.object);
             served

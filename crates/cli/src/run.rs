@@ -15,6 +15,7 @@ use tokio::sync::oneshot;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use trimtab_core::{Controller, Provider};
+use trimtab_gateway::Gateways;
 
 use crate::election::{Candidacy, Election};
 use crate::flags::{Common, KubeFlags, RunFlags};
@@ -63,6 +64,7 @@ pub(crate) async fn run<P: Provider<Options: Args>>(
         stop.clone(),
     );
     session.register(&mut controller);
+    let gateways = session.watch_gateways();
 
     let second_thread = Builder::new_multi_thread()
         .worker_threads(1)
@@ -74,7 +76,7 @@ pub(crate) async fn run<P: Provider<Options: Args>>(
         Arc::clone(&cluster),
         session.metrics.clone(),
     ));
-    let work = control(&session, controller, resyncs, &stop);
+    let work = control(&session, controller, gateways, resyncs, &stop);
     let lead = async {
         if !flags.leader_elect {
             return work.await.map(drop);
@@ -193,19 +195,15 @@ async fn hold_lease(
 async fn control<P: Provider>(
     session: &Session<P>,
     controller: Controller,
+    gateways: Option<Gateways>,
     resyncs: impl Stream<Item = ()>,
     stop: &CancellationToken,
 ) -> anyhow::Result<Ending> {
     session.provider.start().await?;
     tracing::info!("leading");
     let gateways = async {
-        if session.serves_gateways {
-            let settings = trimtab_gateway::Settings {
-                cloud: P::PROFILE.name,
-                load_balancer_class: session.classes.named.first().cloned().unwrap_or_default(),
-            };
-            let gateways = trimtab_gateway::run(settings, session.client(), session.fence.clone());
-            stop.run_until_cancelled(gateways).await;
+        if let Some(gateways) = gateways {
+            stop.run_until_cancelled(gateways.run()).await;
         }
     };
     let grace = async {

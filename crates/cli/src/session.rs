@@ -16,6 +16,7 @@ use trimtab_core::{
     Classes, Classless, Cluster, Digest, KubeClient, Lending, Metrics, Provider, Registry,
     Settings, metadata_filter, register,
 };
+use trimtab_gateway::Gateways;
 
 use crate::flags::{Common, CommonFlags, Lookup};
 use crate::kubeconfig::{self, answer};
@@ -28,7 +29,7 @@ pub(crate) struct Session<P> {
     pub(crate) cluster: Arc<Cluster>,
     pub(crate) settings: Settings,
     pub(crate) classes: Classes,
-    pub(crate) serves_gateways: bool,
+    serves_gateways: bool,
     pub(crate) fence: Fence,
     pub(crate) metrics: Metrics,
 }
@@ -144,6 +145,29 @@ impl<P: Provider> Session<P> {
         Ok(commands)
     }
 
+    /// The Gateways, if they are served. Call it before the caches are run or filled.
+    pub(crate) fn watch_gateways(&self) -> Option<Gateways> {
+        let settings = trimtab_gateway::Settings {
+            profile: P::PROFILE,
+            load_balancer_class: self.classes.named.first().cloned().unwrap_or_default(),
+            paused: self.settings.paused,
+        };
+        self.serves_gateways
+            .then(|| Gateways::new(settings, &self.cluster))
+    }
+
+    /// The commands and the Gateways, with the cluster listed once.
+    pub(crate) async fn commands_and_gateways(
+        &self,
+    ) -> anyhow::Result<(Commands, Option<Gateways>)> {
+        let gateways = self.watch_gateways();
+        let commands = self.commands().await?;
+        if let Some(gateways) = &gateways {
+            gateways.check_listed()?;
+        }
+        Ok((commands, gateways))
+    }
+
     /// The namespace of a name or a manifest that states none.
     pub(crate) fn namespace(&self, lookup: &Lookup) -> String {
         lookup
@@ -157,9 +181,16 @@ impl<P: Provider> Session<P> {
         name: &TypedName,
         lookup: &Lookup,
         commands: &Commands,
+        gateways: Option<&Gateways>,
     ) -> ObjectRef {
-        let served: Vec<ObjectRef> = commands.list().into_iter().map(|row| row.object).collect();
-        name.resolve(&self.namespace(lookup), &commands.kinds(), &served)
+        let mut kinds = commands.kinds();
+        let mut rows = commands.list();
+        if let Some(gateways) = gateways {
+            kinds.push(Gateways::kind());
+            rows.extend(gateways.list());
+        }
+        let served: Vec<ObjectRef> = rows.into_iter().map(|row| row.object).collect();
+        name.resolve(&self.namespace(lookup), &kinds, &served)
     }
 
     /// One Lease for each class, so that two controllers exclude each other exactly if their classes overlap.

@@ -1,230 +1,242 @@
-//! Which listeners are valid, which routes attach to them, and where their traffic goes.
+//! Decides which backend each port of a Gateway has.
+//!
+//! A refused edit leaves a port with the backend in its record. A withdrawn permission never does:
+//! the route must still exist and name the Gateway, the listener must still admit its namespace,
+//! and a backend in another namespace still needs its grant.
 
-use crate::kind::Kind;
-use kube::core::{Selector, SelectorExt};
-use trimtab_core::ObjectName;
-use trimtab_core::text::quoted;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use crate::api::{Gateway, Listener, Origin, Reference, Route, TCP_ROUTE, UDP_ROUTE, items};
-use crate::cache::Snapshot;
-use crate::status::Refusal;
+use k8s_openapi::api::core::v1::Service;
+use trimtab_core::Digest;
 
-/// A listener, and what has become of it.
-pub(crate) struct Port<'a> {
-    pub(crate) listener: &'a Listener,
-    pub(crate) conflict: Option<Refusal>,
-    /// Oldest first. Only the first gets traffic.
-    pub(crate) routes: Vec<&'a Route>,
+use crate::api::{Gateway, Listener, Route, name_of};
+use crate::backend::{self, Source};
+use crate::listener::{Port, attach};
+use crate::record::{PortRecord, Record, RouteRecord};
+use crate::view::View;
+
+/// The endpoints that a port should have.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Endpoints {
+    From(Source),
+    None,
+    /// The port is held, and no record says where its endpoints came from, as after a restore.
+    AsTheyAre,
 }
 
-pub(crate) struct Backend {
-    pub(crate) service: ObjectName,
-    pub(crate) port_name: String,
+/// What a Gateway's listeners and routes come to.
+#[derive(Default)]
+pub(crate) struct Bindings {
+    /// The ports that the Service should have, in the order of the listeners.
+    pub(crate) ports: Vec<Port>,
+    /// By the name of the port. This includes ports that the Service has, and should lose.
+    pub(crate) endpoints: BTreeMap<String, Endpoints>,
+    /// The number of accepted routes, by the name of the listener.
+    pub(crate) attached_routes: BTreeMap<String, usize>,
+    pub(crate) record: Record,
 }
 
-impl Listener {
-    /// `None` for a protocol that is not carried.
-    pub(crate) fn route_kind(&self) -> Option<Kind> {
-        [("TCP", TCP_ROUTE), ("UDP", UDP_ROUTE)]
-            .into_iter()
-            .find(|(protocol, _)| self.protocol == *protocol)
-            .map(|(_, kind)| kind)
-    }
+/// A route, and what its references to one Gateway come to.
+struct Attachment<'a> {
+    route: Arc<Route>,
+    listeners: BTreeSet<&'a str>,
+    has_refused_reference: bool,
+}
 
-    /// The kind that it both can and may take.
-    pub(crate) fn supported_kind(&self) -> Option<Kind> {
-        let allowed = &self.allowed_routes.kinds;
-        self.route_kind()
-            .filter(|kind| allowed.is_empty() || allowed.iter().any(|it| it.is_to(*kind)))
-    }
-
-    /// The name of the Service's port. It outlasts a renamed listener, and so does the node port.
-    pub(crate) fn port_name(&self) -> String {
-        format!("{}-{}", self.protocol.to_lowercase(), self.port)
-    }
-
-    fn admits(&self, route: &Route, gateway: &Gateway, snapshot: &Snapshot) -> bool {
-        let (allowed, namespace) = (&self.allowed_routes.namespaces, &route.name.namespace);
-        let is_selected = || {
-            let selector = Selector::try_from(allowed.selector.clone()?).ok()?;
-            let found = snapshot.namespaces.get(&ObjectName {
-                namespace: String::new(),
-                name: namespace.clone(),
-            })?;
-            Some(selector.matches(&found.metadata.labels.clone().unwrap_or_default()))
-        };
-        self.supported_kind()
-            .is_some_and(|kind| kind.kind == route.kind.kind)
-            && match allowed.from {
-                Origin::Same => *namespace == gateway.name.namespace,
-                Origin::All => true,
-                Origin::Selector => is_selected() == Some(true),
-                Origin::None => false,
+impl<'a> Attachment<'a> {
+    fn new(route: Arc<Route>, gateway: &'a Gateway, view: View) -> Self {
+        let gateway_name = name_of(&gateway.metadata);
+        let mut listeners = BTreeSet::new();
+        let mut has_refused_reference = false;
+        for (parent, _) in route.gateways().filter(|(_, name)| *name == gateway_name) {
+            match attach(parent, &route, gateway, view) {
+                Ok(found) => listeners.extend(found.iter().map(|listener| listener.name.as_str())),
+                Err(_) => has_refused_reference = true,
             }
-    }
-
-    /// Everything but UDP runs over TCP, and a TCP listener has its port to itself.
-    fn clashes_with(&self, other: &Self) -> bool {
-        let both = [self.protocol.as_str(), &other.protocol];
-        self.name != other.name
-            && self.port == other.port
-            && (both == ["UDP"; 2] || (both.contains(&"TCP") && !both.contains(&"UDP")))
-    }
-}
-
-impl Port<'_> {
-    pub(crate) fn is_valid(&self) -> bool {
-        self.listener.route_kind().is_some() && self.conflict.is_none()
-    }
-}
-
-pub(crate) fn ports<'a>(gateway: &'a Gateway, snapshot: &'a Snapshot) -> Vec<Port<'a>> {
-    let listeners = &gateway.spec.listeners;
-    let port = |listener: &'a Listener| {
-        let rival = listeners.iter().find(|other| listener.clashes_with(other));
-        let attaches = |route: &&Route| {
-            let parents = route
-                .spec
-                .parent_refs
-                .iter()
-                .filter(|parent| is_parent(parent, route, gateway));
-            parents
-                .filter_map(|parent| attach(parent, route, gateway, snapshot).ok())
-                .flatten()
-                .any(|it| it.name == listener.name)
-        };
-        Port {
-            listener,
-            conflict: rival.map(|it| {
-                Refusal::new(
-                    "ProtocolConflict",
-                    format!(
-                        "the listener {} has this port too: use another",
-                        quoted(&it.name)
-                    ),
-                )
-            }),
-            routes: snapshot.routes.iter().filter(attaches).collect(),
         }
+        Self {
+            route,
+            listeners,
+            has_refused_reference,
+        }
+    }
+
+    fn is_on(&self, listener: &Listener) -> bool {
+        self.listeners.contains(listener.name.as_str())
+    }
+}
+
+pub(crate) fn bind(gateway: &Gateway, service: Option<&Service>, view: View) -> Bindings {
+    let routes = view.routes_of(&name_of(&gateway.metadata)).into_iter();
+    let binder = Binder {
+        gateway,
+        view,
+        attachments: routes
+            .map(|route| Attachment::new(route, gateway, view))
+            .collect(),
+        before: Record::of(gateway),
     };
-    listeners.iter().map(port).collect()
+    let live_ports = service.map(listener_ports).unwrap_or_default();
+    let mut bindings = Bindings::default();
+    for listener in &gateway.spec.listeners {
+        let attached = binder.attachments.iter();
+        let count = attached.filter(|route| route.is_on(listener)).count();
+        bindings
+            .attached_routes
+            .insert(listener.name.clone(), count);
+        if listener.refusal(gateway).is_none() {
+            bindings.add_port(listener.service_port());
+            binder.bind_listener(listener, &mut bindings);
+        } else {
+            for port in live_ports
+                .iter()
+                .filter(|port| binder.was_port_of(**port, listener))
+            {
+                bindings.add_port(*port);
+            }
+        }
+    }
+    for port in live_ports {
+        if !bindings.endpoints.contains_key(&port.name()) {
+            binder.hold_port(port, &mut bindings);
+        }
+    }
+    bindings
 }
 
-pub(crate) fn is_parent(parent: &Reference, route: &Route, gateway: &Gateway) -> bool {
-    parent.name.as_ref() == Some(&gateway.name.name)
-        && parent.is_to(gateway.kind)
-        && parent.target(&route.name.namespace) == gateway.name
-}
-
-/// The listeners that one of a route's parent references attaches it to.
-pub(crate) fn attach<'a>(
-    parent: &Reference,
-    route: &Route,
-    gateway: &'a Gateway,
-    snapshot: &Snapshot,
-) -> Result<Vec<&'a Listener>, Refusal> {
-    let is_meant = |it: &&Listener| {
-        parent
-            .section_name
-            .as_ref()
-            .is_none_or(|name| *name == it.name)
-            && parent.port.is_none_or(|port| port == it.port)
-    };
-    let mut listeners: Vec<_> = gateway.spec.listeners.iter().filter(is_meant).collect();
-    if listeners.is_empty() {
-        return Err(Refusal::new(
-            "NoMatchingParent",
-            "the Gateway has no listener with this sectionName and port",
-        ));
-    }
-    listeners.retain(|listener| listener.admits(route, gateway, snapshot));
-    if listeners.is_empty() {
-        let why = format!(
-            "no listener that is meant takes a {} from {}: see its protocol and allowedRoutes",
-            route.kind.kind, route.name.namespace
-        );
-        return Err(Refusal::new("NotAllowedByListeners", why));
-    }
-    if weighted(route).count() > 1 {
-        return Err(Refusal::new(
-            "UnsupportedValue",
-            "traffic cannot be split between backends: give one, or weight 0 to the others",
-        ));
-    }
-    Ok(listeners)
-}
-
-fn weighted(route: &Route) -> impl Iterator<Item = &Reference> {
-    route
+/// The ports of a Service that listeners have given it.
+fn listener_ports(service: &Service) -> Vec<Port> {
+    let ports = service
         .spec
-        .rules
         .iter()
-        .flat_map(|rule| &rule.backend_refs)
-        .filter(|it| it.weight != Some(0))
+        .flat_map(|spec| spec.ports.iter().flatten());
+    ports
+        .filter_map(|port| Port::from_name(port.name.as_deref()?))
+        .collect()
 }
 
-/// Where a route sends traffic, if anywhere. The error is that of its first reference that does not resolve.
-pub(crate) fn backend(route: &Route, snapshot: &Snapshot) -> Result<Option<Backend>, Refusal> {
-    let all: Vec<_> = weighted(route)
-        .map(|it| resolve(it, route, snapshot))
-        .collect::<Result<_, _>>()?;
-    Ok(all.into_iter().next())
+impl Bindings {
+    fn add_port(&mut self, port: Port) {
+        if !self.ports.contains(&port) {
+            self.ports.push(port);
+        }
+    }
+
+    fn set(&mut self, port: Port, listener: Digest, choice: Option<Choice>, view: View) {
+        let mut endpoints = Endpoints::None;
+        let mut route = None;
+        if let Some(mut choice) = choice {
+            let backend = choice.record.backend.as_ref();
+            let source =
+                backend.and_then(|backend| backend::resolve(backend, choice.route, view).ok());
+            choice.record.resolved = source.is_some();
+            endpoints = source.map_or(Endpoints::None, Endpoints::From);
+            route = Some(choice.record);
+        }
+        self.endpoints.insert(port.name(), endpoints);
+        let record = PortRecord { listener, route };
+        self.record.ports.insert(port.name(), record);
+    }
 }
 
-fn resolve(reference: &Reference, route: &Route, snapshot: &Snapshot) -> Result<Backend, Refusal> {
-    let service = reference.target(&route.name.namespace);
-    if !reference.is_to(Kind::SERVICE) {
-        return Err(Refusal::new(
-            "InvalidKind",
-            format!(
-                "{} is no Service, and only those can be backends",
-                quoted(&service.name)
-            ),
-        ));
-    }
-    let shown = quoted(&service.to_string());
-    if service.namespace != route.name.namespace && !is_granted(route, &service, snapshot) {
-        return Err(Refusal::new(
-            "RefNotPermitted",
-            format!("no ReferenceGrant in the namespace of {shown} allows this route: create one"),
-        ));
-    }
-    let missing =
-        |why: String| Refusal::new("BackendNotFound", format!("the Service {shown} {why}"));
-    let found = snapshot
-        .services
-        .get(&service)
-        .ok_or_else(|| missing("does not exist".to_owned()))?;
-    let (spec, protocol) = (
-        &found.data["spec"],
-        route.kind.kind.trim_end_matches("Route"),
-    );
-    if spec["type"] == "ExternalName" {
-        return Err(missing(
-            "is an ExternalName, which has no endpoints".to_owned(),
-        ));
-    }
-    let number = reference.port.unwrap_or_default();
-    let port = items(&spec["ports"])
-        .iter()
-        .find(|it| it["port"] == number && it["protocol"] == protocol);
-    let port = port.ok_or_else(|| missing(format!("has no port {protocol}/{number}")))?;
-    Ok(Backend {
-        port_name: port["name"].as_str().unwrap_or_default().to_owned(),
-        service,
-    })
+/// The route that gets a port's traffic, and what is to be remembered of it.
+struct Choice<'a> {
+    route: &'a Route,
+    record: RouteRecord,
 }
 
-fn is_granted(route: &Route, service: &ObjectName, snapshot: &Snapshot) -> bool {
-    let is_route = |it: &Reference| {
-        it.is_to(route.kind) && it.namespace.as_ref() == Some(&route.name.namespace)
-    };
-    let is_service = |it: &Reference| {
-        it.is_to(Kind::SERVICE) && it.name.as_ref().is_none_or(|name| *name == service.name)
-    };
-    let mut grants = snapshot
-        .grants
-        .iter()
-        .filter(|grant| grant.name.namespace == service.namespace);
-    grants.any(|grant| grant.spec.from.iter().any(is_route) && grant.spec.to.iter().any(is_service))
+impl<'a> Choice<'a> {
+    fn as_it_is(route: &'a Route) -> Self {
+        let reference = route.weighted_backends().next();
+        let record = RouteRecord {
+            uid: route.uid().to_owned(),
+            generation: route.metadata.generation,
+            backend: reference.and_then(|reference| backend::requested(reference, route).ok()),
+            resolved: false,
+        };
+        Self { route, record }
+    }
+
+    fn as_it_was(route: &'a Route, record: &RouteRecord) -> Self {
+        let record = record.clone();
+        Self { route, record }
+    }
+}
+
+struct Binder<'a> {
+    gateway: &'a Gateway,
+    view: View<'a>,
+    /// Oldest first.
+    attachments: Vec<Attachment<'a>>,
+    before: Record,
+}
+
+impl Binder<'_> {
+    /// Whether a listener that is refused stands for a port that the Service has.
+    fn was_port_of(&self, port: Port, listener: &Listener) -> bool {
+        let recorded = self.before.ports.get(&port.name());
+        listener.service_port() == port
+            || recorded.is_some_and(|recorded| recorded.listener == Digest::of(&listener.name))
+    }
+
+    /// The route that had a port, if it still names the Gateway.
+    fn recorded_route(&self, port: Port) -> Option<(&Attachment<'_>, &RouteRecord)> {
+        let recorded = self.before.route(&port.name())?;
+        let mut attachments = self.attachments.iter();
+        let attachment = attachments.find(|attachment| attachment.route.uid() == recorded.uid)?;
+        Some((attachment, recorded))
+    }
+
+    fn bind_listener(&self, listener: &Listener, bindings: &mut Bindings) {
+        let port = listener.service_port();
+        let oldest = self.attachments.iter().find(|route| route.is_on(listener));
+        let choice = self
+            .route_with_refused_edit(listener)
+            .or(oldest.map(|oldest| Choice::as_it_is(&oldest.route)));
+        let may_have_served = |attachment: &Attachment| {
+            attachment.has_refused_reference
+                && listener.admits(&attachment.route, self.gateway, self.view)
+        };
+        if choice.is_none()
+            && !self.before.ports.contains_key(&port.name())
+            && self.attachments.iter().any(may_have_served)
+        {
+            bindings.endpoints.insert(port.name(), Endpoints::AsTheyAre);
+        } else {
+            bindings.set(port, Digest::of(&listener.name), choice, self.view);
+        }
+    }
+
+    /// The route that had the listener's port, until an edit of that route was refused.
+    fn route_with_refused_edit(&self, listener: &Listener) -> Option<Choice<'_>> {
+        let (attachment, recorded) = self.recorded_route(listener.service_port())?;
+        let route = &attachment.route;
+        let is_kept = route.metadata.generation != recorded.generation
+            && attachment.has_refused_reference
+            && !attachment.is_on(listener)
+            && listener.admits(route, self.gateway, self.view);
+        is_kept.then(|| Choice::as_it_was(route, recorded))
+    }
+
+    /// A port that the Service has, and that no valid listener asks for, keeps what it had.
+    fn hold_port(&self, port: Port, bindings: &mut Bindings) {
+        let Some(before) = self.before.ports.get(&port.name()) else {
+            bindings.endpoints.insert(port.name(), Endpoints::AsTheyAre);
+            return;
+        };
+        let mut listeners = self.gateway.spec.listeners.iter();
+        let listener = listeners.find(|listener| Digest::of(&listener.name) == before.listener);
+        let is_admitted = |choice: &Choice| {
+            let namespace = &choice.route.name.namespace;
+            listener.is_none_or(|listener| {
+                listener.admits_namespace(namespace, self.gateway, self.view)
+            })
+        };
+        let choice = self
+            .recorded_route(port)
+            .map(|(attachment, recorded)| Choice::as_it_was(&attachment.route, recorded))
+            .filter(is_admitted);
+        bindings.set(port, before.listener, choice, self.view);
+    }
 }

@@ -1,4 +1,4 @@
-//! Turns Gateways with TCP and UDP listeners into Services, which the reconciler then serves.
+//! Turns Gateways with TCP and UDP listeners into Services, which the engine then serves.
 //!
 //! ```text
 //! Gateway ──▶ Service without a selector ──▶ load balancer
@@ -6,111 +6,48 @@
 //! route ──▶ EndpointSlices, mirrored from the route's backend
 //! ```
 //!
+//! Gateways touch no cloud, so they have a loop of their own. A reconcile reads the caches through
+//! a `View`, which notes what was read, and only a change to that wakes the object again.
+//!
+//! Each module imports only those above it:
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | `api`, `settings`, `refusal`, `record`, `fields` | Objects as they are stored |
+//! | `ownership`, `parameters` | Which objects are a Gateway's, and users' patches |
+//! | `queue`, `caches`, `view` | What is known, and whom a change wakes |
+//! | `listener`, `backend`, `binding` | Which backend each port has |
+//! | `evaluation`, `service`, `slices`, `status` | What should exist |
+//! | `writer`, `reconcile`, `controller` | The loop |
+//! | `requirements`, `commands` | What `check`, `plan`, `list` and `describe` show |
+//!
 //! This crate is driven by `trimtab-cli`, and its API carries no compatibility promise.
 
 mod api;
+mod backend;
 mod binding;
-mod cache;
+mod caches;
+mod commands;
+mod controller;
+mod evaluation;
 mod fields;
-mod kind;
+mod listener;
+mod ownership;
 mod parameters;
-mod round;
+mod queue;
+mod reconcile;
+mod record;
+mod refusal;
+mod requirements;
 mod service;
+mod settings;
 mod slices;
 mod status;
+mod view;
 mod writer;
 
-use std::time::Duration;
-
-use kube::Client;
-use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
-use trimtab_core::Permission;
-use trimtab_core::cloud::Fence;
-
-use crate::api::GROUP;
-use crate::cache::Cache;
-pub use crate::cache::{KindError, find_kinds};
-pub use crate::parameters::custom_resource_definition;
-use crate::round::Round;
-use crate::writer::Writer;
-
-const KIND_POLL: Duration = Duration::from_secs(3);
-/// Changes that come together share a round.
-const DEBOUNCE: Duration = Duration::from_millis(50);
-const FIRST_RETRY: Duration = Duration::from_millis(250);
-/// After this, a write that Kubernetes has refused is tried again.
-const LONGEST_REST: Duration = Duration::from_secs(60);
-
-/// What serving Gateways needs, beyond what the reconciler does.
-pub fn permissions() -> Vec<Permission> {
-    vec![
-        Permission::new(GROUP, "gatewayclasses", &["list", "watch"]),
-        Permission::new(GROUP, "gateways", &["list", "watch"]),
-        Permission::new(GROUP, "tcproutes", &["list", "watch"]),
-        Permission::new(GROUP, "udproutes", &["list", "watch"]),
-        Permission::new(GROUP, "referencegrants", &["list", "watch"]),
-        Permission::new(GROUP, "gatewayclasses/status", &["patch"]),
-        Permission::new(GROUP, "gateways/status", &["patch"]),
-        Permission::new(GROUP, "tcproutes/status", &["patch"]),
-        Permission::new(GROUP, "udproutes/status", &["patch"]),
-        Permission::new("trimtab.dev", "gatewayparameters", &["list", "watch"]),
-        Permission::new("", "services", &["create", "delete"]),
-        Permission::new("", "namespaces", &["list", "watch"]),
-        Permission::new(
-            "discovery.k8s.io",
-            "endpointslices",
-            &["list", "watch", "create", "patch", "delete"],
-        ),
-    ]
-}
-
-#[derive(Clone, Debug)]
-pub struct Settings {
-    /// As in the controller name `trimtab.dev/<cloud>`.
-    pub cloud: &'static str,
-    /// For the Services that it makes.
-    pub load_balancer_class: String,
-}
-
-impl Settings {
-    fn controller_name(&self) -> String {
-        format!("trimtab.dev/{}", self.cloud)
-    }
-}
-
-/// Runs until it is dropped, which is safe at any point: each write stands alone.
-pub async fn run(settings: Settings, client: Client, fence: Fence) {
-    let mut has_said = false;
-    while let Err(error) = find_kinds(&client).await {
-        if !std::mem::replace(&mut has_said, true) {
-            tracing::error!("Gateways are not served yet: {error}");
-        }
-        sleep(KIND_POLL).await;
-    }
-    let (changes, writer) = (Notify::new(), Writer::new(client.clone(), fence));
-    let (cache, watches) = Cache::watch(&client, &changes);
-    let rounds = async {
-        let mut rest = LONGEST_REST;
-        loop {
-            let _ = timeout(rest, changes.notified()).await;
-            sleep(DEBOUNCE).await;
-            let Some(snapshot) = cache.snapshot() else {
-                continue;
-            };
-            rest = match (Round {
-                settings: &settings,
-                snapshot: &snapshot,
-                writer: &writer,
-            })
-            .run()
-            .await
-            {
-                Ok(()) => LONGEST_REST,
-                Err(_) if rest == LONGEST_REST => FIRST_RETRY,
-                Err(_) => (rest * 2).min(LONGEST_REST / 2),
-            };
-        }
-    };
-    tokio::join!(watches, rounds);
-}
+pub use commands::{GatewayPlan, ServiceChange};
+pub use controller::Gateways;
+pub use parameters::custom_resource_definition;
+pub use requirements::{KindError, find_kinds, permissions};
+pub use settings::Settings;

@@ -1,266 +1,260 @@
 //! The Service that a Gateway should have.
 
-use kube::api::DynamicObject;
-use serde_json::{Value, json};
-use trimtab_core::annotation::common;
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use trimtab_core::annotation::common::{ADDRESS, PAUSED};
 use trimtab_core::text::quoted;
-use trimtab_core::{Digest, ObjectName};
+use trimtab_core::{IpFamily, Protocol};
 
-use crate::Settings;
-use crate::api::{Class, GROUP, Gateway, Listener, items, label, owning_gateway};
-use crate::binding::Port;
-use crate::cache::Snapshot;
-use crate::parameters::Parameters;
-use crate::status::Refusal;
+use crate::api::Gateway;
+use crate::evaluation::Evaluation;
+use crate::fields;
+use crate::listener::Port;
+use crate::ownership::{self, service_name};
+use crate::parameters::GatewayParameters;
+use crate::refusal::{Reason, Refusal};
+use crate::view::View;
 
-const GATEWAY_LABEL: &str = "gateway.networking.k8s.io/gateway-name";
-/// Says which cloud's controller made an object.
-pub(crate) const CLOUD_LABEL: &str = "trimtab.dev/gateway-cloud";
-const SUFFIX: &str = "-trimtab";
-const LONGEST_NAME: usize = 63;
-
-/// A selector would bring endpoints of its own, and external IPs would let a Gateway's author take others' traffic.
-const FIXED: [&str; 11] = [
-    "/apiVersion",
-    "/kind",
-    "/metadata/name",
-    "/metadata/namespace",
-    "/metadata/ownerReferences",
-    "/metadata/finalizers",
-    "/spec/type",
-    "/spec/loadBalancerClass",
-    "/spec/selector",
-    "/spec/externalIPs",
-    "/status",
-];
-
-/// The cloud's marks hold this name: never change how it is made.
-pub(crate) fn name(gateway: &ObjectName) -> ObjectName {
-    let name = &gateway.name;
-    let fits = name.len() + SUFFIX.len() <= LONGEST_NAME
-        && !name.contains('.')
-        && name.starts_with(|c: char| c.is_ascii_lowercase());
-    let stem = if fits {
-        name.clone()
-    } else {
-        format!(
-            "gw-{:.43}-{:.8}",
-            name.replace('.', "-"),
-            Digest::of(name).to_string()
-        )
-    };
-    ObjectName {
-        name: stem + SUFFIX,
-        ..gateway.clone()
-    }
-}
-
-pub(crate) fn is_gateways(object: &DynamicObject, gateway: &Gateway, settings: &Settings) -> bool {
-    owning_gateway(&object.metadata)
-        .is_some_and(|owner| Some(&owner.uid) == gateway.metadata.uid.as_ref())
-        && label(&object.metadata, CLOUD_LABEL).is_none_or(|cloud| cloud == settings.cloud)
-}
-
-/// What every object of a Gateway's carries.
-pub(crate) fn metadata(name: &str, gateway: &Gateway, settings: &Settings) -> Value {
-    let owner = json!({
-        "apiVersion": format!("{GROUP}/v1"), "kind": gateway.kind.kind,
-        "name": gateway.name.name, "uid": gateway.metadata.uid, "controller": true,
-    });
-    let short = format!("{:.LONGEST_NAME$}", gateway.name.name);
-    let labels =
-        json!({GATEWAY_LABEL: short.trim_end_matches(['-', '.']), CLOUD_LABEL: settings.cloud});
-    json!({"name": name, "namespace": gateway.name.namespace, "ownerReferences": [owner], "labels": labels})
-}
-
-pub(crate) struct Order<'a> {
-    pub(crate) settings: &'a Settings,
-    pub(crate) class: &'a Class,
-    pub(crate) gateway: &'a Gateway,
-    pub(crate) ports: &'a [Port<'a>],
-    /// Only if it is the Gateway's.
-    pub(crate) live: Option<&'a DynamicObject>,
-}
-
-impl Order<'_> {
-    pub(crate) fn desire(&self, snapshot: &Snapshot) -> Result<Value, Refusal> {
-        let (
-            Self {
-                gateway, settings, ..
-            },
-            infrastructure,
-        ) = (self, &self.gateway.spec.infrastructure);
-        let ports = self.service_ports();
-        if ports.is_empty() {
-            return Err(Refusal::new(
-                "ListenersNotValid",
-                "no listener is valid: their conditions say why",
-            ));
-        }
-        let own = metadata(&name(&gateway.name).name, gateway, settings);
-        // A Service's class cannot change, whatever becomes of the flags.
-        let class = self
-            .live
-            .and_then(|it| it.data["spec"]["loadBalancerClass"].as_str())
-            .unwrap_or(&settings.load_balancer_class);
-        let mut base = json!({
-            "apiVersion": "v1", "kind": "Service", "metadata": own,
-            "spec": {"type": "LoadBalancer", "loadBalancerClass": class, "ports": ports},
-        });
-        (base["metadata"]["labels"], base["metadata"]["annotations"]) = (
-            json!(infrastructure.labels),
-            json!(infrastructure.annotations),
-        );
-        if let Some(address) = self.address()? {
-            base["metadata"]["annotations"][common::ADDRESS.key] = json!(address);
-        }
-
-        let mut service = base.clone();
-        for (reference, namespace) in [
-            (&self.class.spec.parameters_ref, ""),
-            (&infrastructure.parameters_ref, &gateway.name.namespace),
-        ] {
-            if let Some(reference) = reference {
-                Parameters::find(reference, namespace, snapshot)?
-                    .apply(&mut service, |patched| check(&base, patched))?;
-            }
-        }
-        json_patch::merge(&mut service["metadata"], &own);
-        if let Some(ports) = service["spec"]["ports"]
-            .as_array_mut()
-            .filter(|_| self.live.is_some())
-        {
-            // An update would give each of a new pair its own node port, so UDP follows in the next round.
-            let unallocated: Vec<_> = ports
-                .iter()
-                .filter(|it| it["protocol"] == "TCP" && it["nodePort"].is_null())
-                .map(|it| it["port"].clone())
-                .collect();
-            ports.retain(|it| {
-                !(it["protocol"] == "UDP"
-                    && unallocated.contains(&it["port"])
-                    && self
-                        .live_ports()
-                        .iter()
-                        .all(|old| old["port"] != it["port"]))
-            });
-        }
-        Ok(service)
-    }
-
-    fn live_ports(&self) -> &[Value] {
-        self.live.map_or(&[], |it| items(&it.data["spec"]["ports"]))
-    }
-
-    /// Node ports are the server's, except that TCP and UDP on one port must come to share theirs.
-    fn service_ports(&self) -> Vec<Value> {
-        let listeners = || {
-            self.ports
-                .iter()
-                .filter(|port| port.is_valid())
-                .map(|port| port.listener)
-        };
-
-        let port = |listener: &Listener| {
-            let mut port = json!({"name": listener.port_name(), "protocol": listener.protocol, "port": listener.port});
-            let allocated = self
-                .live_ports()
-                .iter()
-                .filter(|it| it["port"] == listener.port && it["nodePort"].is_number());
-            if listeners()
-                .filter(|other| other.port == listener.port)
-                .count()
-                > 1
-                && let Some(old) = allocated.min_by_key(|it| it["protocol"] != listener.protocol)
-            {
-                port["nodePort"] = old["nodePort"].clone();
-            }
-            port
-        };
-        listeners().map(port).collect()
-    }
-
-    fn address(&self) -> Result<Option<&str>, Refusal> {
-        match &self.gateway.spec.addresses[..] {
-            [] => Ok(None),
-            [only]
-                if matches!(
-                    only.r#type.as_deref(),
-                    None | Some("IPAddress" | "NamedAddress")
-                ) =>
-            {
-                Ok(only.value.as_deref())
-            }
-            _ => Err(Refusal::new(
-                "UnsupportedAddress",
-                "spec.addresses takes one address, of the type IPAddress or NamedAddress",
-            )),
-        }
-    }
-}
-
-fn check(base: &Value, patched: &Value) -> Result<(), String> {
-    if let Some(field) = FIXED
+/// Returns why the Gateway is not accepted, if it is not.
+pub(crate) async fn desire(evaluation: &Evaluation, view: View<'_>) -> Result<Service, Refusal> {
+    let gateway = &evaluation.gateway;
+    let parameters = parameters(gateway, view)?;
+    if gateway
+        .spec
+        .listeners
         .iter()
-        .find(|field| base.pointer(field) != patched.pointer(field))
+        .all(|listener| listener.refusal(gateway).is_some())
     {
-        return Err(format!(
-            "it would change {}, which is trimtab's to set: take that out",
-            field[1..].replace('/', ".")
-        ));
+        check_form(parameters).await?;
+        let message = "no listener is valid: their conditions say why";
+        return Err(Reason::ListenersNotValid.because(message));
     }
-    let is_kept = |port: &&Value| {
-        items(&patched["spec"]["ports"]).iter().any(|it| {
-            ["name", "port", "protocol"]
-                .iter()
-                .all(|field| it[field] == port[field])
-        })
+    let addresses = addresses(gateway)?;
+    let mut service = patch(base(evaluation, &addresses, view), parameters).await?;
+    restore_own_labels(&mut service, gateway, view);
+
+    let live = evaluation.service.as_deref();
+    choose_families(service.spec.get_or_insert_default(), &addresses, live);
+    if let Some(live) = live
+        && is_paused(&service, live)
+    {
+        // A port that leaves the Service frees its node port, which the paused listener still uses.
+        service.spec = applied_part(live).spec;
+    }
+    Ok(service)
+}
+
+/// The class's parameters, and then the Gateway's.
+fn parameters(gateway: &Gateway, view: View) -> Result<Vec<Arc<GatewayParameters>>, Refusal> {
+    let class_name = &gateway.spec.gateway_class_name;
+    let Some(class) = view.class(class_name) else {
+        return Err(Reason::GatewayClassNotFound.because(format!(
+            "the GatewayClass {} does not exist: create it, or correct gatewayClassName",
+            quoted(class_name)
+        )));
     };
-    if let Some(lost) = items(&base["spec"]["ports"])
-        .iter()
-        .find(|port| !is_kept(port))
-    {
-        return Err(format!(
-            "it would remove or rename the port {}: change the listener instead",
-            lost["name"]
-        ));
-    }
-    for field in ["annotations", "labels"] {
-        match &patched["metadata"][field] {
-            Value::Null => {}
-            Value::Object(pairs) => {
-                if let Some((key, value)) = pairs.iter().find(|(_, value)| !value.is_string()) {
-                    return Err(format!(
-                        "metadata.{field}: the value {value} of {} is not text: put it in quotes",
-                        quoted(key)
-                    ));
-                }
-            }
-            _ => return Err(format!("metadata.{field} is no map")),
-        }
+    let both = [
+        view.parameters_of_class(&class)?,
+        view.parameters_of_gateway(gateway)?,
+    ];
+    Ok(both.into_iter().flatten().collect())
+}
+
+/// Finds the faults of patches that show without a Service.
+pub(crate) async fn check_form(all: Vec<Arc<GatewayParameters>>) -> Result<(), Refusal> {
+    for parameters in all {
+        on_another_thread(move || parameters.check_form()).await?;
     }
     Ok(())
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_gateway_name_gives_a_service_name_of_its_own() {
-        let of = |gateway: &str| {
-            name(&ObjectName {
-                namespace: "shop".to_owned(),
-                name: gateway.to_owned(),
-            })
-            .name
-        };
-        assert_eq!(of("edge"), "edge-trimtab");
-        assert_eq!(
-            of("1.edge"),
-            format!("gw-1-edge-{:.8}-trimtab", Digest::of("1.edge").to_string())
-        );
-        let [a, b] = ["a", "b"].map(|end| of(&("x".repeat(250) + end)));
-        assert!(a != b && a.len() == LONGEST_NAME, "{a}");
+async fn patch(mut service: Service, all: Vec<Arc<GatewayParameters>>) -> Result<Service, Refusal> {
+    for parameters in all {
+        service = on_another_thread(move || parameters.apply(service)).await?;
     }
+    Ok(service)
+}
+
+/// Keeps a tenant's patches from holding up the thread that serves everyone.
+async fn on_another_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
+) -> Result<T, Refusal> {
+    let outcome = tokio::task::spawn_blocking(work).await;
+    outcome.unwrap_or_else(|error| {
+        Err(Reason::InvalidParameters.because(format!("the patches cannot be applied: {error}")))
+    })
+}
+
+/// The values of `spec.addresses`. An entry without one leaves the choice to the cloud.
+pub(crate) fn addresses(gateway: &Gateway) -> Result<Vec<&str>, Refusal> {
+    let mut values = Vec::new();
+    for address in &gateway.spec.addresses {
+        let kind = address.r#type.as_deref().unwrap_or("IPAddress");
+        if !matches!(kind, "IPAddress" | "NamedAddress") {
+            return Err(Reason::UnsupportedAddress.because(format!(
+                "spec.addresses: the type {} is not allowed: use IPAddress or NamedAddress",
+                quoted(kind)
+            )));
+        }
+        values.extend(address.value.as_deref().filter(|value| !value.is_empty()));
+    }
+    Ok(values)
+}
+
+/// The Service before any patch. It has both maps, so that a JSON patch can add to them.
+fn base(evaluation: &Evaluation, addresses: &[&str], view: View) -> Service {
+    let gateway = &evaluation.gateway;
+    let infrastructure = &gateway.spec.infrastructure;
+    let mut annotations = infrastructure.annotations.clone();
+    if !addresses.is_empty() {
+        annotations.insert(ADDRESS.key.to_owned(), addresses.join(","));
+    }
+    let name = service_name(&evaluation.name).name;
+    let mut metadata = ownership::metadata(&name, gateway, view.settings.profile.name);
+    metadata.labels = Some(infrastructure.labels.clone());
+    metadata.annotations = Some(annotations);
+
+    let live = evaluation.service.as_deref();
+    // A Service's class cannot change, whatever becomes of the flags.
+    let class = live.and_then(|live| live.spec.as_ref()?.load_balancer_class.as_ref());
+    let all = &evaluation.bindings.ports;
+    let ports = all.iter().map(|port| service_port(*port, all, live));
+    Service {
+        metadata,
+        spec: Some(ServiceSpec {
+            type_: Some("LoadBalancer".to_owned()),
+            load_balancer_class: Some(class.unwrap_or(&view.settings.load_balancer_class).clone()),
+            ports: Some(ports.collect()),
+            ..ServiceSpec::default()
+        }),
+        status: None,
+    }
+}
+
+pub(crate) fn ports(service: &Service) -> &[ServicePort] {
+    let ports = service.spec.as_ref().and_then(|spec| spec.ports.as_deref());
+    ports.unwrap_or_default()
+}
+
+fn has_protocol(port: &ServicePort, protocol: Protocol) -> bool {
+    port.protocol.as_deref().unwrap_or("TCP") == protocol.to_string()
+}
+
+/// Node ports are the server's to choose, except that TCP and UDP on one port must share theirs.
+fn service_port(port: Port, all: &[Port], live: Option<&Service>) -> ServicePort {
+    let number = i32::from(port.number);
+    let is_paired = all
+        .iter()
+        .any(|other| other.number == port.number && *other != port);
+    let live_ports = live.map(ports).unwrap_or_default().iter();
+    let allocated = live_ports
+        .filter(|old| is_paired && old.port == number && old.node_port.is_some())
+        .min_by_key(|old| !has_protocol(old, port.protocol));
+    ServicePort {
+        name: Some(port.name()),
+        protocol: Some(port.protocol.to_string()),
+        port: number,
+        node_port: allocated.and_then(|old| old.node_port),
+        ..ServicePort::default()
+    }
+}
+
+/// An update would give each port of a new pair its own node port, so UDP waits for the next one.
+pub(crate) fn postpone_new_udp_twins(desired: &mut Service, live: &Service) {
+    let is_new = |port: &&ServicePort| ports(live).iter().all(|old| old.port != port.port);
+    let new_tcp_numbers: Vec<i32> = ports(desired)
+        .iter()
+        .filter(|port| has_protocol(port, Protocol::Tcp) && port.node_port.is_none())
+        .filter(is_new)
+        .map(|port| port.port)
+        .collect();
+    if let Some(ports) = desired.spec.as_mut().and_then(|spec| spec.ports.as_mut()) {
+        ports.retain(|port| {
+            !(has_protocol(port, Protocol::Udp) && new_tcp_numbers.contains(&port.port))
+        });
+    }
+}
+
+/// Puts trimtab's labels above the user's. An empty map goes, since it would claim others' keys.
+fn restore_own_labels(service: &mut Service, gateway: &Gateway, view: View) {
+    let own = ownership::metadata("", gateway, view.settings.profile.name).labels;
+    let metadata = &mut service.metadata;
+    metadata
+        .labels
+        .get_or_insert_default()
+        .extend(own.unwrap_or_default());
+    metadata
+        .annotations
+        .take_if(|annotations| annotations.is_empty());
+}
+
+fn applied_part(live: &Service) -> Service {
+    Service::deserialize(fields::applied_part(live)).unwrap_or_default()
+}
+
+/// Gives the Service the families of its static addresses, unless a patch has chosen them.
+fn choose_families(spec: &mut ServiceSpec, addresses: &[&str], live: Option<&Service>) {
+    if spec.ip_family_policy.is_some() {
+        return;
+    }
+    if spec.ip_families.is_none() {
+        let ipv6 = IpFamily::IPv6.to_string();
+        let primary = live.and_then(|live| live.spec.as_ref()?.ip_families.as_ref()?.first());
+        let are_all_ipv4 = addresses
+            .iter()
+            .all(|text| text.parse::<Ipv4Addr>().is_ok());
+        let is_one_ipv6 = matches!(addresses, [only] if only.parse::<Ipv6Addr>().is_ok());
+        // The first family of an existing Service cannot change, so it can only gain a second.
+        if is_one_ipv6 && primary.is_none_or(|family| *family == ipv6) {
+            spec.ip_families = Some(vec![ipv6]);
+        } else if is_one_ipv6 || (addresses.len() > 1 && !are_all_ipv4) {
+            spec.ip_family_policy = Some("PreferDualStack".to_owned());
+            return;
+        }
+    }
+    // The server keeps the old policy when an update leaves it out, so the default is spelt out.
+    let applied = live
+        .and_then(|live| applied_part(live).spec)
+        .unwrap_or_default();
+    let had_two = applied
+        .ip_families
+        .is_some_and(|families| families.len() > 1);
+    let has_two = spec
+        .ip_families
+        .as_ref()
+        .is_some_and(|families| families.len() > 1);
+    if (applied.ip_family_policy.is_some() || had_two) && !has_two {
+        spec.ip_family_policy = Some("SingleStack".to_owned());
+    }
+}
+
+/// Whether the pause annotation is on the Service after the apply, be it the Gateway's or not.
+fn is_paused(desired: &Service, live: &Service) -> bool {
+    let pause = |service: &Service| {
+        let annotations = service.metadata.annotations.as_ref()?;
+        Some(annotations.get(PAUSED.key)?.trim().to_lowercase())
+    };
+    let set_by_others = pause(live).filter(|_| pause(&applied_part(live)).is_none());
+    let value = pause(desired).or(set_by_others);
+    value.is_some_and(|value| !matches!(value.as_str(), "" | "false"))
+}
+
+/// The ports of a restored Service, as managed fields, so that those of former listeners can go.
+pub(crate) fn unclaimed_ports(desired: &Service, live: &Service) -> Value {
+    if ports(desired).is_empty() || !ports(&applied_part(live)).is_empty() {
+        return json!({});
+    }
+    let mut items = Map::new();
+    for port in ports(live) {
+        let key = json!({"port": port.port, "protocol": port.protocol});
+        items.insert(
+            format!("k:{key}"),
+            json!({".": {}, "f:port": {}, "f:protocol": {}}),
+        );
+    }
+    json!({"f:spec": {"f:ports": items}})
 }

@@ -1,91 +1,70 @@
-//! EndpointSlices for a Gateway's Service: one for each listener and each slice of its backend.
+//! EndpointSlices for a Gateway's Service: one for each port and each slice of its backend.
 
-use std::collections::BTreeMap;
+use k8s_openapi::api::discovery::v1::{EndpointPort, EndpointSlice};
+use trimtab_core::{Digest, SERVICE_LABEL};
 
-use kube::ResourceExt;
-use serde_json::{Value, json};
-use trimtab_core::{Digest, ObjectName};
+use crate::backend::Source;
+use crate::binding::Endpoints;
+use crate::evaluation::Evaluation;
+use crate::listener::Port;
+use crate::ownership::{self, MANAGER_LABEL, SLICE_MANAGER, service_name};
+use crate::view::View;
 
-use crate::api::{Gateway, items};
-use crate::binding::{self, Port};
-use crate::cache::Snapshot;
-use crate::{Settings, service};
+pub(crate) fn desire(evaluation: &Evaluation, view: View) -> Vec<EndpointSlice> {
+    let mut slices = Vec::new();
+    for (name, endpoints) in &evaluation.bindings.endpoints {
+        if let Endpoints::From(source) = endpoints
+            && let Some(port) = Port::from_name(name)
+        {
+            slices.extend(mirrors(evaluation, port, source, view));
+        }
+    }
+    slices
+}
 
-pub(crate) const SERVICE_LABEL: &str = "kubernetes.io/service-name";
-const MANAGER_LABEL: &str = "endpointslice.kubernetes.io/managed-by";
-const MANAGER: &str = "gateway.trimtab.dev";
+/// The port of the Gateway's Service that a slice is for.
+pub(crate) fn port_name(slice: &EndpointSlice) -> Option<&str> {
+    slice.ports.as_ref()?.first()?.name.as_deref()
+}
 
-/// By name.
-pub(crate) fn desire(
-    gateway: &Gateway,
-    ports: &[Port],
-    settings: &Settings,
-    snapshot: &Snapshot,
-) -> BTreeMap<String, Value> {
-    let (ObjectName { name: service, .. }, mut all) =
-        (service::name(&gateway.name), BTreeMap::new());
-    for Port {
-        listener, routes, ..
-    } in ports.iter().filter(|port| port.is_valid())
-    {
-        let Some(backend) = routes
-            .first()
-            .and_then(|route| binding::backend(route, snapshot).ok()?)
+/// Whether an existing slice of the Gateway should go.
+pub(crate) fn is_stale(
+    live: &EndpointSlice,
+    desired: &[EndpointSlice],
+    evaluation: &Evaluation,
+) -> bool {
+    let endpoints = port_name(live).and_then(|port| evaluation.bindings.endpoints.get(port));
+    let is_desired = |slice: &EndpointSlice| slice.metadata.name == live.metadata.name;
+    endpoints != Some(&Endpoints::AsTheyAre) && !desired.iter().any(is_desired)
+}
+
+fn mirrors(evaluation: &Evaluation, port: Port, source: &Source, view: View) -> Vec<EndpointSlice> {
+    let service = service_name(&evaluation.name).name;
+    let cloud = view.settings.profile.name;
+    let mut mirrors = Vec::new();
+    for (slice_name, slice) in view.source_slices(&source.service) {
+        let (Some(family), Some(target_port)) = (slice.family, slice.port(&source.port_name))
         else {
             continue;
         };
-        // A mirror of a mirror could feed itself.
-        let sources = snapshot
-            .slices
-            .get(&backend.service)
-            .into_iter()
-            .flatten()
-            .filter(|it| {
-                it.labels()
-                    .get(MANAGER_LABEL)
-                    .is_none_or(|it| it != MANAGER)
-            });
-        for source in sources.filter(|it| it.data["addressType"] != "FQDN") {
-            let is_meant = |port: &&Value| {
-                port["name"].as_str().unwrap_or_default() == backend.port_name
-                    && port["port"].is_number()
-            };
-            let Some(port) = items(&source.data["ports"]).iter().find(is_meant) else {
-                continue;
-            };
-            let origin = format!(
-                "{}/{}/{}",
-                backend.service.namespace,
-                source.name_any(),
-                source.data["addressType"]
-            );
-            let name = format!(
-                "{service}-{}-{:.10}",
-                listener.port_name(),
-                Digest::of(&origin).to_string()
-            );
-            let mut metadata = service::metadata(&name, gateway, settings);
-            json_patch::merge(
-                &mut metadata["labels"],
-                &json!({SERVICE_LABEL: service, MANAGER_LABEL: MANAGER}),
-            );
-            let slice = json!({
-                "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "metadata": metadata,
-                "addressType": source.data["addressType"],
-                "ports": [{"name": listener.port_name(), "protocol": listener.protocol, "port": port["port"]}],
-                "endpoints": items(&source.data["endpoints"]).iter().map(endpoint).collect::<Value>(),
-            });
-            all.insert(name, slice);
-        }
+        // Existing slices have this name. The family is in it, since a slice's family cannot change.
+        let digest = Digest::of(&format!("{slice_name}/\"{family}\"")).to_string();
+        let name = format!("{service}-{}-{digest:.10}", port.name());
+        let mut metadata = ownership::metadata(&name, &evaluation.gateway, cloud);
+        let labels = metadata.labels.get_or_insert_default();
+        labels.insert(SERVICE_LABEL.to_owned(), service.clone());
+        labels.insert(MANAGER_LABEL.to_owned(), SLICE_MANAGER.to_owned());
+        mirrors.push(EndpointSlice {
+            metadata,
+            address_type: family.to_string(),
+            endpoints: slice.api_endpoints(),
+            ports: Some(vec![EndpointPort {
+                name: Some(port.name()),
+                protocol: Some(port.protocol.to_string()),
+                port: Some(target_port.into()),
+                app_protocol: None,
+            }]),
+        });
     }
-    all
-}
-
-/// Hints are made for the backend's own Service, and stay behind.
-fn endpoint(source: &Value) -> Value {
-    let fields = ["addresses", "conditions", "nodeName", "zone", "targetRef"];
-    fields
-        .into_iter()
-        .filter_map(|field| Some((field, source.get(field)?.clone())))
-        .collect()
+    mirrors
 }

@@ -1,231 +1,207 @@
-//! Every call to Kubernetes but the watches.
+//! Every write to Kubernetes. Each succeeds only on the object that it was made for.
 
 use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use crate::kind::Kind;
-use kube::api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, Preconditions};
-use kube::{Api, Client, ResourceExt};
-use serde_json::{Value, json};
-use tokio::sync::Mutex;
-use tokio::time::{Instant, timeout};
-use trimtab_core::GATEWAY_MANAGER;
-use trimtab_core::ObjectName;
-use trimtab_core::cloud::Fence;
-use trimtab_core::text::{one_line, with_causes};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, Preconditions};
+use kube::{Api, ResourceExt};
+use serde::Serialize;
+use serde_json::json;
+use tokio::time::Instant;
+use trimtab_core::{ApiObject, Digest, GATEWAY_MANAGER, KubeClient, KubeError, ObjectName};
 
-use crate::LONGEST_REST;
-use crate::api::{GATEWAY, Object, name_of, resource};
-use crate::fields::is_applied;
+use crate::api::name_of;
+use crate::fields;
 
-const DEADLINE: Duration = Duration::from_secs(15);
-/// How long the reconciler is given to notice a change. A Service has no generation to tell it by.
-const NOTICE: Duration = Duration::from_secs(1);
+/// After this, an apply that Kubernetes has refused is sent again. A quota may have been raised.
+const REFUSAL_MEMORY: Duration = Duration::from_secs(30);
+/// For this long, a cache that does not show an apply yet is taken to be behind.
+const WATCH_LAG: Duration = Duration::from_secs(2);
+/// No object has this version, so an apply with it can only create.
+const NO_VERSION: &str = "1";
 
-#[derive(Clone, Debug)]
-pub(crate) enum Failure {
-    /// Kubernetes will not take the object as it is.
-    Refused(String),
-    /// For a quota, a policy or a lack of rights.
-    Forbidden(String),
-    /// The cache is behind, or the server did not answer. It has been logged if need be.
-    Passing,
+/// What an apply needs.
+#[derive(Debug)]
+pub(crate) enum Need {
+    /// The cached object is as desired.
+    Nothing,
+    /// The apply has been sent, and the cache has yet to show it.
+    Wait,
+    Write,
+    /// Kubernetes has just refused this very apply.
+    Refused(KubeError),
 }
 
 /// An apply that need not be sent again while neither side changes.
 struct Attempt {
-    desired: Value,
-    version: Option<String>,
-    refusal: Option<Failure>,
-    /// When this was first wanted.
+    desired: Digest,
+    version_before: Option<String>,
+    /// The version after it, or the refusal.
+    outcome: Result<Option<String>, KubeError>,
     at: Instant,
 }
 
-pub(crate) struct Writer {
-    client: Client,
-    fence: Fence,
-    attempts: Mutex<BTreeMap<(&'static str, ObjectName), Attempt>>,
+type Attempts = BTreeMap<(String, ObjectName), Attempt>;
+
+pub(crate) struct Writer<'a> {
+    client: &'a KubeClient,
+    attempts: Mutex<Attempts>,
 }
 
-impl Writer {
-    pub(crate) fn new(client: Client, fence: Fence) -> Self {
+impl<'a> Writer<'a> {
+    pub(crate) fn new(client: &'a KubeClient) -> Self {
         Self {
             client,
-            fence,
             attempts: Mutex::default(),
         }
     }
 
-    /// Succeeds only on the very object that `live` is a copy of, or, without one, by creating it.
-    pub(crate) async fn apply(
-        &self,
-        kind: Kind,
-        name: &ObjectName,
-        desired: Value,
-        live: Option<&DynamicObject>,
-    ) -> Result<(), Failure> {
-        if live.is_some_and(|live| is_applied(&desired, live)) {
-            return Ok(());
-        }
-        let (key, mut version) = (
-            (kind.kind, name.clone()),
-            live.and_then(ResourceExt::resource_version),
-        );
-        let mut attempts = self.attempts.lock().await;
-        attempts.retain(|_, it| it.at.elapsed() < LONGEST_REST);
-        if let Some(last) = attempts
-            .get(&key)
-            .filter(|it| it.desired == desired && it.version == version)
-        {
-            return last.refusal.clone().map_or(Ok(()), Err);
-        }
-        let at = attempts
-            .get(&key)
-            .filter(|it| it.desired == desired)
-            .map_or_else(Instant::now, |it| it.at);
-        drop(attempts);
+    fn attempts(&self) -> MutexGuard<'_, Attempts> {
+        self.attempts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 
+    pub(crate) fn need<K: ApiObject + Serialize>(&self, desired: &K, live: Option<&K>) -> Need {
+        if live.is_some_and(|live| fields::is_applied(desired, live)) {
+            return Need::Nothing;
+        }
+        let version = live.and_then(ResourceExt::resource_version);
+        let attempts = self.attempts();
+        let last = attempts.get(&attempt_key(desired));
+        let Some(last) = last.filter(|last| last.desired == digest(desired)) else {
+            return Need::Write;
+        };
+        let is_unchanged = last.version_before == version;
+        match &last.outcome {
+            // The server has stored some value in another form than it was given in.
+            Ok(version_after) if *version_after == version => Need::Nothing,
+            Ok(_) if is_unchanged && last.at.elapsed() < WATCH_LAG => Need::Wait,
+            Err(refusal) if is_unchanged && last.at.elapsed() < REFUSAL_MEMORY => {
+                Need::Refused(refusal.clone())
+            }
+            _ => Need::Write,
+        }
+    }
+
+    /// Changes the very object that `live` is a copy of. Without one, it creates the object.
+    pub(crate) async fn apply<K: ApiObject + Serialize + Clone>(
+        &self,
+        desired: &K,
+        live: Option<&K>,
+    ) -> Result<(), KubeError> {
         let mut body = desired.clone();
         match live {
-            Some(live) => body["metadata"]["uid"] = json!(live.uid()),
-            // No object has this version, so one that the cache has not seen yet is left alone.
-            None => body["metadata"]["resourceVersion"] = json!("1"),
+            Some(live) => body.meta_mut().uid = live.uid(),
+            None => body.meta_mut().resource_version = Some(NO_VERSION.to_owned()),
         }
+        let name = name_of(desired.meta());
+        let api = self.api(&ApiResource::erase::<K>(&()), &name);
         let params = PatchParams::apply(GATEWAY_MANAGER).force();
-        let refusal = match self
-            .write(
-                name,
-                self.api(kind, name)
-                    .patch(&name.name, &params, &Patch::Apply(body)),
-            )
+        let patch = Patch::Apply(json!(body));
+        let outcome = match self
+            .client
+            .write(api.patch(&name.name, &params, &patch))
             .await
         {
             Ok(applied) => {
-                tracing::info!(object = %name, "applied a Gateway's {}", kind.kind);
-                version = applied.resource_version();
-                None
+                tracing::info!("applied the {} {name}", K::kind(&()));
+                Ok(applied.resource_version())
             }
-            Err(Failure::Passing) => return Err(Failure::Passing),
-            Err(refusal) => Some(refusal),
+            Err(refusal @ (KubeError::Invalid(_) | KubeError::Forbidden(_))) => {
+                tracing::warn!("cannot apply the {} {name}: {refusal}", K::kind(&()));
+                Err(refusal)
+            }
+            Err(error) => return Err(error),
         };
-        self.attempts.lock().await.insert(
-            key,
-            Attempt {
-                desired,
-                version,
-                refusal: refusal.clone(),
-                at,
-            },
-        );
-        refusal.map_or(Ok(()), Err)
+        let attempt = Attempt {
+            desired: digest(desired),
+            version_before: live.and_then(ResourceExt::resource_version),
+            outcome: outcome.clone(),
+            at: Instant::now(),
+        };
+        let mut attempts = self.attempts();
+        attempts.retain(|_, attempt| attempt.at.elapsed() < REFUSAL_MEMORY);
+        attempts.insert(attempt_key(desired), attempt);
+        outcome.map(drop)
     }
 
-    pub(crate) async fn has_just_changed(&self, kind: Kind, name: &ObjectName) -> bool {
-        self.attempts
-            .lock()
-            .await
-            .get(&(kind.kind, name.clone()))
-            .is_some_and(|it| it.refusal.is_none() && it.at.elapsed() < NOTICE)
-    }
-
-    /// Only the very version that was read.
-    pub(crate) async fn delete(&self, kind: Kind, object: &DynamicObject) -> Result<(), Failure> {
-        if object.metadata.deletion_timestamp.is_some() {
-            return Ok(());
-        }
-        let preconditions = Some(Preconditions {
-            uid: object.uid(),
-            resource_version: object.resource_version(),
-        });
-        let (name, params) = (
-            name_of(&object.metadata),
-            DeleteParams {
-                preconditions,
-                ..Default::default()
-            },
-        );
-        self.write(&name, self.api(kind, &name).delete(&name.name, &params))
+    /// Sets the fields that `changes` has, on the version of the object that was read.
+    pub(crate) async fn patch_metadata<K: ApiObject>(
+        &self,
+        object: &K,
+        mut changes: ObjectMeta,
+    ) -> Result<(), KubeError> {
+        changes.resource_version = object.resource_version();
+        let name = name_of(object.meta());
+        let api = self.api(&ApiResource::erase::<K>(&()), &name);
+        let patch = Patch::Merge(json!({"metadata": changes}));
+        let params = merge_params();
+        self.client
+            .write(api.patch(&name.name, &params, &patch))
             .await?;
-        tracing::info!(object = %name, "deleted a Gateway's {}", kind.kind);
         Ok(())
     }
 
-    /// Sets these fields of the status, unless it has them already.
-    pub(crate) async fn set_status<S>(
+    /// Sets the fields that `status` has, on the version of the object that was read.
+    pub(crate) async fn patch_status(
         &self,
-        object: &Object<S>,
-        status: Value,
-    ) -> Result<(), Failure> {
-        let is_there = |(field, value): (&String, &Value)| {
-            object.status[field] == *value
-                || (*value == json!([]) && object.status[field].is_null())
-        };
-        if status.as_object().into_iter().flatten().all(is_there) {
+        kind: &ApiResource,
+        metadata: &ObjectMeta,
+        status: &impl Serialize,
+    ) -> Result<(), KubeError> {
+        let name = name_of(metadata);
+        let api = self.api(kind, &name);
+        let patch = Patch::Merge(json!({
+            "metadata": {"resourceVersion": metadata.resource_version},
+            "status": status,
+        }));
+        let params = merge_params();
+        self.client
+            .write(api.patch_status(&name.name, &params, &patch))
+            .await?;
+        Ok(())
+    }
+
+    /// Deletes the version of the object that was read.
+    pub(crate) async fn delete<K: ApiObject>(&self, object: &K) -> Result<(), KubeError> {
+        if object.meta().deletion_timestamp.is_some() {
             return Ok(());
         }
-        let patch = Patch::Merge(
-            json!({"metadata": {"resourceVersion": object.metadata.resource_version}, "status": status}),
-        );
-        let params = PatchParams {
-            field_manager: Some(GATEWAY_MANAGER.to_owned()),
-            ..Default::default()
-        };
-        self.write(
-            &object.name,
-            self.api(object.kind, &object.name)
-                .patch_status(&object.name.name, &params, &patch),
-        )
-        .await
-        .map(drop)
-    }
-
-    /// Reads past the cache.
-    pub(crate) async fn has_gateway(&self, name: &ObjectName, uid: &str) -> Result<bool, Failure> {
-        let all = call(
-            name,
-            self.api(GATEWAY, name)
-                .list_metadata(&ListParams::default()),
-        )
-        .await?;
-        Ok(all.iter().any(|it| it.metadata.uid.as_deref() == Some(uid)))
-    }
-
-    fn api(&self, kind: Kind, name: &ObjectName) -> Api<DynamicObject> {
-        match name.namespace.as_str() {
-            "" => Api::all_with(self.client.clone(), &resource(kind)),
-            namespace => Api::namespaced_with(self.client.clone(), namespace, &resource(kind)),
+        let name = name_of(object.meta());
+        let api = self.api(&ApiResource::erase::<K>(&()), &name);
+        let params = DeleteParams::default().preconditions(Preconditions {
+            uid: object.uid(),
+            resource_version: object.resource_version(),
+        });
+        match self.client.write(api.delete(&name.name, &params)).await {
+            Ok(_) => tracing::info!("deleted the {} {name}", K::kind(&())),
+            Err(KubeError::Gone) => {}
+            Err(error) => return Err(error),
         }
+        Ok(())
     }
 
-    async fn write<T>(
-        &self,
-        name: &ObjectName,
-        request: impl Future<Output = kube::Result<T>>,
-    ) -> Result<T, Failure> {
-        self.fence.pass().await;
-        call(name, request).await
+    /// Replies are read as untyped objects, so that an odd status cannot fail a write.
+    fn api(&self, kind: &ApiResource, name: &ObjectName) -> Api<DynamicObject> {
+        match name.namespace.as_str() {
+            "" => Api::all_with(self.client.inner(), kind),
+            namespace => Api::namespaced_with(self.client.inner(), namespace, kind),
+        }
     }
 }
 
-async fn call<T>(
-    name: &ObjectName,
-    request: impl Future<Output = kube::Result<T>>,
-) -> Result<T, Failure> {
-    let (code, why) = match timeout(DEADLINE, Box::pin(request)).await {
-        Ok(Ok(answer)) => return Ok(answer),
-        Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409) => {
-            return Err(Failure::Passing);
-        }
-        Ok(Err(kube::Error::Api(status))) => (Some(status.code), one_line(&status.message, 1000)),
-        Ok(Err(error)) => (None, with_causes(&error)),
-        Err(elapsed) => (None, elapsed.to_string()),
-    };
-    tracing::warn!(object = %name, "Kubernetes: {why}");
-    Err(match code {
-        Some(403) => Failure::Forbidden(why),
-        Some(400 | 413 | 422) => Failure::Refused(why),
-        // An apply that does not fit the schema.
-        Some(500) if why.contains("typed patch") => Failure::Refused(why),
-        _ => Failure::Passing,
-    })
+fn attempt_key<K: ApiObject>(object: &K) -> (String, ObjectName) {
+    (K::kind(&()).into_owned(), name_of(object.meta()))
+}
+
+fn digest(object: &impl Serialize) -> Digest {
+    Digest::of(&json!(object).to_string())
+}
+
+fn merge_params() -> PatchParams {
+    PatchParams {
+        field_manager: Some(GATEWAY_MANAGER.to_owned()),
+        ..PatchParams::default()
+    }
 }

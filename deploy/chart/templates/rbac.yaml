@@ -58,10 +58,16 @@ rules:
   {{- end }}
   {{- if .Values.gateway.enabled }}
   - apiGroups: [gateway.networking.k8s.io]
-    resources: [gatewayclasses, gateways, tcproutes, udproutes, referencegrants]
+    resources: [gatewayclasses]
+    verbs: [list, watch, patch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gateways]
+    verbs: [get, list, watch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [listenersets, tcproutes, udproutes, tlsroutes, referencegrants]
     verbs: [list, watch]
   - apiGroups: [gateway.networking.k8s.io]
-    resources: [gatewayclasses/status, gateways/status, tcproutes/status, udproutes/status]
+    resources: [gatewayclasses/status, gateways/status, listenersets/status, tcproutes/status, udproutes/status, tlsroutes/status]
     verbs: [patch]
   - apiGroups: [trimtab.dev]
     resources: [gatewayparameters]

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use async_trait::async_trait;
 
 use super::classes::Classes;
+use super::progress::RECORD;
 use super::provider::{Provider, ServiceContext};
 use super::reader::misspelt_critical_key;
 use super::stages::{CloudRequest, Groundwork, node_choice};
@@ -149,7 +150,7 @@ impl<P: Provider> Reconciler for LoadBalancers<P> {
         up_to_date: "the load balancer matches the Service",
         warnings_condition: Some(WARNINGS),
         health_condition: Some(BACKENDS_HEALTHY),
-        record_condition: Some("trimtab.dev/Record"),
+        record_condition: Some(RECORD),
         roles: P::PROFILE.roles,
         role_reason: P::PROFILE.role_reason,
         settling_time: P::PROFILE.settling_time,

@@ -1,8 +1,8 @@
 //! The Gateway API's objects, as a user writes them.
 
-use std::net::Ipv4Addr;
+use std::fs;
 
-use trimtab_testkit::{Service, Value, eventually, json};
+use trimtab_testkit::{Service, Value, eventually, eventually_eq, json};
 
 use crate::cloud::Mock;
 
@@ -12,44 +12,67 @@ pub const GROUP: &str = "gateway.networking.k8s.io";
 pub const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 /// The Service of the Gateway `edge`.
 pub const SERVICE: &str = "edge-trimtab";
-const KINDS: [&str; 5] = [
+pub const NO_ENDPOINTS: [&str; 0] = [];
+const KINDS: [&str; 7] = [
     "GatewayClass",
     "Gateway",
+    "ListenerSet",
     "TCPRoute",
     "UDPRoute",
+    "TLSRoute",
     "ReferenceGrant",
 ];
 const PARAMETERS: &str =
     include_str!("../../../../../../deploy/crds/gatewayparameters.trimtab.dev.yaml");
 
 fn plural(kind: &str) -> String {
-    kind.to_lowercase()
-        .replace("class", "classe")
-        .replace("parameters", "parameter")
-        + "s"
+    match kind {
+        "GatewayClass" => "gatewayclasses".to_owned(),
+        "GatewayParameters" => "gatewayparameters".to_owned(),
+        _ => kind.to_lowercase() + "s",
+    }
 }
 
-/// The official one from the folder that `GATEWAY_API_CRDS` names, or else a minimal one.
-fn definition(kind: &str) -> Value {
-    if let Ok(folder) = std::env::var("GATEWAY_API_CRDS") {
-        let files = std::fs::read_dir(folder)
-            .unwrap()
-            .map(|entry| entry.unwrap().path());
-        let file = files.into_iter().find(|path| {
-            path.to_string_lossy()
-                .ends_with(&format!("{}.yaml", plural(kind)))
-        });
-        return serde_saphyr::from_str(&std::fs::read_to_string(file.expect(kind)).unwrap())
-            .unwrap();
+pub fn api_version(kind: &str) -> String {
+    match kind {
+        "Service" => "v1".to_owned(),
+        "EndpointSlice" => "discovery.k8s.io/v1".to_owned(),
+        "GatewayParameters" => "trimtab.dev/v1alpha1".to_owned(),
+        _ => format!("{GROUP}/v1"),
     }
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+}
+
+/// The official definition, if the folder that `GATEWAY_API_CRDS` names has it.
+fn official_definition(kind: &str) -> Option<Value> {
+    let folder = std::env::var("GATEWAY_API_CRDS").ok()?;
+    let ending = format!("{}.yaml", plural(kind));
+    let mut files = fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let file = files.find(|path| path.to_string_lossy().ends_with(&ending))?;
+    Some(serde_saphyr::from_str(&fs::read_to_string(file).unwrap()).unwrap())
+}
+
+fn minimal_definition(kind: &str) -> Value {
+    let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     json!({
-        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{}.{GROUP}", plural(kind)), "annotations": {"api-approved.kubernetes.io": "unapproved, for tests"}},
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {
+            "name": format!("{}.{GROUP}", plural(kind)),
+            "annotations": {"api-approved.kubernetes.io": "unapproved, for tests"},
+        },
         "spec": {
-            "group": GROUP, "scope": if kind == "GatewayClass" { "Cluster" } else { "Namespaced" },
+            "group": GROUP,
+            "scope": if kind == "GatewayClass" { "Cluster" } else { "Namespaced" },
             "names": {"kind": kind, "plural": plural(kind)},
-            "versions": [{"name": "v1", "served": true, "storage": true, "subresources": {"status": {}}, "schema": schema}],
+            "versions": [{
+                "name": "v1",
+                "served": true,
+                "storage": true,
+                "subresources": {"status": {}},
+                "schema": {"openAPIV3Schema": schema},
+            }],
         },
     })
 }
@@ -58,226 +81,283 @@ pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// As `True Accepted: message`, or nothing.
-pub fn said(status: &Value, kind: &str) -> String {
-    let condition = items(&status["conditions"])
-        .iter()
-        .find(|it| it["type"] == kind);
-    let text = |it: &Value| {
-        ["status", "reason", "message"].map(|field| it[field].as_str().unwrap().to_owned())
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// A condition in the form `True Accepted: message`, or nothing.
+pub fn condition(status: &Value, kind: &str) -> String {
+    let mut all = items(&status["conditions"]).iter();
+    let Some(found) = all.find(|condition| condition["type"] == kind) else {
+        return String::new();
     };
-    condition
-        .map(text)
-        .map_or(String::new(), |[status, reason, message]| {
-            format!("{status} {reason}: {message}")
-        })
+    let [status, reason, message] = ["status", "reason", "message"].map(|key| text(&found[key]));
+    format!("{status} {reason}: {message}")
 }
 
-/// From the form `TCP/80`, named `tcp80`.
-pub fn listener(port: &str) -> Value {
-    let (protocol, number) = port.split_once('/').unwrap();
-    json!({"name": format!("{}{number}", protocol.to_lowercase()), "protocol": protocol, "port": number.parse::<u16>().unwrap()})
-}
-
+/// A Gateway's spec with listeners in the form `TCP/80`, each named like `tcp80`.
 pub fn listeners(ports: &[&str]) -> Value {
-    json!({"listeners": ports.iter().map(|port| listener(port)).collect::<Value>()})
+    let listener = |port: &&str| {
+        let (protocol, number) = port.split_once('/').unwrap();
+        json!({
+            "name": format!("{}{number}", protocol.to_lowercase()),
+            "protocol": protocol,
+            "port": number.parse::<u16>().unwrap(),
+        })
+    };
+    let listeners: Value = ports.iter().map(listener).collect();
+    json!({"gatewayClassName": "trimtab", "listeners": listeners})
 }
 
+/// A route's spec, from the Gateway `edge` to port 80 of a Service.
+pub fn route_to(backend: &str) -> Value {
+    route_with(json!([{"name": backend, "port": 80}]))
+}
+
+pub fn route_with(backends: Value) -> Value {
+    json!({"parentRefs": [{"name": "edge"}], "rules": [{"backendRefs": backends}]})
+}
+
+pub fn annotations(pairs: Value) -> Value {
+    json!({"metadata": {"annotations": pairs}})
+}
+
+/// Wherever these take a name, it may start with a namespace and a slash.
 pub trait Gateways {
     fn define_kinds(&self);
     /// Starts the controller in a cluster that has the kinds, and no object of an earlier case.
     fn open(&mut self);
-    fn restart(&mut self);
-    /// `name` may start with a namespace.
-    fn at(&self, kind: &str, name: &str) -> String;
+    fn serve_gateways(&mut self);
+    fn path_of(&self, kind: &str, name: &str) -> String;
+    fn find(&self, kind: &str, name: &str) -> Option<Value>;
     /// Creates the object, or merges `spec` into it.
     fn put(&self, kind: &str, name: &str, spec: Value);
-    /// The Gateway `edge`.
+    fn patch(&self, kind: &str, name: &str, patch: Value);
+    fn discard(&self, kind: &str, name: &str);
+    /// Creates or edits the Gateway `edge`.
     fn gateway(&self, spec: Value);
+    /// Creates or edits GatewayParameters, and returns a reference to them.
+    fn parameters(&self, name: &str, patches: Value) -> Value;
+    /// A Service on port 80, whose pod listens on `pod`, such as `10.1.0.1:8080`.
+    fn backend(&self, name: &str, protocol: &str, pod: &str);
+    /// Waits until `edge` sends TCP/18080 to the backend `blue`, by the route `web`.
+    fn serve_blue(&self) -> Service;
     fn status(&self, kind: &str, name: &str) -> Value;
     /// Waits until `view` of an object's status starts with `expected`, and returns it.
-    fn await_said(
+    fn await_status(
         &self,
-        object: (&str, &str),
+        kind: &str,
+        name: &str,
         view: impl Fn(&Value) -> String,
         expected: &str,
     ) -> String;
-    fn await_gateway(&self, condition: &str, expected: &str) -> String;
+    /// Waits for a condition of `edge` that is about its latest edit.
+    fn await_gateway(&self, kind: &str, expected: &str) -> String;
+    /// Waits for a condition in our entry of a route's status that is about its latest edit.
+    fn await_route(&self, route_kind: &str, name: &str, kind: &str, expected: &str) -> String;
     fn await_service(&self, holds: impl Fn(&Service) -> bool) -> Service;
-    /// A Service on port 80, whose pod listens on `target`.
-    fn backend(&self, name: &str, protocol: &str, target: (Ipv4Addr, u16));
-    /// The endpoints of the Gateway's Service, as `tcp-80 127.0.0.1:8080`.
+    /// The slices of the Gateway's Service.
+    fn slices(&self) -> Vec<Value>;
+    /// Their endpoints, as `tcp-80 10.1.0.1:8080`.
     fn endpoints(&self) -> Vec<String>;
+}
+
+fn current_condition(status: &Value, kind: &str, generation: &Value) -> String {
+    let mut all = items(&status["conditions"]).iter();
+    if all.any(|condition| condition["observedGeneration"] != *generation) {
+        return String::new();
+    }
+    condition(status, kind)
 }
 
 impl Gateways for TestContext {
     fn define_kinds(&self) {
-        for definition in KINDS
-            .map(definition)
-            .into_iter()
-            .chain([serde_saphyr::from_str(PARAMETERS).unwrap()])
-        {
-            let path = format!(
-                "{DEFINITIONS}/{}",
-                definition["metadata"]["name"].as_str().unwrap()
-            );
-            if self.cluster.kube.get(&path).is_none() {
-                self.cluster.kube.apply(&path, &definition).unwrap();
+        let kube = &self.cluster.kube;
+        let mut definitions = vec![serde_saphyr::from_str(PARAMETERS).unwrap()];
+        for kind in KINDS {
+            definitions.push(official_definition(kind).unwrap_or_else(|| minimal_definition(kind)));
+        }
+        for definition in definitions {
+            let path = format!("{DEFINITIONS}/{}", text(&definition["metadata"]["name"]));
+            if kube.get(&path).is_none() {
+                kube.apply(&path, &definition).unwrap();
             }
         }
         for kind in KINDS.into_iter().chain(["GatewayParameters"]) {
-            eventually(|| {
-                self.cluster
-                    .kube
-                    .get(self.at(kind, "").trim_end_matches('/'))
-                    .ok_or(format!("{kind} is not served"))
-            });
+            let collection = format!("/apis/{}/{}", api_version(kind), plural(kind));
+            eventually(|| kube.get(&collection).ok_or(format!("{kind} is not served")));
         }
     }
 
     fn open(&mut self) {
         self.define_kinds();
         for kind in KINDS {
-            for old in self
-                .cluster
-                .kube
-                .list(&format!("/apis/{GROUP}/v1/{}", plural(kind)))
-            {
-                let [namespace, name] = ["namespace", "name"]
-                    .map(|it| old["metadata"][it].as_str().unwrap_or_default());
-                self.cluster
-                    .kube
-                    .delete(&self.at(kind, &format!("{namespace}/{name}")));
+            let collection = format!("/apis/{GROUP}/v1/{}", plural(kind));
+            for old in self.cluster.kube.list(&collection) {
+                let metadata = &old["metadata"];
+                let name = format!(
+                    "{}/{}",
+                    text(&metadata["namespace"]),
+                    text(&metadata["name"])
+                );
+                self.patch(kind, &name, json!({"metadata": {"finalizers": null}}));
+                self.discard(kind, &name);
             }
         }
-        self.put(
-            "GatewayClass",
-            "trimtab",
-            json!({"controllerName": "trimtab.dev/mock"}),
-        );
-        self.restart();
+        let class = json!({"controllerName": "trimtab.dev/mock"});
+        self.put("GatewayClass", "trimtab", class);
+        self.serve_gateways();
     }
 
-    fn restart(&mut self) {
+    fn serve_gateways(&mut self) {
         self.start(&["--enable-gateway"]);
     }
 
-    fn at(&self, kind: &str, name: &str) -> String {
+    fn path_of(&self, kind: &str, name: &str) -> String {
         let (namespace, name) = name.split_once('/').unwrap_or((&self.namespace, name));
+        let version = api_version(kind);
+        let plural = plural(kind);
         match kind {
-            "GatewayClass" => format!("/apis/{GROUP}/v1/gatewayclasses/{name}"),
+            "GatewayClass" => format!("/apis/{version}/{plural}/{name}"),
             "Service" => format!("/api/v1/namespaces/{namespace}/services/{name}"),
-            "EndpointSlice" => {
-                format!("/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices/{name}")
-            }
-            "GatewayParameters" => format!(
-                "/apis/trimtab.dev/v1alpha1/namespaces/{namespace}/gatewayparameters/{name}"
-            ),
-            _ => format!(
-                "/apis/{GROUP}/v1/namespaces/{namespace}/{}/{name}",
-                plural(kind)
-            ),
+            _ => format!("/apis/{version}/namespaces/{namespace}/{plural}/{name}"),
         }
     }
 
+    fn find(&self, kind: &str, name: &str) -> Option<Value> {
+        self.cluster.kube.get(&self.path_of(kind, name))
+    }
+
     fn put(&self, kind: &str, name: &str, spec: Value) {
-        let path = self.at(kind, name);
+        let path = self.path_of(kind, name);
         if self
             .cluster
             .kube
             .merge(&path, &json!({"spec": spec}))
-            .is_none()
+            .is_some()
         {
-            let (collection, name) = path.rsplit_once('/').unwrap();
-            let version = path
-                .split('/')
-                .skip(2)
-                .take(if kind == "Service" { 1 } else { 2 })
-                .collect::<Vec<_>>()
-                .join("/");
-            self.cluster.kube.create(collection, &json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec}));
+            return;
         }
+        let (collection, name) = path.rsplit_once('/').unwrap();
+        let object = json!({
+            "apiVersion": api_version(kind),
+            "kind": kind,
+            "metadata": {"name": name},
+            "spec": spec,
+        });
+        self.cluster.kube.create(collection, &object);
     }
 
-    fn gateway(&self, mut spec: Value) {
-        spec["gatewayClassName"] = json!("trimtab");
+    fn patch(&self, kind: &str, name: &str, patch: Value) {
+        self.cluster.kube.merge(&self.path_of(kind, name), &patch);
+    }
+
+    fn discard(&self, kind: &str, name: &str) {
+        self.cluster.kube.delete(&self.path_of(kind, name));
+    }
+
+    fn gateway(&self, spec: Value) {
         self.put("Gateway", "edge", spec);
     }
 
+    fn parameters(&self, name: &str, patches: Value) -> Value {
+        self.put(
+            "GatewayParameters",
+            name,
+            json!({"service": {"patches": patches}}),
+        );
+        json!({"group": "trimtab.dev", "kind": "GatewayParameters", "name": name})
+    }
+
+    fn backend(&self, name: &str, protocol: &str, pod: &str) {
+        let port = |number: u16| json!([{"name": "main", "protocol": protocol, "port": number}]);
+        self.put("Service", name, json!({"ports": port(80)}));
+        let short_name = name.rsplit('/').next().unwrap();
+        let (ip, target_port) = pod.split_once(':').unwrap();
+        let slice = json!({
+            "apiVersion": "discovery.k8s.io/v1",
+            "kind": "EndpointSlice",
+            "metadata": {"name": short_name, "labels": {"kubernetes.io/service-name": short_name}},
+            "addressType": "IPv4",
+            "ports": port(target_port.parse().unwrap()),
+            "endpoints": [{"addresses": [ip], "conditions": {"ready": true}, "nodeName": "node-1"}],
+        });
+        let path = self.path_of("EndpointSlice", name);
+        self.cluster.kube.apply(&path, &slice).unwrap();
+    }
+
+    fn serve_blue(&self) -> Service {
+        self.backend("blue", "TCP", "10.1.0.1:8080");
+        self.put("TCPRoute", "web", route_to("blue"));
+        self.gateway(listeners(&["TCP/18080"]));
+        eventually_eq(|| self.endpoints(), ["tcp-18080 10.1.0.1:8080"]);
+        self.await_gateway("Programmed", "True");
+        self.get(SERVICE)
+    }
+
     fn status(&self, kind: &str, name: &str) -> Value {
-        self.cluster.kube.get(&self.at(kind, name)).unwrap()["status"].take()
+        self.find(kind, name).unwrap()["status"].take()
     }
 
     #[track_caller]
-    fn await_said(
+    fn await_status(
         &self,
-        (kind, name): (&str, &str),
+        kind: &str,
+        name: &str,
         view: impl Fn(&Value) -> String,
         expected: &str,
     ) -> String {
         eventually(|| {
             let status = self.status(kind, name);
-            Some(view(&status))
-                .filter(|it| it.starts_with(expected))
-                .ok_or(format!("expected {expected}, have {status}"))
+            let seen = view(&status);
+            if seen.starts_with(expected) {
+                return Ok(seen);
+            }
+            Err(format!("expected {expected}, have {status}"))
         })
     }
 
     #[track_caller]
-    fn await_gateway(&self, condition: &str, expected: &str) -> String {
-        self.await_said(
-            ("Gateway", "edge"),
-            |status| said(status, condition),
-            expected,
-        )
+    fn await_gateway(&self, kind: &str, expected: &str) -> String {
+        let generation = self.find("Gateway", "edge").unwrap()["metadata"]["generation"].take();
+        let view = |status: &Value| current_condition(status, kind, &generation);
+        self.await_status("Gateway", "edge", view, expected)
+    }
+
+    #[track_caller]
+    fn await_route(&self, route_kind: &str, name: &str, kind: &str, expected: &str) -> String {
+        let generation = self.find(route_kind, name).unwrap()["metadata"]["generation"].take();
+        let view = |status: &Value| {
+            let mut parents = items(&status["parents"]).iter();
+            let ours = parents.find(|parent| parent["controllerName"] == "trimtab.dev/mock");
+            current_condition(ours.unwrap_or(&Value::Null), kind, &generation)
+        };
+        self.await_status(route_kind, name, view, expected)
     }
 
     #[track_caller]
     fn await_service(&self, holds: impl Fn(&Service) -> bool) -> Service {
         eventually(|| {
-            self.cluster
-                .kube
-                .get(&self.path(SERVICE))
-                .ok_or(self.status("Gateway", "edge").to_string())
+            let service = self.find("Service", SERVICE);
+            service.ok_or_else(|| self.status("Gateway", "edge").to_string())
         });
         self.await_that(SERVICE, holds)
     }
 
-    fn backend(&self, name: &str, protocol: &str, (ip, port): (Ipv4Addr, u16)) {
-        self.put(
-            "Service",
-            name,
-            json!({"ports": [{"name": "main", "protocol": protocol, "port": 80}]}),
-        );
-        let short = name.rsplit('/').next().unwrap();
-        let slice = json!({
-            "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
-            "metadata": {"name": short, "labels": {"kubernetes.io/service-name": short}},
-            "ports": [{"name": "main", "protocol": protocol, "port": port}],
-            "endpoints": [{"addresses": [ip], "conditions": {"ready": true}, "nodeName": "node-1"}],
-        });
-        self.cluster
-            .kube
-            .apply(&self.at("EndpointSlice", name), &slice)
-            .unwrap();
+    fn slices(&self) -> Vec<Value> {
+        let collection = self.path_of("EndpointSlice", "");
+        let collection = collection.trim_end_matches('/');
+        let path = format!("{collection}?labelSelector=kubernetes.io/service-name={SERVICE}");
+        self.cluster.kube.list(&path)
     }
 
     fn endpoints(&self) -> Vec<String> {
-        let all = self
-            .at("EndpointSlice", "")
-            .trim_end_matches('/')
-            .to_owned();
-        let slices = self.cluster.kube.list(&format!(
-            "{all}?labelSelector=kubernetes.io/service-name={SERVICE}"
-        ));
-        let line = |it: &Value| {
-            format!(
-                "{} {}:{}",
-                it["ports"][0]["name"], it["endpoints"][0]["addresses"][0], it["ports"][0]["port"]
-            )
-            .replace('"', "")
+        let line = |slice: &Value| {
+            let port = &slice["ports"][0];
+            let ip = text(&slice["endpoints"][0]["addresses"][0]);
+            format!("{} {ip}:{}", text(&port["name"]), port["port"])
         };
-        let mut lines: Vec<_> = slices.iter().map(line).collect();
+        let mut lines: Vec<String> = self.slices().iter().map(line).collect();
         lines.sort();
         lines
     }

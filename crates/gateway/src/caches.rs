@@ -1,0 +1,320 @@
+//! The caches that Gateways need beside the core's, and whom a change to each concerns.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{Namespace, Service};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use trimtab_core::{ApiObject, Cache, Cluster, ObjectName, Presence, SERVICE_LABEL, Trimmed};
+
+use crate::api::{
+    Gateway, GatewayClass, ListenerSet, ReferenceGrant, Route, RouteKind, TcpRoute, TlsRoute,
+    UdpRoute, name_of,
+};
+use crate::ownership::{MANAGER_LABEL, SERVICE_SUFFIX, SLICE_MANAGER, label, owning_gateway};
+use crate::parameters::GatewayParameters;
+use crate::queue::{Key, Queue, Topic};
+
+impl Trimmed for GatewayClass {
+    type Api = Self;
+}
+
+impl Trimmed for Gateway {
+    type Api = Self;
+}
+
+impl Trimmed for ListenerSet {
+    type Api = Self;
+}
+
+impl Trimmed for ReferenceGrant {
+    type Api = Self;
+}
+
+impl Trimmed for GatewayParameters {
+    type Api = Self;
+}
+
+/// A route of the kind `K`.
+#[derive(PartialEq)]
+pub(crate) struct CachedRoute<K>(Arc<Route>, PhantomData<K>);
+
+impl<K: ApiObject + PartialEq + Sync> Trimmed for CachedRoute<K> {
+    type Api = K;
+}
+
+#[derive(PartialEq)]
+pub(crate) struct NamespaceLabels(pub(crate) BTreeMap<String, String>);
+
+impl Trimmed for NamespaceLabels {
+    type Api = Namespace;
+}
+
+/// Any Service may become a backend, so each is kept, and kept small.
+#[derive(PartialEq)]
+pub(crate) struct CachedService {
+    pub(crate) ports: Box<[CachedPort]>,
+    pub(crate) is_external_name: bool,
+    /// Only for a Service whose name could be that of a Gateway's. It has no status.
+    pub(crate) whole: Option<Arc<Service>>,
+}
+
+#[derive(PartialEq)]
+pub(crate) struct CachedPort {
+    pub(crate) name: Box<str>,
+    pub(crate) protocol: Box<str>,
+    pub(crate) number: i32,
+}
+
+impl Trimmed for CachedService {
+    type Api = Service;
+}
+
+impl CachedService {
+    fn from_api(mut service: Service) -> Option<Self> {
+        let spec = service.spec.as_ref()?;
+        let ports = spec.ports.iter().flatten().map(|port| CachedPort {
+            name: port.name.as_deref().unwrap_or_default().into(),
+            protocol: port.protocol.as_deref().unwrap_or("TCP").into(),
+            number: port.port,
+        });
+        let mut cached = Self {
+            ports: ports.collect(),
+            is_external_name: spec.type_.as_deref() == Some("ExternalName"),
+            whole: None,
+        };
+        if service.metadata.name.as_ref()?.ends_with(SERVICE_SUFFIX) {
+            service.status = None;
+            cached.whole = Some(Arc::new(service));
+        }
+        Some(cached)
+    }
+}
+
+/// An EndpointSlice that says it is a copy for a Gateway.
+#[derive(PartialEq)]
+pub(crate) struct Mirror(pub(crate) EndpointSlice);
+
+impl Trimmed for Mirror {
+    type Api = EndpointSlice;
+}
+
+impl Mirror {
+    fn from_api(slice: EndpointSlice) -> Option<Self> {
+        let is_mirror = label(&slice.metadata, MANAGER_LABEL) == Some(SLICE_MANAGER);
+        is_mirror.then_some(Self(slice))
+    }
+
+    pub(crate) fn service_name(&self) -> &str {
+        label(&self.0.metadata, SERVICE_LABEL).unwrap_or_default()
+    }
+}
+
+/// All of these are optional, so that Services are served while the Gateway API is missing.
+pub(crate) struct Caches {
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) classes: Arc<Cache<GatewayClass>>,
+    pub(crate) gateways: Arc<Cache<Gateway>>,
+    pub(crate) listener_sets: Arc<Cache<ListenerSet>>,
+    pub(crate) tcp_routes: Arc<Cache<CachedRoute<TcpRoute>>>,
+    pub(crate) udp_routes: Arc<Cache<CachedRoute<UdpRoute>>>,
+    pub(crate) tls_routes: Arc<Cache<CachedRoute<TlsRoute>>>,
+    pub(crate) grants: Arc<Cache<ReferenceGrant>>,
+    pub(crate) parameters: Arc<Cache<GatewayParameters>>,
+    pub(crate) namespaces: Arc<Cache<NamespaceLabels>>,
+    pub(crate) services: Arc<Cache<CachedService>>,
+    pub(crate) mirrors: Arc<Cache<Mirror>>,
+}
+
+impl Caches {
+    /// Services and EndpointSlices come from the core's watches.
+    pub(crate) fn new(cluster: &Arc<Cluster>) -> Self {
+        cluster.watch(&cluster.caches.slices);
+        Self {
+            cluster: Arc::clone(cluster),
+            classes: watched(cluster, without_bulk),
+            gateways: watched(cluster, without_bulk),
+            listener_sets: watched(cluster, without_bulk),
+            tcp_routes: watched(cluster, cached_route),
+            udp_routes: watched(cluster, cached_route),
+            tls_routes: watched(cluster, cached_route),
+            grants: watched(cluster, without_bulk),
+            parameters: watched(cluster, without_bulk),
+            namespaces: watched(cluster, namespace_labels),
+            services: watched(cluster, CachedService::from_api),
+            mirrors: watched(cluster, Mirror::from_api),
+        }
+    }
+
+    /// The kinds that traffic depends on, and that have not been listed.
+    pub(crate) fn unlisted_kinds(&self) -> Vec<&'static str> {
+        let kinds = [
+            ("gatewayclasses", self.classes.is_filled()),
+            ("gateways", self.gateways.is_filled()),
+            ("tcproutes", self.tcp_routes.is_filled()),
+            ("udproutes", self.udp_routes.is_filled()),
+            ("referencegrants", self.grants.is_filled()),
+            ("gatewayparameters", self.parameters.is_filled()),
+            ("namespaces", self.namespaces.is_filled()),
+            ("services", self.services.is_filled()),
+            ("endpointslices", self.mirrors.is_filled()),
+        ];
+        let unlisted = kinds.into_iter().filter(|(_, is_filled)| !is_filled);
+        unlisted.map(|(plural, _)| plural).collect()
+    }
+
+    pub(crate) fn route(&self, kind: RouteKind, name: &ObjectName) -> Option<Arc<Route>> {
+        Some(match kind {
+            RouteKind::Tcp => Arc::clone(&self.tcp_routes.get(name)?.0),
+            RouteKind::Udp => Arc::clone(&self.udp_routes.get(name)?.0),
+            RouteKind::Tls => Arc::clone(&self.tls_routes.get(name)?.0),
+        })
+    }
+
+    /// The routes of all kinds that pass a test.
+    pub(crate) fn routes(&self, test: impl Fn(&Route) -> bool) -> Vec<Arc<Route>> {
+        let mut routes = select_routes(&self.tcp_routes, &test);
+        routes.extend(select_routes(&self.udp_routes, &test));
+        routes.extend(select_routes(&self.tls_routes, &test));
+        routes
+    }
+
+    /// The name of every Gateway, also of one that is gone and has left something behind.
+    pub(crate) fn gateway_names(&self) -> BTreeSet<ObjectName> {
+        let mut names = BTreeSet::new();
+        for gateway in self.gateways.all() {
+            names.insert(name_of(&gateway.metadata));
+        }
+        for service in self.services.all() {
+            let whole = service.whole.as_ref();
+            names.extend(whole.and_then(|service| owner_name(&service.metadata)));
+        }
+        for mirror in self.mirrors.all() {
+            names.extend(owner_name(&mirror.0.metadata));
+        }
+        names
+    }
+
+    /// Every object that is reconciled.
+    pub(crate) fn keys(&self) -> Vec<Key> {
+        let mut keys: Vec<Key> = self.gateway_names().into_iter().map(Key::Gateway).collect();
+        for class in self.classes.all() {
+            keys.push(Key::Class(name_of(&class.metadata).name));
+        }
+        for route in self.routes(|_| true) {
+            keys.push(Key::Route(route.kind, route.name.clone()));
+        }
+        for set in self.listener_sets.all() {
+            keys.push(Key::ListenerSet(name_of(&set.metadata)));
+        }
+        keys
+    }
+
+    /// Tells the queue of every change from now on.
+    pub(crate) fn feed(&self, queue: &Arc<Queue>) {
+        on_change(&self.classes, queue, |queue, name, _| {
+            queue.push(Key::Class(name.name.clone()));
+            queue.announce(&Topic::Class(name.name.clone()));
+        });
+        on_change(&self.gateways, queue, |queue, name, gateway| {
+            let class = gateway.spec.gateway_class_name.clone();
+            queue.push(Key::Gateway(name.clone()));
+            queue.announce(&Topic::Gateway(name.clone()));
+            queue.announce(&Topic::GatewaysOfClass(class));
+        });
+        on_change(&self.listener_sets, queue, |queue, name, _| {
+            queue.push(Key::ListenerSet(name.clone()));
+            queue.announce(&Topic::ListenerSet(name.clone()));
+        });
+        on_change(&self.tcp_routes, queue, route_changed);
+        on_change(&self.udp_routes, queue, route_changed);
+        on_change(&self.tls_routes, queue, route_changed);
+        on_change(&self.grants, queue, |queue, name, _| {
+            queue.announce(&Topic::GrantsInNamespace(name.namespace.clone()));
+        });
+        on_change(&self.parameters, queue, |queue, name, _| {
+            queue.announce(&Topic::Parameters(name.clone()));
+        });
+        on_change(&self.namespaces, queue, |queue, name, _| {
+            queue.announce(&Topic::Namespace(name.name.clone()));
+        });
+        on_change(&self.services, queue, |queue, name, service| {
+            queue.announce(&Topic::Service(name.clone()));
+            if let Some(service) = &service.whole {
+                wake_owner(queue, &service.metadata);
+            }
+        });
+        on_change(&self.mirrors, queue, |queue, name, mirror| {
+            let service = ObjectName::new(&name.namespace, mirror.service_name());
+            queue.announce(&Topic::SlicesOfService(service));
+            wake_owner(queue, &mirror.0.metadata);
+        });
+        on_change(&self.cluster.caches.slices, queue, |queue, name, slice| {
+            let service = ObjectName::new(&name.namespace, &*slice.service);
+            queue.announce(&Topic::SlicesOfService(service));
+        });
+    }
+}
+
+fn watched<T: Trimmed>(cluster: &Cluster, trim: fn(T::Api) -> Option<T>) -> Arc<Cache<T>> {
+    let cache = Cache::new(Presence::Optional, trim);
+    cluster.watch(&cache);
+    cache
+}
+
+fn without_bulk<K: ApiObject>(mut object: K) -> Option<K> {
+    object.meta_mut().managed_fields = None;
+    object.meta_mut().annotations = None;
+    Some(object)
+}
+
+fn cached_route<K: ApiObject + Into<Route>>(route: K) -> Option<CachedRoute<K>> {
+    let route = without_bulk(route)?.into();
+    Some(CachedRoute(Arc::new(route), PhantomData))
+}
+
+fn namespace_labels(namespace: Namespace) -> Option<NamespaceLabels> {
+    Some(NamespaceLabels(
+        namespace.metadata.labels.unwrap_or_default(),
+    ))
+}
+
+fn select_routes<K: ApiObject + PartialEq + Sync>(
+    cache: &Cache<CachedRoute<K>>,
+    test: impl Fn(&Route) -> bool,
+) -> Vec<Arc<Route>> {
+    let selected = cache.select(|route| test(&route.0));
+    let routes = selected.iter().map(|(_, route)| Arc::clone(&route.0));
+    routes.collect()
+}
+
+/// Calls `react` with the object as it was, and again with the object as it is.
+fn on_change<T: Trimmed>(cache: &Cache<T>, queue: &Arc<Queue>, react: fn(&Queue, &ObjectName, &T)) {
+    let queue = Arc::clone(queue);
+    cache.subscribe(move |update| {
+        for object in update.both() {
+            react(&queue, update.name, object);
+        }
+    });
+}
+
+fn route_changed<K>(queue: &Queue, name: &ObjectName, CachedRoute(route, _): &CachedRoute<K>) {
+    queue.push(Key::Route(route.kind, name.clone()));
+    for (_, gateway) in route.gateways() {
+        queue.announce(&Topic::RoutesOfGateway(gateway));
+    }
+}
+
+fn owner_name(metadata: &ObjectMeta) -> Option<ObjectName> {
+    let owner = owning_gateway(metadata)?;
+    Some(ObjectName::new(metadata.namespace.as_ref()?, &owner.name))
+}
+
+/// A Gateway that is gone has read nothing, so what it has left behind must wake it by name.
+fn wake_owner(queue: &Queue, metadata: &ObjectMeta) {
+    if let Some(gateway) = owner_name(metadata) {
+        queue.push(Key::Gateway(gateway));
+    }
+}

@@ -1,0 +1,341 @@
+//! One reconcile of one object. It writes only what differs, so at rest it writes nothing.
+
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::api::ApiResource;
+use kube::{Resource, ResourceExt};
+use trimtab_core::{ApiObject, KubeClient, KubeError, ObjectName, Reason as ServiceReason};
+
+use crate::api::{Gateway, GatewayClass, GatewayStatus, ListenerSet, Route, name_of};
+use crate::evaluation::Evaluation;
+use crate::ownership::{inherited_by, is_controlled_by};
+use crate::refusal::Reason;
+use crate::settings::CONTROLLER_PREFIX;
+use crate::status::class::of_class;
+use crate::status::conditions::PROGRAMMED;
+use crate::status::gateway::{Provision, of_gateway, summary_reason, without_own_conditions};
+use crate::status::route::{of_listener_set, of_route};
+use crate::view::View;
+use crate::writer::{Need, Writer};
+use crate::{fields, service, slices};
+
+/// Keeps a class from going while a Gateway names it.
+const CLASS_FINALIZER: &str = "gateway-exists-finalizer.gateway.networking.k8s.io";
+const SLICE_WRITES_AT_ONCE: usize = 4;
+
+/// How a reconcile has ended, short of an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Progress {
+    Done,
+    /// It should be repeated even if nothing that it has read changes.
+    Unfinished,
+}
+
+pub(crate) struct Reconcile<'a> {
+    pub(crate) view: View<'a>,
+    pub(crate) client: &'a KubeClient,
+    pub(crate) writer: &'a Writer<'a>,
+}
+
+impl Reconcile<'_> {
+    pub(crate) async fn class(&self, class: &GatewayClass) -> Result<Progress, KubeError> {
+        if !self.view.settings.serves(class) {
+            return Ok(Progress::Done);
+        }
+        let status = of_class(class, self.view).await;
+        if class.status.as_ref() != Some(&status) {
+            let kind = ApiResource::erase::<GatewayClass>(&());
+            self.writer
+                .patch_status(&kind, &class.metadata, &status)
+                .await?;
+            return Ok(Progress::Unfinished);
+        }
+        let is_in_use = self.view.has_gateways(&class.name_any());
+        let mut finalizers = class.finalizers().to_vec();
+        if !is_in_use {
+            finalizers.retain(|name| name != CLASS_FINALIZER);
+        } else if class.metadata.deletion_timestamp.is_none()
+            && !finalizers.iter().any(|name| name == CLASS_FINALIZER)
+        {
+            finalizers.push(CLASS_FINALIZER.to_owned());
+        }
+        if finalizers != class.finalizers() {
+            let changes = ObjectMeta {
+                finalizers: Some(finalizers),
+                ..ObjectMeta::default()
+            };
+            self.writer.patch_metadata(class, changes).await?;
+        }
+        Ok(Progress::Done)
+    }
+
+    pub(crate) async fn route(&self, route: &Route) -> Result<Progress, KubeError> {
+        let status = of_route(route, self.view);
+        if status != route.status {
+            let kind = route.kind.resource();
+            self.writer
+                .patch_status(&kind, &route.metadata, &status)
+                .await?;
+        }
+        Ok(Progress::Done)
+    }
+
+    pub(crate) async fn listener_set(&self, set: &ListenerSet) -> Result<Progress, KubeError> {
+        if let Some(status) = of_listener_set(set, self.view)
+            && set.status.as_ref() != Some(&status)
+        {
+            let kind = ApiResource::erase::<ListenerSet>(&());
+            self.writer
+                .patch_status(&kind, &set.metadata, &status)
+                .await?;
+        }
+        Ok(Progress::Done)
+    }
+
+    pub(crate) async fn gateway(&self, name: &ObjectName) -> Result<Progress, KubeError> {
+        let Some(evaluation) = Evaluation::of(name, self.view) else {
+            self.clean_up(name).await?;
+            return Ok(Progress::Done);
+        };
+        let gateway = &*evaluation.gateway;
+        if gateway.metadata.deletion_timestamp.is_some() {
+            return Ok(Progress::Done);
+        }
+        if self.inherit(&evaluation).await? {
+            return Ok(Progress::Unfinished);
+        }
+        // Endpoints go first, and follow whatever becomes of the Service.
+        let mirrored = self.mirror(&evaluation).await;
+        let Some(provision) = self.provide(&evaluation).await? else {
+            return Ok(Progress::Unfinished);
+        };
+        let provision = match (provision, &mirrored) {
+            (Provision::Applied, Err(KubeError::Forbidden(why) | KubeError::Invalid(why))) => {
+                let message = format!("Kubernetes refuses an EndpointSlice: {why}");
+                Provision::Hindered(Reason::NoResources.because(message))
+            }
+            (provision, _) => provision,
+        };
+        let service = self.view.load_balancer(name);
+        let status = of_gateway(&evaluation, &provision, service.as_deref());
+        self.publish(gateway, &status).await?;
+        mirrored?;
+        Ok(match provision {
+            // A quota or a policy can change without any event that we see.
+            Provision::Hindered(_) | Provision::Invalid(_) => Progress::Unfinished,
+            Provision::Applied | Provision::Paused => Progress::Done,
+        })
+    }
+
+    /// Makes the Gateway the owner of what an earlier one of its name has left. Returns whether
+    /// there was anything.
+    async fn inherit(&self, evaluation: &Evaluation) -> Result<bool, KubeError> {
+        let gateway = &evaluation.gateway;
+        let mut has_inherited = false;
+        if let Some(service) = &evaluation.service {
+            has_inherited |= self.take_over(&**service, gateway).await?;
+        }
+        for slice in self.view.own_slices(&evaluation.name) {
+            has_inherited |= self.take_over(&slice.0, gateway).await?;
+        }
+        Ok(has_inherited)
+    }
+
+    async fn take_over<K: ApiObject>(
+        &self,
+        object: &K,
+        gateway: &Gateway,
+    ) -> Result<bool, KubeError> {
+        if is_controlled_by(object.meta(), gateway) {
+            return Ok(false);
+        }
+        self.confirm_alive(gateway).await?;
+        let changes = ObjectMeta {
+            owner_references: Some(inherited_by(object.meta(), gateway)),
+            ..ObjectMeta::default()
+        };
+        self.writer.patch_metadata(object, changes).await?;
+        tracing::info!("inherited the {} {}", K::kind(&()), name_of(object.meta()));
+        Ok(true)
+    }
+
+    /// Reads past the cache. A deletion with `--cascade=orphan` removes the owner reference, and
+    /// putting it back would have the garbage collector delete the Service after all.
+    async fn confirm_alive(&self, gateway: &Gateway) -> Result<(), KubeError> {
+        let fresh: Gateway = self.client.get(&name_of(&gateway.metadata)).await?;
+        if fresh.uid() != gateway.uid() || fresh.metadata.deletion_timestamp.is_some() {
+            return Err(KubeError::Stale);
+        }
+        Ok(())
+    }
+
+    /// New slices come before old ones go, so that a listener is not left without endpoints.
+    async fn mirror(&self, evaluation: &Evaluation) -> Result<(), KubeError> {
+        if evaluation.service.is_none() {
+            return Ok(());
+        }
+        let desired = slices::desire(evaluation, self.view);
+        let existing = self.view.own_slices(&evaluation.name);
+        let applies = desired.iter().map(|slice| {
+            let mut all = existing.iter().map(|mirror| &mirror.0);
+            self.apply_slice(
+                slice,
+                all.find(|live| live.metadata.name == slice.metadata.name),
+            )
+        });
+        let applies = stream::iter(applies).buffer_unordered(SLICE_WRITES_AT_ONCE);
+        let mut outcomes: Vec<Result<(), KubeError>> = applies.collect().await;
+        let are_all_applied = outcomes.iter().all(Result::is_ok);
+        for live in existing.iter().map(|mirror| &mirror.0) {
+            let port = slices::port_name(live);
+            // A slice that has no successor goes in any case, since its route may have lost its grant.
+            let has_successor = desired.iter().any(|slice| slices::port_name(slice) == port);
+            if slices::is_stale(live, &desired, evaluation) && (are_all_applied || !has_successor) {
+                outcomes.push(self.writer.delete(live).await);
+            }
+        }
+        outcomes.into_iter().collect()
+    }
+
+    async fn apply_slice(
+        &self,
+        desired: &EndpointSlice,
+        live: Option<&EndpointSlice>,
+    ) -> Result<(), KubeError> {
+        match self.writer.need(desired, live) {
+            Need::Nothing => Ok(()),
+            Need::Wait => Err(KubeError::Stale),
+            Need::Refused(refusal) => Err(refusal),
+            Need::Write => self.writer.apply(desired, live).await,
+        }
+    }
+
+    /// Returns `None` after a change to the Service, until the cache shows it.
+    async fn provide(&self, evaluation: &Evaluation) -> Result<Option<Provision>, KubeError> {
+        let mut desired = match service::desire(evaluation, self.view).await {
+            Ok(desired) => desired,
+            Err(refusal) => return Ok(Some(Provision::Invalid(refusal))),
+        };
+        if let Some(obstacle) = &evaluation.obstacle {
+            return Ok(Some(Provision::Hindered(obstacle.clone())));
+        }
+        let live = evaluation.service.as_deref();
+        if let Some(live) = live {
+            service::postpone_new_udp_twins(&mut desired, live);
+        }
+        let outcome = match self.writer.need(&desired, live) {
+            Need::Nothing => return Ok(Some(Provision::Applied)),
+            _ if self.view.settings.paused => return Ok(Some(Provision::Paused)),
+            Need::Wait => Ok(()),
+            Need::Refused(refusal) => Err(refusal),
+            Need::Write => {
+                self.confirm_alive(&evaluation.gateway).await?;
+                self.apply_service(&desired, live).await
+            }
+        };
+        let refused = |why| format!("Kubernetes refuses the Service: {why}");
+        Ok(Some(match outcome {
+            Ok(()) => return Ok(None),
+            Err(KubeError::Forbidden(why)) => {
+                Provision::Hindered(Reason::NoResources.because(refused(why)))
+            }
+            Err(KubeError::Invalid(why)) => {
+                Provision::Invalid(Reason::InvalidParameters.because(refused(why)))
+            }
+            Err(error) => return Err(error),
+        }))
+    }
+
+    async fn apply_service(
+        &self,
+        desired: &Service,
+        live: Option<&Service>,
+    ) -> Result<(), KubeError> {
+        if let Some(live) = live {
+            let ports = service::unclaimed_ports(desired, live);
+            if let Some(entries) = fields::claim(&live.metadata, &ports) {
+                let changes = ObjectMeta {
+                    managed_fields: Some(entries),
+                    ..ObjectMeta::default()
+                };
+                self.writer.patch_metadata(live, changes).await?;
+            }
+        }
+        self.writer.apply(desired, live).await
+    }
+
+    /// Writes the status, and records an event if `Programmed` has come to say something new.
+    async fn publish(&self, gateway: &Gateway, status: &GatewayStatus) -> Result<(), KubeError> {
+        if gateway.status.as_ref() == Some(status) {
+            return Ok(());
+        }
+        let kind = ApiResource::erase::<Gateway>(&());
+        self.writer
+            .patch_status(&kind, &gateway.metadata, status)
+            .await?;
+
+        let old = gateway.condition(PROGRAMMED);
+        let mut conditions = status.conditions.iter();
+        if let Some(new) = conditions.find(|condition| condition.type_ == PROGRAMMED)
+            && old.is_none_or(|old| old.reason != new.reason || old.message != new.message)
+            && summary_reason(new) != ServiceReason::Updating
+        {
+            let regarding = gateway.object_ref(&());
+            self.client
+                .record_event(regarding, summary_reason(new), &new.message)
+                .await;
+        }
+        Ok(())
+    }
+
+    /// Deletes what was made for a Gateway that is gone, or that has moved to another controller.
+    async fn clean_up(&self, name: &ObjectName) -> Result<(), KubeError> {
+        if self.view.settings.paused {
+            return Ok(());
+        }
+        if let Some(service) = self.view.own_service(name) {
+            self.delete_if_abandoned(&*service, name).await?;
+        }
+        for slice in self.view.own_slices(name) {
+            self.delete_if_abandoned(&slice.0, name).await?;
+        }
+        if let Some(gateway) = self.view.gateway(name)
+            && let Some(class) = self.view.class(&gateway.spec.gateway_class_name)
+            && !class.spec.controller_name.starts_with(CONTROLLER_PREFIX)
+            && let Some(status) = gateway.status.clone()
+        {
+            let conditions = without_own_conditions(status).conditions;
+            if conditions != gateway.conditions() {
+                let kind = ApiResource::erase::<Gateway>(&());
+                let status = serde_json::json!({"conditions": conditions});
+                self.writer
+                    .patch_status(&kind, &gateway.metadata, &status)
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The Gateway is read past the cache, which may not have seen its successor yet.
+    async fn delete_if_abandoned<K: ApiObject>(
+        &self,
+        object: &K,
+        name: &ObjectName,
+    ) -> Result<(), KubeError> {
+        let cached = self.view.gateway(name);
+        if !self.view.is_abandoned(object.meta(), cached.as_deref()) {
+            return Ok(());
+        }
+        let fresh = match self.client.get::<Gateway>(name).await {
+            Ok(gateway) => Some(gateway),
+            Err(KubeError::Gone) => None,
+            Err(error) => return Err(error),
+        };
+        if self.view.is_abandoned(object.meta(), fresh.as_ref()) {
+            self.writer.delete(object).await?;
+        }
+        Ok(())
+    }
+}
