@@ -149,6 +149,8 @@ impl<P: Provider> Session<P> {
     pub(crate) fn watch_gateways(&self) -> Option<Gateways> {
         let settings = trimtab_gateway::Settings {
             profile: P::PROFILE,
+            weighted_backends: P::WEIGHTED_BACKENDS,
+            tls: P::TLS,
             load_balancer_class: self.classes.named.first().cloned().unwrap_or_default(),
             paused: self.settings.paused,
         };

@@ -79,10 +79,11 @@ pub use model::state::{Annotations, Desired, DesiredState, Guests, Observed};
 pub use service::backends::Backends;
 pub use service::classes::{Classes, Classless};
 pub use service::load_balancers::{BACKENDS_HEALTHY, READY, WARNINGS, metadata_filter, register};
-pub use service::profile::{Capabilities, IpMode, Profile, Vendor, VendorObjects};
+pub use service::profile::{Capabilities, IpMode, Profile, TlsAnnotations, Vendor, VendorObjects};
 pub use service::provider::{
     CompetingController, DesireInput, Provider, ServiceContext, still_borrowed,
 };
 pub use service::reader::Reader;
-pub use service::request::{Request, TrafficPolicy};
+pub use service::request::{Request, Share, Split, TrafficPolicy};
 pub use service::testing;
+pub use service::weights::Weights;

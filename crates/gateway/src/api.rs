@@ -98,6 +98,17 @@ pub(crate) struct Listener {
     pub(crate) protocol: String,
     #[serde(default)]
     pub(crate) allowed_routes: AllowedRoutes,
+    pub(crate) hostname: Option<String>,
+    #[serde(default)]
+    pub(crate) tls: ListenerTls,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct ListenerTls {
+    pub(crate) mode: Option<String>,
+    pub(crate) certificate_refs: Vec<Reference>,
+    pub(crate) options: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -4,17 +4,24 @@
 //! the route must still exist and name the Gateway, the listener must still admit its namespace,
 //! and a backend in another namespace still needs its grant.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Service;
-use trimtab_core::Digest;
+use trimtab_core::{Digest, Weights};
 
 use crate::api::{Gateway, Listener, Route, name_of};
 use crate::backend::{self, Source};
 use crate::listener::{Port, attach};
-use crate::record::{PortRecord, Record, RouteRecord};
+use crate::record::{Backend, PortRecord, Record, RouteRecord, ShareRecord};
 use crate::view::View;
+use crate::weights;
+
+/// The numbers of the ports that take a share of a listener. Nothing listens on them.
+const SHARE_PORTS: Range<u16> = 49_152..65_000;
+const HEAVIEST: u32 = 1_000_000;
 
 /// The endpoints that a port should have.
 #[derive(Debug, PartialEq)]
@@ -28,12 +35,14 @@ pub(crate) enum Endpoints {
 /// What a Gateway's listeners and routes come to.
 #[derive(Default)]
 pub(crate) struct Bindings {
-    /// The ports that the Service should have, in the order of the listeners.
+    /// The ports that the Service should listen on, in the order of the listeners.
     pub(crate) ports: Vec<Port>,
     /// By the name of the port. This includes ports that the Service has, and should lose.
     pub(crate) endpoints: BTreeMap<String, Endpoints>,
     /// The number of accepted routes, by the name of the listener.
     pub(crate) attached_routes: BTreeMap<String, usize>,
+    /// The shares of the ports whose traffic is split.
+    pub(crate) weights: Weights,
     pub(crate) record: Record,
 }
 
@@ -76,8 +85,11 @@ pub(crate) fn bind(gateway: &Gateway, service: Option<&Service>, view: View) -> 
             .map(|route| Attachment::new(route, gateway, view))
             .collect(),
         before: Record::of(gateway),
+        live_weights: service.map(weights::of).unwrap_or_default(),
     };
-    let live_ports = service.map(listener_ports).unwrap_or_default();
+    let mut live_ports = service.map(named_ports).unwrap_or_default();
+    // A listener's port that is held takes its shares along, so it must come before them.
+    live_ports.sort_by_key(|port| binder.is_share(*port));
     let mut bindings = Bindings::default();
     for listener in &gateway.spec.listeners {
         let attached = binder.attachments.iter();
@@ -85,7 +97,7 @@ pub(crate) fn bind(gateway: &Gateway, service: Option<&Service>, view: View) -> 
         bindings
             .attached_routes
             .insert(listener.name.clone(), count);
-        if listener.refusal(gateway).is_none() {
+        if listener.refusal(gateway, view.settings).is_none() {
             bindings.add_port(listener.service_port());
             binder.bind_listener(listener, &mut bindings);
         } else {
@@ -105,8 +117,8 @@ pub(crate) fn bind(gateway: &Gateway, service: Option<&Service>, view: View) -> 
     bindings
 }
 
-/// The ports of a Service that listeners have given it.
-fn listener_ports(service: &Service) -> Vec<Port> {
+/// The ports of a Service that trimtab has given it, and not a patch.
+pub(crate) fn named_ports(service: &Service) -> Vec<Port> {
     let ports = service
         .spec
         .iter()
@@ -123,45 +135,39 @@ impl Bindings {
         }
     }
 
-    fn set(&mut self, port: Port, listener: Digest, choice: Option<Choice>, view: View) {
+    /// Records a port, and resolves its backend.
+    fn set(&mut self, port: Port, mut record: PortRecord, route: Option<&Route>, view: View) {
         let mut endpoints = Endpoints::None;
-        let mut route = None;
-        if let Some(mut choice) = choice {
-            let backend = choice.record.backend.as_ref();
-            let source =
-                backend.and_then(|backend| backend::resolve(backend, choice.route, view).ok());
-            choice.record.resolved = source.is_some();
+        if let (Some(recorded), Some(route)) = (&mut record.route, route) {
+            let backend = recorded.backend.as_ref();
+            let source = backend.and_then(|backend| backend::resolve(backend, route, view).ok());
+            recorded.resolved = source.is_some();
             endpoints = source.map_or(Endpoints::None, Endpoints::From);
-            route = Some(choice.record);
+        } else {
+            record.route = None;
+        }
+        if let Some(share) = record.share.as_ref().filter(|share| share.weight > 0) {
+            let shares = self.weights.0.entry(share.of.clone()).or_default();
+            shares.insert(port.name(), share.weight);
         }
         self.endpoints.insert(port.name(), endpoints);
-        let record = PortRecord { listener, route };
         self.record.ports.insert(port.name(), record);
     }
 }
 
-/// The route that gets a port's traffic, and what is to be remembered of it.
-struct Choice<'a> {
-    route: &'a Route,
-    record: RouteRecord,
-}
-
-impl<'a> Choice<'a> {
-    fn as_it_is(route: &'a Route) -> Self {
-        let reference = route.weighted_backends().next();
-        let record = RouteRecord {
-            uid: route.uid().to_owned(),
-            generation: route.metadata.generation,
-            backend: reference.and_then(|reference| backend::requested(reference, route).ok()),
-            resolved: false,
-        };
-        Self { route, record }
+/// The backends that a route gives a weight, the heaviest first. One that is no Service is `None`.
+fn weighted_backends(route: &Route) -> Vec<(Option<Backend>, u32)> {
+    let mut backends: Vec<(Option<Backend>, u32)> = Vec::new();
+    for reference in route.weighted_backends() {
+        let backend = backend::requested(reference, route).ok();
+        let weight = reference.weight.unwrap_or(1).min(HEAVIEST);
+        match backends.iter_mut().find(|(known, _)| *known == backend) {
+            Some((_, sum)) => *sum = (*sum + weight).min(HEAVIEST),
+            None => backends.push((backend, weight)),
+        }
     }
-
-    fn as_it_was(route: &'a Route, record: &RouteRecord) -> Self {
-        let record = record.clone();
-        Self { route, record }
-    }
+    backends.sort_by_key(|(_, weight)| Reverse(*weight));
+    backends
 }
 
 struct Binder<'a> {
@@ -170,14 +176,21 @@ struct Binder<'a> {
     /// Oldest first.
     attachments: Vec<Attachment<'a>>,
     before: Record,
+    live_weights: Weights,
 }
 
 impl Binder<'_> {
-    /// Whether a listener that is refused stands for a port that the Service has.
+    fn is_share(&self, port: Port) -> bool {
+        let name = port.name();
+        let mut splits = self.live_weights.0.iter();
+        splits.any(|(listener, shares)| *listener != name && shares.contains_key(&name))
+    }
+
+    /// Whether a listener that is refused stands for a port that the Service listens on.
     fn was_port_of(&self, port: Port, listener: &Listener) -> bool {
         let recorded = self.before.ports.get(&port.name());
-        listener.service_port() == port
-            || recorded.is_some_and(|recorded| recorded.listener == Digest::of(&listener.name))
+        let had_it = recorded.is_some_and(|port| port.listener == Digest::of(&listener.name));
+        (listener.service_port() == port || had_it) && !self.is_share(port)
     }
 
     /// The route that had a port, if it still names the Gateway.
@@ -190,53 +203,138 @@ impl Binder<'_> {
 
     fn bind_listener(&self, listener: &Listener, bindings: &mut Bindings) {
         let port = listener.service_port();
-        let oldest = self.attachments.iter().find(|route| route.is_on(listener));
-        let choice = self
-            .route_with_refused_edit(listener)
-            .or(oldest.map(|oldest| Choice::as_it_is(&oldest.route)));
+        let digest = Digest::of(&listener.name);
         let may_have_served = |attachment: &Attachment| {
             attachment.has_refused_reference
                 && listener.admits(&attachment.route, self.gateway, self.view)
         };
-        if choice.is_none()
-            && !self.before.ports.contains_key(&port.name())
+        if let Some(route) = self.route_with_refused_edit(listener) {
+            self.keep(port, digest, Some(route), bindings);
+        } else if let Some(oldest) = self.attachments.iter().find(|route| route.is_on(listener)) {
+            self.bind_route(port, digest, &oldest.route, bindings);
+        } else if !self.before.ports.contains_key(&port.name())
             && self.attachments.iter().any(may_have_served)
         {
-            bindings.endpoints.insert(port.name(), Endpoints::AsTheyAre);
+            self.leave_alone(port, bindings);
         } else {
-            bindings.set(port, Digest::of(&listener.name), choice, self.view);
+            let record = PortRecord {
+                listener: digest,
+                route: None,
+                share: None,
+            };
+            bindings.set(port, record, None, self.view);
         }
     }
 
+    /// The listener's own port has the heaviest backend, for clients inside the cluster.
+    fn bind_route(&self, port: Port, listener: Digest, route: &Route, bindings: &mut Bindings) {
+        let record = |backend: Option<Backend>, share: Option<ShareRecord>| PortRecord {
+            listener,
+            route: Some(RouteRecord {
+                uid: route.uid().to_owned(),
+                generation: route.metadata.generation,
+                backend,
+                resolved: false,
+            }),
+            share,
+        };
+        let backends = weighted_backends(route);
+        let heaviest = backends.first().and_then(|(backend, _)| backend.clone());
+        bindings.set(port, record(heaviest, None), Some(route), self.view);
+        if backends.len() == 1 {
+            return;
+        }
+        for (backend, weight) in backends {
+            let share = ShareRecord {
+                of: port.name(),
+                weight,
+            };
+            let record = record(backend, Some(share));
+            if let Some(target) = self.share_port(port, &record, bindings) {
+                bindings.set(target, record, Some(route), self.view);
+            }
+        }
+    }
+
+    /// The port for one share of a listener. Its number comes from the backend, so that it is the
+    /// same without a record.
+    fn share_port(&self, of: Port, share: &PortRecord, bindings: &Bindings) -> Option<Port> {
+        let identity = |record: &PortRecord| {
+            let listener = record.share.as_ref().map(|share| &share.of);
+            let backend = record.route.as_ref().map(|route| &route.backend);
+            serde_json::json!([listener, backend]).to_string()
+        };
+        let own_identity = identity(share);
+        let digest = Digest::of(&own_identity).to_string();
+        let start = usize::from_str_radix(digest.get(..6)?, 16).ok()? % SHARE_PORTS.len();
+        let numbers = SHARE_PORTS.cycle().skip(start).take(SHARE_PORTS.len());
+        numbers.map(|number| Port { number, ..of }).find(|port| {
+            let mut listeners = self.gateway.spec.listeners.iter();
+            let recorded = self.before.ports.get(&port.name());
+            listeners.all(|listener| listener.port != port.number)
+                && !bindings.endpoints.contains_key(&port.name())
+                && recorded.is_none_or(|recorded| identity(recorded) == own_identity)
+        })
+    }
+
     /// The route that had the listener's port, until an edit of that route was refused.
-    fn route_with_refused_edit(&self, listener: &Listener) -> Option<Choice<'_>> {
+    fn route_with_refused_edit(&self, listener: &Listener) -> Option<&Route> {
         let (attachment, recorded) = self.recorded_route(listener.service_port())?;
-        let route = &attachment.route;
+        let route = &*attachment.route;
         let is_kept = route.metadata.generation != recorded.generation
             && attachment.has_refused_reference
             && !attachment.is_on(listener)
             && listener.admits(route, self.gateway, self.view);
-        is_kept.then(|| Choice::as_it_was(route, recorded))
+        is_kept.then_some(route)
     }
 
     /// A port that the Service has, and that no valid listener asks for, keeps what it had.
     fn hold_port(&self, port: Port, bindings: &mut Bindings) {
         let Some(before) = self.before.ports.get(&port.name()) else {
-            bindings.endpoints.insert(port.name(), Endpoints::AsTheyAre);
-            return;
+            return self.leave_alone(port, bindings);
         };
         let mut listeners = self.gateway.spec.listeners.iter();
         let listener = listeners.find(|listener| Digest::of(&listener.name) == before.listener);
-        let is_admitted = |choice: &Choice| {
-            let namespace = &choice.route.name.namespace;
+        let is_admitted = |route: &&Route| {
+            let namespace = &route.name.namespace;
             listener.is_none_or(|listener| {
                 listener.admits_namespace(namespace, self.gateway, self.view)
             })
         };
-        let choice = self
+        let route = self
             .recorded_route(port)
-            .map(|(attachment, recorded)| Choice::as_it_was(&attachment.route, recorded))
-            .filter(is_admitted);
-        bindings.set(port, before.listener, choice, self.view);
+            .map(|(attachment, _)| &*attachment.route);
+        self.keep(port, before.listener, route.filter(is_admitted), bindings);
+    }
+
+    /// Gives a port what its record has. A share that is kept without its listener is about to go.
+    fn keep(&self, port: Port, listener: Digest, route: Option<&Route>, bindings: &mut Bindings) {
+        let own_name = port.name();
+        for (name, before) in &self.before.ports {
+            let mut record = PortRecord {
+                listener,
+                ..before.clone()
+            };
+            let is_kept = match &mut record.share {
+                Some(share) if *name == own_name => {
+                    share.weight = 0;
+                    true
+                }
+                Some(share) => share.of == own_name && share.weight > 0 && route.is_some(),
+                None => *name == own_name,
+            };
+            if is_kept && let Some(port) = Port::from_name(name) {
+                bindings.set(port, record, route, self.view);
+            }
+        }
+    }
+
+    fn leave_alone(&self, port: Port, bindings: &mut Bindings) {
+        bindings.endpoints.insert(port.name(), Endpoints::AsTheyAre);
+        if let Some(shares) = self.live_weights.0.get(&port.name()) {
+            let mut shares = shares.clone();
+            shares.retain(|_, weight| *weight > 0);
+            bindings.weights.0.insert(port.name(), shares);
+        }
     }
 }

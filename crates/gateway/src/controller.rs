@@ -147,8 +147,10 @@ struct Retry {
 
 impl Retries {
     fn note(&mut self, key: Key, progress: Progress) {
-        if progress == Progress::Done {
+        if progress != Progress::Unfinished {
             self.0.remove(&key);
+        }
+        if progress == Progress::Done {
             return;
         }
         let retry = self.0.entry(key).or_insert_with(|| Retry {

@@ -3,9 +3,10 @@
 //! A set of fields is a tree in which `f:` starts the name of a field, `k:` the key of an item of
 //! a list, and `.` stands for the node itself.
 
+use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry, ObjectMeta};
 use kube::Resource;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use trimtab_core::GATEWAY_MANAGER;
 
@@ -28,6 +29,11 @@ pub(crate) fn applied_part(live: &(impl Resource + Serialize)) -> Value {
         Some(fields) => extract(&json!(live), fields),
         None => json!({}),
     }
+}
+
+/// The [applied part](applied_part) of a Service.
+pub(crate) fn applied_service(live: &Service) -> Service {
+    Service::deserialize(applied_part(live)).unwrap_or_default()
 }
 
 /// Whether an apply would change nothing, so that none is sent at rest.
@@ -136,7 +142,6 @@ fn subtract(theirs: &mut Value, ours: &Value) {
 
 #[cfg(test)]
 mod tests {
-    use k8s_openapi::api::core::v1::Service;
 
     use super::*;
 

@@ -16,7 +16,7 @@
 //! | `api`, `settings`, `refusal`, `record`, `fields` | Objects as they are stored |
 //! | `ownership`, `parameters` | Which objects are a Gateway's, and users' patches |
 //! | `queue`, `caches`, `view` | What is known, and whom a change wakes |
-//! | `listener`, `backend`, `binding` | Which backend each port has |
+//! | `tls`, `weights`, `listener`, `backend`, `binding` | Which backend each port has |
 //! | `evaluation`, `service`, `slices`, `status` | What should exist |
 //! | `writer`, `reconcile`, `controller` | The loop |
 //! | `requirements`, `commands` | What `check`, `plan`, `list` and `describe` show |
@@ -43,7 +43,9 @@ mod service;
 mod settings;
 mod slices;
 mod status;
+mod tls;
 mod view;
+mod weights;
 mod writer;
 
 pub use commands::{GatewayPlan, ServiceChange};

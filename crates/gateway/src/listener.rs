@@ -1,12 +1,18 @@
 //! Which listeners are valid, and which routes attach to them.
 
+use k8s_openapi::api::core::v1::Service;
 use kube::core::{Selector, SelectorExt};
 use trimtab_core::Protocol;
 use trimtab_core::text::quoted;
 
-use crate::api::{FromNamespaces, Gateway, Listener, Reference, Route, RouteKind};
+use crate::api::{FromNamespaces, Gateway, Listener, Reference, Route, RouteKind, name_of};
+use crate::fields;
 use crate::refusal::{Reason, Refusal};
+use crate::settings::Settings;
 use crate::view::View;
+
+pub(crate) const NO_LOCAL_SPLITS: &str = "traffic cannot be split under externalTrafficPolicy \
+    Local: give each route one backend, or take the policy out of the Gateway's parameters";
 
 /// A port of a Gateway's Service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,18 +40,23 @@ impl Port {
 }
 
 impl Listener {
-    /// Returns `None` for a protocol that is not carried.
+    /// Returns `None` for a protocol that no cloud carries.
     fn route_kind(&self) -> Option<RouteKind> {
         match self.protocol.as_str() {
             "TCP" => Some(RouteKind::Tcp),
             "UDP" => Some(RouteKind::Udp),
+            _ if self.terminates_tls() => Some(RouteKind::Tcp),
             _ => None,
         }
     }
 
+    fn is_carried(&self, settings: &Settings) -> bool {
+        self.route_kind().is_some() && (settings.tls.is_some() || !self.terminates_tls())
+    }
+
     /// The kind of route that it both can and may take.
-    pub(crate) fn supported_kind(&self) -> Option<RouteKind> {
-        let kind = self.route_kind()?;
+    pub(crate) fn supported_kind(&self, settings: &Settings) -> Option<RouteKind> {
+        let kind = self.route_kind().filter(|_| self.is_carried(settings))?;
         let allowed = &self.allowed_routes.kinds;
         let is_allowed = allowed.is_empty() || allowed.iter().any(|entry| entry.is_to_route(kind));
         is_allowed.then_some(kind)
@@ -60,16 +71,22 @@ impl Listener {
     }
 
     /// Why it is not accepted.
-    pub(crate) fn refusal(&self, gateway: &Gateway) -> Option<Refusal> {
-        if self.route_kind().is_some() {
-            return self.conflict(gateway);
+    pub(crate) fn refusal(&self, gateway: &Gateway, settings: &Settings) -> Option<Refusal> {
+        if !self.is_carried(settings) {
+            let protocol = quoted(&self.protocol);
+            let carried = match settings.tls {
+                Some(_) => "TCP, UDP, or TLS in the mode Terminate",
+                None => "TCP or UDP",
+            };
+            let message = format!("the protocol {protocol} is not carried: use {carried}");
+            return Some(Reason::UnsupportedProtocol.because(message));
         }
-        let protocol = quoted(&self.protocol);
-        let message = format!("the protocol {protocol} is not carried: use TCP or UDP");
-        Some(Reason::UnsupportedProtocol.because(message))
+        let tls = settings.tls.filter(|_| self.terminates_tls());
+        self.conflict(gateway)
+            .or_else(|| self.tls_refusal(gateway, tls?))
     }
 
-    /// A TCP or UDP listener has its port to itself.
+    /// A listener that can be carried has its port to itself.
     pub(crate) fn conflict(&self, gateway: &Gateway) -> Option<Refusal> {
         let rival = gateway.spec.listeners.iter().find(|other| {
             other.name != self.name
@@ -90,7 +107,7 @@ impl Listener {
         if self.allowed_routes.kinds.iter().all(fits) {
             return None;
         }
-        let message = "a TCP listener takes only TCPRoute, and a UDP listener only UDPRoute";
+        let message = "TCP and TLS listeners take only TCPRoute, and UDP listeners only UDPRoute";
         Some(Reason::InvalidRouteKinds.because(message))
     }
 
@@ -113,7 +130,7 @@ impl Listener {
     }
 
     pub(crate) fn admits(&self, route: &Route, gateway: &Gateway, view: View) -> bool {
-        self.supported_kind() == Some(route.kind)
+        self.supported_kind(view.settings) == Some(route.kind)
             && self.admits_namespace(&route.name.namespace, gateway, view)
     }
 
@@ -151,10 +168,36 @@ pub(crate) fn attach<'a>(
             route.name.namespace
         )));
     }
-    if route.weighted_backends().count() > 1 {
-        return Err(Reason::UnsupportedValue.because(
-            "traffic cannot be split between backends: give one, or weight 0 to the others",
+    match split_fault(route, gateway, view) {
+        Some(message) => Err(Reason::UnsupportedValue.because(message)),
+        None => Ok(listeners),
+    }
+}
+
+/// Why a route's traffic cannot be split between its backends.
+fn split_fault(route: &Route, gateway: &Gateway, view: View) -> Option<String> {
+    let count = route.weighted_backends().count();
+    let cloud = view.settings.profile.name;
+    let most = view.settings.weighted_backends;
+    if count <= 1 {
+        return None;
+    }
+    if most == 0 {
+        return Some(format!(
+            "traffic cannot be split on {cloud}: give one backend, or weight 0 to the others"
         ));
     }
-    Ok(listeners)
+    if count > most {
+        return Some(format!(
+            "traffic cannot be split {count} ways on {cloud}: give at most {most} backends a weight"
+        ));
+    }
+    let service = view.own_service(&name_of(&gateway.metadata))?;
+    let is_local = has_local_traffic(&fields::applied_service(&service));
+    is_local.then(|| NO_LOCAL_SPLITS.to_owned())
+}
+
+pub(crate) fn has_local_traffic(service: &Service) -> bool {
+    let spec = service.spec.as_ref();
+    spec.is_some_and(|spec| spec.external_traffic_policy.as_deref() == Some("Local"))
 }

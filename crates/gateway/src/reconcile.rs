@@ -1,29 +1,37 @@
 //! One reconcile of one object. It writes only what differs, so at rest it writes nothing.
 
+use std::time::Duration;
+
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::ApiResource;
 use kube::{Resource, ResourceExt};
-use trimtab_core::{ApiObject, KubeClient, KubeError, ObjectName, Reason as ServiceReason};
+use trimtab_core::{
+    ApiObject, KubeClient, KubeError, Object, ObjectName, READY, Reason as ServiceReason, Weights,
+};
 
 use crate::api::{Gateway, GatewayClass, GatewayStatus, ListenerSet, Route, name_of};
+use crate::binding::named_ports;
 use crate::evaluation::Evaluation;
+use crate::listener::Port;
 use crate::ownership::{inherited_by, is_controlled_by};
 use crate::refusal::Reason;
 use crate::settings::CONTROLLER_PREFIX;
 use crate::status::class::of_class;
-use crate::status::conditions::PROGRAMMED;
+use crate::status::conditions::{PROGRAMMED, is_true};
 use crate::status::gateway::{Provision, of_gateway, summary_reason, without_own_conditions};
 use crate::status::route::{of_listener_set, of_route};
 use crate::view::View;
 use crate::writer::{Need, Writer};
-use crate::{fields, service, slices};
+use crate::{fields, service, slices, weights};
 
 /// Keeps a class from going while a Gateway names it.
 const CLASS_FINALIZER: &str = "gateway-exists-finalizer.gateway.networking.k8s.io";
 const SLICE_WRITES_AT_ONCE: usize = 4;
+/// The least time between two steps towards new weights. kube-proxy syncs about once a second.
+const SHIFT_INTERVAL: Duration = Duration::from_secs(2);
 
 /// How a reconcile has ended, short of an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +39,8 @@ pub(crate) enum Progress {
     Done,
     /// It should be repeated even if nothing that it has read changes.
     Unfinished,
+    /// It only waits for time to pass, so it is repeated soon and without backoff.
+    Waiting,
 }
 
 pub(crate) struct Reconcile<'a> {
@@ -119,13 +129,19 @@ impl Reconcile<'_> {
             (provision, _) => provision,
         };
         let service = self.view.load_balancer(name);
-        let status = of_gateway(&evaluation, &provision, service.as_deref());
+        let status = of_gateway(
+            &evaluation,
+            &provision,
+            service.as_deref(),
+            self.view.settings,
+        );
         self.publish(gateway, &status).await?;
         mirrored?;
         Ok(match provision {
             // A quota or a policy can change without any event that we see.
             Provision::Hindered(_) | Provision::Invalid(_) => Progress::Unfinished,
-            Provision::Applied | Provision::Paused => Progress::Done,
+            Provision::Shifting if service.as_deref().is_some_and(is_ready) => Progress::Waiting,
+            Provision::Applied | Provision::Shifting | Provision::Paused => Progress::Done,
         })
     }
 
@@ -212,9 +228,24 @@ impl Reconcile<'_> {
         }
     }
 
+    fn next_weights(&self, evaluation: &Evaluation) -> Weights {
+        let desired = &evaluation.bindings.weights;
+        let Some(live) = evaluation.service.as_deref() else {
+            return desired.clone();
+        };
+        let mut serving = named_ports(live);
+        serving.retain(|port| evaluation.bindings.ports.contains(port));
+        let serving: Vec<String> = serving.into_iter().map(Port::name).collect();
+        let load_balancer = self.view.load_balancer(&evaluation.name);
+        let is_settled = load_balancer.as_deref().is_some_and(is_ready)
+            && !self.writer.has_applied_within(live, SHIFT_INTERVAL);
+        weights::next(&weights::of(live), desired, &serving, is_settled)
+    }
+
     /// Returns `None` after a change to the Service, until the cache shows it.
     async fn provide(&self, evaluation: &Evaluation) -> Result<Option<Provision>, KubeError> {
-        let mut desired = match service::desire(evaluation, self.view).await {
+        let weights = self.next_weights(evaluation);
+        let mut desired = match service::desire(evaluation, &weights, self.view).await {
             Ok(desired) => desired,
             Err(refusal) => return Ok(Some(Provision::Invalid(refusal))),
         };
@@ -226,6 +257,9 @@ impl Reconcile<'_> {
             service::postpone_new_udp_twins(&mut desired, live);
         }
         let outcome = match self.writer.need(&desired, live) {
+            Need::Nothing if weights != evaluation.bindings.weights => {
+                return Ok(Some(Provision::Shifting));
+            }
             Need::Nothing => return Ok(Some(Provision::Applied)),
             _ if self.view.settings.paused => return Ok(Some(Provision::Paused)),
             Need::Wait => Ok(()),
@@ -338,4 +372,9 @@ impl Reconcile<'_> {
         }
         Ok(())
     }
+}
+
+/// Whether the load balancer matches the Service as it is now.
+fn is_ready(service: &trimtab_core::Service) -> bool {
+    service.is_status_current() && service.condition(READY).is_some_and(is_true)
 }

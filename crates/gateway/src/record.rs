@@ -26,6 +26,17 @@ pub(crate) struct PortRecord {
     /// The digest of the listener's name. Whole names might not fit into the condition.
     pub(crate) listener: Digest,
     pub(crate) route: Option<RouteRecord>,
+    /// Set for a port that is not a listener's, and takes a share of one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) share: Option<ShareRecord>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ShareRecord {
+    /// The name of the listener's port.
+    pub(crate) of: String,
+    /// It is 0 for a port that is about to go.
+    pub(crate) weight: u32,
 }
 
 /// The route that gets a port's traffic, as it was when it was last accepted.

@@ -17,6 +17,7 @@ pub(crate) enum Reason {
     /// The Gateway has a Service, and its class does not exist.
     GatewayClassNotFound,
     Invalid,
+    InvalidCertificateRef,
     InvalidKind,
     InvalidParameters,
     InvalidRouteKinds,
@@ -49,6 +50,7 @@ impl Reason {
             Self::Conflict => "Conflict",
             Self::GatewayClassNotFound => "GatewayClassNotFound",
             Self::Invalid => "Invalid",
+            Self::InvalidCertificateRef => "InvalidCertificateRef",
             Self::InvalidKind => "InvalidKind",
             Self::InvalidParameters => "InvalidParameters",
             Self::InvalidRouteKinds => "InvalidRouteKinds",

@@ -1,51 +1,122 @@
 //! The Service that a Gateway should have.
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
-use serde::Deserialize;
+use kube::ResourceExt;
 use serde_json::{Map, Value, json};
-use trimtab_core::annotation::common::{ADDRESS, PAUSED};
+use trimtab_core::annotation::common::{ADDRESS, PAUSED, WEIGHTS};
 use trimtab_core::text::quoted;
-use trimtab_core::{IpFamily, Protocol};
+use trimtab_core::{IpFamily, Protocol, Weights};
 
-use crate::api::Gateway;
+use crate::api::{Gateway, Listener};
 use crate::evaluation::Evaluation;
-use crate::fields;
-use crate::listener::Port;
+use crate::fields::applied_service;
+use crate::listener::{NO_LOCAL_SPLITS, Port, has_local_traffic};
 use crate::ownership::{self, service_name};
 use crate::parameters::GatewayParameters;
 use crate::refusal::{Reason, Refusal};
 use crate::view::View;
+use crate::{tls, weights};
 
 /// Returns why the Gateway is not accepted, if it is not.
-pub(crate) async fn desire(evaluation: &Evaluation, view: View<'_>) -> Result<Service, Refusal> {
+pub(crate) async fn desire(
+    evaluation: &Evaluation,
+    weights: &Weights,
+    view: View<'_>,
+) -> Result<Service, Refusal> {
     let gateway = &evaluation.gateway;
     let parameters = parameters(gateway, view)?;
-    if gateway
-        .spec
-        .listeners
-        .iter()
-        .all(|listener| listener.refusal(gateway).is_some())
-    {
+    if valid_listeners(gateway, view).is_empty() {
         check_form(parameters).await?;
         let message = "no listener is valid: their conditions say why";
         return Err(Reason::ListenersNotValid.because(message));
     }
     let addresses = addresses(gateway)?;
-    let mut service = patch(base(evaluation, &addresses, view), parameters).await?;
-    restore_own_labels(&mut service, gateway, view);
+    let mut service = patch(base(evaluation, &addresses, view)?, parameters).await?;
+    check_weights(&service, weights)?;
 
     let live = evaluation.service.as_deref();
     choose_families(service.spec.get_or_insert_default(), &addresses, live);
-    if let Some(live) = live
-        && is_paused(&service, live)
-    {
+    match live.filter(|live| is_paused(&service, live)) {
         // A port that leaves the Service frees its node port, which the paused listener still uses.
-        service.spec = applied_part(live).spec;
+        Some(live) => {
+            service.spec = applied_service(live).spec;
+            annotate_weights(&mut service, &weights::of(live));
+        }
+        None => {
+            add_target_ports(&mut service, weights);
+            annotate_weights(&mut service, weights);
+        }
     }
+    restore_own_labels(&mut service, gateway, view);
     Ok(service)
+}
+
+fn valid_listeners<'a>(gateway: &'a Gateway, view: View) -> Vec<&'a Listener> {
+    let listeners = gateway.spec.listeners.iter();
+    listeners
+        .filter(|listener| listener.refusal(gateway, view.settings).is_none())
+        .collect()
+}
+
+fn check_weights(patched: &Service, weights: &Weights) -> Result<(), Refusal> {
+    if patched.annotations().contains_key(WEIGHTS.key) {
+        return Err(Reason::InvalidParameters.because(format!(
+            "the annotation {} is trimtab's to set: give the routes' backends weights instead",
+            WEIGHTS.key
+        )));
+    }
+    if has_local_traffic(patched) && !weights.0.is_empty() {
+        return Err(Reason::InvalidParameters.because(NO_LOCAL_SPLITS));
+    }
+    Ok(())
+}
+
+fn add_target_ports(service: &mut Service, weights: &Weights) {
+    let ports = service
+        .spec
+        .get_or_insert_default()
+        .ports
+        .get_or_insert_default();
+    for name in weights.0.values().flat_map(|shares| shares.keys()) {
+        if let Some(port) = Port::from_name(name)
+            && ports.iter().all(|known| known.name.as_ref() != Some(name))
+        {
+            ports.push(service_port(port, &[], None));
+        }
+    }
+}
+
+fn annotate_weights(service: &mut Service, weights: &Weights) {
+    if !weights.0.is_empty() {
+        let annotations = service.annotations_mut();
+        annotations.insert(WEIGHTS.key.to_owned(), weights.to_string());
+    }
+}
+
+/// The annotations that have the load balancer terminate TLS.
+fn annotate_tls(
+    annotations: &mut BTreeMap<String, String>,
+    evaluation: &Evaluation,
+    view: View,
+) -> Result<(), Refusal> {
+    let Some(cloud) = view.settings.tls else {
+        return Ok(());
+    };
+    let valid = valid_listeners(&evaluation.gateway, view);
+    let is_held = |port: &&Port| {
+        port.protocol == Protocol::Tcp
+            && valid
+                .iter()
+                .all(|listener| listener.service_port() != **port)
+    };
+    let held = evaluation.bindings.ports.iter().filter(is_held);
+    let held: Vec<u16> = held.map(|port| port.number).collect();
+    let live = evaluation.service.as_deref().cloned().unwrap_or_default();
+    tls::annotate(annotations, &valid, &held, live.annotations(), cloud)
 }
 
 /// The class's parameters, and then the Gateway's.
@@ -106,13 +177,14 @@ pub(crate) fn addresses(gateway: &Gateway) -> Result<Vec<&str>, Refusal> {
 }
 
 /// The Service before any patch. It has both maps, so that a JSON patch can add to them.
-fn base(evaluation: &Evaluation, addresses: &[&str], view: View) -> Service {
+fn base(evaluation: &Evaluation, addresses: &[&str], view: View) -> Result<Service, Refusal> {
     let gateway = &evaluation.gateway;
     let infrastructure = &gateway.spec.infrastructure;
     let mut annotations = infrastructure.annotations.clone();
     if !addresses.is_empty() {
         annotations.insert(ADDRESS.key.to_owned(), addresses.join(","));
     }
+    annotate_tls(&mut annotations, evaluation, view)?;
     let name = service_name(&evaluation.name).name;
     let mut metadata = ownership::metadata(&name, gateway, view.settings.profile.name);
     metadata.labels = Some(infrastructure.labels.clone());
@@ -123,7 +195,7 @@ fn base(evaluation: &Evaluation, addresses: &[&str], view: View) -> Service {
     let class = live.and_then(|live| live.spec.as_ref()?.load_balancer_class.as_ref());
     let all = &evaluation.bindings.ports;
     let ports = all.iter().map(|port| service_port(*port, all, live));
-    Service {
+    Ok(Service {
         metadata,
         spec: Some(ServiceSpec {
             type_: Some("LoadBalancer".to_owned()),
@@ -132,7 +204,7 @@ fn base(evaluation: &Evaluation, addresses: &[&str], view: View) -> Service {
             ..ServiceSpec::default()
         }),
         status: None,
-    }
+    })
 }
 
 pub(crate) fn ports(service: &Service) -> &[ServicePort] {
@@ -192,10 +264,6 @@ fn restore_own_labels(service: &mut Service, gateway: &Gateway, view: View) {
         .take_if(|annotations| annotations.is_empty());
 }
 
-fn applied_part(live: &Service) -> Service {
-    Service::deserialize(fields::applied_part(live)).unwrap_or_default()
-}
-
 /// Gives the Service the families of its static addresses, unless a patch has chosen them.
 fn choose_families(spec: &mut ServiceSpec, addresses: &[&str], live: Option<&Service>) {
     if spec.ip_family_policy.is_some() {
@@ -218,7 +286,7 @@ fn choose_families(spec: &mut ServiceSpec, addresses: &[&str], live: Option<&Ser
     }
     // The server keeps the old policy when an update leaves it out, so the default is spelt out.
     let applied = live
-        .and_then(|live| applied_part(live).spec)
+        .and_then(|live| applied_service(live).spec)
         .unwrap_or_default();
     let had_two = applied
         .ip_families
@@ -238,14 +306,14 @@ fn is_paused(desired: &Service, live: &Service) -> bool {
         let annotations = service.metadata.annotations.as_ref()?;
         Some(annotations.get(PAUSED.key)?.trim().to_lowercase())
     };
-    let set_by_others = pause(live).filter(|_| pause(&applied_part(live)).is_none());
+    let set_by_others = pause(live).filter(|_| pause(&applied_service(live)).is_none());
     let value = pause(desired).or(set_by_others);
     value.is_some_and(|value| !matches!(value.as_str(), "" | "false"))
 }
 
 /// The ports of a restored Service, as managed fields, so that those of former listeners can go.
 pub(crate) fn unclaimed_ports(desired: &Service, live: &Service) -> Value {
-    if ports(desired).is_empty() || !ports(&applied_part(live)).is_empty() {
+    if ports(desired).is_empty() || !ports(&applied_service(live)).is_empty() {
         return json!({});
     }
     let mut items = Map::new();

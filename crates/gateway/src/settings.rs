@@ -1,6 +1,6 @@
 //! What the operator and the provider decide for all Gateways.
 
-use trimtab_core::Profile;
+use trimtab_core::{Profile, TlsAnnotations};
 
 use crate::api::GatewayClass;
 
@@ -12,6 +12,10 @@ pub(crate) const CONTROLLER_PREFIX: &str = "trimtab.dev/";
 pub struct Settings {
     /// The cloud, whose name is that of the controller `trimtab.dev/<name>`.
     pub profile: &'static Profile,
+    /// The most backends that the cloud can give a weight on one port.
+    pub weighted_backends: usize,
+    /// Set if the cloud can terminate TLS.
+    pub tls: Option<&'static TlsAnnotations>,
     /// The class of the Services that are made.
     pub load_balancer_class: String,
     /// Whether Services must stay as they are.

@@ -84,6 +84,13 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// Whether an apply has changed the object within this time, which must be short.
+    pub(crate) fn has_applied_within<K: ApiObject>(&self, object: &K, time: Duration) -> bool {
+        let attempts = self.attempts();
+        let last = attempts.get(&attempt_key(object));
+        last.is_some_and(|last| last.outcome.is_ok() && last.at.elapsed() < time)
+    }
+
     /// Changes the very object that `live` is a copy of. Without one, it creates the object.
     pub(crate) async fn apply<K: ApiObject + Serialize + Clone>(
         &self,

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{Cluster, Outcome, tools};
 
@@ -43,6 +43,37 @@ impl Cluster {
         let request = json!({"spec": {"expirationSeconds": 86_400}});
         let issued = self.kube.create(&tokens, &request);
         issued["status"]["token"].as_str().unwrap().to_owned()
+    }
+
+    /// Gives the ServiceAccount the rights that the chart has with `gateway.enabled`.
+    pub(crate) fn grant_gateway_rights(&self, values: &str) {
+        let name = format!("{RELEASE}-gateways");
+        let rbac = "/apis/rbac.authorization.k8s.io/v1";
+        if self
+            .kube
+            .get(&format!("{rbac}/clusterroles/{name}"))
+            .is_some()
+        {
+            return;
+        }
+        let namespace = format!("--namespace={NAMESPACE}");
+        let values = format!("--set={values},gateway.enabled=true");
+        let yaml = self
+            .helm(&["template", &namespace, &values, RELEASE])
+            .expect(0);
+        let objects: Vec<Value> = serde_saphyr::from_multiple(&yaml).unwrap();
+        let renamed = |kind: &str| {
+            let object = objects.iter().find(|object| object["kind"] == kind);
+            let mut object = object.unwrap().clone();
+            object["metadata"] = json!({"name": name});
+            object
+        };
+        self.kube
+            .create(&format!("{rbac}/clusterroles"), &renamed("ClusterRole"));
+        let mut binding = renamed("ClusterRoleBinding");
+        binding["roleRef"]["name"] = json!(name);
+        self.kube
+            .create(&format!("{rbac}/clusterrolebindings"), &binding);
     }
 
     /// Gives the ServiceAccount the rights that it has in its own namespace in another one too.

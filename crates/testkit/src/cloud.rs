@@ -26,6 +26,8 @@ pub trait Cloud: Sized + Send + Sync + 'static {
     const HAS_HOSTNAMES: bool = false;
     const HAS_INTERNAL: bool;
     const FILTERS_SOURCES: bool;
+    /// Several backends can share a port by weight.
+    const SPLITS_TRAFFIC: bool = false;
 
     /// Creates the Service `web` with the port `TCP/18080`, as the vendor's controller leaves it.
     const SERVE_AS_VENDOR: Option<fn(&TestContext<Self>)> = None;

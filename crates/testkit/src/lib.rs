@@ -14,6 +14,7 @@ pub mod conformance;
 mod context;
 mod controller;
 pub mod echo;
+pub mod gateways;
 mod harness;
 mod kube;
 mod moto;

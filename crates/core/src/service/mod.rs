@@ -19,3 +19,4 @@ mod selector;
 mod stages;
 pub mod testing;
 mod vendor_objects;
+pub(crate) mod weights;

@@ -2,24 +2,28 @@
 
 use std::net::IpAddr;
 
-use super::exposure;
 use super::profile::Profile;
 use super::reader::Reader;
 use super::request::{Request, TrafficPolicy};
 use super::selector::NodeSelector;
+use super::{exposure, weights};
 use crate::model::annotation::{Annotation, common, pairs};
 use crate::model::network::{IpFamily, Port};
 use crate::model::reference::Reference;
 use crate::text::{listed, quoted};
 
-pub(super) fn request(profile: &Profile, reader: &mut Reader) -> Request {
+pub(super) fn request(profile: &Profile, weighted_backends: usize, reader: &mut Reader) -> Request {
     let spec = &reader.service().spec;
     let capabilities = &profile.capabilities;
     check_node_selector(profile, reader);
     let families = families(profile, reader);
     let client_affinity = client_affinity(profile, reader);
+    let splits = weights::splits(profile.name, weighted_backends, reader);
+    let mut ports = ports(profile, reader);
+    ports.retain(|port| !weights::is_only_a_target(*port, &splits));
     let request = Request {
-        ports: ports(profile, reader),
+        ports,
+        splits,
         traffic_policy: traffic_policy(reader),
         sources: exposure::sources(profile, &families, reader),
         families,

@@ -116,6 +116,15 @@ pub struct Capabilities {
     pub node_selector: bool,
 }
 
+/// The annotations that have a load balancer terminate TLS. Each takes a list with commas.
+#[derive(Debug)]
+pub struct TlsAnnotations {
+    /// Names the certificates. A listener's `tls.options` use the same key.
+    pub certificates: &'static Annotation,
+    /// Holds the numbers of the ports.
+    pub ports: &'static Annotation,
+}
+
 impl Capabilities {
     /// Public IPv4 load balancers for TCP and UDP on node ports, and nothing else.
     pub const BASIC: Self = Self {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::backends::Backends;
-use super::profile::Profile;
+use super::profile::{Profile, TlsAnnotations};
 use super::reader::Reader;
 use super::request::Request;
 use crate::apply::CloudWriter;
@@ -140,6 +140,12 @@ pub type ServiceContext<'a> = Context<'a, Service>;
 pub trait Provider: CloudWriter + Sized + 'static {
     /// The fixed facts about the cloud.
     const PROFILE: &'static Profile;
+
+    /// The most backends that can [share](crate::Split) one port by weight, or 0 if none can.
+    const WEIGHTED_BACKENDS: usize = 0;
+
+    /// Set for a cloud that can terminate TLS, which a Gateway's TLS listeners then use.
+    const TLS: Option<&'static TlsAnnotations> = None;
 
     /// The flags whose values the leader publishes, and the commands take as their defaults.
     ///

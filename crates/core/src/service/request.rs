@@ -8,8 +8,10 @@ use crate::model::reference::Reference;
 /// What a Service asks for and the cloud can honour. The rest has been named on the Service.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Request {
-    /// Each has a node port if the cloud needs one.
+    /// The ports to listen on. Each has a node port if the cloud needs one.
     pub ports: Vec<Port>,
+    /// Those of `ports` whose connections are shared by weight. Any other is its own only target.
+    pub splits: Vec<Split>,
     /// Those of `spec.ipFamilies` that the cloud serves.
     pub families: Vec<IpFamily>,
     /// The policy is `RequireDualStack`, so serving only one of the families will not do.
@@ -36,6 +38,25 @@ pub struct Request {
     pub pool: Option<Reference>,
     /// From `trimtab.dev/labels`.
     pub labels: BTreeMap<String, String>,
+}
+
+/// How the new connections of one port are shared among targets.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Split {
+    /// The port that clients connect to.
+    pub port: Port,
+    /// At least one has a weight above 0.
+    pub shares: Vec<Share>,
+}
+
+/// One target of a [`Split`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Share {
+    /// The port of the Service whose node port or pods get the connections. If it has no
+    /// endpoints, its share is rejected, and does not go to the others.
+    pub target: Port,
+    /// From 0 to 1,000,000. A target with 0 gets no new connections, and keeps those that it has.
+    pub weight: u32,
 }
 
 /// A Service's `externalTrafficPolicy`.

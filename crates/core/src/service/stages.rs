@@ -21,7 +21,7 @@ pub struct CloudRequest<P: Provider> {
 impl<P: Provider> CloudRequest<P> {
     pub(super) fn parse(service: &Service) -> Parsed<Self> {
         let mut reader = Reader::new(service);
-        let mut request = parse::request(P::PROFILE, &mut reader);
+        let mut request = parse::request(P::PROFILE, P::WEIGHTED_BACKENDS, &mut reader);
         let config = P::parse(&mut request, &mut reader);
         if request.affinity_timeout.is_some() {
             let why = "a client stays on its Node for as long as that Node is a backend";

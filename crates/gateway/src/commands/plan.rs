@@ -112,7 +112,7 @@ impl Gateways {
         let live = evaluation.service.as_deref();
         let preview = &mut plan.preview;
         match (
-            service::desire(&evaluation, view).await,
+            service::desire(&evaluation, &evaluation.bindings.weights, view).await,
             &evaluation.obstacle,
         ) {
             (Err(refusal), _) => preview.problems.push(problem(&refusal)),
@@ -130,7 +130,7 @@ impl Gateways {
         }
         for listener in &gateway.spec.listeners {
             for refusal in listener
-                .refusal(gateway)
+                .refusal(gateway, view.settings)
                 .into_iter()
                 .chain(listener.invalid_kinds())
             {

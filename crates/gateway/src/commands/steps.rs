@@ -103,7 +103,7 @@ pub(super) fn backend_changes(before: &Record, after: &Record) -> Vec<Step> {
         None => "none".to_owned(),
     };
     let mut steps = Vec::new();
-    for port in after.ports.keys() {
+    for (port, record) in &after.ports {
         let old = before.backend(port);
         let new = after.backend(port);
         if old != new {
@@ -114,7 +114,7 @@ pub(super) fn backend_changes(before: &Record, after: &Record) -> Vec<Step> {
                 ..FieldChange::default()
             };
             steps.push(Step {
-                interrupts_traffic: new.is_none(),
+                interrupts_traffic: new.is_none() && record.share.is_none(),
                 ..step(Verb::Update, format!("endpoints of {port}"), vec![change])
             });
         }

@@ -32,7 +32,7 @@ pub(super) fn holds_unless(kind: &str, refusal: Option<&Refusal>, message: &str)
     }
 }
 
-pub(super) fn is_true(condition: &Condition) -> bool {
+pub(crate) fn is_true(condition: &Condition) -> bool {
     condition.status == ConditionStatus::True.as_str()
 }
 

@@ -15,6 +15,7 @@ use crate::evaluation::Evaluation;
 use crate::record::{RECORD, Record};
 use crate::refusal::{Reason, Refusal};
 use crate::service;
+use crate::settings::Settings;
 
 /// The conditions of the Service that the Gateway repeats.
 const REPEATED: [&str; 2] = [WARNINGS, BACKENDS_HEALTHY];
@@ -24,6 +25,8 @@ const CONFLICTED: &str = "Conflicted";
 pub(crate) enum Provision {
     /// It is as the Gateway asks.
     Applied,
+    /// It is on its way to the weights that the routes ask for.
+    Shifting,
     /// It would change, but for `--paused`.
     Paused,
     /// The Gateway is not accepted, and its Service stays as it was.
@@ -36,16 +39,17 @@ pub(crate) fn of_gateway(
     evaluation: &Evaluation,
     provision: &Provision,
     service: Option<&Service>,
+    settings: &Settings,
 ) -> GatewayStatus {
     let gateway = &evaluation.gateway;
     let programmed = programmed(gateway, provision, service);
     let before = Record::of(gateway);
     let listeners = gateway.spec.listeners.iter();
     let listeners = listeners
-        .map(|listener| of_listener(listener, evaluation, &programmed, &before))
+        .map(|listener| of_listener(listener, evaluation, &programmed, &before, settings))
         .collect();
 
-    let mut new = vec![accepted(gateway, provision), programmed];
+    let mut new = vec![accepted(gateway, provision, settings), programmed];
     let mut old = gateway.conditions().to_vec();
     for kind in REPEATED {
         match service.and_then(|service| service.condition(kind)) {
@@ -97,12 +101,12 @@ fn address(address: trimtab_core::Address) -> Address {
     }
 }
 
-fn accepted(gateway: &Gateway, provision: &Provision) -> Condition {
+fn accepted(gateway: &Gateway, provision: &Provision, settings: &Settings) -> Condition {
     if let Provision::Invalid(refusal) = provision {
         return fails(ACCEPTED, refusal);
     }
     let mut listeners = gateway.spec.listeners.iter();
-    if listeners.all(|listener| listener.refusal(gateway).is_none()) {
+    if listeners.all(|listener| listener.refusal(gateway, settings).is_none()) {
         return holds(ACCEPTED, "all listeners are valid");
     }
     let reason = Reason::ListenersNotValid.as_str();
@@ -113,6 +117,13 @@ fn accepted(gateway: &Gateway, provision: &Provision) -> Condition {
 fn programmed(gateway: &Gateway, provision: &Provision, service: Option<&Service>) -> Condition {
     match provision {
         Provision::Applied => programmed_like_service(gateway, service),
+        Provision::Shifting => match programmed_like_service(gateway, service) {
+            programmed if is_true(&programmed) => {
+                let message = "the traffic is being moved to the routes' new weights";
+                fails(PROGRAMMED, &Reason::Pending.because(message))
+            }
+            hindered => hindered,
+        },
         Provision::Paused => {
             let reason = ServiceReason::Paused.as_str();
             let message = "the Service is not changed while trimtab runs with --paused";
@@ -169,6 +180,7 @@ fn of_listener(
     evaluation: &Evaluation,
     of_gateway: &Condition,
     before: &Record,
+    settings: &Settings,
 ) -> ListenerStatus {
     let gateway = &evaluation.gateway;
     let mut old_listeners = gateway.status.iter().flat_map(|status| &status.listeners);
@@ -184,7 +196,7 @@ fn of_listener(
         && old
             .iter()
             .any(|old| old.type_ == PROGRAMMED && is_true(old));
-    let refusal = listener.refusal(gateway);
+    let refusal = listener.refusal(gateway, settings);
     let programmed = match &refusal {
         Some(refusal) => fails(PROGRAMMED, &Reason::Invalid.because(&refusal.message)),
         None if is_true(of_gateway) || still_forwards => {
@@ -195,18 +207,21 @@ fn of_listener(
             &Reason::Pending.because("the Gateway's condition says why"),
         ),
     };
-    let invalid_kinds = listener.invalid_kinds();
+    let invalid_certificates = settings
+        .tls
+        .and_then(|tls| listener.invalid_certificates(tls));
+    let unresolved = listener.invalid_kinds().or(invalid_certificates);
     let conditions = [
         holds_unless(ACCEPTED, refusal.as_ref(), "it is a port of the Service"),
         conflicted(listener.conflict(gateway)),
         holds_unless(
             RESOLVED_REFS,
-            invalid_kinds.as_ref(),
+            unresolved.as_ref(),
             "its kinds of route are known",
         ),
         programmed,
     ];
-    let supported_kind = listener.supported_kind().map(|kind| Reference {
+    let supported_kind = listener.supported_kind(settings).map(|kind| Reference {
         group: Some(GROUP.to_owned()),
         kind: Some(kind.name().to_owned()),
         ..Reference::default()

@@ -100,14 +100,19 @@ fn attachment_note(route: &Route, listeners: &[&Listener], record: &Record, view
 }
 
 fn with_kept_ports(mut refusal: Refusal, route: &Route, record: &Record) -> Refusal {
-    let is_kept = |port: &&String| {
-        record.route(port).is_some_and(|recorded| {
-            recorded.uid == route.uid() && recorded.generation != route.metadata.generation
-        })
-    };
-    let kept = listed(record.ports.keys().filter(is_kept));
+    let mut kept = Vec::new();
+    for (name, port) in &record.ports {
+        if let Some(recorded) = &port.route
+            && port.share.is_none()
+            && recorded.uid == route.uid()
+            && recorded.generation != route.metadata.generation
+        {
+            kept.push(name);
+        }
+    }
+    let kept = listed(kept);
     if !kept.is_empty() {
-        refusal.message += &format!("; the traffic of {kept} stays with its earlier backend");
+        refusal.message += &format!("; the traffic of {kept} stays as it was");
     }
     refusal
 }

@@ -75,6 +75,9 @@ impl CloudWriter for Mock {
 
 #[async_trait]
 impl Provider for Mock {
+    /// As many as a route of the Gateway API can have.
+    const WEIGHTED_BACKENDS: usize = 16;
+
     const PROFILE: &'static Profile = &Profile {
         name: "mock",
         annotations: &[],

@@ -5,6 +5,7 @@ mod checks;
 mod commands;
 mod crashes;
 mod gates;
+mod gateways;
 mod nodes;
 mod orphans;
 mod ownership;
@@ -34,6 +35,7 @@ pub fn cases<C: Cloud>() -> impl Iterator<Item = Case<C>> {
         .chain(ownership::cases())
         .chain(checks::cases())
         .chain(gates::cases())
+        .chain(gateways::cases())
         .chain(rest::cases())
         .chain(tenants::cases())
         .chain(commands::cases())

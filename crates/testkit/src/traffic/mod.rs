@@ -24,8 +24,11 @@ pub use trimtab_simulator_kit::{
 use crate::Case;
 use crate::sweep::Tapped;
 
-/// The scenarios for Nodes under both traffic policies, and for each further kind of target.
+/// The scenarios for Nodes under both traffic policies, for a Gateway, and for further targets.
 pub fn cases<C: Routed + Tapped>(further: Vec<Targets<C>>) -> impl Iterator<Item = Case<C>> {
-    let targets = Targets::nodes().into_iter().chain(further);
+    let targets = Targets::nodes()
+        .into_iter()
+        .chain([Targets::gateway()])
+        .chain(further);
     edits::cases().chain(targets.flat_map(live::cases))
 }

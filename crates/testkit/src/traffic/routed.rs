@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use trimtab_simulator_kit::{Network, Packet, Route};
 
+use crate::gateways::{Gateways, SERVICE, listeners, route_with, text};
 use crate::{Cloud, Manifest, TestContext, json};
 
 /// A cloud that can say where a packet would go.
@@ -58,5 +59,29 @@ impl<C: Cloud> Targets<C> {
             are_pods: false,
         };
         [cluster, local]
+    }
+
+    /// Nodes, by way of a Gateway whose route leads to the manifest's Service.
+    pub(super) fn gateway() -> Self {
+        let serve: Serve<C> = |test, Manifest(manifest)| {
+            test.open();
+            let name = text(&manifest["metadata"]["name"]);
+            let port = &manifest["spec"]["ports"][0]["port"];
+            let spec = json!({"selector": manifest["spec"]["selector"], "ports": [{"port": port}]});
+            test.put("Service", name, spec);
+            test.put(
+                "TCPRoute",
+                name,
+                route_with(json!([{"name": name, "port": port}])),
+            );
+            test.gateway(listeners(&[&format!("TCP/{port}")]));
+            test.await_gateway("Programmed", "True");
+            test.get(SERVICE).ip()
+        };
+        Self {
+            name: "gateway",
+            serve,
+            are_pods: false,
+        }
     }
 }

@@ -103,6 +103,7 @@ impl Cloud for Mock {
     const HAS_IPV6: bool = true;
     const HAS_INTERNAL: bool = true;
     const FILTERS_SOURCES: bool = true;
+    const SPLITS_TRAFFIC: bool = true;
 
     fn start(cluster: &Cluster, subnet: u8, directory: &Path) -> Self {
         Self {

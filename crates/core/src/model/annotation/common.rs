@@ -37,6 +37,14 @@ pub const NODE_SELECTOR: Annotation = Annotation::new(
     Syntax::Form("a label selector, such as `tier=edge,zone in (a,b)`"),
     "Which Nodes are backends. One that matches none keeps the current backends.",
 );
+/// How a port's connections are shared among other ports of the Service.
+pub const WEIGHTS: Annotation = Annotation::new(
+    "trimtab.dev/weights",
+    Syntax::Form(
+        "`PORT=TARGET:WEIGHT+TARGET:WEIGHT,…`, with ports' names and weights up to 1000000",
+    ),
+    "Shares a port's connections among ports of the Service. One that is only a target is not opened.",
+);
 /// Labels for the cloud's resources.
 pub const LABELS: Annotation = Annotation::new(
     "trimtab.dev/labels",
@@ -87,6 +95,7 @@ pub const ALL: &[&Annotation] = &[
     &ADDRESS,
     &POOL,
     &NODE_SELECTOR,
+    &WEIGHTS,
     &LABELS,
     &DELETION_POLICY,
     &PAUSED,

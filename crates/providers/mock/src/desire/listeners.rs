@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use trimtab_core::{Desired, Key, Port, Problem, Problems, Protocol, TrafficPolicy};
 
 use super::builder::{Builder, new_item};
-use crate::format::{Entry, Listener, Spec};
+use crate::format::{Entry, Listener, Spec, Target};
 use crate::resource::Item;
 
 impl Builder<'_> {
@@ -45,7 +45,7 @@ impl Builder<'_> {
                 protocol: port.protocol,
                 port: port.number,
                 target_port: port.node_port.unwrap_or_default(),
-                weights: Vec::new(),
+                weights: self.weights(port),
                 pool: String::new(),
                 health_check: None,
                 sources: self.request.sources.clone(),
@@ -59,6 +59,18 @@ impl Builder<'_> {
             let listener = new_item(self.view.context, &suffix, spec, load_balancer.ip, links);
             self.own(listener);
         }
+    }
+
+    fn weights(&self, port: &Port) -> Vec<Target> {
+        let splits = self.request.splits.iter();
+        splits
+            .filter(|split| split.port == *port)
+            .flat_map(|split| &split.shares)
+            .map(|share| Target {
+                target_port: share.target.node_port.unwrap_or_default(),
+                weight: share.weight,
+            })
+            .collect()
     }
 
     /// Names each port of the Service that another's listener holds on this load balancer.

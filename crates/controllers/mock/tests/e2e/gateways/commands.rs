@@ -1,8 +1,9 @@
 //! `check`, `list`, `describe` and `plan` on Gateways.
 
+use trimtab_testkit::gateways::*;
 use trimtab_testkit::{Case, Cloud, Outcome, Value, assert_mentions, cases, json};
 
-use super::fixture::*;
+use super::{TestContext, forbid_splits};
 use crate::cloud::Mock;
 
 pub fn cases() -> impl Iterator<Item = Case<Mock>> {
@@ -119,6 +120,7 @@ fn plan_takes_gateways_and_routes_from_a_file(test: &mut TestContext) {
 
     test.serve_gateways();
     test.serve_blue();
+    forbid_splits(test);
     let route = |spec| [object("TCPRoute", "web", spec)];
     assert_mentions(
         &plan_file(test, &route(route_to("blue")), &[]).expect(0),

@@ -3,9 +3,10 @@
 use std::net::{Ipv6Addr, SocketAddr};
 
 use trimtab_testkit::echo::{Backend, ask_tcp, ask_udp};
+use trimtab_testkit::gateways::*;
 use trimtab_testkit::{Case, Cloud, assert_mentions, cases, eventually_eq, json};
 
-use super::fixture::*;
+use super::TestContext;
 use crate::cloud::Mock;
 
 pub fn cases() -> impl Iterator<Item = Case<Mock>> {

@@ -4,9 +4,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
+use trimtab_testkit::gateways::*;
 use trimtab_testkit::{Case, Value, cases, json};
 
-use super::fixture::*;
+use super::TestContext;
 use crate::cloud::Mock;
 
 pub fn cases() -> impl Iterator<Item = Case<Mock>> {

@@ -1,10 +1,11 @@
 //! Which Service is a Gateway's, and when it goes.
 
+use trimtab_testkit::gateways::*;
 use trimtab_testkit::{
     Case, Manifest, Value, assert_mentions, cases, eventually_eq, json, service,
 };
 
-use super::fixture::*;
+use super::TestContext;
 use crate::cloud::Mock;
 
 pub fn cases() -> impl Iterator<Item = Case<Mock>> {

@@ -2,9 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use trimtab_testkit::gateways::*;
 use trimtab_testkit::{Case, Value, assert_mentions, cases, eventually_eq, json};
 
-use super::fixture::*;
+use super::TestContext;
 use crate::cloud::Mock;
 
 pub fn cases() -> impl Iterator<Item = Case<Mock>> {

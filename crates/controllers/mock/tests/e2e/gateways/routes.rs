@@ -1,8 +1,9 @@
 //! Which routes attach, and what they may send traffic to.
 
+use trimtab_testkit::gateways::*;
 use trimtab_testkit::{Case, Value, assert_mentions, cases, eventually_eq, json};
 
-use super::fixture::*;
+use super::{TestContext, forbid_splits};
 use crate::cloud::Mock;
 
 pub fn cases() -> impl Iterator<Item = Case<Mock>> {
@@ -25,10 +26,7 @@ fn with_parent(mut route: Value, parent: Value) -> Value {
 }
 
 fn canary() -> Value {
-    route_with(json!([
-        {"name": "blue", "port": 80, "weight": 99},
-        {"name": "green", "port": 80, "weight": 1},
-    ]))
+    weighted_route(&[("blue", 99), ("green", 1)])
 }
 
 fn attached_routes(test: &TestContext) -> Vec<Value> {
@@ -42,7 +40,7 @@ fn attached_routes(test: &TestContext) -> Vec<Value> {
 fn a_route_says_why_it_carries_nothing(test: &mut TestContext) {
     test.open();
     test.gateway(listeners(&["TCP/18080", "UDP/18080"]));
-    test.await_gateway("Programmed", "True");
+    forbid_splits(test);
     for (protocol, kind, other_protocol) in PROTOCOLS {
         test.backend("blue", protocol, "10.1.0.1:8080");
         let section = |name: &str| {
@@ -158,6 +156,7 @@ fn the_oldest_route_gets_the_traffic(test: &mut TestContext) {
 fn a_refused_edit_of_a_route_keeps_its_backend(test: &mut TestContext) {
     test.open();
     test.serve_blue();
+    forbid_splits(test);
     test.backend("green", "TCP", "10.1.1.1:8080");
     test.put("TCPRoute", "younger", route_to("green"));
     let misspelt = with_parent(
@@ -205,6 +204,7 @@ fn other_namespaces_need_permission(test: &mut TestContext) {
         let served = [format!("{}-18080 10.1.0.1:8080", protocol.to_lowercase())];
         let mut spec = listeners(&[&format!("{protocol}/18080")]);
         test.gateway(spec.clone());
+        forbid_splits(test);
         test.backend(&format!("{backends}/web"), protocol, "10.1.0.1:8080");
         let backend = json!({"name": "web", "namespace": backends, "port": 80});
         let parent = json!({"name": "edge", "namespace": test.namespace});

@@ -3,11 +3,12 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use trimtab_testkit::gateways::*;
 use trimtab_testkit::{
     Case, Cloud, Outcome, Value, assert_mentions, cases, eventually, eventually_eq, json, service,
 };
 
-use super::fixture::*;
+use super::TestContext;
 use crate::cloud::Mock;
 
 pub fn cases() -> impl Iterator<Item = Case<Mock>> {

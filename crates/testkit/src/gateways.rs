@@ -2,11 +2,7 @@
 
 use std::fs;
 
-use trimtab_testkit::{Service, Value, eventually, eventually_eq, json};
-
-use crate::cloud::Mock;
-
-pub type TestContext = trimtab_testkit::TestContext<Mock>;
+use crate::{Cloud, Service, TestContext, Value, eventually, eventually_eq, json};
 
 pub const GROUP: &str = "gateway.networking.k8s.io";
 pub const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
@@ -22,8 +18,7 @@ const KINDS: [&str; 7] = [
     "TLSRoute",
     "ReferenceGrant",
 ];
-const PARAMETERS: &str =
-    include_str!("../../../../../../deploy/crds/gatewayparameters.trimtab.dev.yaml");
+const PARAMETERS: &str = include_str!("../../../deploy/crds/gatewayparameters.trimtab.dev.yaml");
 
 fn plural(kind: &str) -> String {
     match kind {
@@ -114,6 +109,13 @@ pub fn route_to(backend: &str) -> Value {
     route_with(json!([{"name": backend, "port": 80}]))
 }
 
+/// A route's spec, from the Gateway `edge` to port 80 of Services with these weights.
+pub fn weighted_route(backends: &[(&str, u32)]) -> Value {
+    let backend =
+        |(name, weight): &(&str, u32)| json!({"name": name, "port": 80, "weight": weight});
+    route_with(backends.iter().map(backend).collect())
+}
+
 pub fn route_with(backends: Value) -> Value {
     json!({"parentRefs": [{"name": "edge"}], "rules": [{"backendRefs": backends}]})
 }
@@ -160,6 +162,8 @@ pub trait Gateways {
     fn slices(&self) -> Vec<Value>;
     /// Their endpoints, as `tcp-80 10.1.0.1:8080`.
     fn endpoints(&self) -> Vec<String>;
+    /// The pod and weight of each target on the Service, as `10.1.0.1:99 10.1.1.1:1`.
+    fn weights(&self) -> String;
 }
 
 fn current_condition(status: &Value, kind: &str, generation: &Value) -> String {
@@ -170,7 +174,11 @@ fn current_condition(status: &Value, kind: &str, generation: &Value) -> String {
     condition(status, kind)
 }
 
-impl Gateways for TestContext {
+fn controller_name<C: Cloud>() -> String {
+    format!("trimtab.dev/{}", C::NAME)
+}
+
+impl<C: Cloud> Gateways for TestContext<C> {
     fn define_kinds(&self) {
         let kube = &self.cluster.kube;
         let mut definitions = vec![serde_saphyr::from_str(PARAMETERS).unwrap()];
@@ -190,6 +198,7 @@ impl Gateways for TestContext {
     }
 
     fn open(&mut self) {
+        self.cluster.grant_gateway_rights(C::CHART_VALUES);
         self.define_kinds();
         for kind in KINDS {
             let collection = format!("/apis/{GROUP}/v1/{}", plural(kind));
@@ -204,7 +213,7 @@ impl Gateways for TestContext {
                 self.discard(kind, &name);
             }
         }
-        let class = json!({"controllerName": "trimtab.dev/mock"});
+        let class = json!({"controllerName": controller_name::<C>()});
         self.put("GatewayClass", "trimtab", class);
         self.serve_gateways();
     }
@@ -329,7 +338,7 @@ impl Gateways for TestContext {
         let generation = self.find(route_kind, name).unwrap()["metadata"]["generation"].take();
         let view = |status: &Value| {
             let mut parents = items(&status["parents"]).iter();
-            let ours = parents.find(|parent| parent["controllerName"] == "trimtab.dev/mock");
+            let ours = parents.find(|parent| parent["controllerName"] == controller_name::<C>());
             current_condition(ours.unwrap_or(&Value::Null), kind, &generation)
         };
         self.await_status(route_kind, name, view, expected)
@@ -349,6 +358,27 @@ impl Gateways for TestContext {
         let collection = collection.trim_end_matches('/');
         let path = format!("{collection}?labelSelector=kubernetes.io/service-name={SERVICE}");
         self.cluster.kube.list(&path)
+    }
+
+    fn weights(&self) -> String {
+        let service = self.get(SERVICE);
+        let slices = self.slices();
+        let mut lines = Vec::new();
+        let splits = service
+            .annotation("trimtab.dev/weights")
+            .unwrap_or_default();
+        for (target, weight) in splits
+            .split([',', '=', '+'])
+            .filter_map(|part| part.split_once(':'))
+        {
+            let slice = slices
+                .iter()
+                .find(|slice| slice["ports"][0]["name"] == target);
+            let pod = slice.map_or("none", |slice| text(&slice["endpoints"][0]["addresses"][0]));
+            lines.push(format!("{pod}:{weight}"));
+        }
+        lines.sort();
+        lines.join(" ")
     }
 
     fn endpoints(&self) -> Vec<String> {
