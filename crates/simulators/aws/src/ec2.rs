@@ -72,10 +72,14 @@ impl Account {
         let mut all = self.ec2_list("DescribeSubnets", "subnetSet")?;
         all.retain(|subnet| subnet["vpcId"] == self.network.vpc);
         for subnet in &mut all {
-            if self.without_ipv6.contains(text(&subnet["subnetId"])) {
-                for block in items_mut(&mut subnet["ipv6CidrBlockAssociationSet"]) {
-                    block["ipv6CidrBlockState"] = json!({"state": "disassociated"});
-                }
+            let state = if self.without_ipv6.contains(text(&subnet["subnetId"])) {
+                "disassociated"
+            } else {
+                "associated"
+            };
+            // moto nests the state one level deeper than EC2 does.
+            for block in items_mut(&mut subnet["ipv6CidrBlockAssociationSet"]) {
+                block["ipv6CidrBlockState"] = json!({"state": state});
             }
         }
         Ok(all)

@@ -61,7 +61,7 @@ impl Account {
         Ok(reply)
     }
 
-    /// A call that leaves out the setting for PrivateLink turns it on, which is the harsher reading.
+    /// A call that leaves out the setting for PrivateLink turns it on: the harsher reading.
     pub(crate) fn set_security_groups(&mut self, input: &Value) -> Outcome {
         let nlb = self.get(&input[NLB_ARN])?;
         let groups = &input["SecurityGroups"];

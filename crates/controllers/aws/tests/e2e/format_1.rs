@@ -93,9 +93,9 @@ fn an_upgrade_keeps_every_address_and_tears_down_cleanly(test: &mut TestContext)
         test.start(&FLAGS);
         test.assert_at_rest();
         for (name, before) in NAMES.into_iter().zip(before) {
+            test.await_that(name, |service| !service.message().contains("served by"));
             let after = test.await_reason(name, "UpToDate");
             assert_eq!(after.ips(), before, "{name}");
-            assert!(!after.message().contains("served by"), "{name}");
         }
         assert_eq!(test.cloud.resources(), resources);
         // The one write opens the guest's port, which that release left closed.

@@ -1,6 +1,6 @@
 //! NLBs that the AWS Load Balancer Controller made.
 
-use trimtab_simulator_aws::Service::Elb;
+use trimtab_simulator_aws::Service::{Ec2, Elb};
 use trimtab_simulator_aws::{Account, text};
 use trimtab_testkit::{
     Case, Cloud, Manifest, Outcome, assert_mentions, cases, eventually_eq, json, service,
@@ -174,6 +174,9 @@ fn what_already_holds_is_accepted(test: &mut TestContext) {
         ..VendorSettings::default()
     };
     let vendors = VendorNlb::add(test, settings);
+    // The vendor makes no group for such an NLB.
+    let unused = json!({"GroupId": vendors.own_security_group});
+    test.cloud.call(Ec2, "DeleteSecurityGroup", unused);
     let web = service("web")
         .annotated(&key("type"), "nlb")
         .annotated(&key("disable-nlb-sg"), "true");

@@ -38,7 +38,7 @@ impl CaBundle {
         }
     }
 
-    /// The SDK panics on a root that it cannot parse, so [`http_client`] must have taken them first.
+    /// The SDK panics on a root that it cannot parse, so [`http_client`] must come first.
     pub(super) fn apply_to(self, loader: ConfigLoader) -> Result<ConfigLoader, SetupError> {
         let context = TlsContext::builder()
             .with_trust_store(TrustStore::empty().with_pem_certificate(self.pem))

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use trimtab_core::text::listed;
+use trimtab_core::text::{listed, quoted};
 use trimtab_core::{Candidate, DesireInput, IpFamily, Problem, Problems, Scheme, still_borrowed};
 
 use super::kept::Keeper;
@@ -98,15 +98,17 @@ impl Mapper<'_> {
     }
 
     /// Says whether an annotation gives one value for each subnet, and rejects it otherwise.
-    fn check_count(&mut self, source: &str, count: usize) -> bool {
-        if count != self.chosen.len() {
+    fn check_count(&mut self, source: &str, given: &[impl ToString]) -> bool {
+        let fits = given.len() == self.chosen.len();
+        if !fits {
             self.reject(format!(
-                "{source}: {count} values do not fit the subnets {}: give one for each, or set {}",
+                "{source}: {} does not fit the subnets {}: give one value for each, or set {}",
+                quoted(&listed(given.iter().map(ToString::to_string))),
                 listed(self.chosen.iter().map(|subnet| &subnet.subnet_id)),
                 SUBNETS.key
             ));
         }
-        count == self.chosen.len()
+        fits
     }
 
     fn reject_change(&mut self, value: &str, subnet: &Subnet) {
@@ -137,7 +139,8 @@ impl Mapper<'_> {
                  internet-facing"
             )));
         }
-        if !self.check_count(source, references.len()) {
+        let given = Vec::from_iter(references.iter().map(|reference| &reference.target));
+        if !self.check_count(source, &given) {
             return Ok(());
         }
 
@@ -181,7 +184,7 @@ impl Mapper<'_> {
     /// Pairs each subnet with the one address that lies in it.
     fn match_by_range(&mut self, source: &str, ips: &[IpAddr]) -> Vec<(usize, IpAddr)> {
         let mut pairs = Vec::new();
-        if !self.check_count(source, ips.len()) {
+        if !self.check_count(source, ips) {
             return pairs;
         }
         for (index, subnet) in self.chosen.iter().enumerate() {
@@ -251,7 +254,10 @@ impl Mapper<'_> {
                 SOURCE_NAT.key
             ));
         }
-        if !self.check_count(source, prefixes.len()) {
+        let given = Vec::from_iter(prefixes.iter().map(|prefix| {
+            prefix.map_or_else(|| "auto_assigned".to_owned(), |prefix| prefix.to_string())
+        }));
+        if !self.check_count(source, &given) {
             return;
         }
         for (prefix, subnet) in prefixes.iter().zip(self.chosen) {

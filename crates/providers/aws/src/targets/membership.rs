@@ -86,7 +86,7 @@ impl Membership {
         stand_ins.extend(clocks.predecessors(now, &wanted, self.longest_handover));
         next.is_provisional = !stand_ins.is_empty();
 
-        // When every pod is unready at once, that is more likely a lost control plane than lost pods.
+        // If all pods are unready at once, that is more likely a lost control plane than lost pods.
         if wanted.is_empty() {
             stand_ins.clone_from(&candidates.unready);
         }

@@ -192,7 +192,8 @@ impl Ec2 {
         self.change_rules(&change, rules).await
     }
 
-    /// After a stale read, one rule that needs no change fails the whole call. Each is then sent alone.
+    /// After a stale read, one rule that needs no change fails the whole call.
+    /// Each is then sent alone.
     async fn change_rules(
         &self,
         change: &RuleChange<'_>,

@@ -78,7 +78,7 @@ impl ElbClient {
                 Ok(reply) => return Ok(reply),
                 Err(error) => (failure(operation, &error), was_held_back(&error)),
             };
-            // The SDK does not say in a typed way that it lacked credentials, but their source does.
+            // The SDK has no typed error for missing credentials, but their source does.
             if was_held_back {
                 self.credentials.get().await?;
             }
