@@ -277,6 +277,11 @@ table! {
         Syntax::BOOLEAN,
         "Has no effect: TCP and UDP on one port always share a listener.",
     );
+    TARGET_GROUPS = row(
+        "trimtab.dev/target-groups",
+        Syntax::Form("`PORT=GROUP` pairs, separated by commas"),
+        "Fill [target groups that you own](#target-groups-that-you-own).",
+    );
     QUIC_PORTS = row(
         key!("quic-enabled-ports"),
         ANYTHING,

@@ -10,6 +10,7 @@
 
 mod annotations;
 mod api;
+mod attachments;
 mod attributes;
 mod aws;
 mod config;

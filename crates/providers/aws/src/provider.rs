@@ -1,18 +1,21 @@
 //! Connects the stages to the core's traits.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::time::Instant;
 use trimtab_core::cloud::{CloudError, ErrorKind, RateLimiter};
 use trimtab_core::{
-    Backends, Capabilities, CloudWriter, ClusterId, CompetingController, DesireInput, DesiredState,
-    Health, IpFamily, IpMode, Mark, ObjectName, Observed, Owner, Problems, Profile, Protocol,
-    Provider, Reader, Request, Scheme, Service, ServiceContext, SetupError, Vendor,
+    Backends, Capabilities, CloudWriter, Cluster, ClusterId, CompetingController, DesireInput,
+    DesiredState, Health, IpFamily, IpMode, Mark, ObjectName, Observed, Owner, Problems, Profile,
+    Protocol, Provider, Reader, Registry, Request, Scheme, Service, ServiceContext, SetupError,
+    Vendor,
 };
 
 use crate::annotations::{self, NODE_LABELS};
 use crate::api::Api;
+use crate::attachments::Attachments;
 use crate::aws::Aws;
 use crate::config::{self, Config};
 use crate::gates::{self, VendorGates};
@@ -114,6 +117,13 @@ impl Provider for Aws {
             vendor_gates: VendorGates::default(),
             options,
         })
+    }
+
+    fn register(self: &Arc<Self>, cluster: &Arc<Cluster>, registry: &mut impl Registry) {
+        registry.add(Attachments {
+            aws: Arc::clone(self),
+            cluster: Arc::clone(cluster),
+        });
     }
 
     fn default_scheme(&self) -> Scheme {

@@ -8,6 +8,7 @@
 
 mod addresses;
 mod api;
+mod attachments;
 mod by_hand;
 mod cloud;
 mod defaults;
@@ -34,6 +35,7 @@ fn main() -> std::process::ExitCode {
         .chain(listeners::cases())
         .chain(security::cases())
         .chain(sharing::cases())
+        .chain(attachments::cases())
         .chain(defaults::cases())
         .chain(take_over::cases())
         .chain(format_1::cases())

@@ -4,4 +4,4 @@ mod candidates;
 mod membership;
 
 pub(crate) use self::candidates::{TargetSource, instance_id, instance_ids, labelled};
-pub(crate) use self::membership::{Membership, REFUSAL_PAUSE};
+pub(crate) use self::membership::{Membership, NextMembers, REFUSAL_PAUSE};

@@ -99,7 +99,7 @@ pub(crate) async fn update(
 ) -> Result<AwsResource, CloudError> {
     let elb = &aws.api.elb;
     let tags = old.tags.rewritten(&new.bookkeeping(), mark);
-    // The tags say which attributes are trimtab's, so those that go are reset before the tags change.
+    // The tags say which attributes are trimtab's, so those that go are reset first.
     settings::set_attributes(elb, old, dropped_attributes(old, new)).await?;
     settings::retag(&aws.api, old, old.tags.changes_to(&tags)).await?;
 
@@ -143,7 +143,7 @@ async fn update_spec(
             to.hostname.clone_from(&from.hostname);
         }
         (Spec::TargetGroup(from), Spec::TargetGroup(to)) => {
-            target_group::update_members(aws, old, &from.members, &to.members).await?;
+            target_group::update_members(aws, id, &old.vpc, &from.members, &to.members).await?;
             target_group::update_check(elb, id, &from.check, &to.check).await?;
         }
         (Spec::Listener(from), Spec::Listener(to)) => listener::update(elb, id, from, to).await?,

@@ -92,7 +92,8 @@ pub(super) async fn update_check(
 /// Registers before it deregisters. A target that AWS refuses holds up no other.
 pub(crate) async fn update_members(
     aws: &Aws,
-    group: &AwsResource,
+    group: &str,
+    vpc: &str,
     old: &Members,
     new: &Members,
 ) -> Result<(), CloudError> {
@@ -110,8 +111,8 @@ pub(crate) async fn update_members(
         .filter_map(|target| target.ip());
     let writer = MemberWriter {
         aws,
-        group: group.id(),
-        outside_vpc: outside_vpc(aws, &group.vpc, ips.collect()).await?,
+        group,
+        outside_vpc: outside_vpc(aws, vpc, ips.collect()).await?,
     };
     let refusal = writer.register(&added).await?;
     writer.deregister(&removed).await?;
