@@ -116,6 +116,7 @@ jobs:
             manifest=out/dist/trimtab-$cloud-$VERSION.yaml
             sed -E "s|(image: \"?)(trimtab-$cloud:)|\1$REGISTRY/\2|" "deploy/manifests/$cloud/trimtab.yaml" > "$manifest"
             grep -qF "$REGISTRY/trimtab-$cloud:$VERSION" "$manifest"
+            cp "deploy/manifests/$cloud/safe-rollouts.yaml" "out/dist/trimtab-$cloud-safe-rollouts-$VERSION.yaml"
           done
       - name: List the crates
         uses: anchore/sbom-action@v0

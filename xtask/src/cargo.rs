@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, ensure};
-use serde_json::Value;
+use serde::Deserialize;
 
+/// The root of the workspace.
 pub fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("")
 }
@@ -14,56 +15,75 @@ pub fn root() -> PathBuf {
 pub fn command() -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     command.current_dir(root());
-    // `cargo run` describes xtask in these. Build scripts that watch them would run again.
+    // `cargo run` describes xtask in these variables. Build scripts that watch them would rerun.
     for (name, _) in env::vars_os() {
-        if name.to_str().is_some_and(|name| {
-            name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
-        }) {
-            command.env_remove(name);
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            command.env_remove(&name);
         }
     }
     command
 }
 
+/// Runs a program to its end, and fails if that does.
 pub fn run(command: &mut Command) -> anyhow::Result<()> {
+    let program = program_name(command);
     let status = command
         .status()
-        .with_context(|| format!("cannot start {:?}", command.get_program()))?;
-    ensure!(
-        status.success(),
-        "{} failed",
-        Path::new(command.get_program()).display()
-    );
+        .with_context(|| format!("cannot start {program}"))?;
+    ensure!(status.success(), "{program} failed");
     Ok(())
 }
 
-/// Builds and returns the executable of `package`'s target `target`.
-///
-/// The whole workspace is selected, so that dependencies get the same features every time and are
-/// built only once.
-pub fn executable(selection: &[&str], package: &str, target: &str) -> anyhow::Result<PathBuf> {
-    let mut build = command();
-    build
-        .args([
-            "build",
-            "--workspace",
-            "--message-format=json-render-diagnostics",
-        ])
-        .args(selection);
-    let output = build
+/// Like [`run`], but returns the program's standard output.
+pub fn output(command: &mut Command) -> anyhow::Result<String> {
+    let program = program_name(command);
+    let output = command
         .stderr(Stdio::inherit())
         .output()
-        .context("cannot start cargo")?;
-    ensure!(output.status.success(), "the build failed");
-    let messages = serde_json::Deserializer::from_slice(&output.stdout)
-        .into_iter::<Value>()
-        .flatten();
-    let mut ours = messages.filter(|message| {
-        message["target"]["name"] == target
-            && message["package_id"]
-                .as_str()
-                .is_some_and(|id| id.contains(package))
-    });
-    ours.find_map(|message| message["executable"].as_str().map(PathBuf::from))
-        .context("the build made no executable")
+        .with_context(|| format!("cannot start {program}"))?;
+    ensure!(output.status.success(), "{program} failed");
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+fn program_name(command: &Command) -> String {
+    command.get_program().to_string_lossy().into_owned()
+}
+
+/// Builds the binary that has its package's name, and returns its path.
+pub fn build_binary(package: &str, flags: &[&str]) -> anyhow::Result<PathBuf> {
+    let flags = [&["--bin", package], flags].concat();
+    build(package, package, &flags)
+}
+
+/// Builds a controller's end-to-end suite, and returns its path.
+pub fn build_suite(package: &str) -> anyhow::Result<PathBuf> {
+    build(package, "e2e", &["--test", "e2e"])
+}
+
+/// Cargo's message about something that it has built.
+#[derive(Deserialize)]
+struct Artifact {
+    package_id: String,
+    target: Target,
+    executable: PathBuf,
+}
+
+#[derive(Deserialize)]
+struct Target {
+    name: String,
+}
+
+fn build(package: &str, target: &str, flags: &[&str]) -> anyhow::Result<PathBuf> {
+    // With the whole workspace selected, dependencies always get the same features, and so are
+    // built only once.
+    let mut cargo = command();
+    cargo.args(["build", "--workspace"]).args(flags);
+    let messages = output(cargo.arg("--message-format=json-render-diagnostics"))?;
+    let artifact = messages
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Artifact>(line).ok())
+        .find(|artifact| artifact.target.name == target && artifact.package_id.contains(package))
+        .context("the build made no executable")?;
+    Ok(artifact.executable)
 }

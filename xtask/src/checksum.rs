@@ -1,3 +1,5 @@
+//! Digests in hexadecimal, as release pages and OCI images give them.
+
 use aws_lc_rs::digest::{Algorithm, SHA256, SHA512, digest};
 
 pub fn sha256(bytes: &[u8]) -> String {

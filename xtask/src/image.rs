@@ -1,137 +1,209 @@
-//! An OCI archive from a release binary and this machine's C library and CA certificates.
+//! Makes an OCI archive of a release binary and this machine's C library and CA certificates.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::env::consts::{ARCH, OS};
 use std::fs;
-use std::io::{Write, stdout};
+use std::io::{self, Write, stdout};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, ensure};
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::json;
 use tar::{Builder, EntryType, Header};
 
+use crate::cargo;
 use crate::checksum::sha256;
-use crate::{Cloud, cargo, name_of};
+use crate::cloud::Cloud;
 
-const CERTIFICATES: [&str; 2] = [
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-];
+const DEBIAN_CERTIFICATES: &str = "/etc/ssl/certs/ca-certificates.crt";
+const FEDORA_CERTIFICATES: &str = "/etc/pki/tls/certs/ca-bundle.crt";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// Contents by path, without the leading slash.
-type Files = BTreeMap<PathBuf, Vec<u8>>;
+const CONFIG_TYPE: &str = "application/vnd.oci.image.config.v1+json";
+const LAYER_TYPE: &str = "application/vnd.oci.image.layer.v1.tar+gzip";
+const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
 
 pub fn build(cloud: Cloud) -> anyhow::Result<()> {
     ensure!(
         OS == "linux",
         "an image is made of this machine's libraries, so it takes Linux: use the Dockerfile"
     );
-    let package = format!("trimtab-{}", name_of(cloud));
-    let binary = cargo::executable(&["--release", "--bin", &package], &package, &package)?;
-    let directory = binary
-        .ancestors()
-        .nth(2)
-        .context("the binary is in no target directory")?
-        .join("images");
-    let archive = directory.join(&package).with_extension("tar");
-    fs::create_dir_all(directory)?;
-    fs::write(&archive, tar(&layout(&package, &tar(&root(&binary)?)?)?)?)?;
+    let package = cloud.package();
+    let binary = cargo::build_binary(&package, &["--release"])?;
+    let layer = root_file_system(&binary)?.to_tar()?;
+    let image = image_layout(&package, &layer)?.to_tar()?;
+
+    let target = binary.ancestors().nth(2);
+    let target = target.context("the binary is in no target directory")?;
+    let directory = target.join("images");
+    fs::create_dir_all(&directory)?;
+    let archive = directory.join(format!("{package}.tar"));
+    fs::write(&archive, image)?;
     writeln!(stdout(), "{}", archive.display())?;
     Ok(())
 }
 
-fn root(binary: &Path) -> anyhow::Result<Files> {
-    let bundle = CERTIFICATES
-        .iter()
-        .find_map(|path| fs::read(path).ok())
+fn root_file_system(binary: &Path) -> anyhow::Result<Files> {
+    let certificates = fs::read(DEBIAN_CERTIFICATES)
+        .or_else(|_| fs::read(FEDORA_CERTIFICATES))
         .context("found no CA certificates: install ca-certificates")?;
-    let mut files = Files::from([
-        ("trimtab".into(), fs::read(binary)?),
-        ("LICENSE".into(), fs::read(cargo::root().join("LICENSE"))?),
-        (CERTIFICATES[0][1..].into(), bundle),
-    ]);
-    let linked = Command::new("ldd")
-        .arg(binary)
-        .output()
-        .context("cannot run ldd")?;
-    ensure!(
-        linked.status.success(),
-        "ldd cannot read {}",
-        binary.display()
-    );
-    for library in String::from_utf8(linked.stdout)?
-        .split_whitespace()
-        .filter(|word| word.starts_with('/'))
-    {
-        files.insert(library[1..].into(), fs::read(library)?);
+    let mut files = Files::default();
+    files.add("/trimtab", fs::read(binary)?);
+    files.add("/LICENSE", fs::read(cargo::root().join("LICENSE"))?);
+    files.add(DEBIAN_CERTIFICATES, certificates);
+
+    let linked = cargo::output(Command::new("ldd").arg(binary))?;
+    for word in linked.split_whitespace() {
+        if word.starts_with('/') {
+            files.add(word, fs::read(word)?);
+        }
     }
     Ok(files)
 }
 
-/// The files of an OCI image layout with one layer.
-fn layout(package: &str, layer: &[u8]) -> anyhow::Result<Files> {
-    let mut files = Files::new();
-    let mut store = |kind: &str, content: Vec<u8>| {
-        let descriptor = json!({"mediaType": format!("application/vnd.oci.image.{kind}"), "digest": format!("sha256:{}", sha256(&content)), "size": content.len()});
-        files.insert(format!("blobs/sha256/{}", sha256(&content)).into(), content);
-        descriptor
+/// Returns the files of an OCI image layout with one layer.
+fn image_layout(package: &str, layer: &[u8]) -> anyhow::Result<Files> {
+    let architecture = match ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
     };
-    let bytes = |value: Value| value.to_string().into_bytes();
     let config = json!({
-        "os": "linux", "architecture": ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64"),
-        "config": {"User": "65532:65532", "Entrypoint": ["/trimtab"], "Cmd": ["run"], "ExposedPorts": {"8080/tcp": {}}},
+        "os": "linux",
+        "architecture": architecture,
+        "config": {
+            "User": "65532:65532",
+            "Entrypoint": ["/trimtab"],
+            "Cmd": ["run"],
+            "ExposedPorts": {"8080/tcp": {}},
+        },
         "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", sha256(layer))]},
     });
-    let mut packed = GzEncoder::new(Vec::new(), Compression::default());
-    packed.write_all(layer)?;
+    let mut compressed = GzEncoder::new(Vec::new(), Compression::default());
+    compressed.write_all(layer)?;
+
+    let mut files = Files::default();
     let manifest = json!({
-        "schemaVersion": 2, "mediaType": "application/vnd.oci.image.manifest.v1+json",
-        "config": store("config.v1+json", bytes(config)), "layers": [store("layer.v1.tar+gzip", packed.finish()?)],
+        "schemaVersion": 2,
+        "mediaType": MANIFEST_TYPE,
+        "config": files.add_blob(CONFIG_TYPE, config.to_string()),
+        "layers": [files.add_blob(LAYER_TYPE, compressed.finish()?)],
     });
-    let mut entry = store("manifest.v1+json", bytes(manifest));
-    entry["annotations"] = json!({"org.opencontainers.image.ref.name": VERSION, "io.containerd.image.name": format!("docker.io/library/{package}:{VERSION}")});
-    files.insert(
-        "index.json".into(),
-        bytes(json!({"schemaVersion": 2, "manifests": [entry]})),
-    );
-    files.insert(
-        "oci-layout".into(),
-        bytes(json!({"imageLayoutVersion": "1.0.0"})),
-    );
+    let mut descriptor = files.add_blob(MANIFEST_TYPE, manifest.to_string());
+    let image_name = format!("docker.io/library/{package}:{VERSION}");
+    descriptor.annotations = BTreeMap::from([
+        ("org.opencontainers.image.ref.name", VERSION.to_owned()),
+        ("io.containerd.image.name", image_name),
+    ]);
+    let index = json!({"schemaVersion": 2, "manifests": [descriptor]});
+    files.add("index.json", index.to_string());
+    files.add("oci-layout", r#"{"imageLayoutVersion":"1.0.0"}"#);
     Ok(files)
 }
 
-/// Without times or owners, so that the same files give the same bytes.
-fn tar(files: &Files) -> anyhow::Result<Vec<u8>> {
-    let directories: BTreeSet<_> = files
-        .keys()
-        .flat_map(|path| path.ancestors().skip(1))
-        .filter(|it| it.file_name().is_some())
-        .collect();
-    let directories = directories
-        .into_iter()
-        .map(|path| (path, EntryType::Directory, &[][..]));
-    let mut archive = Builder::new(Vec::new());
-    for (path, kind, content) in directories.chain(
-        files
-            .iter()
-            .map(|(path, content)| (path.as_path(), EntryType::Regular, &content[..])),
-    ) {
-        let mut header = Header::new_ustar();
-        header.set_entry_type(kind);
-        header.set_size(content.len() as u64);
-        header.set_mode(if kind.is_dir() || content.starts_with(b"\x7fELF") {
-            0o755
-        } else {
-            0o644
-        });
-        header.set_uid(0);
-        header.set_gid(0);
-        archive.append_data(&mut header, path, content)?;
+/// How one part of an image refers to another.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Descriptor {
+    media_type: &'static str,
+    digest: String,
+    size: usize,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    annotations: BTreeMap<&'static str, String>,
+}
+
+/// The contents of files, by their relative paths.
+#[derive(Default)]
+struct Files(BTreeMap<PathBuf, Vec<u8>>);
+
+impl Files {
+    fn add(&mut self, path: &str, content: impl Into<Vec<u8>>) {
+        let relative = path.trim_start_matches('/');
+        self.0.insert(relative.into(), content.into());
     }
-    Ok(archive.into_inner()?)
+
+    fn add_blob(&mut self, media_type: &'static str, content: impl Into<Vec<u8>>) -> Descriptor {
+        let content = content.into();
+        let hash = sha256(&content);
+        let size = content.len();
+        self.add(&format!("blobs/sha256/{hash}"), content);
+        Descriptor {
+            media_type,
+            digest: format!("sha256:{hash}"),
+            size,
+            annotations: BTreeMap::new(),
+        }
+    }
+
+    /// The archive has no times or owners, so the same files always give the same bytes.
+    fn to_tar(&self) -> io::Result<Vec<u8>> {
+        let directories: BTreeSet<&Path> = self
+            .0
+            .keys()
+            .flat_map(|path| path.ancestors().skip(1))
+            .filter(|directory| directory.file_name().is_some())
+            .collect();
+        let mut archive = Builder::new(Vec::new());
+        for directory in directories {
+            let mut header = tar_header(EntryType::Directory, &[]);
+            archive.append_data(&mut header, directory, io::empty())?;
+        }
+        for (path, content) in &self.0 {
+            let mut header = tar_header(EntryType::Regular, content);
+            archive.append_data(&mut header, path, content.as_slice())?;
+        }
+        archive.into_inner()
+    }
+}
+
+fn tar_header(kind: EntryType, content: &[u8]) -> Header {
+    let is_executable = kind.is_dir() || content.starts_with(b"\x7fELF");
+    let mut header = Header::new_ustar();
+    header.set_entry_type(kind);
+    header.set_size(content.len() as u64);
+    header.set_mode(if is_executable { 0o755 } else { 0o644 });
+    header.set_uid(0);
+    header.set_gid(0);
+    header
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use flate2::read::GzDecoder;
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn the_index_leads_to_the_layer_by_digests_that_hold() {
+        let directory = tempfile::tempdir().unwrap();
+        let layout = image_layout("trimtab-mock", b"layer").unwrap();
+        let image = layout.to_tar().unwrap();
+        let mut archive = tar::Archive::new(image.as_slice());
+        archive.unpack(&directory).unwrap();
+
+        let read = |path: &str| fs::read(directory.path().join(path)).unwrap();
+        let blob = |descriptor: &Value| {
+            let digest = descriptor["digest"].as_str().unwrap();
+            let content = read(&format!("blobs/{}", digest.replace(':', "/")));
+            assert_eq!(digest, format!("sha256:{}", sha256(&content)));
+            assert_eq!(descriptor["size"], content.len());
+            content
+        };
+        let index: Value = serde_json::from_slice(&read("index.json")).unwrap();
+        let manifest: Value = serde_json::from_slice(&blob(&index["manifests"][0])).unwrap();
+        let config: Value = serde_json::from_slice(&blob(&manifest["config"])).unwrap();
+        let mut layer = Vec::new();
+        GzDecoder::new(blob(&manifest["layers"][0]).as_slice())
+            .read_to_end(&mut layer)
+            .unwrap();
+        assert_eq!(layer, b"layer");
+        let uncompressed = format!("sha256:{}", sha256(&layer));
+        assert_eq!(config["rootfs"]["diff_ids"], json!([uncompressed]));
+    }
 }

@@ -1,67 +1,85 @@
 //! Installs the programs that tests and the demo need into the user's cache.
+//!
+//! They come from conda-forge where a conda client is installed, and otherwise from their makers.
 
 use std::env::consts::{ARCH, OS};
 use std::fs::{self, File};
 use std::io::{Write, stderr};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use trimtab_testkit::{RUNTIME, tools};
+use anyhow::Context;
+use trimtab_testkit::tools;
 
 use crate::cargo;
-use crate::checksum::sha512;
+use crate::download::{self, Checksum};
 
-const NEEDED: [&str; 2] = ["etcd", "kube-apiserver"];
-const CONDA_PACKAGES: [&str; 3] = [
+const KUBERNETES_PROGRAMS: [&str; 2] = ["etcd", "kube-apiserver"];
+const KUBERNETES_PACKAGES: [&str; 3] = [
     "kubernetes-server=1.34.3",
     "kubernetes-client=1.34.3",
     "etcd",
 ];
-const ENVTEST: &str = "https://github.com/kubernetes-sigs/controller-tools/releases/download/envtest-v1.34.1/envtest-v1.34.1";
+const ENVTEST_RELEASES: &str = "https://github.com/kubernetes-sigs/controller-tools/releases";
+const ENVTEST: &str = "envtest-v1.34.1";
+const HELM_VERSION: &str = "4.2.0";
 
-/// This platform's name in the envtest release, and its archive's SHA-512 from the release's index.
-fn platform() -> Option<(&'static str, &'static str)> {
-    Some(match (OS, ARCH) {
-        ("macos", "x86_64") => (
-            "darwin-amd64",
-            "d9e0464dc1708c36ab41147b5e364c8b8e201eafc14c299dcbe58ebeaa82c651b8e834647167a951ded8c6d08c616aadbae1673a54743f9c8fa15a278c78c0c0",
-        ),
-        ("macos", "aarch64") => (
-            "darwin-arm64",
-            "43d7c10b74100d20044df7c73be03e26f8243a9cb7c1d3035e581ee7bb0c7ffcaf759b9e182186b5bb2f47d1608835414ca443181a02d9ecb6c9cf04b43e3809",
-        ),
-        ("linux", "x86_64") => (
-            "linux-amd64",
-            "c5e7c237ae18a8c65d0df1214b864ecd19aa9ff4f1383dbd477c202546d778c0f74efe15750ec38f57d8de26ba17cd62f404446cdd3c975399a5d4589de35cdd",
-        ),
-        ("linux", "aarch64") => (
-            "linux-arm64",
-            "bf13d2456183e66d084e28e1c9eed6a408fb77a06d8d1fd0461a7d9bc0c90b63d29ea67870b28f80d1f992acb026007d6f43987753c859c81d6a78bc1ca2c903",
-        ),
-        _ => return None,
-    })
+/// A platform for which there are downloads.
+struct Platform {
+    os: &'static str,
+    arch: &'static str,
+    /// What the names of the archives call it.
+    name: &'static str,
+    /// The checksum in the index of envtest's releases.
+    envtest_sha512: &'static str,
 }
 
+static PLATFORMS: [Platform; 4] = [
+    Platform {
+        os: "macos",
+        arch: "x86_64",
+        name: "darwin-amd64",
+        envtest_sha512: "d9e0464dc1708c36ab41147b5e364c8b8e201eafc14c299dcbe58ebeaa82c651\
+                         b8e834647167a951ded8c6d08c616aadbae1673a54743f9c8fa15a278c78c0c0",
+    },
+    Platform {
+        os: "macos",
+        arch: "aarch64",
+        name: "darwin-arm64",
+        envtest_sha512: "43d7c10b74100d20044df7c73be03e26f8243a9cb7c1d3035e581ee7bb0c7ffc\
+                         af759b9e182186b5bb2f47d1608835414ca443181a02d9ecb6c9cf04b43e3809",
+    },
+    Platform {
+        os: "linux",
+        arch: "x86_64",
+        name: "linux-amd64",
+        envtest_sha512: "c5e7c237ae18a8c65d0df1214b864ecd19aa9ff4f1383dbd477c202546d778c0\
+                         f74efe15750ec38f57d8de26ba17cd62f404446cdd3c975399a5d4589de35cdd",
+    },
+    Platform {
+        os: "linux",
+        arch: "aarch64",
+        name: "linux-arm64",
+        envtest_sha512: "bf13d2456183e66d084e28e1c9eed6a408fb77a06d8d1fd0461a7d9bc0c90b63\
+                         d29ea67870b28f80d1f992acb026007d6f43987753c859c81d6a78bc1ca2c903",
+    },
+];
+
 pub fn all() -> anyhow::Result<()> {
-    kubernetes().and_then(|()| helm()).and_then(|()| moto())
+    kubernetes()?;
+    helm()?;
+    moto()
 }
 
 pub fn kubernetes() -> anyhow::Result<()> {
-    if NEEDED.iter().all(|program| tools::find(program).is_some()) {
+    let is_found = |program| tools::find(program).is_some();
+    if KUBERNETES_PROGRAMS.into_iter().all(is_found) {
         return Ok(());
     }
-    install(tools::KUBERNETES, |prefix| {
-        conda(prefix, &CONDA_PACKAGES).unwrap_or_else(|| {
-            let (platform, hash) = platform()
-                .context("envtest has no build for this platform: set KUBEBUILDER_ASSETS")?;
-            download(
-                &format!("{ENVTEST}-{platform}.tar.gz"),
-                hash,
-                &prefix.join("bin"),
-            )
-        })
+    install(tools::KUBERNETES, |prefix| match conda_client() {
+        Some(client) => conda_create(&client, prefix, &KUBERNETES_PACKAGES),
+        None => download_envtest(&prefix.join("bin"))
+            .context("cannot install Kubernetes (install micromamba, or set KUBEBUILDER_ASSETS)"),
     })
 }
 
@@ -69,9 +87,11 @@ pub fn helm() -> anyhow::Result<()> {
     if tools::find("helm").is_some() {
         return Ok(());
     }
-    install(tools::HELM, |prefix| {
-        conda(prefix, &["kubernetes-helm=4.2.0"])
-            .context("helm is missing: install it, or micromamba, which can fetch it")?
+    let package = format!("kubernetes-helm={HELM_VERSION}");
+    install(tools::HELM, |prefix| match conda_client() {
+        Some(client) => conda_create(&client, prefix, &[&package]),
+        None => download_helm(&prefix.join("bin"))
+            .context("cannot install helm (install micromamba, or put helm on the PATH)"),
     })
 }
 
@@ -79,20 +99,15 @@ pub fn moto() -> anyhow::Result<()> {
     install(tools::MOTO, |prefix| {
         cargo::run(Command::new("python3").args(["-m", "venv"]).arg(prefix))
             .context("moto needs Python 3 with its venv module")?;
-        let package = tools::MOTO.replace('-', "[server]==");
-        let pip = [
-            "-m",
-            "pip",
-            "install",
-            "--quiet",
-            "--disable-pip-version-check",
-            &package,
-        ];
-        cargo::run(Command::new(prefix.join("bin/python")).args(pip))
+        let requirement = tools::MOTO.replace('-', "[server]==");
+        let mut pip = Command::new(prefix.join("bin/python"));
+        pip.args(["-m", "pip", "install", &requirement])
+            .args(["--quiet", "--disable-pip-version-check"]);
+        cargo::run(&mut pip)
     })
 }
 
-/// Lets `fill` make the tool's directory in the cache, unless that exists.
+/// Has `fill` make the tool's directory in the cache, unless that exists.
 fn install(tool: &str, fill: impl FnOnce(&Path) -> anyhow::Result<()>) -> anyhow::Result<()> {
     let prefix =
         tools::cache(tool).context("there is no cache directory: set HOME or XDG_CACHE_HOME")?;
@@ -103,130 +118,47 @@ fn install(tool: &str, fill: impl FnOnce(&Path) -> anyhow::Result<()>) -> anyhow
         return Ok(());
     }
     writeln!(stderr(), "Installing {}", prefix.display())?;
-    // Made aside and then renamed, so that an interrupted attempt never passes for an installation.
-    let draft = prefix.with_added_extension("partial");
-    if draft.exists() {
-        fs::remove_dir_all(&draft)?;
+    // It gets its name last, so that an interrupted attempt never passes for an installation.
+    let partial = prefix.with_added_extension("partial");
+    if partial.exists() {
+        fs::remove_dir_all(&partial)?;
     }
-    fill(&draft)?;
-    Ok(fs::rename(&draft, &prefix)?)
+    fill(&partial)?;
+    Ok(fs::rename(&partial, &prefix)?)
 }
 
-/// `None` if no conda client is installed.
-fn conda(prefix: &Path, packages: &[&str]) -> Option<anyhow::Result<()>> {
-    let client = ["micromamba", "mamba", "conda"]
+fn conda_client() -> Option<PathBuf> {
+    ["micromamba", "mamba", "conda"]
         .into_iter()
-        .find_map(tools::find)?;
-    let flags = [
-        "create",
-        "--yes",
-        "--quiet",
-        "--override-channels",
-        "--channel=conda-forge",
-        "--prefix",
-    ];
-    Some(cargo::run(
-        Command::new(client).args(flags).arg(prefix).args(packages),
-    ))
+        .find_map(tools::find)
 }
 
-fn download(url: &str, hash: &str, directory: &Path) -> anyhow::Result<()> {
-    let fetch = async {
-        let client = reqwest::Client::builder()
-            .read_timeout(Duration::from_secs(60))
-            .build()?;
-        client
-            .get(url)
-            .send()
-            .await?
-            .error_for_status()?
-            .bytes()
-            .await
-    };
-    let archive = RUNTIME
-        .block_on(fetch)
-        .context("cannot download envtest (install micromamba, or set KUBEBUILDER_ASSETS)")?;
-    ensure!(
-        sha512(&archive) == hash,
-        "{url} does not have the expected checksum"
-    );
-    fs::create_dir_all(directory)?;
-    for entry in tar::Archive::new(flate2::read::GzDecoder::new(&archive[..])).entries()? {
-        let mut entry = entry?;
-        let name = entry.path()?.file_name().map(ToOwned::to_owned);
-        if let Some(name) = name.filter(|_| entry.header().entry_type().is_file()) {
-            entry.unpack(directory.join(name))?;
-        }
-    }
-    Ok(())
+fn conda_create(client: &Path, prefix: &Path, packages: &[&str]) -> anyhow::Result<()> {
+    let mut conda = Command::new(client);
+    conda
+        .args(["create", "--yes", "--quiet"])
+        .args(["--override-channels", "--channel=conda-forge"])
+        .arg("--prefix")
+        .arg(prefix);
+    cargo::run(conda.args(packages))
 }
 
-#[cfg(test)]
-mod tests {
-    use std::io::{BufRead, BufReader, Write};
-    use std::net::{Ipv4Addr, TcpListener};
+fn this_platform() -> anyhow::Result<&'static Platform> {
+    PLATFORMS
+        .iter()
+        .find(|platform| platform.os == OS && platform.arch == ARCH)
+        .with_context(|| format!("there is no download for {OS} on {ARCH}"))
+}
 
-    use super::*;
+fn download_envtest(directory: &Path) -> anyhow::Result<()> {
+    let platform = this_platform()?;
+    let archive = format!("{ENVTEST}-{}.tar.gz", platform.name);
+    let url = format!("{ENVTEST_RELEASES}/download/{ENVTEST}/{archive}");
+    download::unpack(&url, Checksum::Pinned(platform.envtest_sha512), directory)
+}
 
-    fn release() -> Vec<u8> {
-        let script = b"#!/bin/sh\necho made-up etcd\n";
-        let mut header = tar::Header::new_gnu();
-        header.set_size(script.len() as u64);
-        header.set_mode(0o755);
-        let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(
-            Vec::new(),
-            Default::default(),
-        ));
-        archive
-            .append_data(&mut header, "controller-tools/envtest/etcd", &script[..])
-            .unwrap();
-        archive.into_inner().unwrap().finish().unwrap()
-    }
-
-    fn serve_once(body: Vec<u8>) -> String {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-        let url = format!("http://{}/envtest.tar.gz", listener.local_addr().unwrap());
-        std::thread::spawn(move || {
-            let (mut stream, _) = listener.accept().unwrap();
-            BufReader::new(&stream)
-                .lines()
-                .map(Result::unwrap)
-                .find(String::is_empty);
-            write!(
-                stream,
-                "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n",
-                body.len()
-            )
-            .unwrap();
-            stream.write_all(&body).unwrap();
-        });
-        url
-    }
-
-    #[test]
-    fn a_release_is_unpacked_ready_to_run() {
-        let directory = tempfile::tempdir().unwrap();
-        download(
-            &serve_once(release()),
-            &sha512(&release()),
-            directory.path(),
-        )
-        .unwrap();
-        assert_eq!(
-            Command::new(directory.path().join("etcd"))
-                .output()
-                .unwrap()
-                .stdout,
-            b"made-up etcd\n"
-        );
-    }
-
-    #[test]
-    fn a_wrong_checksum_unpacks_nothing() {
-        let directory = tempfile::tempdir().unwrap();
-        let error =
-            download(&serve_once(release()), &sha512(b"other"), directory.path()).unwrap_err();
-        assert!(error.to_string().contains("checksum"), "{error}");
-        assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 0);
-    }
+fn download_helm(directory: &Path) -> anyhow::Result<()> {
+    let platform = this_platform()?.name;
+    let url = format!("https://get.helm.sh/helm-v{HELM_VERSION}-{platform}.tar.gz");
+    download::unpack(&url, Checksum::Published, directory)
 }

@@ -1,18 +1,28 @@
 //! The project's own commands. Run them as `cargo xtask <command>`.
 
 mod cargo;
+mod chart;
 mod checksum;
+mod cloud;
 mod demo;
+#[cfg(test)]
+mod docs;
+mod download;
 mod generate;
 mod image;
 mod install;
+mod markdown;
 mod spec;
+mod suites;
 
 use std::io::{Write, stderr};
 use std::path::PathBuf;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
-use clap::{Parser, ValueEnum};
+use clap::Parser;
+
+use crate::cloud::Cloud;
+use crate::spec::SimulatedCloud;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -27,26 +37,24 @@ enum Task {
     },
     /// Check the traffic of a cloud's whole suite against the vendor's description of the API
     CheckSpec {
-        cloud: Simulated,
+        #[arg(ignore_case = true)]
+        cloud: SimulatedCloud,
         /// The vendor's description, as JSON
         file: PathBuf,
         /// Check this recording instead of running the suite
         #[arg(long, value_name = "FILE")]
         traffic: Option<PathBuf>,
     },
-    /// Rewrite the annotation tables in docs/, the CRDs and the plain manifests
+    /// Rewrite the CRDs, the plain manifests and the generated parts of the docs
     Generate,
-    /// Run the whole crash sweep, and many random histories
+    /// Run the whole crash sweep, many random histories, and every traffic scenario
     Soak {
-        /// By default all
+        /// The one cloud to test [default: all]
         #[arg(ignore_case = true)]
         cloud: Option<Cloud>,
     },
     /// Measure release binaries, and print each figure beside its limit
-    Bench {
-        /// Run only the benchmarks whose name holds this
-        filter: Option<String>,
-    },
+    Bench(suites::BenchOptions),
     /// Build an OCI archive in target/images, with no container engine and no download
     Image {
         #[arg(ignore_case = true)]
@@ -54,87 +62,26 @@ enum Task {
     },
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Cloud {
-    Mock,
-    Aws,
-    Exoscale,
-    Gcp,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Simulated {
-    Aws,
-    Exoscale,
-    Gcp,
-}
-
-/// The name of a value on the command line.
-fn name_of(value: impl ValueEnum) -> String {
-    value
-        .to_possible_value()
-        .map(|value| value.get_name().to_owned())
-        .unwrap_or_default()
-}
-
-fn soak(only: Option<Cloud>) -> anyhow::Result<()> {
-    install::all()?;
-    for cloud in Cloud::value_variants()
-        .iter()
-        .filter(|it| only.is_none_or(|only| only == **it))
-    {
-        let suite = cargo::executable(
-            &["--test", "e2e"],
-            &format!("trimtab-{}", name_of(*cloud)),
-            "e2e",
-        )?;
-        cargo::run(Command::new(suite).arg("sweep::").env("SWEEP", "all"))?;
-    }
-    Ok(())
-}
-
-fn bench(filter: Option<String>) -> anyhow::Result<()> {
-    install::kubernetes()?;
-    // It finds the controllers beside itself.
-    let selection = [
-        "--release",
-        "--bin=trimtab-bench",
-        "--bin=trimtab-exoscale",
-        "--bin=trimtab-gcp",
-    ];
-    cargo::run(
-        Command::new(cargo::executable(
-            &selection,
-            "trimtab-bench",
-            "trimtab-bench",
-        )?)
-        .args(filter),
-    )
-}
-
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Demo(options) => demo::run(&options),
-        Task::Test { arguments } => install::all().and_then(|()| {
-            cargo::run(
-                cargo::command()
-                    .args(["test", "--workspace", "--locked", "--no-fail-fast"])
-                    .args(arguments),
-            )
-        }),
+        Task::Test { arguments } => suites::test(&arguments),
         Task::CheckSpec {
             cloud,
             file,
             traffic,
         } => spec::check(cloud, &file, traffic),
-        Task::Generate => generate::write(),
-        Task::Soak { cloud } => soak(cloud),
-        Task::Bench { filter } => bench(filter),
+        Task::Generate => generate::write_all(),
+        Task::Soak { cloud } => suites::soak(cloud),
+        Task::Bench(options) => suites::bench(options),
         Task::Image { cloud } => image::build(cloud),
     };
-    if let Err(error) = &result {
-        // With stderr closed, the exit code is all that is left to say.
-        writeln!(stderr(), "error: {error:#}").ok();
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            // There is nowhere left to report a closed standard error.
+            let _ = writeln!(stderr(), "error: {error:#}");
+            ExitCode::FAILURE
+        }
     }
-    ExitCode::from(u8::from(result.is_err()))
 }

@@ -18,16 +18,18 @@ exoscale:
   cloudConfig: /etc/exoscale/cloud-config.yaml
 
 gcp:
-  project: 123456789012
+  project: shop-123456
   region: europe-west1
   network: projects/host/global/networks/shared
   subnetwork: nodes
   nodeTags: [a, b]
+  manageFirewalls: false
   computeEndpoint: https://compute.example.com
   networkSecurityEndpoint: https://networksecurity.example.com
   autoneg: true
   manageNegs: true
   namespaces: shop
+  allowProjects: [shared, other]
   defaultBackendServiceName: "{namespace}-{name}"
   customServiceNames: false
   # `helm --set` passes a fraction as text.
@@ -39,6 +41,10 @@ aws:
   vpcId: VPC-0123456789ABCDEF0
   clusterName: prod
   defaultScheme: Internet-Facing
+  defaultTargetType: IP
+  defaultSslPolicy: ELBSecurityPolicy-TLS13-1-2-2021-06
+  defaultTags: {team: edge, cost-centre: "42"}
+  serveTypeExternal: true
   replacedNlbGrace: 0s
   targetHandover: 2min
 

@@ -29,7 +29,7 @@ spec:
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: trimtab
+  name: "trimtab"
   namespace: "trimtab-system"
   labels:
     app.kubernetes.io/name: trimtab
@@ -72,6 +72,7 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  # Readiness gates are found on pods, and opened in their status.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
@@ -95,7 +96,7 @@ roleRef:
   name: trimtab
 subjects:
   - kind: ServiceAccount
-    name: trimtab
+    name: "trimtab"
     namespace: "trimtab-system"
 ---
 # Source: trimtab/templates/rbac.yaml
@@ -110,9 +111,10 @@ metadata:
     app.kubernetes.io/component: aws
     app.kubernetes.io/version: "0.1.0"
 rules:
+  # The commands list the Leases to find the settings that the leader publishes there.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, create, update]
+    verbs: [get, list, create, update]
 ---
 # Source: trimtab/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -131,7 +133,7 @@ roleRef:
   name: trimtab
 subjects:
   - kind: ServiceAccount
-    name: trimtab
+    name: "trimtab"
     namespace: "trimtab-system"
 ---
 # Source: trimtab/templates/service.yaml
@@ -184,7 +186,7 @@ spec:
         app.kubernetes.io/name: trimtab
         app.kubernetes.io/version: 0.1.0
     spec:
-      serviceAccountName: trimtab
+      serviceAccountName: "trimtab"
       enableServiceLinks: false
       terminationGracePeriodSeconds: 30
       securityContext:

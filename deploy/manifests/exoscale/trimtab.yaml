@@ -29,7 +29,7 @@ spec:
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: trimtab
+  name: "trimtab"
   namespace: "trimtab-system"
   labels:
     app.kubernetes.io/name: trimtab
@@ -69,6 +69,13 @@ rules:
     resources: [leases]
     resourceNames: ["cloud-controller-manager"]
     verbs: [list]
+  # Readiness gates are found on pods, and opened in their status.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
 ---
 # Source: trimtab/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -86,7 +93,7 @@ roleRef:
   name: trimtab
 subjects:
   - kind: ServiceAccount
-    name: trimtab
+    name: "trimtab"
     namespace: "trimtab-system"
 ---
 # Source: trimtab/templates/rbac.yaml
@@ -101,9 +108,10 @@ metadata:
     app.kubernetes.io/component: exoscale
     app.kubernetes.io/version: "0.1.0"
 rules:
+  # The commands list the Leases to find the settings that the leader publishes there.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, create, update]
+    verbs: [get, list, create, update]
 ---
 # Source: trimtab/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -122,7 +130,7 @@ roleRef:
   name: trimtab
 subjects:
   - kind: ServiceAccount
-    name: trimtab
+    name: "trimtab"
     namespace: "trimtab-system"
 ---
 # Source: trimtab/templates/service.yaml
@@ -175,7 +183,7 @@ spec:
         app.kubernetes.io/name: trimtab
         app.kubernetes.io/version: 0.1.0
     spec:
-      serviceAccountName: trimtab
+      serviceAccountName: "trimtab"
       enableServiceLinks: false
       terminationGracePeriodSeconds: 30
       securityContext:

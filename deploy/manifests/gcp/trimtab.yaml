@@ -29,7 +29,7 @@ spec:
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: trimtab
+  name: "trimtab"
   namespace: "trimtab-system"
   labels:
     app.kubernetes.io/name: trimtab
@@ -49,6 +49,7 @@ spec:
   names:
     kind: BackendService
     plural: backendservices
+    singular: backendservice
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
@@ -77,6 +78,35 @@ spec:
                 minimum: 0
                 nullable: true
                 type: integer
+              circuitBreakers:
+                nullable: true
+                properties:
+                  maxConnections:
+                    format: int32
+                    minimum: 0
+                    nullable: true
+                    type: integer
+                  maxPendingRequests:
+                    format: int32
+                    minimum: 0
+                    nullable: true
+                    type: integer
+                  maxRequests:
+                    format: int32
+                    minimum: 0
+                    nullable: true
+                    type: integer
+                  maxRequestsPerConnection:
+                    format: int32
+                    minimum: 0
+                    nullable: true
+                    type: integer
+                  maxRetries:
+                    format: int32
+                    minimum: 0
+                    nullable: true
+                    type: integer
+                type: object
               connectionDrainingTimeoutSec:
                 format: int32
                 maximum: 3600
@@ -94,12 +124,24 @@ spec:
                     healthCheckRef:
                       properties:
                         external:
-                          description: The resource's URL, or its path from `projects/`
+                          description: A cloud resource's URL, or its path from `projects/`
                             on.
+                          nullable: true
                           type: string
-                      required:
-                      - external
+                        name:
+                          description: The name of an object.
+                          nullable: true
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                          type: string
+                        namespace:
+                          description: By default this object's namespace.
+                          nullable: true
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
                       type: object
+                      x-kubernetes-validations:
+                      - message: give either name or external
+                        rule: has(self.name) != has(self.external)
                   required:
                   - healthCheckRef
                   type: object
@@ -122,6 +164,103 @@ spec:
                 description: '`global`, or a region.'
                 pattern: ^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$
                 type: string
+              logConfig:
+                nullable: true
+                properties:
+                  enable:
+                    nullable: true
+                    type: boolean
+                  sampleRate:
+                    description: The share of requests that is logged.
+                    format: double
+                    maximum: 1
+                    minimum: 0
+                    nullable: true
+                    type: number
+                type: object
+              outlierDetection:
+                nullable: true
+                properties:
+                  baseEjectionTime:
+                    nullable: true
+                    properties:
+                      nanos:
+                        default: 0
+                        format: int32
+                        maximum: 999999999
+                        minimum: 0
+                        type: integer
+                      seconds:
+                        default: 0
+                        format: int64
+                        minimum: 0
+                        type: integer
+                    type: object
+                  consecutiveErrors:
+                    format: int32
+                    minimum: 0
+                    nullable: true
+                    type: integer
+                  consecutiveGatewayFailure:
+                    format: int32
+                    minimum: 0
+                    nullable: true
+                    type: integer
+                  enforcingConsecutiveErrors:
+                    format: int32
+                    maximum: 100
+                    minimum: 0
+                    nullable: true
+                    type: integer
+                  enforcingConsecutiveGatewayFailure:
+                    format: int32
+                    maximum: 100
+                    minimum: 0
+                    nullable: true
+                    type: integer
+                  enforcingSuccessRate:
+                    format: int32
+                    maximum: 100
+                    minimum: 0
+                    nullable: true
+                    type: integer
+                  interval:
+                    nullable: true
+                    properties:
+                      nanos:
+                        default: 0
+                        format: int32
+                        maximum: 999999999
+                        minimum: 0
+                        type: integer
+                      seconds:
+                        default: 0
+                        format: int64
+                        minimum: 0
+                        type: integer
+                    type: object
+                  maxEjectionPercent:
+                    format: int32
+                    maximum: 100
+                    minimum: 0
+                    nullable: true
+                    type: integer
+                  successRateMinimumHosts:
+                    format: int32
+                    minimum: 0
+                    nullable: true
+                    type: integer
+                  successRateRequestVolume:
+                    format: int32
+                    minimum: 0
+                    nullable: true
+                    type: integer
+                  successRateStdevFactor:
+                    format: int32
+                    minimum: 0
+                    nullable: true
+                    type: integer
+                type: object
               portName:
                 nullable: true
                 type: string
@@ -155,6 +294,17 @@ spec:
                 nullable: true
                 pattern: ^[A-Za-z][-_A-Za-z0-9]{0,62}$
                 type: string
+              securityPolicyRef:
+                description: A Cloud Armor policy.
+                nullable: true
+                properties:
+                  external:
+                    description: The resource's URL, or its path from `projects/`
+                      on. An empty text stands for none.
+                    type: string
+                required:
+                - external
+                type: object
               securitySettings:
                 nullable: true
                 properties:
@@ -163,12 +313,12 @@ spec:
                     nullable: true
                     properties:
                       external:
-                        description: A policy's resource name, which is sent as it
-                          is.
+                        description: A cloud resource's URL, or its path from `projects/`
+                          on.
                         nullable: true
                         type: string
                       name:
-                        description: A ClientTLSPolicy object.
+                        description: The name of an object.
                         nullable: true
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                         type: string
@@ -262,6 +412,7 @@ spec:
   names:
     kind: ClientTLSPolicy
     plural: clienttlspolicies
+    singular: clienttlspolicy
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
@@ -412,6 +563,438 @@ spec:
     subresources:
       status: {}
 ---
+# Source: trimtab/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: healthchecks.gcp.trimtab.dev
+spec:
+  group: gcp.trimtab.dev
+  names:
+    kind: HealthCheck
+    plural: healthchecks
+    singular: healthcheck
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.location
+      name: Location
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        properties:
+          spec:
+            description: A field that is left out is left alone in the cloud.
+            properties:
+              checkIntervalSec:
+                format: int32
+                maximum: 300
+                minimum: 1
+                nullable: true
+                type: integer
+              description:
+                maxLength: 1024
+                nullable: true
+                type: string
+              grpcHealthCheck:
+                nullable: true
+                properties:
+                  grpcServiceName:
+                    description: For gRPC.
+                    nullable: true
+                    type: string
+                  host:
+                    description: For HTTP, HTTPS and HTTP/2.
+                    nullable: true
+                    type: string
+                  port:
+                    format: int32
+                    maximum: 65535
+                    minimum: 1
+                    nullable: true
+                    type: integer
+                  portName:
+                    nullable: true
+                    type: string
+                  portSpecification:
+                    description: Endpoint groups of pods usually need `USE_SERVING_PORT`.
+                    enum:
+                    - USE_FIXED_PORT
+                    - USE_NAMED_PORT
+                    - USE_SERVING_PORT
+                    nullable: true
+                    type: string
+                  proxyHeader:
+                    description: Not for gRPC.
+                    enum:
+                    - NONE
+                    - PROXY_V1
+                    nullable: true
+                    type: string
+                  request:
+                    description: For TCP and SSL.
+                    nullable: true
+                    type: string
+                  requestPath:
+                    description: For HTTP, HTTPS and HTTP/2.
+                    nullable: true
+                    type: string
+                  response:
+                    description: Not for gRPC.
+                    nullable: true
+                    type: string
+                type: object
+              healthyThreshold:
+                format: int32
+                maximum: 10
+                minimum: 1
+                nullable: true
+                type: integer
+              http2HealthCheck:
+                nullable: true
+                properties:
+                  grpcServiceName:
+                    description: For gRPC.
+                    nullable: true
+                    type: string
+                  host:
+                    description: For HTTP, HTTPS and HTTP/2.
+                    nullable: true
+                    type: string
+                  port:
+                    format: int32
+                    maximum: 65535
+                    minimum: 1
+                    nullable: true
+                    type: integer
+                  portName:
+                    nullable: true
+                    type: string
+                  portSpecification:
+                    description: Endpoint groups of pods usually need `USE_SERVING_PORT`.
+                    enum:
+                    - USE_FIXED_PORT
+                    - USE_NAMED_PORT
+                    - USE_SERVING_PORT
+                    nullable: true
+                    type: string
+                  proxyHeader:
+                    description: Not for gRPC.
+                    enum:
+                    - NONE
+                    - PROXY_V1
+                    nullable: true
+                    type: string
+                  request:
+                    description: For TCP and SSL.
+                    nullable: true
+                    type: string
+                  requestPath:
+                    description: For HTTP, HTTPS and HTTP/2.
+                    nullable: true
+                    type: string
+                  response:
+                    description: Not for gRPC.
+                    nullable: true
+                    type: string
+                type: object
+              httpHealthCheck:
+                nullable: true
+                properties:
+                  grpcServiceName:
+                    description: For gRPC.
+                    nullable: true
+                    type: string
+                  host:
+                    description: For HTTP, HTTPS and HTTP/2.
+                    nullable: true
+                    type: string
+                  port:
+                    format: int32
+                    maximum: 65535
+                    minimum: 1
+                    nullable: true
+                    type: integer
+                  portName:
+                    nullable: true
+                    type: string
+                  portSpecification:
+                    description: Endpoint groups of pods usually need `USE_SERVING_PORT`.
+                    enum:
+                    - USE_FIXED_PORT
+                    - USE_NAMED_PORT
+                    - USE_SERVING_PORT
+                    nullable: true
+                    type: string
+                  proxyHeader:
+                    description: Not for gRPC.
+                    enum:
+                    - NONE
+                    - PROXY_V1
+                    nullable: true
+                    type: string
+                  request:
+                    description: For TCP and SSL.
+                    nullable: true
+                    type: string
+                  requestPath:
+                    description: For HTTP, HTTPS and HTTP/2.
+                    nullable: true
+                    type: string
+                  response:
+                    description: Not for gRPC.
+                    nullable: true
+                    type: string
+                type: object
+              httpsHealthCheck:
+                nullable: true
+                properties:
+                  grpcServiceName:
+                    description: For gRPC.
+                    nullable: true
+                    type: string
+                  host:
+                    description: For HTTP, HTTPS and HTTP/2.
+                    nullable: true
+                    type: string
+                  port:
+                    format: int32
+                    maximum: 65535
+                    minimum: 1
+                    nullable: true
+                    type: integer
+                  portName:
+                    nullable: true
+                    type: string
+                  portSpecification:
+                    description: Endpoint groups of pods usually need `USE_SERVING_PORT`.
+                    enum:
+                    - USE_FIXED_PORT
+                    - USE_NAMED_PORT
+                    - USE_SERVING_PORT
+                    nullable: true
+                    type: string
+                  proxyHeader:
+                    description: Not for gRPC.
+                    enum:
+                    - NONE
+                    - PROXY_V1
+                    nullable: true
+                    type: string
+                  request:
+                    description: For TCP and SSL.
+                    nullable: true
+                    type: string
+                  requestPath:
+                    description: For HTTP, HTTPS and HTTP/2.
+                    nullable: true
+                    type: string
+                  response:
+                    description: Not for gRPC.
+                    nullable: true
+                    type: string
+                type: object
+              location:
+                description: '`global`, or a region.'
+                pattern: ^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$
+                type: string
+              projectRef:
+                description: By default the controller's project.
+                nullable: true
+                properties:
+                  external:
+                    description: The project's ID, with or without `projects/`.
+                    maxLength: 100
+                    pattern: ^(projects/)?[a-z][-.:a-z0-9]*$
+                    type: string
+                required:
+                - external
+                type: object
+              resourceID:
+                description: The name in the cloud. By default the object's name.
+                nullable: true
+                pattern: ^[A-Za-z][-_A-Za-z0-9]{0,62}$
+                type: string
+              sslHealthCheck:
+                nullable: true
+                properties:
+                  grpcServiceName:
+                    description: For gRPC.
+                    nullable: true
+                    type: string
+                  host:
+                    description: For HTTP, HTTPS and HTTP/2.
+                    nullable: true
+                    type: string
+                  port:
+                    format: int32
+                    maximum: 65535
+                    minimum: 1
+                    nullable: true
+                    type: integer
+                  portName:
+                    nullable: true
+                    type: string
+                  portSpecification:
+                    description: Endpoint groups of pods usually need `USE_SERVING_PORT`.
+                    enum:
+                    - USE_FIXED_PORT
+                    - USE_NAMED_PORT
+                    - USE_SERVING_PORT
+                    nullable: true
+                    type: string
+                  proxyHeader:
+                    description: Not for gRPC.
+                    enum:
+                    - NONE
+                    - PROXY_V1
+                    nullable: true
+                    type: string
+                  request:
+                    description: For TCP and SSL.
+                    nullable: true
+                    type: string
+                  requestPath:
+                    description: For HTTP, HTTPS and HTTP/2.
+                    nullable: true
+                    type: string
+                  response:
+                    description: Not for gRPC.
+                    nullable: true
+                    type: string
+                type: object
+              tcpHealthCheck:
+                nullable: true
+                properties:
+                  grpcServiceName:
+                    description: For gRPC.
+                    nullable: true
+                    type: string
+                  host:
+                    description: For HTTP, HTTPS and HTTP/2.
+                    nullable: true
+                    type: string
+                  port:
+                    format: int32
+                    maximum: 65535
+                    minimum: 1
+                    nullable: true
+                    type: integer
+                  portName:
+                    nullable: true
+                    type: string
+                  portSpecification:
+                    description: Endpoint groups of pods usually need `USE_SERVING_PORT`.
+                    enum:
+                    - USE_FIXED_PORT
+                    - USE_NAMED_PORT
+                    - USE_SERVING_PORT
+                    nullable: true
+                    type: string
+                  proxyHeader:
+                    description: Not for gRPC.
+                    enum:
+                    - NONE
+                    - PROXY_V1
+                    nullable: true
+                    type: string
+                  request:
+                    description: For TCP and SSL.
+                    nullable: true
+                    type: string
+                  requestPath:
+                    description: For HTTP, HTTPS and HTTP/2.
+                    nullable: true
+                    type: string
+                  response:
+                    description: Not for gRPC.
+                    nullable: true
+                    type: string
+                type: object
+              timeoutSec:
+                format: int32
+                maximum: 300
+                minimum: 1
+                nullable: true
+                type: integer
+              unhealthyThreshold:
+                format: int32
+                maximum: 10
+                minimum: 1
+                nullable: true
+                type: integer
+            required:
+            - location
+            type: object
+            x-kubernetes-validations:
+            - message: give exactly one of grpcHealthCheck, httpHealthCheck, http2HealthCheck,
+                httpsHealthCheck, sslHealthCheck and tcpHealthCheck
+              rule: '[has(self.grpcHealthCheck), has(self.httpHealthCheck), has(self.http2HealthCheck),
+                has(self.httpsHealthCheck), has(self.sslHealthCheck), has(self.tcpHealthCheck)].exists_one(given,
+                given)'
+            - message: 'location cannot change: create another object'
+              rule: has(self.location) == has(oldSelf.location) && (!has(self.location)
+                || self.location == oldSelf.location)
+            - message: 'resourceID cannot change: create another object'
+              rule: has(self.resourceID) == has(oldSelf.resourceID) && (!has(self.resourceID)
+                || self.resourceID == oldSelf.resourceID)
+            - message: 'projectRef cannot change: create another object'
+              rule: has(self.projectRef) == has(oldSelf.projectRef) && (!has(self.projectRef)
+                || self.projectRef == oldSelf.projectRef)
+          status:
+            properties:
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      type: string
+                    message:
+                      type: string
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  type: object
+                type: array
+              creationTimestamp:
+                nullable: true
+                type: string
+              fingerprint:
+                nullable: true
+                type: string
+              generatedId:
+                description: A number, or a string where it does not fit into 63 bits.
+                x-kubernetes-int-or-string: true
+              observedGeneration:
+                format: int64
+                type: integer
+              selfLink:
+                nullable: true
+                type: string
+            required: []
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
 # Source: trimtab/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -447,14 +1030,21 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  # Readiness gates are found on pods, and opened in their status.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
   - apiGroups: [networking.gke.io]
     resources: [servicenetworkendpointgroups]
     verbs: [list, patch]
   - apiGroups: [gcp.trimtab.dev]
-    resources: [backendservices, clienttlspolicies]
+    resources: [backendservices, clienttlspolicies, healthchecks]
     verbs: [get, list, watch, patch]
   - apiGroups: [gcp.trimtab.dev]
-    resources: [backendservices/status, clienttlspolicies/status]
+    resources: [backendservices/status, clienttlspolicies/status, healthchecks/status]
     verbs: [patch]
 ---
 # Source: trimtab/templates/rbac.yaml
@@ -473,7 +1063,7 @@ roleRef:
   name: trimtab
 subjects:
   - kind: ServiceAccount
-    name: trimtab
+    name: "trimtab"
     namespace: "trimtab-system"
 ---
 # Source: trimtab/templates/rbac.yaml
@@ -488,9 +1078,10 @@ metadata:
     app.kubernetes.io/component: gcp
     app.kubernetes.io/version: "0.1.0"
 rules:
+  # The commands list the Leases to find the settings that the leader publishes there.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, create, update]
+    verbs: [get, list, create, update]
 ---
 # Source: trimtab/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -509,7 +1100,7 @@ roleRef:
   name: trimtab
 subjects:
   - kind: ServiceAccount
-    name: trimtab
+    name: "trimtab"
     namespace: "trimtab-system"
 ---
 # Source: trimtab/templates/service.yaml
@@ -562,7 +1153,7 @@ spec:
         app.kubernetes.io/name: trimtab
         app.kubernetes.io/version: 0.1.0
     spec:
-      serviceAccountName: trimtab
+      serviceAccountName: "trimtab"
       enableServiceLinks: false
       terminationGracePeriodSeconds: 30
       securityContext:

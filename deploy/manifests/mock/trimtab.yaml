@@ -10,7 +10,7 @@ metadata:
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: trimtab
+  name: "trimtab"
   namespace: "trimtab-system"
   labels:
     app.kubernetes.io/name: trimtab
@@ -45,6 +45,13 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
+  # Readiness gates are found on pods, and opened in their status.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
 ---
 # Source: trimtab/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -62,7 +69,7 @@ roleRef:
   name: trimtab
 subjects:
   - kind: ServiceAccount
-    name: trimtab
+    name: "trimtab"
     namespace: "trimtab-system"
 ---
 # Source: trimtab/templates/rbac.yaml
@@ -77,9 +84,10 @@ metadata:
     app.kubernetes.io/component: mock
     app.kubernetes.io/version: "0.1.0"
 rules:
+  # The commands list the Leases to find the settings that the leader publishes there.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, create, update]
+    verbs: [get, list, create, update]
 ---
 # Source: trimtab/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -98,7 +106,7 @@ roleRef:
   name: trimtab
 subjects:
   - kind: ServiceAccount
-    name: trimtab
+    name: "trimtab"
     namespace: "trimtab-system"
 ---
 # Source: trimtab/templates/service.yaml
@@ -148,7 +156,7 @@ spec:
         app.kubernetes.io/name: trimtab
         app.kubernetes.io/version: 0.1.0
     spec:
-      serviceAccountName: trimtab
+      serviceAccountName: "trimtab"
       enableServiceLinks: false
       terminationGracePeriodSeconds: 30
       securityContext:

@@ -1,26 +1,29 @@
-//! `cargo xtask demo`: a Service's life on a real API server.
+//! `cargo xtask demo`: takes a Service through its life on a real API server.
 
+mod edits;
+mod env;
 mod manifest;
-mod stage;
+mod simulation;
+mod traffic;
+mod wait;
 
-use std::collections::BTreeSet;
-use std::io::{Write, stdout};
-use std::net::SocketAddr;
+use std::io::{self, Write, stdout};
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
-use serde_json::{Value, json};
-use trimtab_cli::manifest::read;
+use anyhow::{Context, ensure};
+use k8s_openapi::api::core::v1::{Service, ServiceStatus};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use trimtab_core::text::listed;
-use trimtab_testkit::echo::{Backend, ask_tcp, ask_udp};
-use trimtab_testkit::{RUNTIME, Service};
+use trimtab_core::{READY, Reason};
+use trimtab_testkit::RUNTIME;
+use trimtab_testkit::echo::Backend;
 
-use self::manifest::Manifest;
-use self::stage::{NODES, Stage};
-use crate::{Cloud, cargo};
-
-const PATIENCE: Duration = Duration::from_secs(60);
+use self::edits::Edit;
+use self::env::DemoEnv;
+use self::manifest::{Manifest, read_load_balancers};
+use self::wait::wait_for;
+use crate::cargo;
+use crate::cloud::Cloud;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -36,171 +39,131 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
-    let file = options
-        .file
-        .clone()
-        .unwrap_or_else(|| example(options.cloud));
-    let manifests = manifest::load_balancers(read(&file)?)?;
-    let stage = Stage::set(options.cloud, &manifests)?;
+    let example = example(options.cloud);
+    let manifests = read_load_balancers(options.file.as_ref().unwrap_or(&example))?;
+    let env = DemoEnv::start(options.cloud, &manifests)?;
+    let kube = &env.cluster.kube;
+
     let mut backends = Vec::new();
     for manifest in &manifests {
-        writeln!(stdout(), "\n== Apply {manifest}")?;
-        manifest.apply(&stage.cluster.kube)?;
-        backends.extend(show(&stage, manifest, None)?);
+        writeln!(stdout(), "\n== Apply {}", manifest.name)?;
+        manifest.apply(kube)?;
+        backends.extend(show_outcome(&env, manifest, 0)?);
     }
     if options.keep {
-        stage.print_access()?;
+        env.print_access()?;
         return Ok(RUNTIME.block_on(tokio::signal::ctrl_c())?);
     }
+    // Each edit starts the backends that it needs, on the same ports.
     drop(backends);
+
     for manifest in &manifests {
-        for (what, patch) in edits(options, &get(&stage, manifest)?) {
-            writeln!(stdout(), "\n== Edit {manifest}: {what}")?;
-            let before = stage.events(manifest).len();
-            stage.cluster.kube.merge(&manifest.path(), &patch);
-            show(&stage, manifest, Some(before))?;
+        for edit in edits_for(options, manifest.get(kube)?) {
+            writeln!(stdout(), "\n== Edit {}: {}", manifest.name, edit.title)?;
+            let known_events = manifest.events(kube).len();
+            kube.merge(&manifest.path(), &edit.patch);
+            show_outcome(&env, manifest, known_events)?;
         }
-        writeln!(stdout(), "\n== Delete {manifest}")?;
-        stage.cluster.kube.delete(&manifest.path());
-        wait(|| get(&stage, manifest).err()).context("the Service was not cleaned up")?;
+        writeln!(stdout(), "\n== Delete {}", manifest.name)?;
+        kube.delete(&manifest.path());
+        wait_for(|| kube.get(&manifest.path()).is_none().then_some(()))
+            .context("the Service was not cleaned up")?;
     }
-    writeln!(stdout(), "In the cloud: {}", stage.inventory()?)?;
+    writeln!(stdout(), "In the cloud: {}", env.inventory()?)?;
     Ok(())
 }
 
 fn example(cloud: Cloud) -> PathBuf {
-    cargo::root().join("deploy/examples").join(match cloud {
+    let file = match cloud {
         Cloud::Aws => "aws-public.yaml",
         Cloud::Gcp => "gcp-internal.yaml",
         Cloud::Mock | Cloud::Exoscale => "echo.yaml",
-    })
+    };
+    cargo::root().join("deploy/examples").join(file)
 }
 
-fn edits(options: &Options, service: &Service) -> Vec<(String, Value)> {
+fn edits_for(options: &Options, service: Service) -> Vec<Edit> {
     if options.cloud == Cloud::Gcp && options.file.is_none() {
-        let udp = json!({"spec": {"ports": [{"port": 7007, "protocol": "UDP"}]}});
-        let external = json!({"metadata": {"annotations": {"networking.gke.io/load-balancer-type": "External"}}});
-        return vec![
-            ("TCP → UDP".to_owned(), udp),
-            ("internal → external".to_owned(), external),
-        ];
+        return edits::for_gcp_example();
     }
-    let mut ports = service.0["spec"]["ports"]
-        .as_array()
-        .cloned()
-        .unwrap_or_default();
-    let number = (8443..).find(|number| ports.iter().all(|port| port["port"] != *number));
-    ports.push(json!({"port": number}));
-    for (index, port) in ports
-        .iter_mut()
-        .enumerate()
-        .filter(|(_, port)| port["name"].is_null())
-    {
-        port["name"] = json!(format!("port-{index}"));
-    }
-    vec![(
-        format!("add TCP/{}", number.unwrap_or_default()),
-        json!({"spec": {"ports": ports}}),
-    )]
+    let ports = service.spec.and_then(|spec| spec.ports);
+    vec![edits::add_port(ports.unwrap_or_default())]
 }
 
-fn get(stage: &Stage, manifest: &Manifest) -> anyhow::Result<Service> {
-    stage
-        .cluster
-        .kube
-        .get(&manifest.path())
-        .map(Service)
-        .context("the Service is gone")
-}
-
-fn wait<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
-    let began = Instant::now();
-    while began.elapsed() < PATIENCE {
-        if let Some(value) = attempt() {
-            return Some(value);
-        }
-        std::thread::sleep(Duration::from_millis(50));
-    }
-    None
-}
-
-/// Waits for the controller's next word, shows it, and sends traffic. Returns the backends.
-fn show(
-    stage: &Stage,
+/// Waits for the controller's next event, shows the Service, and sends traffic through it.
+///
+/// Returns the backends that have answered, which serve until they are dropped.
+fn show_outcome(
+    env: &DemoEnv,
     manifest: &Manifest,
-    events_before: Option<usize>,
+    known_events: usize,
 ) -> anyhow::Result<Vec<Backend>> {
-    let backends = if stage.cloud == Cloud::Mock {
-        backends(stage, &get(stage, manifest)?)?
+    let kube = &env.cluster.kube;
+    let spec = manifest.get(kube)?.spec.unwrap_or_default();
+    let carries_traffic = env.cloud == Cloud::Mock;
+    let backends = if carries_traffic {
+        traffic::start_backends(&env.cluster, &spec)?
     } else {
         Vec::new()
     };
-    let event = wait(|| {
-        stage
-            .events(manifest)
-            .get(events_before.unwrap_or(0))
-            .cloned()
+
+    let outcome = wait_for(|| {
+        let event = manifest.events(kube).into_iter().nth(known_events)?;
+        let status = manifest.get(kube).ok()?.status?;
+        let ready = ready_condition(&status)?.clone();
+        let has_ended = ready.reason != Reason::Updating.as_str();
+        has_ended.then_some((event, status, ready))
     });
-    let event =
-        event.with_context(|| format!("the controller said nothing. Its log:\n{}", stage.log()))?;
-    let service = get(stage, manifest)?;
+    let (event, status, ready) = outcome
+        .with_context(|| format!("the controller has not finished. Its log:\n{}", env.log()))?;
+
+    let addresses = addresses(&status);
     writeln!(stdout(), "Event: {event}")?;
-    writeln!(stdout(), "Address: {}", listed(service.addresses()))?;
-    let width = service
-        .conditions()
-        .filter_map(|it| it["type"].as_str())
-        .map(str::len)
-        .max()
-        .unwrap_or(0);
-    for condition in service.conditions() {
-        let [kind, status, reason, message] = ["type", "status", "reason", "message"]
-            .map(|it| condition[it].as_str().unwrap_or_default());
-        writeln!(stdout(), "  {kind:<width$} {status:<7} {reason}: {message}")?;
-    }
-    if service.condition("Ready", "status") != "True" {
-        bail!("{manifest} is not ready: {}", service.message());
-    }
-    writeln!(stdout(), "In the cloud: {}", stage.inventory()?)?;
-    if stage.cloud == Cloud::Mock {
-        send_traffic(&service)?;
+    writeln!(stdout(), "Address: {}", listed(&addresses))?;
+    print_conditions(status.conditions.as_deref().unwrap_or_default())?;
+    ensure!(
+        ready.status == "True",
+        "{} is not ready: {}",
+        manifest.name,
+        ready.message
+    );
+    writeln!(stdout(), "In the cloud: {}", env.inventory()?)?;
+    if carries_traffic {
+        let address = addresses.first().context("the Service has no address")?;
+        traffic::greet(address.parse()?, &spec)?;
     }
     Ok(backends)
 }
 
-fn ports(service: &Service) -> impl Iterator<Item = &Value> {
-    service.0["spec"]["ports"].as_array().into_iter().flatten()
+fn ready_condition(status: &ServiceStatus) -> Option<&Condition> {
+    let mut conditions = status.conditions.iter().flatten();
+    conditions.find(|condition| condition.type_ == READY)
 }
 
-fn number(value: &Value) -> Option<u16> {
-    value.as_u64()?.try_into().ok()
+fn addresses(status: &ServiceStatus) -> Vec<String> {
+    let load_balancer = status.load_balancer.clone().unwrap_or_default();
+    let ingress = load_balancer.ingress.into_iter().flatten();
+    ingress
+        .filter_map(|entry| entry.ip.or(entry.hostname))
+        .collect()
 }
 
-/// An echo server on every node port of every Node.
-fn backends(stage: &Stage, service: &Service) -> anyhow::Result<Vec<Backend>> {
-    let node_ports: BTreeSet<_> = ports(service)
-        .filter_map(|port| number(&port["nodePort"]))
-        .collect();
-    let mut backends = Vec::new();
-    for node in NODES {
-        let at = |port| SocketAddr::from((stage.cluster.node_address(node), port));
-        for port in &node_ports {
-            backends.push(Backend::echo(&format!("node-{node}"), at(*port))?);
-        }
-        if let Some(port) = number(&service.0["spec"]["healthCheckNodePort"]) {
-            backends.push(Backend::health(at(port), true)?);
-        }
-    }
-    Ok(backends)
-}
-
-fn send_traffic(service: &Service) -> anyhow::Result<()> {
-    for port in ports(service) {
-        let address = SocketAddr::new(service.ip(), number(&port["port"]).unwrap_or_default());
-        let protocol = port["protocol"].as_str().unwrap_or_default();
-        let ask = if protocol == "UDP" { ask_udp } else { ask_tcp };
-        let reply = wait(|| ask(address, "hello").ok())
-            .with_context(|| format!("{protocol} {address} does not answer"))?;
-        writeln!(stdout(), "{protocol} {address} answers {reply:?}")?;
+fn print_conditions(conditions: &[Condition]) -> io::Result<()> {
+    // A record is the controller's own memory, and not written for people.
+    let shown = conditions
+        .iter()
+        .filter(|condition| !condition.type_.ends_with("Record"));
+    let widths = shown.clone().map(|condition| condition.type_.len());
+    let width = widths.max().unwrap_or_default();
+    for condition in shown {
+        writeln!(
+            stdout(),
+            "  {:<width$} {:<7} {}: {}",
+            condition.type_,
+            condition.status,
+            condition.reason,
+            condition.message
+        )?;
     }
     Ok(())
 }

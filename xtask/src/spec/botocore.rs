@@ -1,8 +1,11 @@
 //! Checks calls in AWS's query protocol against one of botocore's service models.
 
 use anyhow::Context;
+use roxmltree::{Document, Node};
 use serde_json::Value;
 use trimtab_simulator_kit::Exchange;
+
+use super::json::{entries, items, text};
 
 pub struct Model<'a> {
     document: &'a Value,
@@ -13,129 +16,130 @@ pub struct Model<'a> {
 
 impl<'a> Model<'a> {
     pub fn new(document: &'a Value) -> anyhow::Result<Self> {
-        let version = document["metadata"]["apiVersion"].as_str();
+        let version = document["metadata"]["apiVersion"]
+            .as_str()
+            .context("the file is no botocore model: it lacks metadata.apiVersion")?;
         Ok(Self {
-            version: version
-                .context("the file is no botocore model: it lacks metadata.apiVersion")?,
-            is_ec2: document["metadata"]["protocol"] == "ec2",
             document,
+            version,
+            is_ec2: document["metadata"]["protocol"] == "ec2",
         })
     }
 
-    pub fn describes(&self, exchange: &Exchange) -> bool {
-        exchange
-            .form
-            .iter()
-            .any(|(name, value)| name == "Version" && value == self.version)
+    /// Whether the call is to this model's service.
+    pub fn covers(&self, exchange: &Exchange) -> bool {
+        let mut form = exchange.form.iter();
+        form.any(|(name, value)| name == "Version" && value == self.version)
     }
 
-    pub fn faults(&self, exchange: &Exchange) -> Vec<String> {
+    pub fn mismatches(&self, exchange: &Exchange) -> Vec<String> {
         let Some(operation) = self.document["operations"].get(&exchange.operation) else {
             return vec!["it is not described".to_owned()];
         };
-        let (input, mut faults) = (self.shape(&operation["input"]), Vec::new());
-        for (name, value) in exchange
-            .form
-            .iter()
-            .filter(|(it, _)| it != "Action" && it != "Version")
+        let mut mismatches = Vec::new();
+        let input = self.shape(&operation["input"]);
+        self.check_form(&exchange.form, input, &mut mismatches);
+        // The SDK reads the other services' replies, and is generated from the same model.
+        if self.is_ec2
+            && exchange.status == 200
+            && let Some(output) = operation.get("output")
         {
-            match self.parameter(input, name) {
-                None => faults.push(format!("parameter {name} is not described")),
+            match Document::parse(text(&exchange.reply)) {
+                Ok(reply) => {
+                    self.check_element(reply.root_element(), self.shape(output), &mut mismatches);
+                }
+                Err(error) => mismatches.push(format!("reply: {error}")),
+            }
+        }
+        mismatches
+    }
+
+    fn check_form(&self, form: &[(String, String)], input: &'a Value, found: &mut Vec<String>) {
+        for (name, value) in form {
+            if name == "Action" || name == "Version" {
+                continue;
+            }
+            match self.parameter_shape(input, name) {
+                None => found.push(format!("parameter {name} is not described")),
                 Some(shape) if fits(shape, value) => {}
-                Some(_) => faults.push(format!("parameter {name}: {value:?} is not allowed")),
+                Some(_) => found.push(format!("parameter {name}: {value:?} is not allowed")),
             }
         }
-        for required in input["required"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_str)
-        {
+        for required in items(&input["required"]).map(text) {
             let name = self.parameter_name(required, &input["members"][required]);
-            if !exchange
-                .form
-                .iter()
-                .any(|(given, _)| given.split('.').next() == Some(&name))
-            {
-                faults.push(format!("parameter {name} is missing"));
+            let mut given = form.iter().filter_map(|(name, _)| name.split('.').next());
+            if !given.any(|given| given == name) {
+                found.push(format!("parameter {name} is missing"));
             }
         }
-        // The SDK reads the other replies, and is generated from the same model.
-        if self.is_ec2 && exchange.status == 200 && operation.get("output").is_some() {
-            match roxmltree::Document::parse(exchange.reply.as_str().unwrap_or_default()) {
-                Ok(reply) => self.check(
-                    reply.root_element(),
-                    self.shape(&operation["output"]),
-                    &mut faults,
-                ),
-                Err(error) => faults.push(format!("reply: {error}")),
+    }
+
+    fn check_element(&self, element: Node, shape: &Value, found: &mut Vec<String>) {
+        let parent = element.tag_name().name();
+        for child in element.children().filter(Node::is_element) {
+            let name = child.tag_name().name();
+            let of_structure = entries(&shape["members"]).map(|(_, member)| member);
+            let mut members = of_structure.chain(shape.get("member"));
+            match members.find(|member| member["locationName"] == name) {
+                Some(member) => self.check_element(child, self.shape(member), found),
+                None if name == "requestId" => {}
+                None => found.push(format!("reply: {parent}/{name} is not described")),
             }
         }
-        faults
     }
 
     fn shape(&self, member: &Value) -> &'a Value {
-        &self.document["shapes"][member["shape"].as_str().unwrap_or_default()]
+        &self.document["shapes"][text(&member["shape"])]
     }
 
+    /// Returns what a member of a structure is called in a request.
     fn parameter_name(&self, name: &str, member: &Value) -> String {
-        let renamed = member["queryName"]
-            .as_str()
-            .or(member["locationName"].as_str());
-        let mut name = renamed.filter(|_| self.is_ec2).unwrap_or(name).to_owned();
-        name.get_mut(..1).map(str::make_ascii_uppercase);
+        let renamed = member.get("queryName").or(member.get("locationName"));
+        let mut name = match renamed {
+            Some(renamed) if self.is_ec2 => text(renamed).to_owned(),
+            _ => name.to_owned(),
+        };
+        if let Some(initial) = name.get_mut(..1) {
+            initial.make_ascii_uppercase();
+        }
         name
     }
 
-    /// The shape of a parameter such as `Filter.1.Value.2`.
-    fn parameter(&self, input: &'a Value, name: &str) -> Option<&'a Value> {
-        let mut parts = name
-            .split('.')
-            .filter(|part| self.is_ec2 || *part != "member");
-        parts.try_fold(input, |shape, part| match shape["members"].as_object() {
-            Some(members) => {
-                let found = members
-                    .iter()
-                    .find(|(name, it)| self.parameter_name(name, it) == part);
-                found.map(|(_, member)| self.shape(member))
+    /// Returns the shape of a parameter such as `Filter.1.Value.2`.
+    fn parameter_shape(&self, input: &'a Value, name: &str) -> Option<&'a Value> {
+        let mut shape = input;
+        for part in name.split('.') {
+            // Outside EC2, this word stands before the index of a list.
+            if part == "member" && !self.is_ec2 {
+                continue;
             }
-            None => part
-                .parse::<u16>()
-                .ok()
-                .and(shape.get("member"))
-                .map(|it| self.shape(it)),
-        })
-    }
-
-    fn check(&self, element: roxmltree::Node, shape: &Value, faults: &mut Vec<String>) {
-        for child in element.children().filter(roxmltree::Node::is_element) {
-            let (parent, name) = (element.tag_name().name(), child.tag_name().name());
-            let mut members = shape["members"]
-                .as_object()
-                .into_iter()
-                .flatten()
-                .map(|(_, it)| it)
-                .chain(shape.get("member"));
-            match members.find(|member| member["locationName"] == name) {
-                Some(member) => self.check(child, self.shape(member), faults),
-                None if name == "requestId" => {}
-                None => faults.push(format!("reply: {parent}/{name} is not described")),
-            }
+            let member = if shape["members"].is_object() {
+                let (_, member) = entries(&shape["members"])
+                    .find(|(name, member)| self.parameter_name(name, member) == part)?;
+                member
+            } else if part.parse::<u16>().is_ok() {
+                shape.get("member")?
+            } else {
+                return None;
+            };
+            shape = self.shape(member);
         }
+        Some(shape)
     }
 }
 
 fn fits(shape: &Value, value: &str) -> bool {
-    let is_within = |size: i64| {
-        shape["min"].as_i64().is_none_or(|min| size >= min)
-            && shape["max"].as_i64().is_none_or(|max| size <= max)
-    };
-    match (shape["type"].as_str(), shape["enum"].as_array()) {
-        (_, Some(words)) => words.iter().any(|word| word == value),
-        (Some("string"), _) => is_within(value.chars().count() as i64),
-        (Some("integer" | "long"), _) => value.parse().is_ok_and(is_within),
-        (Some("boolean"), _) => value.parse::<bool>().is_ok(),
-        (Some("list"), _) => value.is_empty(),
+    if shape["enum"].is_array() {
+        return items(&shape["enum"]).any(|word| word == value);
+    }
+    let min = shape["min"].as_i64().unwrap_or(i64::MIN);
+    let max = shape["max"].as_i64().unwrap_or(i64::MAX);
+    let is_in_range = |number: i64| (min..=max).contains(&number);
+    match text(&shape["type"]) {
+        "string" => is_in_range(value.chars().count() as i64),
+        "integer" | "long" => value.parse().is_ok_and(is_in_range),
+        "boolean" => value.parse::<bool>().is_ok(),
+        "list" => value.is_empty(),
         _ => false,
     }
 }
@@ -145,6 +149,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::spec::testing::exchange;
 
     #[test]
     fn misspelt_missing_and_out_of_range_parameters_and_unknown_elements_are_found() {
@@ -152,26 +157,27 @@ mod tests {
             "metadata": {"apiVersion": "1", "protocol": "ec2"},
             "operations": {"Feed": {"input": {"shape": "In"}, "output": {"shape": "Out"}}},
             "shapes": {
-                "In": {"required": ["Counts"], "members": {"Counts": {"shape": "List", "locationName": "count"}}},
+                "In": {
+                    "required": ["Counts"],
+                    "members": {"Counts": {"shape": "List", "locationName": "count"}},
+                },
                 "Out": {"members": {"Fed": {"shape": "Count", "locationName": "fed"}}},
                 "List": {"type": "list", "member": {"shape": "Count"}},
                 "Count": {"type": "integer", "max": 9},
             },
         });
+        let model = Model::new(&document).unwrap();
         for (name, value, element, count) in [
             ("Count.1", "9", "fed", 0),
             ("Count.1", "10", "fed", 1),
             ("Counts.1", "9", "fed", 2),
             ("Count.1", "9", "Fed", 1),
         ] {
-            let exchange = json!({
-                "operation": "Feed", "is_write": true, "method": "POST", "path": "/", "query": [],
-                "form": [[name, value]], "request": null, "status": 200, "reply": format!("<r><{element}/></r>"),
-            });
-            let faults = Model::new(&document)
-                .unwrap()
-                .faults(&serde_json::from_value(exchange).unwrap());
-            assert_eq!(faults.len(), count, "{faults:?}");
+            let reply = format!("<r><{element}/></r>");
+            let mut call = exchange("POST", "/", Value::Null, reply.into());
+            call.form.push((name.to_owned(), value.to_owned()));
+            let mismatches = model.mismatches(&call);
+            assert_eq!(mismatches.len(), count, "{mismatches:?}");
         }
     }
 }

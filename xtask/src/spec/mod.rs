@@ -4,8 +4,11 @@
 
 mod botocore;
 mod discovery;
+mod json;
 mod openapi;
-mod schema;
+mod rest;
+#[cfg(test)]
+mod testing;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -14,178 +17,134 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, ensure};
+use clap::ValueEnum;
 use flate2::read::GzDecoder;
 use serde_json::Value;
 use trimtab_simulator_kit::{Exchange, TRAFFIC_VARIABLE};
 
-use self::schema::Endpoint;
-use crate::{Simulated, cargo, install, name_of};
+use crate::cloud::Cloud;
+use crate::{cargo, install};
+
+/// The clouds whose vendors publish a description.
+#[derive(Clone, Copy, ValueEnum)]
+pub enum SimulatedCloud {
+    Aws,
+    Exoscale,
+    Gcp,
+}
+
+impl From<SimulatedCloud> for Cloud {
+    fn from(cloud: SimulatedCloud) -> Self {
+        match cloud {
+            SimulatedCloud::Aws => Self::Aws,
+            SimulatedCloud::Exoscale => Self::Exoscale,
+            SimulatedCloud::Gcp => Self::Gcp,
+        }
+    }
+}
 
 enum Description<'a> {
-    Rest(schema::Api),
+    Rest(rest::Api<'a>),
     Query(botocore::Model<'a>),
 }
 
-pub fn check(cloud: Simulated, file: &Path, traffic: Option<PathBuf>) -> anyhow::Result<()> {
-    let description = read(file)?;
-    let api = match cloud {
-        Simulated::Aws => Description::Query(botocore::Model::new(&description)?),
-        Simulated::Exoscale => Description::Rest(openapi::read(&description)?),
-        Simulated::Gcp => Description::Rest(discovery::read(&description)?),
-    };
-    let traffic = traffic.map_or_else(|| record(&name_of(cloud)), Ok)?;
-    let lines = fs::read_to_string(&traffic)
-        .with_context(|| format!("cannot read {}", traffic.display()))?;
-    let mut exchanges: Vec<Exchange> = lines
-        .lines()
-        .map(serde_json::from_str)
-        .collect::<Result<_, _>>()?;
-    // A suite may call several APIs, each with a description of its own.
-    let is_security = description["name"] == "networksecurity";
-    exchanges.retain(|exchange| match &api {
-        Description::Query(model) => model.describes(exchange),
-        Description::Rest(_) => exchange.operation.starts_with("networksecurity.") == is_security,
-    });
-    ensure!(
-        !exchanges.is_empty(),
-        "{} holds no traffic",
-        traffic.display()
-    );
+impl<'a> Description<'a> {
+    fn read(cloud: SimulatedCloud, document: &'a Value) -> anyhow::Result<Self> {
+        Ok(match cloud {
+            SimulatedCloud::Aws => Self::Query(botocore::Model::new(document)?),
+            SimulatedCloud::Exoscale => Self::Rest(openapi::read(document)?),
+            SimulatedCloud::Gcp => Self::Rest(discovery::read(document)?),
+        })
+    }
 
-    let faults = match &api {
-        Description::Query(model) => exchanges.iter().map(|it| model.faults(it)).collect(),
-        Description::Rest(api) => faults(api, &exchanges)?,
-    };
-    let mut mismatches = BTreeMap::<String, usize>::new();
-    for (exchange, faults) in exchanges.iter().zip(faults) {
-        for fault in faults {
-            *mismatches
-                .entry(format!("{}: {fault}", exchange.operation))
-                .or_default() += 1;
+    /// A suite may call several APIs, each with a description of its own.
+    fn covers(&self, exchange: &Exchange) -> bool {
+        match self {
+            Self::Query(model) => model.covers(exchange),
+            Self::Rest(api) => {
+                let is_security_call = exchange.operation.starts_with("networksecurity.");
+                is_security_call == (api.name == "networksecurity")
+            }
         }
     }
-    for (mismatch, count) in &mismatches {
-        writeln!(stdout(), "{count} × {mismatch}")?;
+
+    /// Returns the mismatches of each exchange.
+    fn mismatches(&self, exchanges: &[Exchange]) -> anyhow::Result<Vec<Vec<String>>> {
+        match self {
+            Self::Query(model) => {
+                let mismatches = exchanges.iter().map(|exchange| model.mismatches(exchange));
+                Ok(mismatches.collect())
+            }
+            Self::Rest(api) => api.mismatches(exchanges),
+        }
     }
-    let operations: BTreeSet<_> = exchanges
-        .iter()
-        .map(|exchange| &exchange.operation)
-        .collect();
+}
+
+pub fn check(cloud: SimulatedCloud, file: &Path, traffic: Option<PathBuf>) -> anyhow::Result<()> {
+    let document = read_json(file)?;
+    let description = Description::read(cloud, &document)?;
+    let traffic = match traffic {
+        Some(path) => path,
+        None => record_suite(cloud.into())?,
+    };
+    let mut exchanges = read_traffic(&traffic)?;
+    exchanges.retain(|exchange| description.covers(exchange));
+    let traffic = traffic.display();
+    ensure!(!exchanges.is_empty(), "{traffic} holds no traffic");
+
+    let mut counts: BTreeMap<String, usize> = BTreeMap::new();
+    let mut operations = BTreeSet::new();
+    for (exchange, mismatches) in exchanges.iter().zip(description.mismatches(&exchanges)?) {
+        operations.insert(&exchange.operation);
+        for mismatch in mismatches {
+            let line = format!("{}: {mismatch}", exchange.operation);
+            *counts.entry(line).or_default() += 1;
+        }
+    }
+    for (line, count) in &counts {
+        writeln!(stdout(), "{count} × {line}")?;
+    }
     writeln!(
         stdout(),
-        "{} exchanges of {} operations in {}: {} mismatches",
+        "{} exchanges of {} operations in {traffic}: {} mismatches",
         exchanges.len(),
         operations.len(),
-        traffic.display(),
-        mismatches.len()
+        counts.len()
     )?;
     ensure!(
-        mismatches.is_empty(),
+        counts.is_empty(),
         "the traffic does not match the description"
     );
     Ok(())
 }
 
-/// botocore ships its models compressed.
-fn read(file: &Path) -> anyhow::Result<Value> {
+/// Also reads a compressed file, as botocore ships its models.
+fn read_json(file: &Path) -> anyhow::Result<Value> {
     let bytes = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
-    let parsed = match file.extension().is_some_and(|it| it == "gz") {
-        true => serde_json::from_reader(BufReader::new(GzDecoder::new(&bytes[..]))),
-        false => serde_json::from_slice(&bytes),
+    let parsed = if file.extension().is_some_and(|extension| extension == "gz") {
+        serde_json::from_reader(BufReader::new(GzDecoder::new(bytes.as_slice())))
+    } else {
+        serde_json::from_slice(&bytes)
     };
     parsed.with_context(|| format!("{} is not JSON", file.display()))
 }
 
-fn record(cloud: &str) -> anyhow::Result<PathBuf> {
+fn read_traffic(file: &Path) -> anyhow::Result<Vec<Exchange>> {
+    let context = || format!("cannot read {}", file.display());
+    let text = fs::read_to_string(file).with_context(context)?;
+    let exchanges: Result<_, _> = text.lines().map(serde_json::from_str).collect();
+    exchanges.with_context(context)
+}
+
+/// Runs a cloud's suite, and returns the path of its recorded traffic.
+fn record_suite(cloud: Cloud) -> anyhow::Result<PathBuf> {
     install::all()?;
-    let suite = cargo::executable(&["--test=e2e"], &format!("trimtab-{cloud}"), "e2e")?;
+    let suite = cargo::build_suite(&cloud.package())?;
     let directory = suite.with_file_name("traffic");
-    let file = directory.join(format!("{cloud}.jsonl"));
+    let file = directory.join(format!("{}.jsonl", cloud.name()));
     fs::create_dir_all(&directory)?;
     fs::write(&file, "")?;
-    cargo::run(
-        Command::new(suite)
-            .arg("--quiet")
-            .env(TRAFFIC_VARIABLE, &directory),
-    )?;
+    let mut suite = Command::new(suite);
+    cargo::run(suite.arg("--quiet").env(TRAFFIC_VARIABLE, &directory))?;
     Ok(file)
-}
-
-/// Those of each exchange.
-fn faults(api: &schema::Api, exchanges: &[Exchange]) -> anyhow::Result<Vec<Vec<String>>> {
-    let (mut all, mut checkers) = (Vec::new(), BTreeMap::new());
-    for exchange in exchanges {
-        let faults = match api.endpoint(exchange) {
-            Some(endpoint @ Endpoint { name, .. }) => {
-                if !checkers.contains_key(name) {
-                    checkers.insert(name, api.checker(endpoint)?);
-                }
-                checkers[name].faults(exchange)
-            }
-            // Not a call to this API: a token, instance metadata, or a test's wrong URL.
-            None if exchange.operation == "unknown" && !api.is_under_base(exchange) => Vec::new(),
-            None => vec![format!(
-                "{} {} is not described",
-                exchange.method, exchange.path
-            )],
-        };
-        all.push(faults);
-    }
-    Ok(all)
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn faults(path: &str, request: Value, reply: Value) -> Vec<String> {
-        let body = json!({"content": {"application/json": {"schema": {"$ref": "#/components/schemas/pet"}}}});
-        let id =
-            json!({"in": "path", "name": "id", "schema": {"type": "string", "format": "uuid"}});
-        let age = json!({"type": "integer", "minimum": 0, "exclusiveMinimum": true});
-        let description = json!({
-            "servers": [{"url": "https://example.com/v2"}],
-            "paths": {"/pet/{id}": {"put": {
-                "operationId": "feed", "parameters": [id], "requestBody": body, "responses": {"200": body},
-            }}},
-            "components": {"schemas": {"pet": {"type": "object", "required": ["age"], "properties": {"age": age}}}},
-        });
-        let (operation, method, path) = ("feed".to_owned(), "PUT".to_owned(), path.to_owned());
-        let exchange = Exchange {
-            arrived: std::time::SystemTime::now(),
-            operation,
-            is_write: true,
-            method,
-            path,
-            query: Vec::new(),
-            form: Vec::new(),
-            request,
-            status: 200,
-            reply,
-        };
-        super::faults(&openapi::read(&description).unwrap(), &[exchange])
-            .unwrap()
-            .concat()
-    }
-
-    #[test]
-    fn every_kind_of_mismatch_is_found() {
-        let (path, good) = (
-            "/v2/pet/00000000-0000-0000-0000-000000000001",
-            json!({"age": 1}),
-        );
-        assert_eq!(faults(path, good.clone(), good.clone()), [""; 0]);
-        for (path, request, reply, part) in [
-            (path, json!({"age": 1, "aeg": 1}), good.clone(), "aeg"),
-            (path, json!({}), good.clone(), "required"),
-            (path, good.clone(), json!({"age": 0}), "reply"),
-            ("/v2/pet/rex", good.clone(), good.clone(), "parameter id"),
-            ("/v2/pets", good.clone(), good.clone(), "not described"),
-        ] {
-            let found = faults(path, request, reply);
-            assert!(found.len() == 1 && found[0].contains(part), "{found:?}");
-        }
-    }
 }
