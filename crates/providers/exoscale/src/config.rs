@@ -27,6 +27,8 @@ pub struct Config {
     pub(crate) strategy: Strategy,
     pub(crate) listener_name: Option<String>,
     pub(crate) listener_description: String,
+    /// Whether an annotation gives the port to check, which otherwise follows the Service.
+    pub(crate) has_check_port: bool,
     /// There is one for each of the request's ports.
     pub(crate) checks: Vec<HealthCheck>,
 }
@@ -105,6 +107,7 @@ impl Config {
         self.strategy = reader.parse(&STRATEGY, api_word).unwrap_or_default();
 
         let settings = CheckSettings::read(reader);
+        self.has_check_port = settings.port.is_some();
         for port in &request.ports {
             self.checks.push(settings.check_for(port, request));
         }

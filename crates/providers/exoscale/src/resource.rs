@@ -113,6 +113,8 @@ pub struct Listener {
     pub(crate) overruled_name: Option<String>,
     /// The listener that must be deleted before this one is made, because the NLB is full.
     pub(crate) displaces: Option<Key>,
+    /// The traffic policy has changed, so the existing check misleads until it is updated.
+    pub(crate) follows_new_policy: bool,
     pub(crate) has_failed: bool,
     pub(crate) members: Vec<MemberStatus>,
 }
@@ -128,6 +130,7 @@ impl Listener {
             pool: service.instance_pool.map(|pool| pool.id),
             overruled_name: description.overruled_name.map(str::to_owned),
             displaces: None,
+            follows_new_policy: false,
             has_failed: service.state == State::Error,
             members: service.healthcheck_status.clone(),
         }
@@ -143,16 +146,22 @@ impl Listener {
         let check = &settings.healthcheck;
         let uri = check.uri.as_ref().filter(|_| check.mode != CheckMode::Tcp);
         let in_place = |name, value: String| Field::new(name, value, Change::InPlace);
+        let check_move = if self.follows_new_policy {
+            Change::Disruptive
+        } else {
+            Change::InPlace
+        };
         vec![
             Field::output("nlb", self.nlb.id, Change::Replace),
             Field::new("instance-pool", listed(self.pool), Change::Replace),
             Field::new("failed", self.has_failed, Change::Replace),
             in_place("name", settings.name.clone()),
             in_place("description", self.description.clone()),
-            in_place("target-port", settings.target_port.to_string()),
+            // Kubernetes closes the old node port at once, so the port is down until the update.
+            Field::new("target-port", settings.target_port, Change::Disruptive),
             in_place("strategy", word(&settings.strategy)),
             in_place("healthcheck.mode", word(&check.mode)),
-            in_place("healthcheck.port", listed(check.port)),
+            Field::new("healthcheck.port", listed(check.port), check_move),
             in_place("healthcheck.uri", listed(uri)),
             in_place("healthcheck.interval", listed(check.interval)),
             in_place("healthcheck.timeout", listed(check.timeout)),

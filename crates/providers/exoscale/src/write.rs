@@ -210,6 +210,8 @@ fn running(inventory: &Inventory, desired: &Listener, description: &str) -> Opti
     let listener = Listener {
         // It is a part of the mark, which the description is compared for.
         overruled_name: desired.overruled_name.clone(),
+        // It is no state of the cloud's, but the fields that are compared below carry it.
+        follows_new_policy: desired.follows_new_policy,
         ..Listener::of(service, desired.nlb)
     };
     let is_as_desired = service.state == State::Working

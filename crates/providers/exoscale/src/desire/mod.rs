@@ -5,7 +5,8 @@ mod tests;
 
 use trimtab_core::text::quoted;
 use trimtab_core::{
-    DesireInput, Desired, DesiredState, Problem, Problems, Protocol, ServiceContext,
+    DesireInput, Desired, DesiredState, KUBE_PROXY_PORT, Problem, Problems, Protocol,
+    ServiceContext, TrafficPolicy,
 };
 
 use crate::annotations::LISTENER_NAME;
@@ -27,6 +28,10 @@ pub(crate) fn desire(
         let occupancy = Occupancy::of(marked, input);
         occupancy.check(&listeners, input.context)?;
         occupancy.make_room(&mut listeners);
+        let follows_new_policy = has_new_policy(input, &occupancy.own);
+        for listener in &mut listeners {
+            listener.follows_new_policy = follows_new_policy;
+        }
     }
 
     let mut state = DesiredState::default();
@@ -114,6 +119,24 @@ fn listeners(input: &DesireInput<Exoscale>, nlb: NlbRef, resolved: &Resolved) ->
         });
     }
     listeners
+}
+
+/// Whether the existing listeners still check for the other `externalTrafficPolicy`.
+///
+/// kube-proxy changes over at once. Under `Local`, Nodes without a pod then drop what the old check
+/// still sends them. Under `Cluster`, the old check's port is closed, and every member fails.
+fn has_new_policy(input: &DesireInput<Exoscale>, existing: &[&Listener]) -> bool {
+    let is_for_cluster = |check_port: u16| {
+        let mut targets = existing
+            .iter()
+            .map(|listener| listener.settings.target_port);
+        check_port == KUBE_PROXY_PORT || targets.any(|target| target == check_port)
+    };
+    let is_cluster = input.request.traffic_policy == TrafficPolicy::Cluster;
+    let mut check_ports = existing
+        .iter()
+        .filter_map(|listener| listener.settings.healthcheck.port);
+    !input.config.has_check_port && check_ports.any(|port| is_for_cluster(port) != is_cluster)
 }
 
 /// The listeners that are on an NLB now.

@@ -5,7 +5,7 @@ use trimtab_core::testing::Fixture;
 use trimtab_core::{Mark, ObjectName, Observed, Owner, Problems, Reason, Retention};
 use uuid::Uuid;
 
-use crate::annotations::{EXTERNAL, LISTENER_NAME};
+use crate::annotations::{CHECK_PORT, EXTERNAL, LISTENER_NAME};
 use crate::cloud::Exoscale;
 use crate::inventory::Inventory;
 use crate::marks::{join_labels, marked_description};
@@ -238,4 +238,28 @@ fn an_nlb_in_error_is_replaced_only_if_it_never_had_an_address() {
     assert!(message.contains("is kept for its address"), "{message}");
     world.nlb.as_mut().unwrap()["ip"] = Value::Null;
     world.assert_plan(&["replace NLB", "create listener TCP/80"]);
+}
+
+#[test]
+fn an_update_is_marked_only_if_the_old_listener_has_stopped_working() {
+    let interrupts = |edit: fn(&mut World)| {
+        let world = World::with_ports([80]).on_own_nlb();
+        let mut world = world.with_listeners(&web(), [80]);
+        edit(&mut world);
+        world.assert_plan(&["update listener TCP/80"]);
+        world.plan().unwrap()[0].contains("[interrupts traffic]")
+    };
+    assert!(interrupts(|world| {
+        world.service["spec"]["externalTrafficPolicy"] = json!("Local");
+        world.service["spec"]["healthCheckNodePort"] = json!(32000);
+    }));
+    assert!(interrupts(|world| {
+        world.nlb.as_mut().unwrap()["services"][0]["healthcheck"]["port"] = json!(32000);
+    }));
+    assert!(interrupts(|world| {
+        world.service["spec"]["ports"][0]["nodePort"] = json!(31000);
+    }));
+    assert!(!interrupts(|world| {
+        world.service["metadata"]["annotations"][CHECK_PORT.key] = json!("8443");
+    }));
 }
