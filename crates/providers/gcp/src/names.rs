@@ -24,7 +24,7 @@ pub(crate) fn project_id(text: &str) -> Result<String, &'static str> {
     if is_name(&id.replace(['.', ':'], "-")) {
         Ok(id)
     } else {
-        Err("use lower-case letters, digits and hyphens")
+        Err("use the project's ID, not its number: lower-case letters, digits and hyphens")
     }
 }
 

@@ -179,9 +179,14 @@ fn a_large_cluster_gets_a_stable_subset(test: &mut TestContext) {
     assert_eq!(members.len(), 24);
     assert_eq!(test.cloud.backends(outer).unwrap().len(), 9);
     place_pods(test, &Vec::from_iter((1..=12).map(ready)));
+    // Under `Cluster` a new pod wakes nothing, and a resync may come before its slice does.
+    let size_after_resync = || {
+        test.await_resync();
+        test.cloud.backends(outer).unwrap().len()
+    };
+    eventually_eq(size_after_resync, 12);
     test.assert_at_rest();
     let outer_members = test.cloud.backends(outer).unwrap();
-    assert_eq!(outer_members.len(), 12);
 
     let writes = test.cloud.writes();
     test.cloud.add_instance(46, "nodes");

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use trimtab_core::testing::Fixture;
-use trimtab_core::{DesiredState, Marking, Observed, Proof, Resource, Scheme};
+use trimtab_core::{DesiredState, Link, Marking, Observed, Proof, Resource, Scheme};
 
 use crate::annotations::{GLOBAL_ACCESS, TIER, TYPE};
 use crate::cloud::Gcp;
@@ -89,8 +89,11 @@ fn built(fixture: &Fixture<Gcp>) -> Vec<Observed<Item>> {
             address.ip = Some([203, 0, 113, 1].into());
             address.reservation = Reservation::Reserved;
         }
-        for earlier in &existing {
-            item.bind(&earlier.resource);
+        for Observed { resource, .. } in &existing {
+            let to_it = [Link::holds(resource.key()), Link::after(resource.key())];
+            if item.links.iter().any(|link| to_it.contains(link)) {
+                item.bind(resource);
+            }
         }
         let ownership = if item.is_shared {
             context.judge(&Marking::Unmarked, Proof::SharedByVendor)
