@@ -19,7 +19,7 @@ pub trait Tapped: Cloud {
     const FAILURE: &'static str;
     /// The controller is its own cloud, so a write dies with it, and no read can lag.
     const WRITES_IN_PROCESS: bool = false;
-    /// The operation that makes a second resource when it is repeated, since names need not be unique.
+    /// The operation that makes a second resource when it is repeated, as names need not be unique.
     const TWINNING_CREATE: Option<&'static str> = None;
 
     fn tap(&self, tap: Tap);

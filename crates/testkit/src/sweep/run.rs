@@ -233,7 +233,7 @@ impl<C: Tapped> Run<C> {
         }
     }
 
-    /// Whether the controller writes nothing for a while, although it looks at the Service, if there is one.
+    /// Whether the controller writes nothing for a while, although it looks at any Service.
     fn is_quiet(&mut self) -> bool {
         let writes = self.injector.writes().len();
         if self

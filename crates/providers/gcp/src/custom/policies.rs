@@ -22,7 +22,7 @@ use crate::marks::{self, Description, Labels};
 use crate::names::{LONGEST_NAME, Path};
 
 const OWNER_KIND: OwnerKind = OwnerKind::new("clienttlspolicy");
-/// The mark's label has room only for a digest, so labels of this prefix and a number name the owner.
+/// The mark's label has room only for a digest, so numbered labels of this prefix name the owner.
 const OWNER_LABEL: &str = "trimtab-owner-";
 const MANAGED_FIELDS: [&str; 5] = [
     "labels",

@@ -1,4 +1,4 @@
-//! One entry of autoneg's JSON: a backend service, and the capacity of the Service's backends in it.
+//! One entry of autoneg's JSON: a backend service, and the capacity of the backends in it.
 
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};

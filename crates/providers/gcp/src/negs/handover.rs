@@ -30,7 +30,7 @@ impl Handovers {
         self.lock().remove(name);
     }
 
-    /// Adds the old pods that must stay to the desired groups of one port. Returns whether any must.
+    /// Adds the old pods that must stay to the desired groups of one port. Returns whether any do.
     pub(super) fn keep_old_pods(
         &self,
         name: &str,

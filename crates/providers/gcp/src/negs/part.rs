@@ -28,7 +28,7 @@ pub(crate) struct Attachment {
     pub(super) unmarked: BTreeSet<Path>,
     /// GKE has yet to make some of its groups. Only the plan of a file shows such an attachment.
     pub(super) is_pending: bool,
-    /// Otherwise the scaler is set only on a new backend, so that one drained by hand stays drained.
+    /// Otherwise the scaler is set only on a new backend, so one drained by hand stays drained.
     pub(super) syncs_scaler: bool,
     /// It must not be made if another namespace has attached since the backend service was read.
     pub(super) must_be_first: bool,

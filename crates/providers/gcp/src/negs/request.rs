@@ -47,8 +47,8 @@ impl Request {
             for key in Exposure::of(service).unwrap_or_default().other_keys() {
                 let key = trimtab_core::text::quoted(key);
                 parsed.warnings.push(format!(
-                    "{EXPOSED}: {key} is not honoured: trimtab makes groups only for exposed_ports, \
-                     in the zones that have Nodes"
+                    "{EXPOSED}: {key} is not honoured: trimtab makes groups only for \
+                     exposed_ports, in the zones that have Nodes"
                 ));
             }
         }
