@@ -14,6 +14,7 @@ mod install;
 mod markdown;
 mod spec;
 mod suites;
+mod traffic;
 
 use std::io::{Write, stderr};
 use std::path::PathBuf;
@@ -53,6 +54,11 @@ enum Task {
         #[arg(ignore_case = true)]
         cloud: Option<Cloud>,
     },
+    /// Send real packets through the mock and kube-proxy while a cluster changes, and count the failures
+    Traffic {
+        /// Run only the scenarios whose name contains this
+        filter: Option<String>,
+    },
     /// Measure release binaries, and print each figure beside its limit
     Bench(suites::BenchOptions),
     /// Build an OCI archive in target/images, with no container engine and no download
@@ -73,6 +79,7 @@ fn main() -> ExitCode {
         } => spec::check(cloud, &file, traffic),
         Task::Generate => generate::write_all(),
         Task::Soak { cloud } => suites::soak(cloud),
+        Task::Traffic { filter } => traffic::run(filter),
         Task::Bench(options) => suites::bench(options),
         Task::Image { cloud } => image::build(cloud),
     };
