@@ -86,6 +86,16 @@ pub(crate) enum CliCommand<O: Args> {
         #[command(flatten)]
         common: Common<O>,
     },
+    /// Move a Service between the vendor's controller and trimtab, keeping its address
+    #[command(after_help = "migrate web -n shop --dry-run")]
+    Migrate {
+        #[command(flatten)]
+        migrate: MigrateFlags,
+        #[command(flatten)]
+        lookup: Lookup,
+        #[command(flatten)]
+        common: Common<O>,
+    },
     /// Print a script that completes commands and flags
     #[command(after_help = "completions bash")]
     Completions {
@@ -217,6 +227,43 @@ pub(crate) struct ReleaseFlags {
     /// Every served object
     #[arg(long)]
     pub(crate) all: bool,
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("services").required(true))]
+pub(crate) struct MigrateFlags {
+    /// NAME, svc/NAME or NAMESPACE/NAME
+    #[arg(group = "services")]
+    pub(crate) name: Option<TypedName>,
+    /// Every Service of the other controller, one at a time, up to the first failure
+    #[arg(long, group = "services")]
+    all: bool,
+    /// The controller that is to serve it
+    #[arg(
+        long,
+        value_name = "CONTROLLER",
+        default_value = "trimtab",
+        ignore_case = true
+    )]
+    pub(crate) to: Destination,
+    /// Check everything and print the steps, but change nothing
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+    /// Do not ask
+    #[arg(short, long)]
+    pub(crate) yes: bool,
+    /// Where the vendor's controller holds its Lease, if it must be restarted
+    #[arg(long, value_name = "NAMESPACE", default_value = "kube-system", value_parser = values::namespace)]
+    pub(crate) vendor_namespace: String,
+    /// How long to wait for a controller at each step
+    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = values::period)]
+    pub(crate) timeout: Duration,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum Destination {
+    Trimtab,
+    Vendor,
 }
 
 #[derive(Args)]

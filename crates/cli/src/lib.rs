@@ -15,6 +15,7 @@ mod list;
 #[doc(hidden)]
 pub mod manifest;
 mod merge_patch;
+mod migrate;
 mod names;
 mod orphans;
 mod plan;
@@ -97,6 +98,11 @@ async fn dispatch<P: Provider<Options: Args>>() -> anyhow::Result<ExitCode> {
             lookup,
             common,
         } => release::release::<P>(logged(common, "warn"), &lookup, release).await,
+        CliCommand::Migrate {
+            migrate,
+            lookup,
+            common,
+        } => migrate::migrate::<P>(logged(common, "error"), &lookup, migrate).await,
         CliCommand::Completions { shell } => print_completions::<P>(shell),
     }
 }

@@ -70,6 +70,14 @@ impl Published {
     }
 }
 
+/// Where the controller's Leases are looked for.
+pub(crate) fn controller_namespaces(lookup: &Lookup) -> Vec<&str> {
+    match &lookup.controller_namespace {
+        Some(namespace) => vec![namespace.as_str()],
+        None => USUAL_NAMESPACES.to_vec(),
+    }
+}
+
 /// The settings of the controller that runs, or else of the one that ran last.
 ///
 /// If `classes` are given, only a controller for one of them counts.
@@ -83,10 +91,7 @@ pub(crate) async fn find(
     let Ok(client) = kubeconfig::client(kube).await else {
         return Ok(Published::default());
     };
-    let namespaces = match &lookup.controller_namespace {
-        Some(namespace) => vec![namespace.as_str()],
-        None => USUAL_NAMESPACES.to_vec(),
-    };
+
     let of_this_cloud = ListParams::default().labels(&format!("{CLOUD_LABEL}={cloud}"));
     let is_wanted = |settings: &Published| {
         classes.is_empty()
@@ -95,7 +100,7 @@ pub(crate) async fn find(
                 .iter()
                 .any(|class| classes.contains(class))
     };
-    for namespace in namespaces {
+    for namespace in controller_namespaces(lookup) {
         let leases = Api::<Lease>::namespaced(client.clone(), namespace);
         let list = async {
             match leases.list(&of_this_cloud).await {

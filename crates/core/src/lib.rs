@@ -79,6 +79,9 @@ pub use model::state::{Annotations, Desired, DesiredState, Guests, Observed};
 pub use service::backends::Backends;
 pub use service::classes::{Classes, Classless};
 pub use service::load_balancers::{BACKENDS_HEALTHY, READY, WARNINGS, metadata_filter, register};
+pub use service::migration::{
+    Departure, Edits, Handover, Migration, Move, Party, Progress, Route, VendorController,
+};
 pub use service::profile::{Capabilities, IpMode, Profile, TlsAnnotations, Vendor, VendorObjects};
 pub use service::provider::{
     CompetingController, DesireInput, Provider, ServiceContext, still_borrowed,

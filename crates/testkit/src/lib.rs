@@ -17,6 +17,7 @@ pub mod echo;
 pub mod gateways;
 mod harness;
 mod kube;
+pub mod migration;
 mod moto;
 mod process;
 mod proxy;

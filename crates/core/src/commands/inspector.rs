@@ -17,7 +17,7 @@ use crate::k8s::client::KubeError;
 use crate::k8s::cluster::Cluster;
 use crate::k8s::object::Object;
 use crate::model::identity::ObjectName;
-use crate::model::problem::Problems;
+use crate::model::problem::{Problem, Problems};
 
 /// An object of any kind. Its JSON form is public interface.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -55,6 +55,12 @@ pub enum CommandError {
     /// A call to the cloud has failed.
     #[error(transparent)]
     Cloud(#[from] CloudError),
+}
+
+impl From<Problem> for CommandError {
+    fn from(problem: Problem) -> Self {
+        Self::Hindered(problem.into())
+    }
 }
 
 impl From<Problems> for CommandError {

@@ -4,6 +4,7 @@
 mod describe;
 mod inspector;
 mod list;
+mod migrate;
 mod orphans;
 mod plan;
 mod registry;
@@ -14,6 +15,7 @@ mod tree;
 pub use describe::Description;
 pub use inspector::{CommandError, ObjectRef};
 pub use list::{BackendHealth, Row};
+pub use migrate::{Migrator, MoveStep, Moved, Proposal};
 pub use orphans::{Fate, Leftover, Orphan};
 pub use plan::Preview;
 pub use registry::Commands;

@@ -10,7 +10,7 @@ use crate::k8s::cluster::Caches;
 use crate::k8s::service::Service;
 use crate::model::identity::{Digest, Owner, OwnerKind};
 use crate::model::lending::{Holder, Loan};
-use crate::model::ownership::{Claimant, Marking, Ownership, Proof};
+use crate::model::ownership::{Claimant, Mark, Marking, Ownership, Proof, Retention};
 use crate::model::problem::Problem;
 use crate::model::reference::{Lendable, Reference};
 
@@ -37,6 +37,8 @@ pub struct Context<'a, O> {
     pub record: Record,
     /// The object comes from a file, so no other controller has acted on it yet.
     pub is_from_file: bool,
+    /// `migrate` asks what will hold once the vendor's controller has stopped listening for it.
+    pub is_forecast: bool,
     /// What the operator has set.
     pub settings: &'a Settings,
     /// What is known of the cluster.
@@ -57,6 +59,7 @@ impl<'a, O> Context<'a, O> {
             as_of: self.as_of,
             record: self.record.clone(),
             is_from_file: self.is_from_file,
+            is_forecast: self.is_forecast,
             settings: self.settings,
             caches: self.caches,
             claimant: Arc::clone(&self.claimant),
@@ -66,6 +69,12 @@ impl<'a, O> Context<'a, O> {
     /// Whether the object's resources are to go.
     pub fn is_tearing_down(&self) -> bool {
         self.goal == Goal::TearDown
+    }
+
+    /// The mark of the object's own resources.
+    pub fn mark(&self, retention: Retention) -> Mark {
+        let owner = self.owner.clone();
+        Mark { owner, retention }
     }
 
     /// Says what trimtab may do to a resource, from its mark and any other evidence.

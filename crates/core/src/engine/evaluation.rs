@@ -90,6 +90,7 @@ impl<'a, R: Reconciler> Evaluator<'a, R> {
             as_of,
             record: Record::default(),
             is_from_file: false,
+            is_forecast: false,
             settings: self.settings,
             caches: self.caches,
         }
@@ -279,7 +280,7 @@ impl<'a, R: Reconciler> Evaluator<'a, R> {
     }
 
     /// Whatever way a reconciler has come to borrow a resource, the lending rules have the last word.
-    async fn desire(
+    pub(crate) async fn desire(
         &self,
         context: &Context<'_, R::Object>,
         request: &R::Request,

@@ -45,7 +45,7 @@ impl Classes {
     /// All trimtab controllers use one finalizer, and the server wipes the class when the type
     /// changes, so only the record tells whose a Service is. The record also keeps a class that
     /// was dropped from the flags from costing its Services their addresses.
-    pub(super) fn scope(&self, service: &Service, record: &Record, profile: &Profile) -> Scope {
+    pub(crate) fn scope(&self, service: &Service, record: &Record, profile: &Profile) -> Scope {
         let was_ours = record.controller.as_ref().map(|controller| {
             controller.cloud == profile.name && self.may_serve(controller.class.as_deref())
         });

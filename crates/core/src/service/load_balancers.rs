@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use async_trait::async_trait;
 
 use super::classes::Classes;
+use super::migration::journal::is_in_transit;
 use super::progress::RECORD;
 use super::provider::{Provider, ServiceContext};
 use super::reader::misspelt_critical_key;
@@ -54,12 +55,7 @@ pub fn register<P: Provider>(
     if P::PROFILE.capabilities.needs_endpoints {
         cluster.watch(&cluster.caches.slices);
     }
-    registry.add(LoadBalancers {
-        provider: Arc::clone(provider),
-        classes,
-        cluster: Arc::clone(cluster),
-        on_nodes: Arc::default(),
-    });
+    registry.add(LoadBalancers::new(provider, classes, cluster));
     provider.register(cluster, registry);
 }
 
@@ -80,7 +76,7 @@ pub fn metadata_filter<P: Provider>() -> MetadataFilter {
     }
 }
 
-struct LoadBalancers<P> {
+pub(crate) struct LoadBalancers<P> {
     provider: Arc<P>,
     classes: Classes,
     cluster: Arc<Cluster>,
@@ -165,6 +161,9 @@ impl<P: Provider> Reconciler for LoadBalancers<P> {
     }
 
     fn scope(&self, service: &Service, record: &Record) -> Scope {
+        if is_in_transit(service) {
+            return Scope::Foreign;
+        }
         self.classes.scope(service, record, P::PROFILE)
     }
 
@@ -337,6 +336,15 @@ impl<P: Provider> Reconciler for LoadBalancers<P> {
 }
 
 impl<P: Provider> LoadBalancers<P> {
+    pub(crate) fn new(provider: &Arc<P>, classes: Classes, cluster: &Arc<Cluster>) -> Self {
+        Self {
+            provider: Arc::clone(provider),
+            classes,
+            cluster: Arc::clone(cluster),
+            on_nodes: Arc::default(),
+        }
+    }
+
     /// A Service that has been served before, and has nothing here, may have been restored under
     /// another cluster ID. Building for it would give it another address.
     async fn check_for_other_cluster(&self, context: &ServiceContext<'_>) -> Result<(), Problems> {

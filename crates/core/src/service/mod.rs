@@ -5,6 +5,7 @@ pub(crate) mod classes;
 mod context;
 mod exposure;
 pub(crate) mod load_balancers;
+pub(crate) mod migration;
 mod outputs;
 mod parse;
 mod private_markers;

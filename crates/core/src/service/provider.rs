@@ -6,6 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::backends::Backends;
+use super::migration::Migration;
 use super::profile::{Profile, TlsAnnotations};
 use super::reader::Reader;
 use super::request::Request;
@@ -249,6 +250,11 @@ pub trait Provider: CloudWriter + Sized + 'static {
     /// Whether the vendor's controller would leave this address alone when it deletes the Service.
     fn vendor_spares(_service: &Service, _address: &Observed<Self::Resource>) -> bool {
         false
+    }
+
+    /// How a Service moves between the vendor's controller and trimtab, if it can.
+    fn migration(&self) -> Option<&dyn Migration<Self::Resource>> {
+        None
     }
 
     /// The controllers that do the same work, which `check` looks for.

@@ -82,6 +82,7 @@ impl<P: Provider> Fixture<P> {
             as_of: Instant::now(),
             record: Record::default(),
             is_from_file: false,
+            is_forecast: false,
             settings: &self.settings,
             caches: &self.caches,
         }

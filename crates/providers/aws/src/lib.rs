@@ -17,6 +17,7 @@ mod config;
 mod desire;
 mod gates;
 mod health;
+mod migration;
 mod names;
 mod observe;
 mod options;

@@ -8,9 +8,9 @@ use tokio::time::Instant;
 use trimtab_core::cloud::{CloudError, ErrorKind, RateLimiter};
 use trimtab_core::{
     Backends, Capabilities, CloudWriter, Cluster, ClusterId, CompetingController, DesireInput,
-    DesiredState, Health, IpFamily, IpMode, Mark, ObjectName, Observed, Owner, Problems, Profile,
-    Protocol, Provider, Reader, Registry, Request, Scheme, Service, ServiceContext, SetupError,
-    Vendor,
+    DesiredState, Health, IpFamily, IpMode, Mark, Migration, ObjectName, Observed, Owner, Problems,
+    Profile, Protocol, Provider, Reader, Registry, Request, Scheme, Service, ServiceContext,
+    SetupError, Vendor,
 };
 
 use crate::annotations::{self, NODE_LABELS};
@@ -185,6 +185,10 @@ impl Provider for Aws {
             .value(NODE_LABELS.key)
             .and_then(tags::parse_pairs);
         labels.is_some_and(|labels| labels.contains_key(label))
+    }
+
+    fn migration(&self) -> Option<&dyn Migration<AwsResource>> {
+        Some(self)
     }
 
     fn competitors(&self) -> Vec<CompetingController> {

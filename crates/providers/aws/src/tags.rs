@@ -25,8 +25,8 @@ const RETIRED_AT: &str = "trimtab.dev/retired-at";
 /// The listener that a target group is for, as `<port> <NLB>`.
 const LISTENER: &str = "trimtab.dev/listener";
 
-const VENDOR_CLUSTER: &str = "elbv2.k8s.aws/cluster";
-const VENDOR_STACK: &str = "service.k8s.aws/stack";
+pub(crate) const VENDOR_CLUSTER: &str = "elbv2.k8s.aws/cluster";
+pub(crate) const VENDOR_STACK: &str = "service.k8s.aws/stack";
 const VENDOR_RESOURCE: &str = "elbv2.k8s.aws/resource";
 const KUBERNETES_CLUSTER: &str = "kubernetes.io/cluster/";
 

@@ -17,6 +17,7 @@ pub mod iam;
 mod inventory;
 mod leads;
 mod marks;
+mod migration;
 mod model;
 mod observe;
 mod pointers;
@@ -33,8 +34,8 @@ use tokio::time::Instant;
 use trimtab_core::cloud::{CloudError, RateLimiter};
 use trimtab_core::{
     Capabilities, CloudWriter, ClusterId, CompetingController, DesireInput, DesiredState, Health,
-    IpMode, Mark, Observed, Owner, Problems, Profile, Provider, Reader, Request, Service,
-    ServiceContext, SetupError, Vendor,
+    IpMode, Mark, Migration, Observed, Owner, Problems, Profile, Provider, Reader, Request,
+    Service, ServiceContext, SetupError, Vendor,
 };
 
 pub use crate::cloud::Exoscale;
@@ -141,6 +142,10 @@ impl Provider for Exoscale {
 
     fn vendor_spares(service: &Service, _: &Observed<Item>) -> bool {
         pointers::is_external_for_vendor(service)
+    }
+
+    fn migration(&self) -> Option<&dyn Migration<Item>> {
+        Some(self)
     }
 
     fn competitors(&self) -> Vec<CompetingController> {

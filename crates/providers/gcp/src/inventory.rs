@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 use trimtab_core::cloud::{CloudError, ErrorKind};
-use trimtab_core::{Candidate, Lendable, Loan, Marking, Owner, Scheme, ServiceContext};
+use trimtab_core::{Candidate, Lendable, Loan, Marking, ObjectName, Owner, Scheme, ServiceContext};
 
 use crate::api::Api;
 use crate::api::compute::{self, Metadata, Object};
@@ -65,6 +65,11 @@ impl Entry {
                 self.spec.clone(),
             )
         }
+    }
+
+    /// Whether GKE describes it as a Service's. A description alone proves nothing.
+    pub(crate) fn is_gkes_for(&self, service: &ObjectName) -> bool {
+        self.marking == Marking::Unmarked && self.gke_service == Some(service.to_string())
     }
 
     /// Names a forwarding rule in a message, unless it is another namespace's.

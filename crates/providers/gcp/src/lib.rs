@@ -23,6 +23,7 @@ mod gke;
 mod health;
 mod inventory;
 mod marks;
+mod migration;
 mod names;
 mod negs;
 mod node_tags;
@@ -40,8 +41,8 @@ use async_trait::async_trait;
 use trimtab_core::cloud::{CloudError, RateLimiter};
 use trimtab_core::{
     Backends, Capabilities, Cluster, CompetingController, DesireInput, DesiredState, Health,
-    IpFamily, IpMode, Observed, Problems, Profile, Protocol, Provider, Reader, Registry, Request,
-    Scheme, Service, ServiceContext, SetupError,
+    IpFamily, IpMode, Migration, Observed, Problems, Profile, Protocol, Provider, Reader, Registry,
+    Request, Scheme, Service, ServiceContext, SetupError,
 };
 
 pub use crate::cloud::Gcp;
@@ -182,6 +183,10 @@ impl Provider for Gcp {
 
     fn vendor_spares(service: &Service, address: &Observed<Item>) -> bool {
         gke::keeps_address(service, &address.resource)
+    }
+
+    fn migration(&self) -> Option<&dyn Migration<Item>> {
+        Some(self)
     }
 
     fn competitors(&self) -> Vec<CompetingController> {

@@ -30,6 +30,10 @@ impl Project {
             let group = path_of(&backend["group"]);
             backends.extend(self.members(group).into_iter().map(|name| (group, name)));
         }
+        for instance in list(&self.get(path_of(&rule["target"]))["instances"]) {
+            let path = path_of(instance);
+            backends.push((path, text(&self.get(path)["name"]).to_owned()));
+        }
         let mut healthy = backends.clone();
         healthy.retain(|(group, name)| self.verdict(service, group, name) == Some(true));
         if !healthy.is_empty() {

@@ -16,6 +16,7 @@ mod format_1;
 mod gates;
 mod listeners;
 mod load_balancers;
+mod migration;
 mod pods;
 mod routes;
 mod security;
@@ -38,6 +39,7 @@ fn main() -> std::process::ExitCode {
         .chain(attachments::cases())
         .chain(defaults::cases())
         .chain(take_over::cases())
+        .chain(migration::cases())
         .chain(format_1::cases())
         .chain(api::cases())
         .chain(setup::cases())

@@ -13,6 +13,7 @@ mod faults;
 mod format_1;
 mod health;
 mod lending;
+mod migration;
 mod moving;
 mod named_nlbs;
 mod names;
@@ -32,6 +33,7 @@ fn main() -> std::process::ExitCode {
         .chain(operations::cases())
         .chain(take_over::cases())
         .chain(moving::cases())
+        .chain(migration::cases())
         .chain(format_1::cases())
         .chain(swaps::cases())
         .chain(pools::cases())

@@ -75,7 +75,7 @@ pub fn clean_up<C: Cloud>(test: &TestContext<C>, api: &Simulator, name: &str) {
     }
 }
 
-fn delete(account: &mut Account, id: &str, service: &Service) {
+pub fn delete(account: &mut Account, id: &str, service: &Service) {
     let Some(listeners) = account.services_mut(id) else {
         return;
     };

@@ -18,6 +18,7 @@ mod managed_negs;
 mod mesh;
 mod mesh_format_1;
 mod mesh_sweep;
+mod migration;
 mod neg_forms;
 mod neg_ownership;
 mod negs;
@@ -41,6 +42,7 @@ fn main() -> std::process::ExitCode {
         .chain(firewalls::cases())
         .chain(format_1::cases())
         .chain(ipv6::cases())
+        .chain(migration::cases())
         .chain(networks::cases())
         .chain(settings::cases())
         .chain(negs::cases())

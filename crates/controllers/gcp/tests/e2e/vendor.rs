@@ -61,7 +61,7 @@ fn description(service: &str) -> String {
     keys.to_string()
 }
 
-fn firewall(description: String, port: &str, sources: &str) -> Value {
+pub fn firewall(description: String, port: &str, sources: &str) -> Value {
     json!({
         "description": description,
         "network": link(&global("networks/vpc")),
@@ -72,17 +72,17 @@ fn firewall(description: String, port: &str, sources: &str) -> Value {
     })
 }
 
-struct LoadBalancer<'a> {
-    system_uid: String,
-    namespace: &'a str,
-    name: String,
-    uid: &'a str,
-    is_internal: bool,
-    ip: &'a str,
+pub struct LoadBalancer<'a> {
+    pub system_uid: String,
+    pub namespace: &'a str,
+    pub name: String,
+    pub uid: &'a str,
+    pub is_internal: bool,
+    pub ip: &'a str,
 }
 
 impl LoadBalancer<'_> {
-    fn own_name(&self) -> String {
+    pub fn own_name(&self) -> String {
         let Self {
             namespace, name, ..
         } = self;
@@ -91,7 +91,7 @@ impl LoadBalancer<'_> {
         format!("k8s2-{cluster}-{namespace}-{name}-{suffix}")
     }
 
-    fn shared_name(&self) -> String {
+    pub fn shared_name(&self) -> String {
         format!("k8s2-{}-l4-shared-hc", hash(&self.system_uid))
     }
 
@@ -107,7 +107,7 @@ impl LoadBalancer<'_> {
         }
     }
 
-    fn build(&self, project: &mut Project) {
+    pub fn build(&self, project: &mut Project) {
         let name = self.own_name();
         let service = in_region(&format!("backendServices/{name}"));
         let fields = json!({

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use trimtab_core::cloud::{CloudError, ErrorKind, optional};
 use trimtab_core::{Mark, Marking};
 
+pub(crate) use self::settings::{retag, set_attributes};
 use crate::api::elb::Elb;
 use crate::api::patience::{not_visible, once_visible, retry_while};
 use crate::attributes::Attributes;

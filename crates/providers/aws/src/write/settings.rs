@@ -27,7 +27,7 @@ pub(super) fn tag_list(tags: &Pairs) -> Option<Vec<Tag>> {
     list_of!(Tag, tags)
 }
 
-pub(super) async fn retag(
+pub(crate) async fn retag(
     api: &Api,
     resource: &AwsResource,
     changes: TagChanges,
@@ -61,7 +61,7 @@ async fn retag_in_elb(elb: &Elb, arn: &str, changes: TagChanges) -> Result<(), C
     Ok(())
 }
 
-pub(super) async fn set_attributes(
+pub(crate) async fn set_attributes(
     elb: &Elb,
     resource: &AwsResource,
     attributes: Attributes,

@@ -108,7 +108,11 @@ impl Draft<'_> {
             let Some(theirs) = other.spec.rule().filter(|_| !self.is_ours(&other.path)) else {
                 continue;
             };
-            let holder = other.describe_rule(self.input.context);
+            let context = self.input.context;
+            if context.is_forecast && other.is_gkes_for(context.service().name()) {
+                continue;
+            }
+            let holder = other.describe_rule(context);
             if theirs.transport.overlaps(rule.transport) && theirs.ports.overlaps(&rule.ports) {
                 self.faults.push(Problem::conflict(format!(
                     "{} {} on the address {name} overlaps the ports {} of {holder}: \

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use trimtab_core::annotation::common;
-use trimtab_core::{IpFamily, Marking, Observed, Ownership, Proof, Service, ServiceContext};
+use trimtab_core::{IpFamily, Marking, Observed, Owner, Ownership, Proof, Service, ServiceContext};
 
 use super::claim::Claim;
 use crate::annotations::ADDRESSES;
@@ -55,20 +55,13 @@ impl<'a> Addresses<'a> {
         if let Some(reserved) = self.inventory.address_with(ip) {
             return self.add(reserved.address_item(), Ownership::Borrowed);
         }
-        let address = Address {
-            ip: Some(ip),
-            prefix: rule.prefix.clone(),
-            reservation: Reservation::Ephemeral,
-            ..Address::new(rule.family, rule.scheme, rule.tier, rule.subnet.clone())
-        };
-        let name = names::own(&self.context.owner, &address.suffix());
-        let path = self.site.regional("addresses").join(&name);
+
         let mut ownership = self.context.judge(&Marking::Unmarked, Proof::Derived);
         if self.context.is_tearing_down() {
             // It goes with its rule and cannot leak, so it need not be reserved first.
             ownership = ownership.without_mark();
         }
-        let item = Item::new(address::key(&path), path, Spec::Address(address));
+        let item = ephemeral_address(self.site, &self.context.owner, rule);
         self.add(item, ownership);
     }
 
@@ -125,6 +118,19 @@ impl<'a> Addresses<'a> {
         let mut users = rules.map(|rule| &rule.path).chain(&address.users);
         users.any(|user| !self.claim.holds(user) && !is_gone(user))
     }
+}
+
+/// The IP of a forwarding rule, under the name that it gets when it is reserved.
+pub(crate) fn ephemeral_address(site: &Site, owner: &Owner, rule: &Rule) -> Item {
+    let address = Address {
+        ip: rule.ip,
+        prefix: rule.prefix.clone(),
+        reservation: Reservation::Ephemeral,
+        ..Address::new(rule.family, rule.scheme, rule.tier, rule.subnet.clone())
+    };
+    let name = names::own(owner, &address.suffix());
+    let path = site.regional("addresses").join(&name);
+    Item::new(address::key(&path), path, Spec::Address(address))
 }
 
 pub(super) fn with_ip(addresses: &[Observed<Item>], ip: IpAddr) -> Option<&Item> {

@@ -103,6 +103,7 @@ impl<'a> Claim<'a> {
         let lead = Lead::GkeService(service.name().to_string());
         let mut gkes: Vec<&Entry> = self.inventory.follow(lead).collect();
         gkes.retain(|entry| entry.marking == Marking::Unmarked && has_derived_name(entry));
+        gkes.retain(|entry| !self.is_superseded(entry));
         if gkes.iter().any(|entry| self.is_legacy(entry, &gkes)) {
             return;
         }
@@ -122,6 +123,16 @@ impl<'a> Claim<'a> {
                 }
             }
         }
+    }
+
+    /// After a move, GKE's controller empties and deletes its groups in its own time.
+    fn is_superseded(&self, entry: &Entry) -> bool {
+        let Some(group) = entry.spec.group() else {
+            return false;
+        };
+        let mut ours = self.entries().filter_map(|entry| entry.spec.group());
+        ours.any(|own| own.key() == group.key())
+            && self.inventory.users_of(&entry.path).next().is_none()
     }
 
     /// Load balancers on instance groups or target pools are built differently, and are left whole.

@@ -11,6 +11,7 @@ use trimtab_core::cloud::{CloudError, optional};
 use trimtab_core::{Address, Link, Marking, Observed, Proof, ServiceContext};
 
 use self::addresses::Addresses;
+pub(crate) use self::addresses::ephemeral_address;
 use self::claim::Claim;
 use self::parts::Parts;
 use crate::cloud::Gcp;

@@ -1,0 +1,179 @@
+//! `migrate`, beside a running AWS Load Balancer Controller.
+
+mod bindings;
+mod controller;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use trimtab_simulator_aws::Service::{Ec2, Elb};
+use trimtab_simulator_aws::text;
+use trimtab_testkit::migration::{self, Kind, Migratable, Mover, StandIn, VendorClient};
+use trimtab_testkit::{Case, Cloud, Manifest, Service, assert_mentions, cases, json, service};
+
+use self::bindings::Bindings;
+use self::controller::{CLASS, Controller, PROTECTION};
+use crate::cloud::{Aws, TestContext, key};
+
+pub fn cases() -> impl Iterator<Item = Case<Aws>> {
+    migration::cases().chain(cases![Shared:
+        the_vendors_defaults_come_along_and_its_leftovers_go,
+        a_reconcile_that_outlasts_the_release_deletes_nothing,
+        protection_by_hand_stays_and_the_guard_does_not,
+        nothing_is_handed_over_until_the_vendor_has_restarted,
+    ])
+}
+
+fn by_class(web: Manifest) -> Manifest {
+    web.spec("loadBalancerClass", json!(CLASS))
+}
+
+impl Migratable for Aws {
+    const REBUILDS: bool = false;
+    const BACK_FLAGS: &[&str] = &["--cluster-name=prod"];
+
+    fn stand_ins(test: &TestContext) -> Vec<Box<dyn StandIn>> {
+        let kube = test.cluster.kube.acting_as("controller");
+        let controller = Controller {
+            cloud: Arc::clone(&test.cloud),
+            namespace: test.namespace.clone(),
+            bindings: Bindings::new(&test.cloud, &kube, &test.namespace),
+            client: VendorClient(kube),
+            cached_tags: BTreeMap::new(),
+        };
+        controller.take_lease();
+        vec![Box::new(controller)]
+    }
+
+    fn kinds() -> Vec<Kind> {
+        let by_annotations = |web: Manifest| {
+            web.without_class()
+                .annotated(&key("type"), "external")
+                .annotated(&key("nlb-target-type"), "instance")
+                .annotated(&key("scheme"), "internet-facing")
+        };
+        vec![
+            Kind {
+                name: "by_class",
+                ask: by_class,
+            },
+            Kind {
+                name: "by_annotations",
+                ask: by_annotations,
+            },
+        ]
+    }
+
+    fn marked(&self) -> Vec<String> {
+        let mut marked = self.resources();
+        marked.retain(|id| {
+            id.starts_with("arn:") && self.tags(&json!(id)).to_string().contains("trimtab.dev/")
+        });
+        for group in self.api.with(|account| account.security_groups()).unwrap() {
+            if group.to_string().contains("trimtab.dev/") {
+                marked.push(text(&group["groupName"]).to_owned());
+            }
+        }
+        marked
+    }
+}
+
+fn protection(test: &TestContext, web: &Service) -> String {
+    let attributes = test
+        .cloud
+        .attributes("LoadBalancer", &test.cloud.nlb(web.ip()));
+    text(&attributes[PROTECTION]).to_owned()
+}
+
+fn the_vendors_defaults_come_along_and_its_leftovers_go(test: &mut TestContext) {
+    let mover = Mover::start(test);
+    let web = mover.serve_by_vendor(by_class(service("web")));
+    let output = mover.migrate(&web, "trimtab");
+    assert_mentions(
+        &output,
+        &["scheme: \"internal\"", "nlb-target-type: \"instance\""],
+    );
+
+    let test = &*mover.test;
+    assert!(
+        test.cluster
+            .kube
+            .list(&bindings::collection(&test.namespace))
+            .is_empty()
+    );
+    assert_eq!(test.get("web").annotation(&key("attributes")), None);
+    assert_eq!(protection(test, &web), "false");
+    let filter = json!({"Filter": [{"Name": "group-name", "Value": ["k8s-traffic-*"]}]});
+    let shared = test.cloud.call(Ec2, "DescribeSecurityGroups", filter);
+    let shared = text(&shared["securityGroupInfo"][0]["groupId"]);
+    assert!(
+        !test.cloud.nlb(web.ip())["SecurityGroups"]
+            .to_string()
+            .contains(shared)
+    );
+    for operation in [
+        "CreateLoadBalancer",
+        "CreateTargetGroup",
+        "DeregisterTargets",
+    ] {
+        test.cloud.assert_never_called(operation);
+    }
+    mover.remove(&web);
+}
+
+fn a_reconcile_that_outlasts_the_release_deletes_nothing(test: &mut TestContext) {
+    let mover = Mover::start(test);
+    let web = mover.serve_by_vendor(by_class(service("web")));
+    let mut write = 1;
+    while mover.test.get("web").class() != Some(&mover.test.class) {
+        assert!(mover.run_until(&["web", "--yes"], Some(write)).is_none());
+        write += 1;
+    }
+    mover.vendor.sync_late(&web);
+    mover.vendor.retry("web");
+    mover.migrate(&web, "trimtab");
+    mover.vendor.retry("web");
+    mover.assert_arrived(&web, "trimtab");
+}
+
+fn protection_by_hand_stays_and_the_guard_does_not(test: &mut TestContext) {
+    let mover = Mover::start(test);
+    let web = mover.serve_by_vendor(by_class(service("web")));
+    assert!(mover.run_until(&["web", "--yes"], Some(3)).is_none());
+    assert_eq!(protection(mover.test, &web), "true");
+    mover.migrate(&web, "vendor");
+    assert_eq!(protection(mover.test, &web), "false");
+
+    let arn = &mover.test.cloud.nlb(web.ip())["LoadBalancerArn"];
+    let input =
+        json!({"LoadBalancerArn": arn, "Attributes": [{"Key": PROTECTION, "Value": "true"}]});
+    mover
+        .test
+        .cloud
+        .call(Elb, "ModifyLoadBalancerAttributes", input);
+    mover.migrate(&web, "trimtab");
+    assert_eq!(protection(mover.test, &web), "true");
+}
+
+fn nothing_is_handed_over_until_the_vendor_has_restarted(test: &mut TestContext) {
+    let mut mover = Mover::start(test);
+    let web = mover.serve_by_trimtab(service("web"));
+    mover.test.assert_at_rest();
+    mover.assert_refused(&["web", "--to=vendor", "--yes"], &["--cluster-name"]);
+
+    let back = [
+        "web",
+        "--to=vendor",
+        "--yes",
+        "--cluster-name=prod",
+        "--timeout=3s",
+    ];
+    let output = trimtab_testkit::Outcome::of(&mut mover.command(&back)).expect(1);
+    assert_mentions(&output, &["gave up waiting for you to restart"]);
+    assert_eq!(mover.test.get("web").class(), web.class());
+
+    // The tags are there now, but the vendor's controller is no wiser for it.
+    mover.migrate(&web, "trimtab");
+    assert_mentions(&mover.migrate(&web, "vendor"), &["you to restart"]);
+    mover.remove(&web);
+}

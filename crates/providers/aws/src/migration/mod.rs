@@ -1,0 +1,310 @@
+//! Moves between the AWS Load Balancer Controller and trimtab, which pass the NLB on as it is.
+//!
+//! That controller goes on running. It deletes a Service's NLB only while the Service has its
+//! finalizer, so the release takes that off. A reconcile that is under way can put it back, and
+//! then the annotation for deletion protection stops it. Protection on the NLB alone would not:
+//! the controller turns that off.
+
+mod bindings;
+mod bridge;
+mod stack;
+
+use async_trait::async_trait;
+use trimtab_core::annotation::{Annotation, common};
+use trimtab_core::{
+    Address, Departure, Edits, Handover, Migration, Move, Observed, Party, Permission, Problem,
+    Problems, Progress, Retention, Route, Service, VendorController,
+};
+
+use self::bridge::Bridge;
+use self::stack::Stack;
+use crate::annotations::{
+    ATTRIBUTES, CHECK_PATH, CHECK_PORT, CHECK_PROTOCOL, INTERNAL, IP_ADDRESS_TYPE, SCHEME,
+    TARGET_TYPE, TCP_UDP, TLS_POLICY, TYPE,
+};
+use crate::attributes::{Attributes, DELETION_PROTECTION};
+use crate::aws::Aws;
+use crate::resource::{AwsResource, Nlb, Spec, TargetGroup, Transport};
+use crate::{names, tags, write};
+
+const NAME: &str = "the AWS Load Balancer Controller";
+const CLASS: &str = "service.k8s.aws/nlb";
+const FINALIZER: &str = "service.k8s.aws/resources";
+
+#[async_trait]
+impl Migration<AwsResource> for Aws {
+    fn vendor(&self) -> &'static VendorController {
+        &VendorController {
+            name: NAME,
+            finalizers: &[FINALIZER],
+            handover: Handover::InPlace,
+            departure: Departure::ByLosingFinalizers,
+            lease: Some("aws-load-balancer-controller-leader"),
+        }
+    }
+
+    async fn route(&self, on: &Move<'_, AwsResource>) -> Result<Route, Problems> {
+        let served = Served::of(self, on)?;
+        let mut route = Route::default();
+        // With this annotation, the controller serves a Service without a class of any type.
+        if on.service().annotation(&TYPE).is_some() {
+            route.between.remove(TYPE.key);
+        }
+        served.state_defaults(&mut route.after);
+        match on.destination {
+            Party::Trimtab => served.to_trimtab(route).await,
+            Party::Vendor => served.to_vendor(route),
+        }
+    }
+
+    async fn prepare(&self, on: &Move<'_, AwsResource>) -> Result<Progress, Problems> {
+        let served = Served::of(self, on)?;
+        if on.destination == Party::Vendor {
+            Stack::of(self, on, served.found)?.tag(self).await?;
+            Bridge::of(self, on).build(served.nlb).await?;
+        } else if on.service().metadata.has_finalizer(FINALIZER) && !served.is_protected().await? {
+            return Ok(Progress::Waiting(format!(
+                "{NAME} to turn on deletion protection"
+            )));
+        }
+        Ok(Progress::Done)
+    }
+
+    async fn finish(&self, on: &Move<'_, AwsResource>) -> Result<Progress, Problems> {
+        let served = Served::of(self, on)?;
+        match on.destination {
+            Party::Trimtab => {
+                bindings::delete(on.client, on.service()).await?;
+                if !bindings::list(on.client, on.service()).await?.is_empty() {
+                    return Ok(Progress::Waiting(
+                        "its TargetGroupBindings to go".to_owned(),
+                    ));
+                }
+                served.detach_vendors_group().await?;
+            }
+            Party::Vendor => {
+                let bound = bindings::groups_in_effect(on.client, on.service()).await?;
+                let listeners = on
+                    .existing
+                    .iter()
+                    .filter_map(|found| found.resource.listener());
+                let mut groups = listeners.filter_map(|listener| listener.group_arn.as_ref());
+                if !groups.all(|group| bound.contains(group)) {
+                    return Ok(Progress::Waiting(format!(
+                        "{NAME} to bind its target groups"
+                    )));
+                }
+                served.lift_guard().await?;
+            }
+        }
+        Bridge::of(self, on).remove().await?;
+        Ok(Progress::Done)
+    }
+
+    fn permissions(&self) -> Vec<Permission> {
+        vec![bindings::permission()]
+    }
+}
+
+/// A Service, and the NLB in its status.
+struct Served<'a> {
+    aws: &'a Aws,
+    on: &'a Move<'a, AwsResource>,
+    service: &'a Service,
+    found: &'a Observed<AwsResource>,
+    nlb: &'a Nlb,
+}
+
+impl<'a> Served<'a> {
+    fn of(aws: &'a Aws, on: &'a Move<'a, AwsResource>) -> Result<Self, Problem> {
+        let service = on.service();
+        let served = on.existing.iter().find_map(|found| {
+            let nlb = found.resource.nlb()?;
+            let is_shown = service.shows(&Address::Hostname(nlb.hostname.clone()?));
+            (is_shown && found.ownership.is_own()).then_some(Self {
+                aws,
+                on,
+                service,
+                found,
+                nlb,
+            })
+        });
+        served.ok_or_else(|| {
+            Problem::conflict(
+                "the load balancer in its status is not an NLB of its own, and no other can be \
+                 passed on: create the Service anew, which gives it another address",
+            )
+        })
+    }
+
+    fn lacks(&self, annotation: &Annotation) -> bool {
+        self.service.annotation(annotation).is_none()
+    }
+
+    fn groups(&self) -> impl Iterator<Item = &'a TargetGroup> + use<'a> {
+        let existing = self.on.existing.iter();
+        let groups = existing.filter_map(|found| found.resource.target_group());
+        groups.filter(|group| group.port.is_some())
+    }
+
+    /// Writes out what a controller has taken from its flags, since the other has its own.
+    fn state_defaults(&self, edits: &mut Edits) {
+        if self.lacks(&SCHEME) && self.lacks(&INTERNAL) {
+            edits.set(SCHEME.key, names::scheme_word(self.nlb.scheme));
+        }
+        if let Some(group) = self.groups().next().filter(|_| self.lacks(&TARGET_TYPE)) {
+            edits.set(TARGET_TYPE.key, group.target_type);
+        }
+        let mut existing = self.on.existing.iter();
+        let tls = existing.find_map(|found| found.resource.listener()?.tls.as_ref());
+        if let Some(tls) = tls.filter(|_| self.lacks(&TLS_POLICY)) {
+            edits.set(TLS_POLICY.key, &tls.policy);
+        }
+    }
+
+    fn stated_attributes(&self) -> Attributes {
+        let stated = self.service.metadata.value(ATTRIBUTES.key);
+        stated.and_then(tags::parse_pairs).unwrap_or_default()
+    }
+
+    async fn is_protected(&self) -> Result<bool, Problem> {
+        let attributes = self
+            .aws
+            .api
+            .elb
+            .nlb_attributes(self.found.resource.id())
+            .await?;
+        Ok(has_protection(&attributes))
+    }
+
+    async fn to_trimtab(&self, mut route: Route) -> Result<Route, Problems> {
+        let mut attributes = self.stated_attributes();
+        if !has_protection(&attributes) {
+            attributes.insert(DELETION_PROTECTION.to_owned(), "true".to_owned());
+            let pairs = attributes
+                .iter()
+                .map(|(key, value)| format!("{key}={value}"));
+            let value = Vec::from_iter(pairs).join(",");
+            // Protection that someone has turned on by hand must not end with the guard.
+            if self.is_protected().await? && !self.on.saved.touches(ATTRIBUTES.key) {
+                route.before.set(ATTRIBUTES.key, value);
+            } else {
+                route.guards.set(ATTRIBUTES.key, value);
+            }
+        }
+        route.preparations = vec!["wait until the NLB has deletion protection".to_owned()];
+        route.clean_ups = vec![
+            "delete its TargetGroupBindings, but not their targets".to_owned(),
+            "take the vendor's shared security group off the NLB".to_owned(),
+        ];
+        Ok(route)
+    }
+
+    fn to_vendor(&self, mut route: Route) -> Result<Route, Problems> {
+        let nlbs = self
+            .on
+            .existing
+            .iter()
+            .filter_map(|found| found.resource.nlb());
+        if nlbs.count() > 1 {
+            return Err(
+                Problem::conflict("its NLB is being replaced: wait for that to end").into(),
+            );
+        }
+        if self.found.used_by_others {
+            return Err(Problem::conflict(format!(
+                "others have listeners on its NLB, which {NAME} would delete: move those off it"
+            ))
+            .into());
+        }
+        let stack = Stack::of(self.aws, self.on, self.found)?;
+        route.class = Some(CLASS.to_owned());
+        route.needs_restart = stack.is_new_to_vendor();
+        if route.needs_restart {
+            route.preparations.push(format!(
+                "tag its resources for {NAME}, whose --cluster-name must be {}",
+                stack.cluster
+            ));
+        }
+        if self.nlb.has_backend_group() {
+            let preparation = "admit the NLB's own security group to the targets";
+            route.preparations.push(preparation.to_owned());
+            let clean_up = "take that rule out, once the vendor's own are in place";
+            route.clean_ups.push(clean_up.to_owned());
+        }
+        if self.found.ownership.retention() != Retention::None {
+            route.warnings.push(format!(
+                "{NAME} deletes the NLB with the Service: to prevent that, set \
+                 {DELETION_PROTECTION}=true in {}",
+                ATTRIBUTES.key
+            ));
+        }
+        if !self.lacks(&common::SCHEME) {
+            route.after.remove(common::SCHEME.key);
+        }
+        self.state_what_trimtab_infers(&mut route.after);
+        Ok(route)
+    }
+
+    fn state_what_trimtab_infers(&self, edits: &mut Edits) {
+        if self.nlb.is_dual_stack && self.lacks(&IP_ADDRESS_TYPE) {
+            edits.set(IP_ADDRESS_TYPE.key, "dualstack");
+        }
+        if self
+            .groups()
+            .any(|group| group.transport == Transport::TcpUdp)
+        {
+            edits.set(TCP_UDP.key, true);
+        }
+        // The vendor's default is a TCP check of the traffic's port, which UDP never passes.
+        let udp = self
+            .groups()
+            .find(|group| group.transport == Transport::Udp);
+        if let Some(TargetGroup { check, .. }) = udp.filter(|_| self.lacks(&CHECK_PORT)) {
+            edits.set(CHECK_PORT.key, &check.port);
+            edits.set(CHECK_PROTOCOL.key, &check.protocol);
+            if let Some(http) = &check.http {
+                edits.set(CHECK_PATH.key, &http.path);
+            }
+        }
+    }
+
+    /// That controller deletes its group after its last load balancer, and is stuck if it cannot.
+    async fn detach_vendors_group(&self) -> Result<(), Problem> {
+        let groups = self
+            .aws
+            .api
+            .ec2
+            .security_groups(self.on.context.as_of)
+            .await?;
+        let mut nlb = self.nlb.clone();
+        for group in groups
+            .iter()
+            .filter(|group| group.tags.is_vendors_backend_group())
+        {
+            nlb.other_groups.remove(&group.group_id);
+        }
+        if nlb.has_backend_group() && nlb.other_groups != self.nlb.other_groups {
+            let resource = &self.found.resource;
+            let mark = self.on.context.mark(self.found.ownership.retention());
+            let detached = resource.with_spec(Spec::Nlb(nlb));
+            write::update(self.aws, resource, &detached, Some(&mark)).await?;
+        }
+        Ok(())
+    }
+
+    /// After a move that was turned back: that controller leaves an attribute that is no longer stated.
+    async fn lift_guard(&self) -> Result<(), Problem> {
+        if self.on.saved.touches(ATTRIBUTES.key) && self.is_protected().await? {
+            let off = [(DELETION_PROTECTION.to_owned(), "false".to_owned())];
+            write::set_attributes(&self.aws.api.elb, &self.found.resource, off.into()).await?;
+        }
+        Ok(())
+    }
+}
+
+fn has_protection(attributes: &Attributes) -> bool {
+    attributes
+        .get(DELETION_PROTECTION)
+        .is_some_and(|value| value == "true")
+}
