@@ -1,6 +1,6 @@
 //! Runs `migrate` beside both controllers, and watches the traffic meanwhile.
 
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -159,7 +159,23 @@ impl<'a, C: Migratable> Mover<'a, C> {
         *self.watch.command.lock().unwrap() = Some(process);
         *self.watch.writes_left.lock().unwrap() = writes;
 
-        let mut has_restarted = false;
+        let mut printed = String::new();
+        loop {
+            let (status, text) = self.await_news(&printed)?;
+            if let Some(status) = status {
+                let code = status.code();
+                return Some(Outcome { code, text });
+            }
+            if text.contains(RESTART_PROMPT) && !printed.contains(RESTART_PROMPT) {
+                self.vendor.restart();
+            }
+            printed = text;
+        }
+    }
+
+    /// Waits until the command has ended or printed more. Returns `None` if it has been killed.
+    #[track_caller]
+    fn await_news(&self, printed: &str) -> Option<(Option<ExitStatus>, String)> {
         eventually(|| {
             let mut command = self.watch.command.lock().unwrap();
             let Some(process) = command.as_mut() else {
@@ -167,15 +183,10 @@ impl<'a, C: Migratable> Mover<'a, C> {
             };
             let status = process.status();
             let text = process.log();
-            drop(command);
-            if let Some(status) = status {
-                let code = status.code();
-                return Ok(Some(Outcome { code, text }));
+            if status.is_none() && text == printed {
+                return Err(format!("migrate still runs:\n{text}"));
             }
-            if text.contains(RESTART_PROMPT) && !std::mem::replace(&mut has_restarted, true) {
-                self.vendor.restart();
-            }
-            Err(format!("migrate still runs:\n{text}"))
+            Ok(Some((status, text)))
         })
     }
 
