@@ -98,7 +98,8 @@ impl Draft<'_> {
                     return Err(Problem::conflict(format!(
                         "the address {ip} is served by {}, which trimtab cannot take over: \
                          reserve the address, delete the Service while the controller that built \
-                         this runs, and create it anew with the address in trimtab.dev/address",
+                         this runs, and create it anew with the address in trimtab.dev/address; \
+                         for a Service that GKE's controller serves, use `migrate`",
                         rule.describe_rule(context)
                     )));
                 }
