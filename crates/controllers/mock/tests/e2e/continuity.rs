@@ -1,6 +1,5 @@
 //! Traffic outlives edits, the life of Nodes, crashes and floods.
 
-use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpStream, UdpSocket};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -280,9 +279,16 @@ fn udp_avoids_a_lost_node_and_one_without_kube_proxy(test: &mut TestContext<Mock
 
     test.cluster.add_node(3, &Mock::provider_id(3));
     eventually_eq(|| test.cloud.backends(web.ip()), Some(vec![1, 2, 3]));
-    let answers = BTreeSet::from_iter((0..12).map(|_| ask_udp(address, "hi").ok()));
-    assert_eq!(answers, [Some("node-1: hi".to_owned())].into());
-    let _joined = (backend(test, &web, 3), kube_proxy(test, 3));
+    // kube-proxy passes its check first, and until it has set up its ports, datagrams vanish.
+    let silent = UdpSocket::bind((test.cluster.node_address(3), web.node_port(0))).unwrap();
+    let _starting = kube_proxy(test, 3);
+    let began = Instant::now();
+    while began.elapsed() < Duration::from_secs(2) {
+        assert_eq!(ask_udp(address, "hi").unwrap(), "node-1: hi");
+        sleep(Duration::from_millis(20));
+    }
+    drop(silent);
+    let _joined = backend(test, &web, 3);
     await_answers(ask_udp, address, &["node-1", "node-3"]);
 }
 

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
-use super::probe::Verdict;
+use super::probe::{Probe, Verdict};
 use super::route::Route;
 
 /// The pause between two rounds of checks.
@@ -20,6 +20,10 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// kube-proxy is applying the same change just then, so the first verdicts are soon out of date.
 const FIRST_INTERVAL: Duration = Duration::from_millis(25);
 
+/// How long a Node whose kube-proxy has just begun to pass is the second choice.
+///
+/// kube-proxy says that it is healthy from its start, before it has set up any port.
+const WARM_UP: Duration = Duration::from_secs(5);
 /// 2^64 divided by the golden ratio. Steps of this size spread evenly over the range of `u64`.
 const GOLDEN_STEP: u64 = 0x9E37_79B9_7F4A_7C15;
 
@@ -28,6 +32,10 @@ const GOLDEN_STEP: u64 = 0x9E37_79B9_7F4A_7C15;
 struct Checked {
     route: Route,
     verdicts: BTreeMap<SocketAddr, Verdict>,
+    /// When the warm-up of each backend ends.
+    warm_at: BTreeMap<SocketAddr, Instant>,
+    /// What passes in the very first round has probably been up for long.
+    has_had_a_round: bool,
 }
 
 impl Checked {
@@ -49,9 +57,27 @@ impl Checked {
             || backends.all(|backend| self.verdicts.contains_key(backend))
     }
 
-    fn verdict(&self, backend: &SocketAddr) -> Verdict {
-        let verdict = self.verdicts.get(backend);
-        verdict.copied().unwrap_or(Verdict::Unreachable)
+    /// Returns whether the verdict is new.
+    fn record(&mut self, backend: SocketAddr, verdict: Verdict) -> bool {
+        let is_new = self.verdicts.insert(backend, verdict) != Some(verdict);
+        let has_come_up = is_new && verdict == Verdict::Passing && self.has_had_a_round;
+        if has_come_up && self.route.probe == Probe::KubeProxy {
+            let now = Instant::now();
+            self.warm_at.retain(|_, time| *time > now);
+            self.warm_at.insert(backend, now + WARM_UP);
+        }
+        is_new
+    }
+
+    /// The better backends have the lower ranks. Of those that warm up, the first to begin is best.
+    fn rank(&self, backend: &SocketAddr, now: Instant) -> (Verdict, Option<Instant>) {
+        let verdict = self.verdicts.get(backend).copied();
+        let warm_at = self
+            .warm_at
+            .get(backend)
+            .copied()
+            .filter(|time| *time > now);
+        (verdict.unwrap_or(Verdict::Unreachable), warm_at)
     }
 }
 
@@ -66,6 +92,8 @@ impl Checker {
         let checked = watch::Sender::new(Checked {
             route: routes.borrow().clone(),
             verdicts: BTreeMap::new(),
+            warm_at: BTreeMap::new(),
+            has_had_a_round: false,
         });
         Self { routes, checked }
     }
@@ -101,10 +129,9 @@ async fn keep_checking(route: &Route, checked: &watch::Sender<Checked>) {
         // Each verdict counts at once, so that a silent backend holds up no other.
         let mut verdicts = pin!(route.probe.check_all(route.backends.clone()));
         while let Some((backend, verdict)) = verdicts.next().await {
-            checked.send_if_modified(|checked| {
-                checked.verdicts.insert(backend, verdict) != Some(verdict)
-            });
+            checked.send_if_modified(|checked| checked.record(backend, verdict));
         }
+        checked.send_modify(|checked| checked.has_had_a_round = true);
         sleep(interval).await;
         interval = INTERVAL.min(interval * 2);
     }
@@ -149,9 +176,10 @@ impl Balancer {
         if best.is_empty() || !route.admits(client) {
             return Choice::default();
         }
-        best.sort_by_key(|backend| checked.verdict(backend));
-        let best_verdict = checked.verdict(&best[0]);
-        let count = best.partition_point(|backend| checked.verdict(backend) == best_verdict);
+        let now = Instant::now();
+        best.sort_by_key(|backend| checked.rank(backend, now));
+        let best_rank = checked.rank(&best[0], now);
+        let count = best.partition_point(|backend| checked.rank(backend, now) == best_rank);
         let fallbacks = best.split_off(count);
 
         if route.client_affinity {

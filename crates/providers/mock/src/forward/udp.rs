@@ -22,8 +22,7 @@ const MOST_FLOWS: usize = 4096;
 const EVENTS_QUEUED: usize = 64;
 /// How long new flows avoid a backend that has refused a datagram.
 ///
-/// A new Node passes its check before kube-proxy has set up its ports. Linux reports about one
-/// refusal a second, so a shorter pause would lose datagrams without a word.
+/// Linux reports about one refusal a second, so a shorter pause would lose datagrams unnoticed.
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(2);
 /// A larger datagram is not kept to be sent again, which bounds the memory of a flow.
 const LARGEST_KEPT_DATAGRAM: usize = 2048;
