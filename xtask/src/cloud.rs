@@ -20,10 +20,10 @@ impl Cloud {
 
     pub fn profile(self) -> &'static Profile {
         match self {
-            Self::Aws => &Aws::PROFILE,
-            Self::Exoscale => &Exoscale::PROFILE,
-            Self::Gcp => &Gcp::PROFILE,
-            Self::Mock => &Mock::PROFILE,
+            Self::Aws => Aws::PROFILE,
+            Self::Exoscale => Exoscale::PROFILE,
+            Self::Gcp => Gcp::PROFILE,
+            Self::Mock => Mock::PROFILE,
         }
     }
 
