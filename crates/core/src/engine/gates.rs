@@ -4,6 +4,7 @@
 //! keeper asks the workers of the Services that select a waiting pod for fresh evidence.
 
 use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -32,6 +33,8 @@ use crate::model::network::IpFamily;
 pub const IN_LOAD_BALANCER: &str = "trimtab.dev/in-load-balancer";
 /// How often the cloud is asked while a pod waits, since a health check sends no event.
 const POLL: Duration = Duration::from_secs(2);
+/// Longer than any cloud takes to register a pod and find it healthy.
+const LONGEST_HOLD_FROM_OUTSIDE: Duration = Duration::from_mins(10);
 
 /// What a served Service sends its traffic to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -229,6 +232,11 @@ impl Round<'_> {
                 if targets.is_empty() && !service.spec.selector.selects(&pod.labels) {
                     continue;
                 }
+                let listed_as = targets.iter().map(|target| target.ip);
+                if name.namespace != pod.name.namespace && !may_be_held_from_outside(pod, listed_as)
+                {
+                    continue;
+                }
                 let Some(backends) = (source.backends)(name) else {
                     continue;
                 };
@@ -265,6 +273,13 @@ impl Round<'_> {
             },
         })
     }
+}
+
+/// Whoever may write an EndpointSlice can name any pod in it. So a Service of another namespace
+/// holds a pod back only if it has the pod's real address, and not for ever.
+fn may_be_held_from_outside(pod: &GatedPod, mut listed_as: impl Iterator<Item = IpAddr>) -> bool {
+    let has_its_address = listed_as.any(|ip| pod.ips.contains(&ip));
+    has_its_address && !is_older_than(pod, LONGEST_HOLD_FROM_OUTSIDE)
 }
 
 fn is_older_than(pod: &GatedPod, age: Duration) -> bool {
@@ -359,5 +374,31 @@ async fn write_gate(cluster: &Cluster, pod: &GatedPod, gate: &ClosedGate, decisi
         }
         Err(KubeError::Gone | KubeError::Stale) => {}
         Err(error) => tracing::warn!(pod = %pod.name, "cannot write the readiness gate: {error}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::k8s::labels::Labels;
+
+    #[test]
+    fn another_namespace_holds_a_pod_only_by_its_address_and_not_for_ever() {
+        let own = IpAddr::from([10, 0, 0, 1]);
+        let is_held = |minutes, listed_as| {
+            let pod = GatedPod {
+                name: ObjectName::new("shop", "web-0"),
+                uid: "uid".to_owned(),
+                labels: Labels::default(),
+                ips: vec![own],
+                created: Some(Timestamp::now() - Duration::from_mins(minutes)),
+                are_containers_ready: true,
+                closed_gates: Vec::new(),
+            };
+            may_be_held_from_outside(&pod, [listed_as].into_iter())
+        };
+        assert!(is_held(9, own));
+        assert!(!is_held(11, own));
+        assert!(!is_held(0, IpAddr::from([10, 0, 0, 2])));
     }
 }

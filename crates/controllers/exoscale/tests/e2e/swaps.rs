@@ -1,6 +1,9 @@
 //! Pool swaps, which delete a listener before they add its successor, and their rollbacks.
 
 use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::sleep;
 use std::time::Duration;
 
 use trimtab_simulator_exoscale::Fault;
@@ -14,6 +17,7 @@ const REFUSAL: Fault = Fault::Refuse(400, "pool has no public IP");
 
 pub fn cases() -> impl Iterator<Item = Case<Exoscale>> {
     cases![Shared:
+        a_minute_of_passing_errors_rolls_back_and_the_hold_ends_by_itself,
         a_swap_keeps_the_nlb_whether_own_or_external,
         a_refused_swap_is_rolled_back_once,
         a_swap_whose_operation_is_refused_is_rolled_back,
@@ -247,5 +251,27 @@ fn a_rollback_that_cannot_work_goes_forward(test: &mut TestContext) {
     swap.begin_slowly(test);
     test.cloud.with(|account| account.pools.remove(0));
     eventually_eq(|| test.cloud.pools(swap.ip), [&*swap.new]);
+    test.await_reason("web", "UpToDate");
+}
+
+fn a_minute_of_passing_errors_rolls_back_and_the_hold_ends_by_itself(test: &mut TestContext) {
+    const MOST_OF_A_MINUTE: Duration = Duration::from_secs(45);
+    let swap = Swap::prepare(test, &["TCP/80"]);
+    let is_failing = Arc::new(AtomicBool::new(true));
+    let fails = Arc::clone(&is_failing);
+    test.cloud.api.tap(Arc::new(move |operation| {
+        let is_hit = operation == ADD && fails.load(Ordering::Relaxed);
+        is_hit.then_some(Fault::Refuse(503, "Service unavailable"))
+    }));
+    swap.ask(test);
+    sleep(MOST_OF_A_MINUTE);
+    assert!(!test.get("web").message().contains("rolled back"));
+
+    test.await_that("web", |web| web.message().contains("rolled back"));
+    is_failing.store(false, Ordering::Relaxed);
+    eventually_eq(|| test.cloud.pools(swap.ip), [swap.old.as_str()]);
+
+    sleep(MOST_OF_A_MINUTE);
+    eventually_eq(|| test.cloud.pools(swap.ip), [swap.new.as_str()]);
     test.await_reason("web", "UpToDate");
 }
