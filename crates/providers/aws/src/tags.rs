@@ -94,6 +94,14 @@ impl Tags {
         self.get(VENDOR_CLUSTER)
     }
 
+    /// Whether AWS's controller made the resource for an object outside this namespace.
+    pub(crate) fn is_vendors_outside(&self, namespace: &str) -> bool {
+        let object = self
+            .get(VENDOR_STACK)
+            .and_then(|stack| stack.split_once('/'));
+        object.is_some_and(|(other, _)| other != namespace)
+    }
+
     pub(crate) fn is_vendors(&self) -> bool {
         self.get(VENDOR_CLUSTER).is_some()
     }

@@ -12,6 +12,7 @@ use crate::vendor::{
     VENDOR_FINALIZER, VendorNlb, VendorSettings, create_served, vendor_name, vendor_tags,
 };
 
+const NAMED: &str = "trimtab.dev/load-balancer";
 const TLS_1_3: &str = "ELBSecurityPolicy-TLS13-1-2-2021-06";
 
 pub fn cases() -> impl Iterator<Item = Case<Aws>> {
@@ -24,6 +25,10 @@ pub fn cases() -> impl Iterator<Item = Case<Aws>> {
         what_already_holds_is_accepted,
         a_recreated_service_adopts_by_the_clusters_name,
         another_clusters_nlb_is_left_alone,
+        a_guest_never_comes_to_own_its_namesakes_nlb,
+        a_guest_cannot_claim_its_host_by_an_edit,
+        a_restore_from_before_the_take_over_is_a_conflict,
+        the_vendors_names_of_another_namespace_are_not_revealed,
         an_address_that_cannot_be_adopted_is_a_conflict,
     ]
     .chain(cases![Alone: the_vendors_nlb_for_a_node_port_service_is_left_alone])
@@ -234,4 +239,61 @@ fn the_vendors_nlb_for_a_node_port_service_is_left_alone(test: &mut TestContext)
     assert_eq!(test.get("web").finalizers(), [VENDOR_FINALIZER]);
     let report = Outcome::of(test.command(&["check"]).args(flags)).text;
     assert_mentions(&report, &[&format!("{}/web", test.namespace)]);
+}
+
+fn a_guest_never_comes_to_own_its_namesakes_nlb(test: &mut TestContext) {
+    let theirs = VendorNlb::add(test, VendorSettings::default());
+    let name = text(&theirs.nlb["LoadBalancerName"]);
+    test.provision(service("web").ports(&["TCP/18443"]).annotated(NAMED, name));
+    test.assert_at_rest();
+    assert_eq!(test.cloud.ports(theirs.ip()), ["TCP/18080", "TCP/18443"]);
+    test.remove("web");
+    assert_eq!(test.cloud.ports(theirs.ip()), ["TCP/18080"]);
+}
+
+fn a_guest_cannot_claim_its_host_by_an_edit(test: &mut TestContext) {
+    let ip = test.cloud.add_load_balancer("edge").unwrap();
+    test.provision(service("web").annotated(NAMED, "edge"));
+    test.kill();
+    let annotations = json!({NAMED: null, key("name"): "edge"});
+    test.edit(
+        "web",
+        json!({"metadata": {"finalizers": null, "annotations": annotations}}),
+    );
+    let description = format!("{}/web", test.namespace);
+    let tree = Outcome::of(&mut test.command(&["describe", &description])).expect(0);
+    assert!(!tree.contains("adoptable"), "{tree}");
+
+    test.start(&[]);
+    test.await_that("web", |web| !web.finalizers().is_empty());
+    test.remove("web");
+    assert_eq!(test.cloud.ports(ip), ["TCP/16443"]);
+}
+
+fn a_restore_from_before_the_take_over_is_a_conflict(test: &mut TestContext) {
+    let vendors = VendorNlb::add(test, VendorSettings::default());
+    let Manifest(mut restored) = service("web");
+    restored["metadata"]["finalizers"] = json!([VENDOR_FINALIZER]);
+    test.create(Manifest(restored));
+    test.start(&[]);
+    let web = test.await_reason("web", "Conflict");
+    assert_mentions(web.message(), &["prod", "--cluster-name"]);
+    test.start(&["--cluster-name=prod"]);
+    assert_eq!(test.await_reason("web", "UpToDate").ip(), vendors.ip());
+}
+
+fn the_vendors_names_of_another_namespace_are_not_revealed(test: &mut TestContext) {
+    let theirs = VendorNlb::add(test, VendorSettings::default());
+    let name = text(&theirs.nlb["LoadBalancerName"]);
+    let other = test.add_namespace("other");
+    test.start(&[]);
+    test.in_namespace(&other, |test| {
+        test.create(service("guess").annotated(NAMED, &name[..name.len() - 2]));
+        let guess = test.await_reason("guess", "DependencyNotReady");
+        assert!(!guess.message().contains(name), "{}", guess.message());
+
+        test.create(service("clash").annotated(NAMED, name));
+        let clash = test.await_reason("clash", "Conflict");
+        assert_mentions(clash.message(), &["a listener of another namespace"]);
+    });
 }

@@ -2,7 +2,7 @@
 
 use aws_sdk_elasticloadbalancingv2::types::{LoadBalancer, LoadBalancerTypeEnum};
 use trimtab_core::annotation::common;
-use trimtab_core::{Address, FINALIZER, Ownership, Proof, Service, ServiceContext};
+use trimtab_core::{Address, Ownership, Proof, Service, ServiceContext};
 
 use crate::annotations::NAME;
 use crate::names;
@@ -57,16 +57,24 @@ pub(super) fn of_nlb(
             names::vendor_nlb(cluster, service.name(), service.uid(), Nlb::scheme_of(read));
         cluster_name == Some(cluster) || name(read) == derived
     });
-    // `release` leaves such an NLB. While trimtab serves the Service, an unmarked one is borrowed.
+    // Once trimtab serves the Service, its status also shows borrowed NLBs. From then on, it is
+    // proof only for an NLB that was judged to be the Service's own before.
+    let record = &context.record;
+    let was_own = record.leads.contains(&Nlb::lead_to_own(arn(read)));
+    let is_status_proof = was_own || record.cluster.is_none();
+    // `release` leaves such an NLB.
     let has_given_name = !tags.is_vendors()
-        && !service.metadata.has_finalizer(FINALIZER)
+        && (was_own || !record.was_served())
         && !is_named_by(read, service)
         && service.metadata.value(NAME.key) == Some(name(read));
+
+    let is_pointed_at =
+        vendor_cluster.is_some() || has_given_name || has_derived_name(read, context);
 
     let address = address(read);
     let proof = if is_derived {
         Proof::Derived
-    } else if vendor_cluster.is_some() || has_given_name || has_derived_name(read, context) {
+    } else if is_pointed_at && is_status_proof {
         Proof::Address(&address)
     } else {
         Proof::None

@@ -4,8 +4,8 @@ use aws_sdk_elasticloadbalancingv2::types::{LoadBalancer, LoadBalancerStateEnum}
 use trimtab_core::annotation::common::LOAD_BALANCER;
 use trimtab_core::text::{listed, quoted};
 use trimtab_core::{
-    Candidate, DesireInput, Lendable, Marking, Observed, Ownership, Problem, Problems, Reference,
-    Scheme, still_borrowed,
+    Candidate, DesireInput, Lendable, Marking, Observed, Ownership, Problem, Problems, Provider,
+    Reference, Scheme, still_borrowed,
 };
 
 use super::notes::Notes;
@@ -151,6 +151,16 @@ async fn named(
             candidates.push(Nameable { read, tags });
         }
     }
+    // The vendor's names hold the namespace and the Service, so no hint may show another's.
+    candidates.retain(|candidate| {
+        let names = [candidate.name(), candidate.id()];
+        !candidate
+            .tags
+            .is_vendors_outside(&context.owner.object.namespace)
+            || names
+                .iter()
+                .any(|name| name.eq_ignore_ascii_case(&reference.target))
+    });
     let found = context.borrow(reference, "NLB", &candidates)?;
     let mut nlb = Nlb::from_sdk(found.read, NlbKey::Borrowed(found.name().to_owned()));
     if let Some(scheme) = input.request.scheme.filter(|scheme| *scheme != nlb.scheme) {
@@ -217,6 +227,7 @@ async fn own(
     }
 
     check_nothing_serves(input)?;
+    check_not_restored(aws, input, all).await?;
     if is_scheme_guessed && input.config.has_legacy_type {
         return Err(Problem::invalid(format!(
             "{}: \"nlb\" is internet-facing under one of AWS's controllers and internal under the \
@@ -246,6 +257,33 @@ fn check_nothing_serves(input: &DesireInput<Aws>) -> Result<(), Problem> {
          if it is an NLB, name it in {}; to get a new address, create the Service anew",
         LOAD_BALANCER.key
     )))
+}
+
+/// A Service that is restored from a backup has the vendor's finalizer, but neither its old UID nor
+/// its status, so nothing proves which NLB was its own.
+async fn check_not_restored(
+    aws: &Aws,
+    input: &DesireInput<'_, Aws>,
+    all: &[LoadBalancer],
+) -> Result<(), Problem> {
+    let context = input.context;
+    let mut finalizers = Aws::PROFILE.vendor.finalizers.iter();
+    let was_vendors = finalizers.any(|name| context.service().metadata.has_finalizer(name));
+    if !was_vendors || context.record.was_served() || nlbs(input).next().is_some() {
+        return Ok(());
+    }
+    let arns: Vec<&str> = only_nlbs(all).map(arn).collect();
+    let index = aws.api.elb.tags(&arns, index_time(context.as_of)).await?;
+    let mut all_tags = index.values();
+    match all_tags.find_map(|tags| tags.vendor_cluster(&context.owner.object)) {
+        None => Ok(()),
+        Some(cluster) => Err(Problem::conflict(format!(
+            "AWS's controller has made an NLB for this Service in the cluster {}: if this cluster \
+             replaces that one, pass that name as --cluster-name; to get a new address, create \
+             the Service anew without finalizers",
+            quoted(cluster)
+        ))),
+    }
 }
 
 async fn check_name_is_free(
@@ -305,7 +343,13 @@ async fn check_ports(
         let Some(port) = port.filter(|_| !is_own) else {
             continue;
         };
-        let holder = match marking_of(aws, input, id).await? {
+        let tags = aws.api.elb.tags_of(id, input.context.as_of).await?;
+        let namespace = &input.context.owner.object.namespace;
+        let is_foreign = tags
+            .as_ref()
+            .is_some_and(|tags| tags.is_vendors_outside(namespace));
+        let holder = match tags.as_ref().map(Tags::marking) {
+            _ if is_foreign => "a listener of another namespace".to_owned(),
             Some(Marking::Unmarked) | None => {
                 let group = Listener::group_of(listener).and_then(|arn| arn.split('/').nth(1));
                 format!("a listener for the target group {}", listed(group))

@@ -335,6 +335,11 @@ impl Resource for AwsResource {
 
     /// A target carries no mark, so in a group that others fill too, the record says whose it is.
     fn leads(&self) -> Vec<String> {
+        if let (Some(nlb), Some(arn)) = (self.nlb(), &self.id)
+            && matches!(nlb.key, NlbKey::Own(_))
+        {
+            return vec![Nlb::lead_to_own(arn)];
+        }
         match self.target_group() {
             Some(group) if group.is_shared => group
                 .members

@@ -94,6 +94,11 @@ pub(crate) struct Nlb {
 }
 
 impl Nlb {
+    /// Says in a Service's record that an NLB is its own. The text is stored, so it must not change.
+    pub(crate) fn lead_to_own(arn: &str) -> String {
+        format!("own/{arn}")
+    }
+
     /// An NLB with no subnet and no group.
     pub(crate) fn new(scheme: Scheme) -> Self {
         Self {
