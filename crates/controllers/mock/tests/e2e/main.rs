@@ -20,6 +20,7 @@ mod routes;
 mod state_file;
 mod support;
 mod traffic;
+mod weights;
 
 use trimtab_testkit::traffic::{REAL_PACKETS, run_with_real_packets};
 use trimtab_testkit::{conformance, sweep};
@@ -39,6 +40,7 @@ fn main() -> std::process::ExitCode {
         .chain(references::cases())
         .chain(restores::cases())
         .chain(state_file::cases())
+        .chain(weights::cases())
         .chain(trimtab_testkit::traffic::cases(Vec::new()));
     trimtab_testkit::run(conformance::cases().chain(own).chain(sweep::cases()))
 }
