@@ -151,6 +151,7 @@ impl<P: Provider> Session<P> {
             profile: P::PROFILE,
             weighted_backends: P::WEIGHTED_BACKENDS,
             tls: P::TLS,
+            reads_annotation: metadata_filter::<P>().keeps_annotation,
             load_balancer_class: self.classes.named.first().cloned().unwrap_or_default(),
             paused: self.settings.paused,
         };

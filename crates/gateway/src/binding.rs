@@ -29,7 +29,8 @@ pub(crate) enum Endpoints {
     From(Source),
     None,
     /// The port is held, and no record says where its endpoints came from, as after a restore.
-    AsTheyAre,
+    /// They stay, as far as their pods are in these namespaces.
+    AsTheyAre(BTreeSet<String>),
 }
 
 /// What a Gateway's listeners and routes come to.
@@ -329,8 +330,48 @@ impl Binder<'_> {
         }
     }
 
+    /// The namespaces of the backends that a route which may have had the port can still use.
+    fn permitted_namespaces(&self, port: Port) -> BTreeSet<String> {
+        let mut listeners = self.gateway.spec.listeners.iter();
+        let listener = listeners.find(|listener| listener.service_port() == port);
+        let mut namespaces = BTreeSet::new();
+        for attachment in &self.attachments {
+            let route = &*attachment.route;
+            let may_have_had_it = match listener {
+                Some(listener) => {
+                    (attachment.is_on(listener) || attachment.has_refused_reference)
+                        && listener.admits_namespace(&route.name.namespace, self.gateway, self.view)
+                }
+                None => {
+                    let mut all = self.gateway.spec.listeners.iter();
+                    all.any(|other| {
+                        other.admits_namespace(&route.name.namespace, self.gateway, self.view)
+                    })
+                }
+            };
+            if !may_have_had_it || route.kind.protocol() != port.protocol {
+                continue;
+            }
+            for backend in weighted_backends(route)
+                .into_iter()
+                .filter_map(|(backend, _)| backend)
+            {
+                if backend::resolve(&backend, route, self.view).is_ok() {
+                    namespaces.insert(backend.namespace);
+                }
+            }
+        }
+        namespaces
+    }
+
     fn leave_alone(&self, port: Port, bindings: &mut Bindings) {
-        bindings.endpoints.insert(port.name(), Endpoints::AsTheyAre);
+        let namespaces = self.permitted_namespaces(port);
+        let endpoints = if namespaces.is_empty() {
+            Endpoints::None
+        } else {
+            Endpoints::AsTheyAre(namespaces)
+        };
+        bindings.endpoints.insert(port.name(), endpoints);
         if let Some(shares) = self.live_weights.0.get(&port.name()) {
             let mut shares = shares.clone();
             shares.retain(|_, weight| *weight > 0);

@@ -130,12 +130,14 @@ pub(crate) struct Caches {
 
 impl Caches {
     /// Services and EndpointSlices come from the core's watches.
-    pub(crate) fn new(cluster: &Arc<Cluster>) -> Self {
+    pub(crate) fn new(cluster: &Arc<Cluster>, reads_annotation: fn(&str) -> bool) -> Self {
         cluster.watch(&cluster.caches.slices);
         Self {
             cluster: Arc::clone(cluster),
             classes: watched(cluster, without_bulk),
-            gateways: watched(cluster, without_bulk),
+            gateways: watched(cluster, move |gateway| {
+                cached_gateway(gateway, reads_annotation)
+            }),
             listener_sets: watched(cluster, without_bulk),
             tcp_routes: watched(cluster, cached_route),
             udp_routes: watched(cluster, cached_route),
@@ -258,7 +260,10 @@ impl Caches {
     }
 }
 
-fn watched<T: Trimmed>(cluster: &Cluster, trim: fn(T::Api) -> Option<T>) -> Arc<Cache<T>> {
+fn watched<T: Trimmed>(
+    cluster: &Cluster,
+    trim: impl Fn(T::Api) -> Option<T> + Send + Sync + 'static,
+) -> Arc<Cache<T>> {
     let cache = Cache::new(Presence::Optional, trim);
     cluster.watch(&cache);
     cache
@@ -268,6 +273,15 @@ fn without_bulk<K: ApiObject>(mut object: K) -> Option<K> {
     object.meta_mut().managed_fields = None;
     object.meta_mut().annotations = None;
     Some(object)
+}
+
+/// Keeps the annotations that are meant for a load balancer, so that they can be refused.
+fn cached_gateway(mut gateway: Gateway, reads_annotation: fn(&str) -> bool) -> Option<Gateway> {
+    gateway.metadata.managed_fields = None;
+    if let Some(annotations) = &mut gateway.metadata.annotations {
+        annotations.retain(|key, _| reads_annotation(key));
+    }
+    Some(gateway)
 }
 
 fn cached_route<K: ApiObject + Into<Route>>(route: K) -> Option<CachedRoute<K>> {

@@ -38,8 +38,8 @@ impl Gateways {
     /// Call it before the cluster's caches are run or filled.
     pub fn new(settings: Settings, cluster: &Arc<Cluster>) -> Self {
         Self {
+            caches: Caches::new(cluster, settings.reads_annotation),
             settings,
-            caches: Caches::new(cluster),
         }
     }
 

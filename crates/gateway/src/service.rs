@@ -36,6 +36,7 @@ pub(crate) async fn desire(
     }
     let addresses = addresses(gateway)?;
     let mut service = patch(base(evaluation, &addresses, view)?, parameters).await?;
+    check_own_annotations(gateway, &service)?;
     check_weights(&service, weights)?;
 
     let live = evaluation.service.as_deref();
@@ -60,6 +61,21 @@ fn valid_listeners<'a>(gateway: &'a Gateway, view: View) -> Vec<&'a Listener> {
     listeners
         .filter(|listener| listener.refusal(gateway, view.settings).is_none())
         .collect()
+}
+
+/// A Gateway's own annotations do not reach its Service. Passing over one that says "internal"
+/// would make a public load balancer.
+fn check_own_annotations(gateway: &Gateway, patched: &Service) -> Result<(), Refusal> {
+    for (key, value) in gateway.annotations() {
+        if patched.annotations().get(key) != Some(value) {
+            return Err(Reason::InvalidParameters.because(format!(
+                "metadata.annotations: {key}: {} has no effect there: move it to \
+                 spec.infrastructure.annotations",
+                quoted(value)
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn check_weights(patched: &Service, weights: &Weights) -> Result<(), Refusal> {

@@ -16,6 +16,8 @@ pub struct Settings {
     pub weighted_backends: usize,
     /// Set if the cloud can terminate TLS.
     pub tls: Option<&'static TlsAnnotations>,
+    /// Whether the controller reads an annotation of this key on a Service.
+    pub reads_annotation: fn(&str) -> bool,
     /// The class of the Services that are made.
     pub load_balancer_class: String,
     /// Whether Services must stay as they are.

@@ -34,8 +34,17 @@ pub(crate) fn is_stale(
     evaluation: &Evaluation,
 ) -> bool {
     let endpoints = port_name(live).and_then(|port| evaluation.bindings.endpoints.get(port));
-    let is_desired = |slice: &EndpointSlice| slice.metadata.name == live.metadata.name;
-    endpoints != Some(&Endpoints::AsTheyAre) && !desired.iter().any(is_desired)
+    if let Some(Endpoints::AsTheyAre(permitted)) = endpoints {
+        let pods = live
+            .endpoints
+            .iter()
+            .filter_map(|endpoint| endpoint.target_ref.as_ref());
+        let mut namespaces = pods.filter_map(|pod| pod.namespace.as_ref());
+        return namespaces.any(|namespace| !permitted.contains(namespace));
+    }
+    desired
+        .iter()
+        .all(|slice| slice.metadata.name != live.metadata.name)
 }
 
 fn mirrors(evaluation: &Evaluation, port: Port, source: &Source, view: View) -> Vec<EndpointSlice> {

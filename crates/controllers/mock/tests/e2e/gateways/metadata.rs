@@ -5,13 +5,17 @@ use std::thread;
 use std::time::Duration;
 
 use trimtab_testkit::gateways::*;
-use trimtab_testkit::{Case, Value, cases, json};
+use trimtab_testkit::{Case, Value, assert_mentions, cases, json};
 
 use super::TestContext;
 use crate::cloud::Mock;
 
 pub fn cases() -> impl Iterator<Item = Case<Mock>> {
-    cases![Alone: the_users_keys_come_and_go_beside_a_second_writer, the_nearest_source_wins]
+    cases![Alone:
+        the_users_keys_come_and_go_beside_a_second_writer,
+        the_nearest_source_wins,
+        a_setting_in_the_gateways_own_annotations_is_refused,
+    ]
 }
 
 fn annotate(test: &TestContext, pairs: Value) {
@@ -138,4 +142,27 @@ fn the_nearest_source_wins(test: &mut TestContext) {
         after["spec"]["ports"][0]["nodePort"],
         service["spec"]["ports"][0]["nodePort"]
     );
+}
+
+fn a_setting_in_the_gateways_own_annotations_is_refused(test: &mut TestContext) {
+    const SCHEME: &str = "trimtab.dev/scheme";
+    const MARKER: &str = "networking.gke.io/load-balancer-type";
+    test.open();
+    test.kill();
+    test.gateway(listeners(&["TCP/18080"]));
+    let own = |test: &TestContext, pairs| test.patch("Gateway", "edge", annotations(pairs));
+    own(
+        test,
+        json!({MARKER: "Internal", "example.com/team": "edge"}),
+    );
+    test.restart();
+    let message = test.await_gateway("Accepted", "False InvalidParameters");
+    assert_mentions(&message, &[MARKER, "move it to spec.infrastructure"]);
+    own(test, json!({MARKER: null, SCHEME: "internal"}));
+    let expected = format!("False InvalidParameters: metadata.annotations: {SCHEME}");
+    test.await_gateway("Accepted", &expected);
+    assert_eq!(test.find("Service", SERVICE), None);
+
+    annotate(test, json!({SCHEME: "internal"}));
+    test.await_gateway("Programmed", "True");
 }

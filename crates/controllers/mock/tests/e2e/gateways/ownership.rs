@@ -17,6 +17,7 @@ pub fn cases() -> impl Iterator<Item = Case<Mock>> {
         a_service_from_saved_yaml_is_inherited_and_follows_edits,
         hand_written_owner_references_capture_and_delete_nothing,
         endpoints_follow_while_the_class_is_missing,
+        endpoints_without_a_record_still_need_their_route_and_grant,
     ]
 }
 
@@ -237,4 +238,32 @@ fn endpoints_follow_while_the_class_is_missing(test: &mut TestContext) {
         json!({"controllerName": "trimtab.dev/mock"}),
     );
     test.await_gateway("Programmed", "True");
+}
+
+fn endpoints_without_a_record_still_need_their_route_and_grant(test: &mut TestContext) {
+    test.open();
+    let backends = test.add_namespace("backends");
+    let grant = format!("{backends}/grant");
+    let allow = json!({
+        "from": [{"group": GROUP, "kind": "TCPRoute", "namespace": test.namespace}],
+        "to": [{"group": "", "kind": "Service"}],
+    });
+    let route = route_with(json!([{"name": "web", "namespace": backends, "port": 80}]));
+    test.backend(&format!("{backends}/web"), "TCP", "10.1.0.1:8080");
+    for (kind, name) in [("ReferenceGrant", grant.as_str()), ("TCPRoute", "web")] {
+        test.put("ReferenceGrant", &grant, allow.clone());
+        test.put("TCPRoute", "web", route.clone());
+        test.gateway(listeners(&["TCP/18080"]));
+        eventually_eq(|| test.endpoints().len(), 1);
+
+        // The Gateway comes back without its status, and with a listener that is refused.
+        test.kill();
+        test.discard("Gateway", "edge");
+        test.gateway(listeners(&["HTTP/18080"]));
+        test.restart();
+        test.await_gateway("Accepted", "False ListenersNotValid");
+        assert_eq!(test.endpoints(), ["tcp-18080 10.1.0.1:8080"]);
+        test.discard(kind, name);
+        eventually_eq(|| test.endpoints(), NO_ENDPOINTS);
+    }
 }
