@@ -15,7 +15,7 @@ use trimtab_core::{
 
 use crate::annotations::{self, NODE_LABELS};
 use crate::api::Api;
-use crate::attachments::Attachments;
+use crate::attachments::{Attachments, Claims};
 use crate::aws::Aws;
 use crate::config::{self, Config};
 use crate::gates::{self, VendorGates};
@@ -123,6 +123,7 @@ impl Provider for Aws {
         registry.add(Attachments {
             aws: Arc::clone(self),
             cluster: Arc::clone(cluster),
+            claims: Claims::default(),
         });
     }
 

@@ -28,6 +28,7 @@ const LISTENER: &str = "trimtab.dev/listener";
 pub(crate) const VENDOR_CLUSTER: &str = "elbv2.k8s.aws/cluster";
 pub(crate) const VENDOR_STACK: &str = "service.k8s.aws/stack";
 const VENDOR_RESOURCE: &str = "elbv2.k8s.aws/resource";
+const LEGACY_SERVICE: &str = "kubernetes.io/service-name";
 const KUBERNETES_CLUSTER: &str = "kubernetes.io/cluster/";
 
 const RESERVED_PREFIXES: [&str; 4] = [PREFIX, "aws:", "elbv2.k8s.aws/", "service.k8s.aws/"];
@@ -104,6 +105,11 @@ impl Tags {
 
     pub(crate) fn is_vendors(&self) -> bool {
         self.get(VENDOR_CLUSTER).is_some()
+    }
+
+    /// Whether AWS's legacy cloud provider made the resource for a Service.
+    pub(crate) fn is_legacy_providers(&self) -> bool {
+        self.get(LEGACY_SERVICE).is_some()
     }
 
     pub(crate) fn is_vendors_backend_group(&self) -> bool {

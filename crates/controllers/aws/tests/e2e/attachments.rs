@@ -1,10 +1,15 @@
 //! Target groups that another tool owns, and that a Service fills.
 
-use trimtab_simulator_aws::{instance_id, text};
+use std::thread::sleep;
+use std::time::Duration;
+
+use trimtab_simulator_aws::Service::Elb;
+use trimtab_simulator_aws::{Fault, instance_id, text};
+use trimtab_testkit::sweep::ObjectScenario;
 use trimtab_testkit::traffic::Monitor;
 use trimtab_testkit::{
-    Case, Cloud, Cluster, Manifest, Service, Value, assert_mentions, cases, eventually_eq, json,
-    service, stand_in,
+    Case, Cloud, Cluster, Manifest, Service, Value, assert_mentions, cases, eventually,
+    eventually_eq, json, service, stand_in,
 };
 
 use crate::cloud::{Aws, TestContext};
@@ -13,6 +18,8 @@ use crate::pods::{GatedPod, ready, set_pods, unready};
 const TARGET_GROUPS: &str = "trimtab.dev/target-groups";
 
 /// They run alone, since every controller of a cluster serves a Service that has no class.
+///
+/// Slices outlive their case, so a pod that is in a group beforehand has an address of its own.
 pub fn cases() -> impl Iterator<Item = Case<Aws>> {
     cases![Alone:
         only_this_clusters_pods_come_and_go,
@@ -21,6 +28,15 @@ pub fn cases() -> impl Iterator<Item = Case<Aws>> {
         bad_values_are_named_and_freeze_what_serves,
         another_namespace_cannot_join,
         one_cluster_replaces_another_with_no_gap,
+        a_group_of_the_legacy_provider_needs_a_rule,
+        a_group_with_another_namespaces_targets_needs_a_rule,
+        targets_that_were_there_stay_unless_they_are_its_own,
+        a_siblings_target_stays,
+        of_two_namespaces_at_once_one_gets_in,
+        failing_targets_in_no_record_are_named,
+        the_finalizer_outlasts_a_lost_reply,
+        sweep_attach,
+        sweep_detach,
     ]
 }
 
@@ -205,4 +221,232 @@ fn one_cluster_replaces_another_with_no_gap(test: &mut TestContext) {
     test.remove("web");
     assert_eq!(test.cloud.members(&group), ["10.0.2.2:8080"]);
     monitor.assert_no_gap();
+}
+
+/// Returns the message.
+#[track_caller]
+fn await_refusal(test: &TestContext, group: &str) -> String {
+    let web = test.await_that("web", |web| {
+        web.condition("TargetsAttached", "reason") == "UpToDate"
+            || web
+                .condition("TargetsAttached", "message")
+                .contains("--allow-borrow")
+    });
+    let message = web.condition("TargetsAttached", "message");
+    assert_mentions(message, &[group, "--allow-borrow"]);
+    message.to_owned()
+}
+
+fn a_group_of_the_legacy_provider_needs_a_rule(test: &mut TestContext) {
+    let tags = json!([{"Key": "kubernetes.io/service-name", "Value": "shop/till"}]);
+    let settings = json!({"Name": "edge", "TargetType": "ip", "Tags": tags});
+    let group = test.cloud.add_target_group(settings);
+    set_pods(test, &[ready(1)]);
+    test.create(attached("18080=edge"));
+    test.start(&[]);
+    assert!(!await_refusal(test, "edge").contains("shop"));
+    test.cloud.assert_never_called("RegisterTargets");
+
+    test.kill();
+    test.start(&["--allow-borrow", "*=edge"]);
+    eventually_eq(|| test.cloud.members(&group), ["10.0.2.1:8080"]);
+}
+
+fn a_group_with_another_namespaces_targets_needs_a_rule(test: &mut TestContext) {
+    let (_, of_pods) = add_group_in_use(test);
+    let of_nodes = test.cloud.add_target_group(json!({"Name": "nodes"}));
+    let other = test.add_namespace("shop");
+    let node_port = test.in_namespace(&other, |test| {
+        set_pods(test, &[ready(171)]);
+        let plain = service("web").without_class();
+        test.create(plain.spec("type", json!("NodePort")))
+            .node_port(0)
+    });
+    test.cloud.add_target(&of_pods, "10.0.2.171", 8080);
+    test.cloud.add_target(&of_nodes, &instance_id(1), node_port);
+    set_pods(test, &[ready(1)]);
+    test.start(&[]);
+    for group in ["nodes", "edge"] {
+        test.create(attached(&format!("18080={group}")).spec("type", json!("NodePort")));
+        let message = await_refusal(test, group);
+        assert!(!message.contains(&other), "{message}");
+        test.remove("web");
+    }
+    test.cloud.assert_never_called("RegisterTargets");
+
+    test.in_namespace(&other, |test| {
+        test.annotate("web", TARGET_GROUPS, "18080=nodes");
+        await_reason(test, "UpToDate");
+        test.remove("web");
+    });
+}
+
+fn targets_that_were_there_stay_unless_they_are_its_own(test: &mut TestContext) {
+    let (_, group) = add_group_in_use(test);
+    test.cloud.add_target(&group, "10.0.2.172", 8080);
+    test.cloud.add_target(&group, "10.0.3.9", 8080);
+    let machine = |ip: &str| json!({"addresses": [ip]});
+    set_pods(
+        test,
+        &[ready(172), machine("10.0.3.8"), machine("10.0.3.9")],
+    );
+    test.create(attached("18080=edge"));
+    test.start(&[]);
+    await_reason(test, "UpToDate");
+    assert_eq!(
+        test.cloud.members(&group),
+        ["10.0.2.172:8080", "10.0.3.8:8080", "10.0.3.9:8080"]
+    );
+    test.remove("web");
+    assert_eq!(test.cloud.members(&group), ["10.0.3.9:8080"]);
+}
+
+fn a_siblings_target_stays(test: &mut TestContext) {
+    let (_, group) = add_group_in_use(test);
+    set_pods(test, &[ready(173)]);
+    test.create(attached("18080=edge"));
+    test.start(&[]);
+    await_reason(test, "UpToDate");
+
+    let ports = json!([{"name": "tcp-18080", "port": 8080}]);
+    test.apply_slice("twin", ports, json!([ready(173), ready(174)]));
+    let Manifest(mut twin) = attached("18080=edge");
+    twin["metadata"]["name"] = json!("twin");
+    test.create(Manifest(twin));
+    eventually_eq(
+        || test.cloud.members(&group),
+        ["10.0.2.173:8080", "10.0.2.174:8080"],
+    );
+    test.remove("twin");
+    assert_eq!(test.cloud.members(&group), ["10.0.2.173:8080"]);
+}
+
+fn of_two_namespaces_at_once_one_gets_in(test: &mut TestContext) {
+    let (_, group) = add_group_in_use(test);
+    let namespaces = [test.namespace.clone(), test.add_namespace("other")];
+    for (host, namespace) in (1..).zip(&namespaces) {
+        test.in_namespace(namespace, |test| {
+            set_pods(test, &[ready(host)]);
+            test.create(attached("18080=edge"));
+        });
+    }
+    test.start(&[]);
+    let reason = |test: &mut TestContext| {
+        let web = test.await_that("web", |web| {
+            !["", "Updating"].contains(&web.condition("TargetsAttached", "reason"))
+        });
+        web.condition("TargetsAttached", "reason").to_owned()
+    };
+    let mut reasons = namespaces
+        .each_ref()
+        .map(|namespace| test.in_namespace(namespace, reason));
+    reasons.sort();
+    assert_eq!(reasons, ["InvalidConfiguration", "UpToDate"]);
+    assert_eq!(test.cloud.members(&group).len(), 1);
+    test.in_namespace(&namespaces[1], |test| test.remove("web"));
+}
+
+fn failing_targets_in_no_record_are_named(test: &mut TestContext) {
+    let (_, group) = add_group_in_use(test);
+    for ip in ["10.0.2.175", "10.0.2.176", "10.0.3.9"] {
+        test.cloud.add_target(&group, ip, 8080);
+    }
+    test.cloud.set_failing(&["10.0.2.175", "10.0.2.176"]);
+    eventually(|| {
+        let input = json!({"TargetGroupArn": group["TargetGroupArn"]});
+        let health = test
+            .cloud
+            .call(Elb, "DescribeTargetHealth", input)
+            .to_string();
+        if health.contains("initial") {
+            Err(health)
+        } else {
+            Ok(())
+        }
+    });
+    set_pods(test, &[ready(175)]);
+    test.create(attached("18080=edge"));
+    test.start(&[]);
+    let web = await_reason(test, "UpToDate");
+    assert_mentions(
+        web.condition("TargetsAttached", "message"),
+        &["in no Service's record", "them: 10.0.2.176:8080;"],
+    );
+    test.cloud.assert_never_called("DeregisterTargets");
+}
+
+fn the_finalizer_outlasts_a_lost_reply(test: &mut TestContext) {
+    ask_for_blue(test);
+    test.start(&[]);
+    await_reason(test, "UpToDate");
+    test.cloud.api.inject("DeregisterTargets", Fault::LoseReply);
+    test.delete("web");
+    eventually_eq(|| all_members(test), [FOREIGN]);
+    // The first retry comes well within this time, and finds nothing left to remove.
+    sleep(Duration::from_secs(5));
+    assert_eq!(
+        test.get("web").finalizers(),
+        ["trimtab.dev/targets-cleanup"]
+    );
+}
+
+const FOREIGN: &str = "blue 10.0.3.9:8080";
+
+fn all_members(test: &TestContext) -> Vec<String> {
+    let mut all = Vec::new();
+    for name in ["blue", "green"] {
+        let found = test
+            .cloud
+            .call(Elb, "DescribeTargetGroups", json!({"Names": [name]}));
+        for member in test.cloud.members(&found["TargetGroups"][0]) {
+            all.push(format!("{name} {member}"));
+        }
+    }
+    all
+}
+
+fn ask_for_blue(test: &mut TestContext) {
+    let [blue, _] = ["blue", "green"].map(|name| {
+        let settings = json!({"Name": name, "TargetType": "ip"});
+        test.cloud.add_target_group(settings)
+    });
+    test.cloud.add_target(&blue, "10.0.3.9", 8080);
+    set_pods(test, &[ready(1)]);
+    test.create(attached("18080=blue"));
+}
+
+fn attaching() -> ObjectScenario<Aws> {
+    ObjectScenario {
+        name: "attach",
+        flags: |_| Vec::new(),
+        prepare: ask_for_blue,
+        path: |test| test.path("web"),
+        condition: "TargetsAttached",
+        edit: json!({"metadata": {"annotations": {TARGET_GROUPS: "18080=green"}}}),
+        cloud_state: all_members,
+        changed: &["blue 10.0.2.1:8080", FOREIGN],
+        edited: &[FOREIGN, "green 10.0.2.1:8080"],
+        deleted: &[FOREIGN],
+        is_exclusive: true,
+    }
+}
+
+fn sweep_attach(host: &mut TestContext) {
+    attaching().sweep(host);
+}
+
+fn sweep_detach(host: &mut TestContext) {
+    let scenario = ObjectScenario {
+        name: "detachment",
+        prepare: |test| {
+            ask_for_blue(test);
+            test.start(&[]);
+            await_reason(test, "UpToDate");
+            test.kill();
+            test.delete("web");
+        },
+        changed: &[FOREIGN],
+        ..attaching()
+    };
+    scenario.sweep(host);
 }

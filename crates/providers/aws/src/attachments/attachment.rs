@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use trimtab_core::{Change, Field, Key, ObjectName, Resource, Traffic};
+use trimtab_core::{
+    Change, Field, Key, Loan, Marking, ObjectName, Resource, ServiceContext, Traffic,
+};
 
-use crate::resource::TargetGroup;
+use crate::resource::{Members, TargetGroup};
 
 /// Joins a group's name and the Service's port in a lead. It is stored, so it must never change.
 const FOR_PORT: &str = " for port ";
@@ -19,7 +21,10 @@ pub(crate) struct Attachment {
     pub(super) vpc: String,
     /// A load balancer uses the group, and so checks its targets.
     pub(super) is_in_use: bool,
+    /// Its members are the targets in the Service's record.
     pub(super) group: TargetGroup,
+    /// The group's other targets.
+    pub(super) unrecorded: Members,
 }
 
 impl Attachment {
@@ -30,6 +35,18 @@ impl Attachment {
             .filter_map(|lead| lead.split_once(FOR_PORT))
             .filter_map(|(name, port)| Some((name, port.parse().ok()?)))
             .collect()
+    }
+
+    /// Whether the lending rules let the Service join. One that others have taken needs a rule.
+    pub(super) fn is_lent(&self, context: &ServiceContext, is_taken: bool) -> bool {
+        context.may_borrow(&Loan {
+            names: vec![self.name.clone(), self.arn.clone()],
+            marking: if is_taken {
+                Marking::Unreadable
+            } else {
+                Marking::Unmarked
+            },
+        })
     }
 
     /// Names the clocks of its members, apart from those of other Services in the same group.

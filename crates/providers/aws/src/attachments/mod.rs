@@ -1,9 +1,10 @@
 //! Keeps target groups that someone else has made filled with a Service's pods or Nodes.
 //!
-//! A target carries no mark, so the Service's record lists those that this cluster has registered.
-//! No other target is ever removed, and the group itself is never changed.
+//! A target carries no mark, so the Service's record lists those that it has registered, and its
+//! own pods and node ports. No other target is ever removed, and the group is never changed.
 
 mod attachment;
+mod neighbours;
 mod request;
 
 use std::collections::BTreeSet;
@@ -16,28 +17,32 @@ use futures::future::try_join_all;
 use trimtab_core::cloud::{CloudError, optional};
 use trimtab_core::text::listed;
 use trimtab_core::{
-    Cache, CloudWriter, Cluster, ClusterId, Context, Desired, DesiredState, Health, Loan, Mark,
-    Marking, NodeChange, Object, ObjectName, Observed, Owner, OwnerKind, Parsed, Problem, Problems,
-    Proof, Reconciler, Record, Registration, Report, Resource, Retention, Scope, Service,
-    ServiceContext, ServiceStatus, Status, Triggers,
+    Cache, CloudWriter, Cluster, ClusterId, Context, Desired, DesiredState, Health, Mark, Marking,
+    NodeChange, ObjectName, Observed, Owner, OwnerKind, Parsed, Problem, Problems, Proof,
+    Reconciler, Record, Registration, Report, Resource, Retention, Scope, Service, ServiceContext,
+    ServiceStatus, Status, Triggers,
 };
 
 use self::attachment::Attachment;
+pub(crate) use self::neighbours::Claims;
+use self::neighbours::RECORD;
 use self::request::Entry;
 use crate::annotations::{NODE_LABELS, TARGET_GROUPS};
 use crate::aws::Aws;
-use crate::resource::{Members, TargetGroup};
-use crate::targets::{self, NextMembers, REFUSAL_PAUSE, TargetSource};
+use crate::resource::{Members, Target, TargetGroup, TargetState};
+use crate::targets::{self, Candidates, NextMembers, REFUSAL_PAUSE, TargetSource};
 use crate::write::target_group::update_members;
 use crate::{gates, health, tags};
 
-const RECORD: &str = "trimtab.dev/TargetsRecord";
 /// A target that turns healthy sends no event.
 const HANDOVER_POLL: Duration = Duration::from_secs(3);
+/// Nor does one that is deregistered by whoever had registered it.
+const SHARED_POLL: Duration = Duration::from_secs(10);
 
 pub(crate) struct Attachments {
     pub(crate) aws: Arc<Aws>,
     pub(crate) cluster: Arc<Cluster>,
+    pub(crate) claims: Claims,
 }
 
 #[async_trait]
@@ -90,7 +95,7 @@ impl Reconciler for Attachments {
         record_condition: Some(RECORD),
         roles: &[],
         role_reason: "",
-        settling_time: Duration::ZERO,
+        settling_time: Duration::from_secs(2),
         gates: Some(&gates::RULES),
     };
 
@@ -144,15 +149,10 @@ impl Reconciler for Attachments {
             retention: Retention::None,
         };
         let ownership = context.judge(&mark.into(), Proof::None);
-        let mut observed = Vec::new();
-        for mut attachment in try_join_all(reads).await?.into_iter().flatten() {
-            let name = &attachment.name;
-            attachment
-                .group
-                .share(|target, _| leads.contains(&target.lead(name)));
-            observed.push(Observed::new(attachment, ownership));
-        }
-        Ok(observed)
+        let attachments = try_join_all(reads).await?.into_iter().flatten();
+        Ok(attachments
+            .map(|attachment| Observed::new(attachment, ownership))
+            .collect())
     }
 
     async fn observe_orphan(
@@ -169,26 +169,31 @@ impl Reconciler for Attachments {
         observed: &[Observed<Attachment>],
     ) -> Result<DesiredState<Attachment>, Problems> {
         let mut state = DesiredState::default();
-        let mut attachments = Vec::new();
+        let mut joining = Vec::new();
         for entry in entries {
             let known = observed.iter().find(|found| entry.names(&found.resource));
-            let attachment = match known {
+            let mut attachment = match known {
                 Some(known) => known.resource.clone(),
                 None => self.resolve(context, entry).await?,
             };
-            attachments.push(Attachment {
-                port: entry.port.number,
-                ..attachment
-            });
-        }
-        for (entry, mut attachment) in entries.iter().zip(attachments) {
-            let next = self.next_members(context, &attachment).ok_or_else(|| {
+            if known.is_none() {
+                joining.push((entry, attachment.clone()));
+            }
+            attachment.port = entry.port.number;
+            let candidates = self.candidates(context, &attachment).ok_or_else(|| {
                 Problem::invalid(format!(
                     "{} takes instances, and {} has no node port: use a group for IP addresses, \
                      or make the Service a NodePort",
                     entry.group, entry.port
                 ))
             })?;
+            let next = self.next_members(context, &attachment, &candidates);
+            state
+                .warnings
+                .extend(warn_of_strays(context, &attachment, &candidates));
+            if !left_to_others(context, &attachment, &candidates).is_empty() {
+                state.look_again.get_or_insert(SHARED_POLL);
+            }
             if !next.refusals.is_empty() {
                 let refusals = listed(&next.refusals);
                 state
@@ -202,6 +207,9 @@ impl Reconciler for Attachments {
             attachment.group.members = next.members;
             state.resources.push(Desired::owned(attachment));
         }
+        self.claims
+            .take(context, &joining)
+            .map_err(|entry| refusal(context, entry))?;
         Ok(state)
     }
 
@@ -212,7 +220,8 @@ impl Reconciler for Attachments {
     ) -> Vec<Attachment> {
         let mut followed = Vec::new();
         for mut attachment in observed.iter().map(|found| found.resource.clone()) {
-            if let Some(next) = self.next_members(context, &attachment) {
+            if let Some(candidates) = self.candidates(context, &attachment) {
+                let next = self.next_members(context, &attachment, &candidates);
                 attachment.group.members = next.members;
                 followed.push(attachment);
             }
@@ -222,17 +231,18 @@ impl Reconciler for Attachments {
 
     async fn health(
         &self,
-        _: &ServiceContext<'_>,
+        context: &ServiceContext<'_>,
         attachments: &[&Attachment],
     ) -> Result<Health, CloudError> {
         let mut all = Health::default();
         for attachment in attachments {
-            health::add_group(
-                &mut all,
-                attachment.key(),
-                &attachment.group,
-                Some(attachment.port),
-            );
+            // A pod's gate asks whether it is healthy, whoever has registered it.
+            let candidates = self.candidates(context, attachment).unwrap_or_default();
+            let group = TargetGroup {
+                members: present(attachment, &candidates),
+                ..attachment.group.clone()
+            };
+            health::add_group(&mut all, attachment.key(), &group, Some(attachment.port));
             if let Some(pods) = all.groups.last_mut().and_then(|group| group.pods.as_mut()) {
                 pods.is_checked = attachment.is_in_use;
             }
@@ -263,7 +273,7 @@ impl Attachments {
         update_members(&self.aws, &attachment.arn, &attachment.vpc, old, new).await
     }
 
-    /// The group with all of its targets, whoever has registered them.
+    /// Reads a group's targets, and tells those in the Service's record from the others.
     async fn read(
         &self,
         context: &ServiceContext<'_>,
@@ -271,14 +281,21 @@ impl Attachments {
         port: u16,
     ) -> Result<Attachment, CloudError> {
         let arn = read.target_group_arn().unwrap_or_default();
+        let name = read.target_group_name().unwrap_or_default();
+        let is_recorded = |target: &Target| context.record.leads.contains(&target.lead(name));
+        let mut group = TargetGroup::from_sdk(read, self.aws.api.elb.targets(arn).await?);
+        let mut unrecorded = group.members.clone();
+        unrecorded.retain(|target, _| !is_recorded(target));
+        group.share(|target, _| is_recorded(target));
         Ok(Attachment {
             service: context.owner.object.clone(),
             port,
-            name: read.target_group_name.clone().unwrap_or_default(),
+            name: name.to_owned(),
             arn: arn.to_owned(),
             vpc: read.vpc_id.clone().unwrap_or_default(),
             is_in_use: !read.load_balancer_arns().is_empty(),
-            group: TargetGroup::from_sdk(read, self.aws.api.elb.targets(arn).await?),
+            group,
+            unrecorded,
         })
     }
 
@@ -287,7 +304,7 @@ impl Attachments {
         &self,
         context: &ServiceContext<'_>,
         entry: &Entry,
-    ) -> Result<Attachment, Problem> {
+    ) -> Result<Attachment, Problems> {
         let reference = &entry.group;
         let missing = || {
             Problem::missing(format!(
@@ -301,9 +318,9 @@ impl Attachments {
             .target_group(&entry.name)
             .await?
             .ok_or_else(missing)?;
-        let mut attachment = self.read(context, &read, entry.port.number).await?;
+        let attachment = self.read(context, &read, entry.port.number).await?;
         if !entry.names(&attachment) {
-            return Err(missing());
+            return Err(missing().into());
         }
         self.check_loan(context, entry, &attachment).await?;
         if !matches!(
@@ -312,9 +329,9 @@ impl Attachments {
         ) {
             return Err(Problem::invalid(format!(
                 "{reference} takes neither instances nor IP addresses: name a group that does"
-            )));
+            ))
+            .into());
         }
-        attachment.group.share(|_, _| false);
         Ok(attachment)
     }
 
@@ -323,7 +340,7 @@ impl Attachments {
         context: &ServiceContext<'_>,
         entry: &Entry,
         attachment: &Attachment,
-    ) -> Result<(), Problem> {
+    ) -> Result<(), Problems> {
         let tags = self
             .aws
             .api
@@ -335,34 +352,37 @@ impl Attachments {
             return Err(Problem::conflict(format!(
                 "{} is filled by trimtab for a load balancer of its own making: name another",
                 entry.group
-            )));
+            ))
+            .into());
         }
         // Joining takes a share of the traffic of whoever is behind the group already.
-        let is_taken = tags.is_vendors() || is_attached_elsewhere(context, &attachment.name);
-        let loan = Loan {
-            names: vec![attachment.name.clone(), attachment.arn.clone()],
-            marking: if is_taken {
-                Marking::Unreadable
-            } else {
-                Marking::Unmarked
-            },
-        };
-        if context.may_borrow(&loan) {
+        let is_taken = tags.is_vendors()
+            || tags.is_legacy_providers()
+            || neighbours::serves_another_namespace(context, &self.cluster.client, attachment)
+                .await?;
+        if attachment.is_lent(context, is_taken) {
             return Ok(());
         }
-        let refusal = context.refusal(&entry.group.target).message;
-        Err(Problem::invalid(format!(
-            "{}: {refusal}",
-            entry.group.source
-        )))
+        Err(refusal(context, entry).into())
     }
 
-    /// Returns `None` if the Service lacks the port, or the node port that the group needs.
     fn next_members(
         &self,
         context: &ServiceContext,
         attachment: &Attachment,
-    ) -> Option<NextMembers> {
+        candidates: &Candidates,
+    ) -> NextMembers {
+        let present = present(attachment, candidates);
+        let membership = &self.aws.membership;
+        let mut next = membership.next(&attachment.clock(), &present, candidates);
+        for target in left_to_others(context, attachment, candidates) {
+            next.members.remove(&target);
+        }
+        next
+    }
+
+    /// Returns `None` if the Service lacks the port, or the node port that the group needs.
+    fn candidates(&self, context: &ServiceContext, attachment: &Attachment) -> Option<Candidates> {
         let service = context.service();
         let port = service
             .ports()
@@ -379,13 +399,7 @@ impl Attachments {
             instances: targets::instance_ids(&nodes.unwrap_or_default()),
             not_running: BTreeSet::new(),
         };
-        let group = &attachment.group;
-        let candidates = source.candidates(port, group)?;
-        Some(
-            self.aws
-                .membership
-                .next(&attachment.clock(), &group.members, &candidates),
-        )
+        source.candidates(port, &attachment.group)
     }
 }
 
@@ -393,14 +407,69 @@ fn node_labels(service: &Service) -> Option<tags::Pairs> {
     tags::parse_pairs(service.metadata.value(NODE_LABELS.key).unwrap_or_default())
 }
 
-/// Whether a Service of another namespace has the group in its record.
-fn is_attached_elsewhere(context: &ServiceContext, group: &str) -> bool {
-    let has_group = |service: &Service| {
-        let condition = service.condition(RECORD)?;
-        let record: Record = serde_json::from_str(&condition.message).ok()?;
-        Some(Attachment::groups_in(&record.leads).contains_key(group))
-    };
-    context.caches.services.all().iter().any(|other| {
-        other.name().namespace != context.owner.object.namespace && has_group(other) == Some(true)
-    })
+fn refusal(context: &ServiceContext, entry: &Entry) -> Problem {
+    let refusal = context.refusal(&entry.group.target).message;
+    Problem::invalid(format!("{}: {refusal}", entry.group.source))
+}
+
+/// The recorded targets, and those that the Service wants and that are in the group anyway.
+fn present(attachment: &Attachment, candidates: &Candidates) -> Members {
+    let wanted = candidates.wanted();
+    let mut present = attachment.unrecorded.clone();
+    present.retain(|target, _| wanted.contains(target));
+    present.extend(attachment.group.members.clone());
+    present
+}
+
+/// The wanted targets that someone else has registered, and that are not the Service's to remove.
+fn left_to_others(
+    context: &ServiceContext,
+    attachment: &Attachment,
+    candidates: &Candidates,
+) -> BTreeSet<Target> {
+    let mut found = candidates.wanted();
+    found.retain(|target| attachment.unrecorded.contains_key(target));
+    if found.is_empty() {
+        return found;
+    }
+    let service = &context.owner.object;
+    let mut own_pods = BTreeSet::new();
+    for target in context.caches.endpoints(service).targets {
+        if target
+            .pod
+            .is_some_and(|pod| pod.namespace == service.namespace)
+        {
+            own_pods.insert(target.ip);
+        }
+    }
+    // An instance is wanted only at the Service's node port, which is nobody else's.
+    let is_own = |target: &Target| target.ip().is_none_or(|ip| own_pods.contains(&ip));
+    let others_leads = neighbours::leads_of(context, |other| other != service);
+    found.retain(|target| !is_own(target) || others_leads.contains(&target.lead(&attachment.name)));
+    found
+}
+
+/// A restore without status loses the record, and then nothing removes the targets that it listed.
+fn warn_of_strays(
+    context: &ServiceContext,
+    attachment: &Attachment,
+    candidates: &Candidates,
+) -> Option<String> {
+    let name = &attachment.name;
+    let wanted = candidates.wanted();
+    let mut strays = attachment.unrecorded.clone();
+    strays.retain(|target, state| *state == TargetState::Unhealthy && !wanted.contains(target));
+    if strays.is_empty() {
+        return None;
+    }
+    let leads = neighbours::leads_of(context, |_| true);
+    strays.retain(|target, _| !leads.contains(&target.lead(name)));
+    if strays.is_empty() {
+        return None;
+    }
+    Some(format!(
+        "{name} has failing targets that are in no Service's record, so trimtab will not remove \
+         them: {}; deregister those that are left over, as after a restore",
+        listed(strays.keys())
+    ))
 }
