@@ -4,10 +4,13 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use trimtab_core::cloud::CloudError;
-use trimtab_core::{Context, Loan, Mark, Marking, ObjectName, Owner, Problems, Settings};
+use trimtab_core::{
+    Context, KubeClient, Loan, Mark, Marking, ObjectName, Owner, Problem, Problems, Settings,
+};
 
 use crate::api::compute::{Metadata, Object, OtherFields};
 use crate::api::{Api, Cause};
+use crate::group_reports::{GroupReports, cannot_tell};
 use crate::marks::{self, Description, Labels};
 use crate::names::Path;
 
@@ -158,6 +161,28 @@ impl GroupHolder {
         }
     }
 
+    /// Whether it is left to GKE's reports to say whose the group is.
+    pub(crate) fn is_undecided(&self) -> bool {
+        matches!(self, Self::Nobody | Self::Unknown)
+    }
+
+    /// Whether the group is known to be another namespace's in this cluster.
+    fn is_neighbour(
+        &self,
+        group: &Path,
+        namespace: &str,
+        reports: Option<&GroupReports>,
+    ) -> Result<bool, Problem> {
+        match (self, reports) {
+            (Self::Service(name), _) => Ok(name.namespace != namespace),
+            (Self::Nobody | Self::Unknown, Some(reports)) => {
+                Ok(reports.is_outside(group, namespace))
+            }
+            (Self::Unknown, None) => Err(cannot_tell()),
+            (Self::Nobody | Self::OtherCluster | Self::Missing, _) => Ok(false),
+        }
+    }
+
     fn of(description: &str, settings: &Settings) -> Self {
         let marking = marking_in(description);
         if marking != Marking::Unmarked {
@@ -207,36 +232,48 @@ pub(crate) fn is_neighbours(backend: &Backend, owner: &Owner) -> bool {
 pub(crate) async fn check_unoccupied<O: Sync>(
     context: &Context<'_, O>,
     api: &Api,
+    client: &KubeClient,
     backend_service: &Attachable,
 ) -> Result<(), Problems> {
     let path = &backend_service.metadata.self_link;
-    if is_lent_by_rule(context, path) {
-        return Ok(());
-    }
-    for backend in &backend_service.spec.backends {
-        if is_neighbours(backend, &context.owner)
-            || holds_neighbours_group(context, api, backend).await?
-        {
-            return Err(context.refusal(path.name()).into());
-        }
+    let backends = &backend_service.spec.backends;
+    if !is_lent_by_rule(context, path) && is_occupied(context, api, client, backends).await? {
+        return Err(context.refusal(path.name()).into());
     }
     Ok(())
 }
 
-/// autoneg and format 1 marked no backend, so only its group can say whose such a backend is.
-async fn holds_neighbours_group<O: Sync>(
+/// Whether any backend is another namespace's in this cluster. Fails if that cannot be told.
+pub(crate) async fn is_occupied<O: Sync>(
     context: &Context<'_, O>,
     api: &Api,
-    backend: &Backend,
-) -> Result<bool, CloudError> {
-    let is_endpoint_group = backend.group.collection().name() == "networkEndpointGroups";
-    if !is_endpoint_group || backend.marking() != Marking::Unmarked {
-        return Ok(false);
+    client: &KubeClient,
+    backends: &[Backend],
+) -> Result<bool, Problems> {
+    let mut holders = Vec::new();
+    for backend in backends {
+        if is_neighbours(backend, &context.owner) {
+            return Ok(true);
+        }
+        // autoneg and format 1 marked no backend, so only its group can say whose it is.
+        let group = &backend.group;
+        if group.is_in("networkEndpointGroups") && backend.marking() == Marking::Unmarked {
+            let holder = GroupHolder::read(api, context.settings, group).await?;
+            holders.push((group, holder));
+        }
     }
-    match GroupHolder::read(api, context.settings, &backend.group).await? {
-        GroupHolder::Service(name) => Ok(name.namespace != context.owner.object.namespace),
-        _ => Ok(false),
+
+    let mut reports = None;
+    if holders.iter().any(|(_, holder)| holder.is_undecided()) {
+        reports = GroupReports::read(client).await?;
     }
+    let namespace = &context.owner.object.namespace;
+    for (group, holder) in holders {
+        if holder.is_neighbour(group, namespace, reports.as_ref())? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// For `orphans`, which must also work under a role that covers only the features in use.
@@ -257,6 +294,15 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_group_that_nothing_can_place_is_not_taken_for_nobodys() {
+        let group = Path::of("web");
+        let unreadable = GroupHolder::Unknown.is_neighbour(&group, "shop", None);
+        assert_eq!(unreadable, Err(cannot_tell()));
+        let hand_made = GroupHolder::Nobody.is_neighbour(&group, "shop", None);
+        assert_eq!(hand_made, Ok(false));
+    }
 
     #[test]
     fn a_backend_is_sent_back_as_it_was_read() {

@@ -20,6 +20,7 @@ mod error_cache;
 mod flags;
 mod gcloud;
 mod gke;
+mod group_reports;
 mod health;
 mod inventory;
 mod marks;
@@ -125,7 +126,7 @@ impl Provider for Gcp {
         if self.options.negs.is_enabled() {
             registry.add(Negs::new(self, cluster, stores.clone()));
         }
-        custom::register(self, &stores, registry);
+        custom::register(self, cluster, &stores, registry);
     }
 
     fn parse(request: &mut Request, reader: &mut Reader<'_>) -> Config {

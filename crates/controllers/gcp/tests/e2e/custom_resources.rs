@@ -19,6 +19,7 @@ pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
         changes_and_drift_are_seen,
         adoption_retention_and_pause_hold,
         an_adoption_weakens_nothing_and_harms_nobody,
+        what_another_namespace_uses_is_adopted_only_by_a_rule,
         a_create_whose_reply_is_lost_leaks_nothing,
         a_projects_number_causes_no_write,
         another_project_is_refused_until_it_is_allowed,
@@ -203,6 +204,45 @@ fn an_adoption_weakens_nothing_and_harms_nobody(test: &mut TestContext) {
     });
     assert_eq!(groups_in(test, SHARED), BOTH);
     assert!(!is_marked(&live(test, SHARED)));
+}
+
+fn what_another_namespace_uses_is_adopted_only_by_a_rule(test: &mut TestContext) {
+    let _cleanup = install(test);
+    set_up(test, &[]);
+    let policy = policy_path("tls");
+    test.cloud.api.with(|project| {
+        let unmarked = json!({"name": policy});
+        project.policies.insert(policy.clone(), unmarked);
+    });
+    // The check's only user is unmarked and occupied, and the policy's is marked and empty.
+    attach(test, "web", at_rate("hand-be"));
+    HEALTH_CHECK.provision(test, "grpc", grpc_check());
+    let secured = with_own_check(mesh_spec(json!({"external": policy})));
+    BACKEND.provision(test, "secured", secured);
+
+    let adopters = [
+        (HEALTH_CHECK, "hand-check", grpc_check()),
+        (POLICY, "tls", policy_spec("global")),
+    ];
+    let other = test.add_namespace("b");
+    test.in_namespace(&other, |test| {
+        for (kind, name, spec) in &adopters {
+            kind.apply(test, name, spec.clone());
+            kind.annotate(test, name, json!({ADOPT: "true"}));
+            let refused = kind.await_problem(test, name, INVALID, &["--allow-borrow"]);
+            for secret in ["hand-be", "secured"] {
+                assert!(!refused.message().contains(secret), "{}", refused.message());
+            }
+        }
+    });
+    assert_eq!(live(test, CHECK)["type"], "HTTP");
+    assert_eq!(policies(test)[0].get("clientCertificate"), None);
+
+    POLICY.apply(test, "tls", policy_spec("global"));
+    POLICY.annotate(test, "tls", json!({ADOPT: "true"}));
+    POLICY.await_reason(test, "tls", "UpToDate");
+    start(test, &[&format!("--allow-borrow={other}=hand-check")]);
+    eventually_eq(|| is_marked(&live(test, CHECK)), true);
 }
 
 fn a_create_whose_reply_is_lost_leaks_nothing(test: &mut TestContext) {

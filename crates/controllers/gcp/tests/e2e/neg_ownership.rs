@@ -16,6 +16,9 @@ pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
         anothers_groups_are_not_attached,
         a_hand_made_group_is_attached_but_anothers_backend_is_not_taken,
         autonegs_services_are_taken_over_under_its_role,
+        an_oversized_status_is_refused_before_any_group_is_read,
+        unreadable_groups_keep_out_a_second_namespace_but_no_other_cluster,
+        a_group_that_two_namespaces_report_stays_where_it_is,
         a_second_namespace_joins_only_by_a_rule,
         a_namespace_that_is_attached_already_keeps_going,
         a_refused_backend_service_is_still_left,
@@ -104,6 +107,8 @@ fn a_hand_made_group_is_attached_but_anothers_backend_is_not_taken(test: &mut Te
 }
 
 /// Makes the object in which GKE reports the groups `hand-<groups_of>-5990` for a Service.
+///
+/// Every case's controller sees it, so no other case may have groups of that name.
 fn report_groups(test: &TestContext, service: &str, groups_of: &str, zones: &[&str]) {
     let name = format!("hand-{groups_of}-5990");
     let reported = |zone: &&str| json!({"selfLink": link(&group(zone, &name))});
@@ -116,11 +121,17 @@ fn report_groups(test: &TestContext, service: &str, groups_of: &str, zones: &[&s
     test.cluster.kube.create(&group_objects(test), &object);
 }
 
+fn start_under_autonegs_role(test: &mut TestContext) {
+    let role = &[GET, PATCH, "operations.wait"];
+    test.cloud.api.with(|project| project.role = Some(role));
+    start(test, &[]);
+}
+
 fn autonegs_services_are_taken_over_under_its_role(test: &mut TestContext) {
     define_group_objects(test);
     add_backend_service(test, SHARED, "HTTP");
-    attach_as_autoneg(test, "web");
-    report_groups(test, "web", "web", &["a", "b"]);
+    attach_as_autoneg(test, "kept");
+    report_groups(test, "kept", "kept", &["a", "b"]);
 
     attach_as_autoneg(test, "old");
     report_groups(test, "old", "old", &["a", "b"]);
@@ -149,20 +160,84 @@ fn autonegs_services_are_taken_over_under_its_role(test: &mut TestContext) {
     report_groups(test, "forger", "plain", &[]);
     test.delete("forger");
 
-    let role = &[GET, PATCH, "operations.wait"];
-    test.cloud.api.with(|project| project.role = Some(role));
-    start(test, &[]);
+    start_under_autonegs_role(test);
     test.remove("old");
     test.remove("forger");
-    await_reason(test, "web", "UpToDate");
+    await_reason(test, "kept", "UpToDate");
     assert_eq!(
         groups_in(test, SHARED),
-        ["a/hand-plain-5990", BOTH[0], BOTH[1]]
+        ["a/hand-kept-5990", "a/hand-plain-5990", "b/hand-kept-5990"]
     );
     let marked = Vec::from_iter(backends(test, SHARED).iter().map(is_marked));
     assert_eq!(marked, [true, true, false]);
-    test.remove("web");
+    test.remove("kept");
     assert_eq!(groups_in(test, SHARED), ["a/hand-plain-5990"]);
+}
+
+fn an_oversized_status_is_refused_before_any_group_is_read(test: &mut TestContext) {
+    set_up(test, &[]);
+    let zones = Vec::from_iter((0..17).map(|number| format!("z{number}")));
+    let zones = Vec::from_iter(zones.iter().map(String::as_str));
+    let ports = Vec::from_iter(5990..=6990);
+    for (name, ports, zones, fault) in [
+        ("wide", &ports[..1], &zones[..], "17 zones: use at most 16"),
+        ("long", &ports[..], &zones[..1], "1001 ports"),
+    ] {
+        let status = group_status(name, ports, zones).to_string();
+        test.create(long_form(name, at_rate("hand-be")).annotated(GROUP_STATUS, &status));
+        await_problem(test, name, "InvalidConfiguration", &[GROUP_STATUS, fault]);
+    }
+    assert_eq!(test.cloud.api.count("networkEndpointGroups.get"), 0);
+}
+
+fn unreadable_groups_keep_out_a_second_namespace_but_no_other_cluster(test: &mut TestContext) {
+    define_group_objects(test);
+    add_backend_service(test, SHARED, "HTTP");
+    add_groups(test, "host", 5990, &["a"]);
+    report_groups(test, "host", "host", &["a"]);
+    add_backend(test, SHARED, &group("a", "hand-host-5990"));
+    // No object reports this group, so it is not this cluster's.
+    let spread = global("hand-spread");
+    add_backend_service(test, &spread, "HTTP");
+    test.cloud.put(&group("a", "hand-remote"), json!({}));
+    add_backend(test, &spread, &group("a", "hand-remote"));
+    start_under_autonegs_role(test);
+
+    let other = test.add_namespace("b");
+    test.in_namespace(&other, |test| {
+        report_groups(test, "joiner", "joiner", &["a"]);
+        test.create(long_form("joiner", at_rate("hand-be")));
+        make_groups(test, "joiner", &[5990], &["a"]);
+        await_problem(test, "joiner", "InvalidConfiguration", &["--allow-borrow"]);
+        test.annotate("joiner", LONG, targets(at_rate("hand-spread")).as_str());
+        await_groups(test, &spread, &["a/hand-joiner-5990", "a/hand-remote"]);
+    });
+    assert_eq!(groups_in(test, SHARED), ["a/hand-host-5990"]);
+}
+
+fn a_group_that_two_namespaces_report_stays_where_it_is(test: &mut TestContext) {
+    define_group_objects(test);
+    add_backend_service(test, SHARED, "HTTP");
+    add_backend_service(test, &global("hand-other"), "HTTP");
+    add_groups(test, "first", 5990, &["a"]);
+    report_groups(test, "first", "first", &["a"]);
+    add_backend(test, SHARED, &group("a", "hand-first-5990"));
+    start_under_autonegs_role(test);
+
+    let other = test.add_namespace("b");
+    test.in_namespace(&other, |test| {
+        report_groups(test, "second", "first", &["a"]);
+        let groups = group_status("first", &[5990], &["a"]).to_string();
+        let attached = autonegs_status("first", &["a"]).to_string();
+        let second = long_form("second", at_rate("hand-other"))
+            .annotated(GROUP_STATUS, &groups)
+            .annotated(STATUS, &attached);
+        test.create(second);
+        await_problem(test, "second", "Conflict", &["another namespace reports"]);
+        test.remove("second");
+    });
+    assert_eq!(groups_in(test, SHARED), ["a/hand-first-5990"]);
+    assert_eq!(test.cloud.writes(), 0);
 }
 
 fn a_second_namespace_joins_only_by_a_rule(test: &mut TestContext) {

@@ -10,6 +10,7 @@ use trimtab_core::{
     Cache, ClusterId, Custom, Mark, OwnerKind, Problem, Problems, Registration, Triggers,
 };
 
+use super::adoptions::Adoptions;
 use super::binding::{Binding, Fields, ObjectContext, Remote, registration};
 use super::described::{self, Body, Described};
 use super::health_checks::HealthChecks;
@@ -19,7 +20,6 @@ use super::references::Resolver;
 use super::specs::backend_service::{BackendService, BackendServiceSpec, Behaviour};
 use super::specs::common::Placed;
 use super::stores::Stores;
-use crate::backend_services::check_unoccupied;
 use crate::cloud::Gcp;
 use crate::names::Path;
 
@@ -358,10 +358,10 @@ impl Binding for BackendServices {
     async fn check_adoption(
         &self,
         context: &ObjectContext<'_, Self>,
+        adoptions: &Adoptions,
         existing: &Resource,
     ) -> Result<(), Problems> {
-        let live = self.gcp.api.read(&existing.path).await?;
-        check_unoccupied(context, &self.gcp.api, &live).await
+        adoptions.check_backends(context, &existing.path).await
     }
 
     async fn create(&self, desired: &Resource, mark: &Mark) -> Result<Resource, CloudError> {

@@ -11,6 +11,7 @@ use trimtab_core::{
     OwnerKind, Problems, Registration, Resource, Traffic, Triggers,
 };
 
+use super::adoptions::Adoptions;
 use super::specs::common::Placed;
 use crate::names::{Path, is_name};
 
@@ -77,11 +78,10 @@ pub(super) trait Binding: Send + Sync + 'static {
     /// Refuses to adopt a resource if that would harm it, or harm someone who uses it.
     async fn check_adoption(
         &self,
-        _context: &ObjectContext<'_, Self>,
-        _existing: &Remote<Self::Settings>,
-    ) -> Result<(), Problems> {
-        Ok(())
-    }
+        context: &ObjectContext<'_, Self>,
+        adoptions: &Adoptions,
+        existing: &Remote<Self::Settings>,
+    ) -> Result<(), Problems>;
 
     /// Names whatever would be left without the resource if it were deleted.
     async fn users(

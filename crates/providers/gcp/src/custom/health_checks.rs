@@ -10,6 +10,7 @@ use trimtab_core::{
     Cache, ClusterId, Context, Custom, Mark, OwnerKind, Problem, Problems, Registration, Triggers,
 };
 
+use super::adoptions::{Adoptions, User};
 use super::binding::{Binding, Fields, ObjectContext, Remote, registration};
 use super::described::{self, Body, Described};
 use super::specs::backend_service::BackendServiceSpec;
@@ -176,6 +177,17 @@ impl Binding for HealthChecks {
                 probes: spec.probes.clone(),
             },
         })
+    }
+
+    /// Whoever adopts a check can make every backend that it probes unhealthy.
+    async fn check_adoption(
+        &self,
+        context: &ObjectContext<'_, Self>,
+        adoptions: &Adoptions,
+        existing: &Resource,
+    ) -> Result<(), Problems> {
+        let path = &existing.path;
+        adoptions.check_users(context, path, User::has_check).await
     }
 
     /// The API itself refuses to delete a check that any other backend service uses.

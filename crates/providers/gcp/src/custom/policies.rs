@@ -11,6 +11,7 @@ use trimtab_core::{
     Problems, Registration, Triggers,
 };
 
+use super::adoptions::{Adoptions, User};
 use super::binding::{Binding, Fields, ObjectContext, Remote, Settings, registration};
 use super::specs::backend_service::BackendServiceSpec;
 use super::specs::policy::{ClientTLSPolicy, PolicyStatus, Tls};
@@ -141,19 +142,6 @@ impl<'a> Write<'a> {
     }
 }
 
-/// A backend service, as far as its policy is concerned.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PolicyUser {
-    security_settings: UsedPolicy,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct UsedPolicy {
-    client_tls_policy: Path,
-}
-
 pub(super) struct Policies {
     pub(super) gcp: Arc<Gcp>,
     pub(super) stores: Stores,
@@ -242,8 +230,14 @@ impl Binding for Policies {
     async fn check_adoption(
         &self,
         context: &ObjectContext<'_, Self>,
+        adoptions: &Adoptions,
         existing: &Remote<Policy>,
     ) -> Result<(), Problems> {
+        // This comes first, so that no message shows the settings of another namespace's policy.
+        adoptions
+            .check_users(context, &existing.path, User::has_policy)
+            .await?;
+
         let given = values(&context.object.spec.tls);
         let mut problems = Problems::default();
         for ((field, old), (_, new)) in values(&existing.settings.tls).into_iter().zip(given) {
@@ -273,10 +267,8 @@ impl Binding for Policies {
         }
         let project = path.part("projects").unwrap_or_default();
         let collection = Path::of(&format!("projects/{project}/global/backendServices"));
-        for user in self.gcp.api.list::<Object<PolicyUser>>(&collection).await? {
-            // The project is not compared, since the API gives its number in place of its ID.
-            let used = &user.spec.security_settings.client_tls_policy;
-            if used.name() == path.name() && used.part("locations") == path.part("locations") {
+        for user in self.gcp.api.list::<Object<User>>(&collection).await? {
+            if user.spec.has_policy(path) {
                 let name = quoted(user.metadata.self_link.name());
                 let marking = marking_in(&user.metadata.description);
                 let description = format!("the backend service {name}");

@@ -12,6 +12,7 @@ use trimtab_core::{
     Scope, Status, Triggers,
 };
 
+use super::adoptions::Adoptions;
 use super::binding::{Binding, ObjectContext, Remote, Settings};
 use super::projects::Projects;
 use super::specs::common::Placed;
@@ -23,6 +24,7 @@ const ADOPT: &str = "trimtab.dev/adopt";
 pub(super) struct CustomResources<B: Binding> {
     binding: B,
     projects: Arc<Projects>,
+    adoptions: Adoptions,
     /// Every such resource in the allowed projects. Only `orphans` needs that.
     list: SharedRead<Vec<Remote<B::Settings>>>,
 }
@@ -33,10 +35,11 @@ fn asks_to_adopt(object: &impl Object) -> bool {
 }
 
 impl<B: Binding> CustomResources<B> {
-    pub(super) fn new(binding: B, projects: &Arc<Projects>) -> Self {
+    pub(super) fn new(binding: B, projects: &Arc<Projects>, adoptions: &Adoptions) -> Self {
         Self {
             binding,
             projects: Arc::clone(projects),
+            adoptions: adoptions.clone(),
             list: SharedRead::default(),
         }
     }
@@ -202,7 +205,7 @@ impl<B: Binding> Reconciler for CustomResources<B> {
             }
             if found.ownership.is_adoptable() {
                 self.binding
-                    .check_adoption(context, &found.resource)
+                    .check_adoption(context, &self.adoptions, &found.resource)
                     .await?;
             }
         }

@@ -262,7 +262,7 @@ impl Attachments {
 
         let existing = find_attachment(input.observed, &path);
         if existing.is_none() && marking == Marking::Unmarked {
-            check_unoccupied(context, &self.gcp.api, live).await?;
+            check_unoccupied(context, &self.gcp.api, &self.cluster.client, live).await?;
             attachment.must_be_first = !is_lent_by_rule(context, &path);
         }
         for (port, entry) in input.request.forms.entries() {
@@ -328,6 +328,13 @@ fn check_group(
             return Err(Problem::conflict(format!(
                 "{GROUP_STATUS} names the group {name}, which is another Service's: if the \
                  manifest is a copy, remove that annotation"
+            )));
+        }
+        Provenance::Disputed => {
+            return Err(Problem::conflict(format!(
+                "{GROUP_STATUS} names the group {name}, which another namespace reports as its \
+                 own: if the manifest is a copy, remove that annotation; otherwise have that \
+                 namespace's ServiceNetworkEndpointGroup object deleted"
             )));
         }
         Provenance::Awaited => {

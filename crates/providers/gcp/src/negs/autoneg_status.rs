@@ -58,31 +58,31 @@ impl NamedService {
 }
 
 /// The backend services that the Service's status names, each with the groups said to be in it.
-pub(super) fn read(service: &Service, project: &str) -> Vec<(Path, Vec<Path>)> {
+///
+/// The groups' paths are built only for the items that are taken.
+pub(super) fn read(service: &Service, project: &str) -> impl Iterator<Item = (Path, Vec<Path>)> {
     // The legacy status is written beside the new one, and only stands in for it.
-    let found = [STATUS, LEGACY_STATUS]
+    let (key, json) = [STATUS, LEGACY_STATUS]
         .into_iter()
-        .find_map(|key| Some((key, service.metadata.value(key)?)));
-    let Some((key, json)) = found else {
-        return Vec::new();
-    };
+        .find_map(|key| Some((key, service.metadata.value(key)?)))
+        .unwrap_or((STATUS, "{}"));
     let groups = GroupStatus::parse(key, json).unwrap_or_default();
 
     let mut attached = Vec::new();
-    let mut add = |port: u16, named: &NamedService| {
-        if let Some(path) = named.path(project) {
-            attached.push((path, groups.groups(project, port)));
-        }
-    };
     if key == LEGACY_STATUS {
-        let named = parse_json(key, json).unwrap_or_default();
-        groups.names.keys().for_each(|port| add(*port, &named));
+        let named: NamedService = parse_json(key, json).unwrap_or_default();
+        if let Some(path) = named.path(project) {
+            attached.extend(groups.names.keys().map(|port| (path.clone(), *port)));
+        }
     } else if let Ok(status) = parse_json::<NamedServices>(key, json) {
         for (port, by_name) in status.backend_services {
-            by_name.values().for_each(|named| add(port, named));
+            let paths = by_name.values().filter_map(|named| named.path(project));
+            attached.extend(paths.map(|path| (path, port)));
         }
     }
     attached
+        .into_iter()
+        .map(move |(path, port)| (path, groups.groups(project, port)))
 }
 
 /// Both statuses, once the cloud is as `forms` ask.

@@ -9,6 +9,10 @@ use super::json::{null_as_empty, parse_json};
 use super::keys::GROUP_STATUS;
 use crate::names::{Path, is_name};
 
+/// Each port has a group in each zone, so these bound what one annotation costs in memory and reads.
+const MOST_PORTS: usize = 1000;
+const MOST_ZONES: usize = 16;
+
 /// The groups of each port. One name stands for a group in every zone.
 ///
 /// Whoever may edit the Service can write it, so it proves nothing about whose the groups are.
@@ -36,6 +40,18 @@ impl GroupStatus {
             .names
             .retain(|port, name| *port != 0 && is_name(name));
         status.zones.retain(|zone| is_name(zone));
+        if status.names.len() > MOST_PORTS {
+            return Err(Problem::invalid(format!(
+                "{key} has {} ports: use at most {MOST_PORTS}",
+                status.names.len()
+            )));
+        }
+        if status.zones.len() > MOST_ZONES {
+            return Err(Problem::invalid(format!(
+                "{key} has {} zones: use at most {MOST_ZONES}",
+                status.zones.len()
+            )));
+        }
         Ok(status)
     }
 

@@ -23,10 +23,11 @@ use super::leads::Leads;
 use super::part::{Part, groups};
 use super::pods::Pods;
 use super::request::{self, Request};
-use super::{autoneg_status, health, layout, proof};
+use super::{autoneg_status, health, layout};
 use crate::cloud::Gcp;
 use crate::custom::Stores;
 use crate::flags::NegOptions;
+use crate::group_reports;
 use crate::names::Path;
 
 const CONDITION: &str = "trimtab.dev/NEGsAttached";
@@ -350,7 +351,7 @@ impl Reconciler for Negs {
     }
 
     fn permissions(&self) -> Vec<Permission> {
-        vec![proof::permission()]
+        vec![group_reports::permission()]
     }
 }
 
