@@ -10,7 +10,7 @@ use trimtab_core::{
     Backends, Capabilities, CloudWriter, Cluster, ClusterId, CompetingController, DesireInput,
     DesiredState, Health, IpFamily, IpMode, Mark, Migration, ObjectName, Observed, Owner, Problems,
     Profile, Protocol, Provider, Reader, Registry, Request, Scheme, Service, ServiceContext,
-    SetupError, Vendor,
+    SetupError, TlsAnnotations, Vendor,
 };
 
 use crate::annotations::{self, NODE_LABELS};
@@ -84,6 +84,11 @@ impl Provider for Aws {
         settling_time: Duration::from_secs(2),
         pod_gates: Some(&gates::RULES),
     };
+
+    const TLS: Option<&'static TlsAnnotations> = Some(&TlsAnnotations {
+        certificates: &annotations::CERTIFICATES,
+        ports: &annotations::TLS_PORTS,
+    });
 
     const PUBLISHED_FLAGS: &'static [&'static str] = &[
         "vpc-id",

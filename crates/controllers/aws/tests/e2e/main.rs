@@ -14,6 +14,7 @@ mod cloud;
 mod defaults;
 mod format_1;
 mod gates;
+mod gateways;
 mod listeners;
 mod load_balancers;
 mod migration;
@@ -31,6 +32,7 @@ use trimtab_testkit::{conformance, sweep, traffic};
 fn main() -> std::process::ExitCode {
     let own = targets::cases()
         .chain(gates::cases())
+        .chain(gateways::cases())
         .chain(load_balancers::cases())
         .chain(addresses::cases())
         .chain(listeners::cases())
