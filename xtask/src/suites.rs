@@ -6,7 +6,12 @@ use crate::cloud::Cloud;
 use crate::{cargo, install};
 
 /// The tests of which a plain run takes only a slice.
-const SOAKED_TESTS: [&str; 3] = ["sweep::", "traffic::edits", "traffic::live"];
+const SOAKED_TESTS: [&str; 4] = [
+    "sweep",
+    "traffic::edits",
+    "traffic::live",
+    "migration::scenarios::killed",
+];
 
 pub fn test(arguments: &[String]) -> anyhow::Result<()> {
     install::all()?;

@@ -1,4 +1,4 @@
-//! Promise 1: an address is never lost by accident.
+//! An address is never lost by accident.
 
 use crate::{
     Case, Cloud, Manifest, TestContext, assert_mentions, cases, eventually_eq, json, service,

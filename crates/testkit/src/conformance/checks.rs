@@ -1,4 +1,4 @@
-//! Promises 4 and 6: check first, and ignore nothing in silence.
+//! Check first, and ignore nothing in silence.
 
 use std::net::IpAddr;
 

@@ -1,4 +1,4 @@
-//! Promise 3: nothing stays leaked or doubled.
+//! Nothing stays leaked or doubled.
 
 use super::FINALIZER;
 use crate::{Case, Cloud, TestContext, cases, eventually, eventually_eq, json, service};

@@ -1,4 +1,4 @@
-//! Promise 2: only its own is touched.
+//! Only its own is touched.
 
 use super::{FINALIZER, TCP};
 use crate::{

@@ -1,4 +1,4 @@
-//! Promise 5: at rest it writes nothing, and drift is repaired.
+//! At rest it writes nothing, and drift is repaired.
 
 use crate::{Case, Cloud, TestContext, assert_mentions, cases, eventually_eq, service};
 

@@ -1,4 +1,4 @@
-//! Promise 8: a namespace cannot harm another.
+//! A namespace cannot harm another.
 
 use super::FINALIZER;
 use crate::{Case, Cloud, Manifest, Service, TestContext, assert_mentions, cases, json, service};

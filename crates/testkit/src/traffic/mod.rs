@@ -1,4 +1,4 @@
-//! Promise 7: traffic outlives change.
+//! Traffic outlives change.
 //!
 //! A [`Monitor`] keeps asking a cloud where a packet would go. The scenarios of `edits` change a
 //! Service, and those of `live` change a cluster that has real controllers and a real scheduler.

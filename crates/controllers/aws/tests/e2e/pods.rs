@@ -41,6 +41,7 @@ pub fn await_health(test: &TestContext) {
 /// A pod with readiness gates.
 pub struct GatedPod {
     path: String,
+    ip: String,
 }
 
 impl GatedPod {
@@ -57,11 +58,16 @@ impl GatedPod {
         test.cluster.kube.create(&pods, &pod);
         Self {
             path: format!("{pods}/pod-{host}"),
+            ip: format!("10.0.2.{host}"),
         }
     }
 
     pub fn start_containers(&self, test: &TestContext) {
-        let status = json!({"conditions": [{"type": "ContainersReady", "status": "True"}]});
+        let status = json!({
+            "podIP": self.ip,
+            "podIPs": [{"ip": self.ip}],
+            "conditions": [{"type": "ContainersReady", "status": "True"}],
+        });
         let path = format!("{}/status", self.path);
         test.cluster
             .kube
