@@ -2,7 +2,8 @@ use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
@@ -46,7 +47,7 @@ impl Cluster {
     pub fn start() -> anyhow::Result<Self> {
         let directory = tempfile::Builder::new().prefix("trimtab-").tempdir()?;
         let file = |name: &str| directory.path().join(name);
-        let network = fastrand::u8(20..=250);
+        let network = next_network();
         let [client_port, peer_port, api_port] = free_ports()?;
         let token = format!("{:032x}", fastrand::u128(..));
         let serving = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
@@ -197,6 +198,12 @@ fn copy_etcd_data(from: &Path, to: &Path) -> anyhow::Result<()> {
     let status = copy.arg("-Rp").arg(from.join("etcd")).arg(to).status()?;
     ensure!(status.success(), "cannot copy etcd's data");
     Ok(())
+}
+
+/// The clusters of one process get different networks, from a random first one on.
+fn next_network() -> u8 {
+    static NEXT: LazyLock<AtomicU8> = LazyLock::new(|| AtomicU8::new(fastrand::u8(20..=200)));
+    NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
 fn program(name: &str, directory: &Path) -> anyhow::Result<Command> {

@@ -1,7 +1,9 @@
 //! Runs cases on shared API servers.
 
 use std::process::ExitCode;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, TryLockError};
+use std::thread::sleep;
+use std::time::Duration;
 
 use libtest_mimic::{Arguments, Completion, Trial};
 use serde_json::json;
@@ -10,7 +12,9 @@ use crate::context::TestCluster;
 use crate::{Cloud, TestContext};
 
 /// Cases mostly wait, so more run at once than there are cores.
-const CASES_AT_ONCE: usize = 6;
+const CASES_AT_ONCE: usize = 9;
+/// The cases that run alone take turns on this many clusters.
+const PRIVATE_CLUSTERS: usize = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Isolation {
@@ -43,7 +47,7 @@ macro_rules! cases {
 #[derive(Default)]
 struct TestClusters {
     shared: OnceLock<Arc<TestCluster>>,
-    private: Mutex<Option<Arc<TestCluster>>>,
+    private: [Mutex<Option<Arc<TestCluster>>>; PRIVATE_CLUSTERS],
 }
 
 /// The `main` of a test binary.
@@ -77,6 +81,20 @@ fn spread<C: Cloud>(cases: Vec<Case<C>>) -> Vec<Case<C>> {
 }
 
 impl TestClusters {
+    /// Waits for a private cluster. One on which a case has failed is used again.
+    fn take_private(&self) -> MutexGuard<'_, Option<Arc<TestCluster>>> {
+        loop {
+            for slot in &self.private {
+                match slot.try_lock() {
+                    Ok(free) => return free,
+                    Err(TryLockError::Poisoned(free)) => return free.into_inner(),
+                    Err(TryLockError::WouldBlock) => {}
+                }
+            }
+            sleep(Duration::from_millis(100));
+        }
+    }
+
     fn run<C: Cloud>(&self, case: &Case<C>) -> Completion {
         let start = || Arc::new(TestCluster::set(C::CHART_VALUES));
         match case.isolation {
@@ -85,7 +103,7 @@ impl TestClusters {
                 run_on(Arc::clone(cluster), case)
             }
             Isolation::Alone => {
-                let mut private = self.private.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut private = self.take_private();
                 let cluster = Arc::clone(private.get_or_insert_with(start));
                 run_on(reset::<C>(cluster), case)
             }

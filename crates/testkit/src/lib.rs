@@ -43,7 +43,7 @@ pub use service::{Manifest, Service, service, stand_in};
 pub use trimtab_simulator_kit::{Fault, Tap};
 
 /// Generous, since it only bounds how long a failing test takes.
-const PATIENCE: Duration = Duration::from_secs(45);
+const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Tests are plain blocking code; what has to be asynchronous runs here.
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
@@ -62,7 +62,7 @@ pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {
         match attempt() {
             Ok(value) => return value,
             Err(complaint) if began.elapsed() > PATIENCE => panic!("gave up waiting: {complaint}"),
-            Err(_) => std::thread::sleep((began.elapsed() / 10).max(Duration::from_millis(30))),
+            Err(_) => std::thread::sleep((began.elapsed() / 10).max(Duration::from_millis(50))),
         }
     }
 }
