@@ -253,7 +253,8 @@ pub(crate) struct MigrateFlags {
     #[arg(short, long)]
     pub(crate) yes: bool,
     /// Where the vendor's controller holds its Lease, if it must be restarted
-    #[arg(long, value_name = "NAMESPACE", default_value = "kube-system", value_parser = values::namespace)]
+    #[arg(long, value_name = "NAMESPACE", default_value = "kube-system")]
+    #[arg(value_parser = values::namespace)]
     pub(crate) vendor_namespace: String,
     /// How long to wait for a controller at each step
     #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = values::period)]

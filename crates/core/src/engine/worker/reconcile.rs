@@ -213,6 +213,8 @@ impl<R: Reconciler> Worker<R> {
             outcome
                 .record
                 .start_hold(outcome.request, failures.to_string(), is_refused);
+            // The rollback is new work, and must not inherit the delays of the change.
+            self.memory.scheduler.reset();
             outcome.requeue = Some(Requeue::Replan);
         }
     }

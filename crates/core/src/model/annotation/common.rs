@@ -43,7 +43,8 @@ pub const WEIGHTS: Annotation = Annotation::new(
     Syntax::Form(
         "`PORT=TARGET:WEIGHT+TARGET:WEIGHT,…`, with ports' names and weights up to 1000000",
     ),
-    "Shares a port's connections among ports of the Service. One that is only a target is not opened.",
+    "Shares a port's connections among ports of the Service. One that is only a target is not \
+     opened.",
 );
 /// Labels for the cloud's resources.
 pub const LABELS: Annotation = Annotation::new(

@@ -141,7 +141,8 @@ impl Draft<'_> {
         }
         let names = nodes.iter().map(|node| &node.name);
         self.desired.warnings.push(format!(
-            "Nodes such as {} get no traffic: their providerID names no usable instance of {} in {}",
+            "Nodes such as {} get no traffic: their providerID names no usable instance of {} in \
+             {}",
             listed(names.take(UNUSABLE_NODES_NAMED)),
             groups.site.project,
             groups.site.region

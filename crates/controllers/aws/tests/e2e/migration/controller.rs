@@ -81,7 +81,8 @@ impl Controller {
     /// Only the start is derived as in the real controller, so the name proves nothing.
     fn name(&self, service: &Service) -> String {
         let short = |name: &str| name.replace('-', "").chars().take(8).collect::<String>();
-        let (namespace, name) = (short(&self.namespace), short(service.name()));
+        let namespace = short(&self.namespace);
+        let name = short(service.name());
         format!("k8s-{namespace}-{name}-{:.8}", service.uid())
     }
 
