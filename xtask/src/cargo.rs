@@ -7,6 +7,9 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, ensure};
 use serde::Deserialize;
 
+/// xtask turns on the features that tests use, which a release must not have.
+pub const WITHOUT_TEST_FEATURES: &str = "--exclude=xtask";
+
 /// The root of the workspace.
 pub fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("")

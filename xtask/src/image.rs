@@ -32,7 +32,7 @@ pub fn build(cloud: Cloud) -> anyhow::Result<()> {
         "an image is made of this machine's libraries, so it takes Linux: use the Dockerfile"
     );
     let package = cloud.package();
-    let binary = cargo::build_binary(&package, &["--release"])?;
+    let binary = cargo::build_binary(&package, &["--release", cargo::WITHOUT_TEST_FEATURES])?;
     let layer = root_file_system(&binary)?.to_tar()?;
     let image = image_layout(&package, &layer)?.to_tar()?;
 

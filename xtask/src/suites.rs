@@ -48,6 +48,9 @@ pub fn bench(options: BenchOptions) -> anyhow::Result<()> {
     // The benchmark finds the controllers beside its own binary.
     let controllers = Cloud::ALL.map(|cloud| format!("--bin={}", cloud.package()));
     let mut flags = vec!["--profile", profile];
+    if !options.quick {
+        flags.push(cargo::WITHOUT_TEST_FEATURES);
+    }
     flags.extend(controllers.iter().map(String::as_str));
     let mut benchmark = Command::new(cargo::build_binary("trimtab-bench", &flags)?);
     if options.quick {

@@ -35,7 +35,6 @@ fn main() -> std::process::ExitCode {
         .chain(moving::cases())
         .chain(migration::cases())
         .chain(format_1::cases())
-        .chain(swaps::cases())
         .chain(pools::cases())
         .chain(named_nlbs::cases())
         .chain(lending::cases())
@@ -43,5 +42,7 @@ fn main() -> std::process::ExitCode {
         .chain(health::cases())
         .chain(setup::cases())
         .chain(traffic::cases(Vec::new()));
-    trimtab_testkit::run(conformance::cases().chain(own).chain(sweep::cases()))
+    // One of the swaps waits for two minutes, so they start first.
+    let all = swaps::cases().chain(conformance::cases()).chain(own);
+    trimtab_testkit::run(all.chain(sweep::cases()))
 }
