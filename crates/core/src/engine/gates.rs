@@ -276,10 +276,11 @@ impl Round<'_> {
 }
 
 /// Whoever may write an EndpointSlice can name any pod in it. So a Service of another namespace
-/// holds a pod back only if it has the pod's real address, and not for ever.
+/// holds a pod back only under the pod's own address, and not for ever.
 fn may_be_held_from_outside(pod: &GatedPod, mut listed_as: impl Iterator<Item = IpAddr>) -> bool {
-    let has_its_address = listed_as.any(|ip| pod.ips.contains(&ip));
-    has_its_address && !is_older_than(pod, LONGEST_HOLD_FROM_OUTSIDE)
+    // The cache of pods may not show the address yet.
+    let may_be_it = listed_as.any(|ip| pod.ips.is_empty() || pod.ips.contains(&ip));
+    may_be_it && !is_older_than(pod, LONGEST_HOLD_FROM_OUTSIDE)
 }
 
 fn is_older_than(pod: &GatedPod, age: Duration) -> bool {
