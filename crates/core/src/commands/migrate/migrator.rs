@@ -132,11 +132,14 @@ impl<'a, P: Provider> Migrator<'a, P> {
     }
 
     /// Sends a JSON merge patch, which succeeds only on the version that it was made for.
-    pub(super) async fn edit(&self, live: &Live, patch: Value) -> Result<Live, KubeError> {
+    pub(super) async fn edit(&self, live: &Live, mut patch: Value) -> Result<Live, KubeError> {
+        patch["metadata"]["resourceVersion"] = json!(live.0.metadata.resource_version);
         self.send(live, patch, PatchParams::default()).await
     }
 
     /// Returns the Service as the server and its admission webhooks would leave it after an edit.
+    ///
+    /// It stores nothing, so it has no precondition that a controller's write could fail.
     pub(super) async fn rehearse(&self, live: &Live, patch: Value) -> Result<Live, KubeError> {
         let dry_run = PatchParams::default().dry_run();
         self.send(live, patch, dry_run).await
@@ -145,10 +148,9 @@ impl<'a, P: Provider> Migrator<'a, P> {
     async fn send(
         &self,
         live: &Live,
-        mut patch: Value,
+        patch: Value,
         mut params: PatchParams,
     ) -> Result<Live, KubeError> {
-        patch["metadata"]["resourceVersion"] = json!(live.0.metadata.resource_version);
         params.field_manager = Some(FIELD_MANAGER.to_owned());
         let name = live.name();
         let client = &self.cluster.client;
