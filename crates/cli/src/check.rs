@@ -119,6 +119,7 @@ async fn check_all<P: Provider<Options: Args>>(
             );
         }
     }
+    findings.add("Controller", controller(&session).await);
     for finding in competitors(&session).await {
         findings.add("Other controllers", finding);
     }
@@ -189,6 +190,24 @@ async fn rights_to(client: &Client, everywhere: Vec<Permission>) -> anyhow::Resu
              that match these flags"
         ))
     })
+}
+
+/// All else can be fine while nothing serves the Services.
+async fn controller<P: Provider>(session: &Session<P>) -> Finding {
+    for lease in session.lease_names() {
+        match session.holder_of(&lease).await {
+            Ok(Some(_)) => {}
+            Ok(None) => {
+                return Finding::Doubtful(format!(
+                    "none holds the Lease {lease}: install the chart, or read its pod's log"
+                ));
+            }
+            Err(error) => {
+                return Finding::Doubtful(format!("cannot tell whether one runs: {error}"));
+            }
+        }
+    }
+    Finding::Fine("it runs".to_owned())
 }
 
 async fn competitors<P: Provider>(session: &Session<P>) -> Vec<Finding> {
