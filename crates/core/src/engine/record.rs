@@ -92,7 +92,7 @@ impl Record {
     }
 
     /// A record that cannot be read counts as another controller's, so nothing is torn down on it.
-    pub(crate) fn from_condition(condition: &Condition) -> Self {
+    pub fn from_condition(condition: &Condition) -> Self {
         let record = serde_json::from_str(&condition.message).ok();
         record
             .filter(|_| condition.reason == FORMAT)

@@ -68,8 +68,17 @@ pub type ServiceContext<'a> = Context<'a, Service>;
 /// # #[async_trait]
 /// # impl CloudWriter for Cloud {
 /// #     type Resource = Forwarder;
-/// #     async fn create(&self, new: &Forwarder, _: &Mark) -> Result<Forwarder, CloudError> { Ok(new.clone()) }
-/// #     async fn update(&self, _: &Forwarder, new: &Forwarder, _: Option<&Mark>) -> Result<Forwarder, CloudError> { Ok(new.clone()) }
+/// #     async fn create(&self, new: &Forwarder, _: &Mark) -> Result<Forwarder, CloudError> {
+/// #         Ok(new.clone())
+/// #     }
+/// #     async fn update(
+/// #         &self,
+/// #         _: &Forwarder,
+/// #         new: &Forwarder,
+/// #         _: Option<&Mark>,
+/// #     ) -> Result<Forwarder, CloudError> {
+/// #         Ok(new.clone())
+/// #     }
 /// #     async fn delete(&self, _: &Forwarder) -> Result<(), CloudError> { Ok(()) }
 /// #     async fn owners(&self, _: &ClusterId) -> Result<Vec<Owner>, CloudError> { Ok(Vec::new()) }
 /// # }
@@ -98,7 +107,10 @@ pub type ServiceContext<'a> = Context<'a, Service>;
 ///
 ///     fn parse(_: &mut Request, _: &mut Reader<'_>) {}
 ///
-///     async fn observe(&self, context: &ServiceContext<'_>) -> Result<Vec<Observed<Forwarder>>, CloudError> {
+///     async fn observe(
+///         &self,
+///         context: &ServiceContext<'_>,
+///     ) -> Result<Vec<Observed<Forwarder>>, CloudError> {
 ///         let mut observed = Vec::new();
 ///         for forwarder in self.list().await? {
 ///             let ownership = context.judge(&forwarder.marking, Proof::None);
@@ -113,7 +125,10 @@ pub type ServiceContext<'a> = Context<'a, Service>;
 ///         Ok(())
 ///     }
 ///
-///     fn desire(input: &DesireInput<'_, Self>, (): ()) -> Result<DesiredState<Forwarder>, Problems> {
+///     fn desire(
+///         input: &DesireInput<'_, Self>,
+///         (): (),
+///     ) -> Result<DesiredState<Forwarder>, Problems> {
 ///         let mut state = DesiredState::default();
 ///         for port in &input.request.ports {
 ///             state.resources.push(Desired::owned(Forwarder {
@@ -125,7 +140,11 @@ pub type ServiceContext<'a> = Context<'a, Service>;
 ///         Ok(state)
 ///     }
 ///
-///     async fn health(&self, _: &ServiceContext<'_>, _: &[&Forwarder]) -> Result<Health, CloudError> {
+///     async fn health(
+///         &self,
+///         _: &ServiceContext<'_>,
+///         _: &[&Forwarder],
+///     ) -> Result<Health, CloudError> {
 ///         Ok(Health::default())
 ///     }
 /// }

@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use k8s_openapi::api::core::v1 as api;
 use kube::api::{Api, ListParams};
-use trimtab_core::{KubeClient, KubeError, Object, ObjectName, Record, Service, ServiceContext};
+use trimtab_core::{KubeClient, KubeError, Object, ObjectName, Record, ServiceContext};
 
 use super::attachment::Attachment;
 use super::request::{self, Entry};
@@ -76,15 +76,12 @@ pub(super) fn leads_of(
     context: &ServiceContext,
     test: impl Fn(&ObjectName) -> bool,
 ) -> BTreeSet<String> {
-    let record = |service: &Service| -> Option<Record> {
-        serde_json::from_str(&service.condition(RECORD)?.message).ok()
-    };
     let services = context.caches.services.all();
     services
         .iter()
         .filter(|service| test(service.name()))
-        .filter_map(|service| record(service))
-        .flat_map(|record| record.leads)
+        .filter_map(|service| service.condition(RECORD))
+        .flat_map(|condition| Record::from_condition(condition).leads)
         .collect()
 }
 

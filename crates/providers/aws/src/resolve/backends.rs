@@ -44,7 +44,7 @@ pub(super) struct Backend {
 }
 
 impl Backend {
-    /// The members that stay in the group of a port that has been renumbered, until its weight goes.
+    /// The members that stay in a renumbered port's group, until its weight goes.
     fn still_serving(&self, group: &TargetGroup) -> Candidates {
         let mut ready: BTreeSet<_> = group.members.keys().cloned().collect();
         ready.retain(|target| match target.ip() {

@@ -30,14 +30,14 @@ pub(super) async fn resolve(
     desired: &[&AwsResource],
     notes: &mut Notes<'_>,
 ) -> Result<NodeGroups, Problem> {
-    let known_warnings = notes.warnings.len();
     let of_instances = instances
         .values()
         .flatten()
         .flat_map(|instance| &instance.interfaces);
     let mut interfaces: Vec<&Interface> = of_instances.collect();
     let of_pods = pod_interfaces(aws, &interfaces, desired, notes).await?;
-    interfaces.extend(&of_pods);
+    let mut is_complete = of_pods.is_some();
+    interfaces.extend(of_pods.iter().flatten());
 
     let all = aws.api.ec2.security_groups(input.context.as_of).await?;
     let id_sets: BTreeSet<_> = interfaces
@@ -56,12 +56,15 @@ pub(super) async fn resolve(
             Some(id) => {
                 chosen.insert(id.clone());
             }
-            None => notes.warn(format!(
+            None => {
+                is_complete = false;
+                notes.warn(format!(
                 "no rule lets the NLB reach the targets with the security groups {}: tag one of \
                  them kubernetes.io/cluster/<name>, or set {} to false and add your own",
                 listed(ids),
                 MANAGE_NODE_RULES.key
-            )),
+));
+            }
         }
     }
     let groups = desired.iter().filter_map(|found| found.target_group());
@@ -71,22 +74,24 @@ pub(super) async fn resolve(
     });
     Ok(NodeGroups {
         ids: chosen,
-        is_complete: are_all_known && notes.warnings.len() == known_warnings,
+        is_complete: is_complete && are_all_known,
     })
 }
 
 /// A pod on Fargate, or with security groups of its own, has an interface that no instance lists.
+///
+/// Returns `None` if those may not be read.
 async fn pod_interfaces(
     aws: &Aws,
     of_instances: &[&Interface],
     desired: &[&AwsResource],
     notes: &mut Notes<'_>,
-) -> Result<Vec<Interface>, CloudError> {
+) -> Result<Option<Vec<Interface>>, CloudError> {
     let groups = desired.iter().filter_map(|found| found.target_group());
     let targets = groups.flat_map(|group| group.members.keys());
     let mut ips: BTreeSet<IpAddr> = targets.filter_map(|target| target.ip()).collect();
     if ips.is_empty() {
-        return Ok(Vec::new());
+        return Ok(Some(Vec::new()));
     }
     let known: Vec<IpNet> = of_instances
         .iter()
@@ -100,8 +105,8 @@ async fn pod_interfaces(
             notes.warn(format!(
                 "the security groups of some pods may not admit the NLB: {error}"
             ));
-            Ok(Vec::new())
+            Ok(None)
         }
-        interfaces => interfaces,
+        interfaces => interfaces.map(Some),
     }
 }
