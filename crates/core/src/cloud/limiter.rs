@@ -88,6 +88,7 @@ impl RateLimiter {
     /// Like [`bucket`](Self::bucket), where the cloud says how many calls a second it allows.
     ///
     /// An account may have more or less, so that is only the pace after the first refusal.
+    /// Routine calls then take at most half of it.
     pub fn bucket_refilled_at(&self, calls_per_second: f64) -> Self {
         self.with_pace(Pace::with_usual_rate(calls_per_second))
     }
@@ -160,7 +161,9 @@ impl RateLimiter {
         let limiter = &*self.0;
         let _routine_slot = match Priority::current() {
             Priority::Routine if access != Access::Wait => {
-                Some(limiter.routine_slots.acquire().await)
+                let slot = limiter.routine_slots.acquire().await;
+                self.wait_for_routine_share().await;
+                Some(slot)
             }
             _ => None,
         };
@@ -196,6 +199,14 @@ impl RateLimiter {
             pace.accepted(Instant::now());
         }
         result
+    }
+
+    async fn wait_for_routine_share(&self) {
+        let now = Instant::now();
+        let due = self.0.pace.lock().await.book_routine_call(now);
+        if due > now {
+            sleep_until(due).await;
+        }
     }
 
     async fn wait_for_turn(&self, urgency: Urgency) {
@@ -322,6 +333,31 @@ mod tests {
         let (_, sent_before) = tokio::join!(others, backends);
         // It is among the second four.
         assert!(sent_before.unwrap() < 8);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_resync_leaves_half_of_a_bucket_to_others() {
+        let limiter = limiter(32, Fence::open()).bucket_refilled_at(10.0);
+        let start = Instant::now();
+        let used = AtomicU32::new(0);
+        let refused = AtomicU32::new(0);
+        let send = || async {
+            sleep(Duration::from_millis(20)).await;
+            let tokens = 40 + start.elapsed().as_millis() / 100;
+            if u128::from(used.load(SeqCst)) < tokens {
+                used.fetch_add(1, SeqCst);
+                return Ok(());
+            }
+            refused.fetch_add(1, SeqCst);
+            let retry_after = None;
+            Err(CloudError::new(ErrorKind::Throttled { retry_after }, "no"))
+        };
+        let resync = join_all((0..540).map(|_| limiter.call("op", Access::Read, send)));
+        let results = Priority::Routine.scope(resync).await;
+        assert!(results.iter().all(Result::is_ok));
+        assert!(refused.load(SeqCst) <= 8, "{refused:?} refused");
+        let seconds = start.elapsed().as_secs();
+        assert!((95..=105).contains(&seconds), "{seconds} s");
     }
 
     #[tokio::test(start_paused = true)]

@@ -18,6 +18,8 @@ const BACK_OFF: f64 = 0.85;
 const PROBE: f64 = 0.02;
 /// The same, well past the rate that was refused.
 const SPRINT: f64 = 0.25;
+/// The part of the usual rate that routine calls may take. The account's other users need the rest.
+const ROUTINE_SHARE: f64 = 0.5;
 
 #[derive(Debug, Default)]
 pub(super) struct Pace {
@@ -26,6 +28,7 @@ pub(super) struct Pace {
     limit: Option<Limit>,
     /// When urgent calls will have paid for their turns. They may be one [`WINDOW`] ahead.
     urgent_until: Option<Instant>,
+    next_routine_call: Option<Instant>,
     accepted: VecDeque<Instant>,
 }
 
@@ -78,6 +81,16 @@ impl Pace {
         Ok(())
     }
 
+    /// Books the time from which one more routine call may ask for its turn.
+    pub(super) fn book_routine_call(&mut self, now: Instant) -> Instant {
+        let (Some(usual_rate), Some(_)) = (self.usual_rate, &self.limit) else {
+            return now;
+        };
+        let due = self.next_routine_call.unwrap_or(now).max(now);
+        self.next_routine_call = Some(due + WINDOW.div_f64(usual_rate * ROUTINE_SHARE));
+        due
+    }
+
     pub(super) fn accepted(&mut self, now: Instant) {
         self.accepted.retain(|at| now - *at < WINDOW);
         self.accepted.push_back(now);
@@ -114,12 +127,14 @@ impl Pace {
 
         // A bucket that was full lets a burst through, which says nothing of its rate.
         let recent = self.accepted.iter().filter(|at| now - **at < WINDOW);
-        let guess = self.usual_rate.unwrap_or(recent.count() as f64 * BACK_OFF);
+        let guess = recent.count() as f64 * BACK_OFF;
         let calls_per_second = match &mut self.limit {
             // Calls that were under way when the limit was found say nothing new about it.
             Some(limit) if sent <= limit.found_at => {
                 limit.next_call = limit.next_call.max(resume);
-                limit.calls_per_second = limit.calls_per_second.max(guess);
+                if self.usual_rate.is_none() {
+                    limit.calls_per_second = limit.calls_per_second.max(guess);
+                }
                 limit.lifted_at = limit.calls_per_second / BACK_OFF.powi(2);
                 return;
             }
@@ -178,6 +193,21 @@ mod tests {
         }
         assert!(refused <= 25, "{refused} refused");
         assert!(now - began < Duration::from_secs(960), "{:?}", now - began);
+    }
+
+    #[test]
+    fn a_late_refusal_does_not_undo_the_back_off() {
+        let mut now = Instant::now();
+        let mut pace = Pace::with_usual_rate(10.0);
+        for _ in 0..5 {
+            now += WINDOW;
+            pace.throttled(Urgency::Ordinary, now, now, None);
+        }
+        let rate = |pace: &Pace| pace.limit.as_ref().unwrap().calls_per_second;
+        let backed_off = rate(&pace);
+        assert!(backed_off < 6.0, "{backed_off}");
+        pace.throttled(Urgency::Ordinary, now, now + WINDOW, None);
+        assert_eq!(rate(&pace), backed_off);
     }
 
     #[test]
