@@ -107,6 +107,7 @@ aws:
   serveTypeExternal: false
   replacedNlbGrace: ""
   targetHandover: ""
+  listenerLists: null
 
 mock:
   addressPool: []

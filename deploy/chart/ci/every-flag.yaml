@@ -47,6 +47,7 @@ aws:
   serveTypeExternal: true
   replacedNlbGrace: 0
   targetHandover: 2min
+  listenerLists: 500
 
 mock:
   addressPool: [127.0.10.0/24, "::1/128"]

@@ -142,6 +142,7 @@ TRIMTAB_<FLAG> variable.
   "default-tags" $v.aws.defaultTags
   "replaced-nlb-grace" (include "trimtab.text" $v.aws.replacedNlbGrace)
   "target-handover" (include "trimtab.text" $v.aws.targetHandover)
+  "listener-lists" $v.aws.listenerLists
 ) -}}
 {{- $_ := set $offByDefault "serve-type-external" $v.aws.serveTypeExternal -}}
 {{- else if eq $v.provider "exoscale" -}}

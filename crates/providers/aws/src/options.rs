@@ -1,10 +1,12 @@
 //! The provider's command-line flags.
 
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use clap::ArgAction;
 use trimtab_core::Scheme;
 
+use crate::api::parse_region;
 use crate::resource::TargetType;
 use crate::tags::{self, Pairs};
 
@@ -14,7 +16,7 @@ const LONGEST_PERIOD: Duration = Duration::from_hours(24 * 7);
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {
     /// The cluster's region [default: that of AWS_REGION or the profile]
-    #[arg(long, value_name = "REGION", value_parser = region)]
+    #[arg(long, value_name = "REGION", value_parser = parse_region)]
     pub(crate) region: Option<String>,
     /// The cluster's VPC [default: that of the Nodes]
     #[arg(long, value_name = "ID", value_parser = vpc_id)]
@@ -44,14 +46,9 @@ pub struct Options {
     /// How long old targets stay, at most, while none of the new ones is healthy
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = period)]
     pub(crate) target_handover: Duration,
-}
-
-pub(crate) fn region(text: &str) -> Result<String, &'static str> {
-    let is_allowed = |c| matches!(c, 'a'..='z' | '0'..='9' | '-');
-    if text.is_empty() || !text.chars().all(is_allowed) {
-        return Err("use a region such as eu-west-1");
-    }
-    Ok(text.to_owned())
+    /// For how many NLBs one resync looks for listeners that others have added; the rest take turns
+    #[arg(long, value_name = "COUNT", default_value = "250")]
+    pub(crate) listener_lists: NonZeroUsize,
 }
 
 fn vpc_id(text: &str) -> Result<String, &'static str> {

@@ -1,23 +1,28 @@
 //! The reads that a change of pods and a resync do without.
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::thread::sleep;
 use std::time::Duration;
 
 use trimtab_simulator_aws::Service::Elb;
-use trimtab_simulator_aws::Weather;
+use trimtab_simulator_aws::{Exchange, Weather};
 use trimtab_testkit::{Case, cases, eventually_eq, json, service};
 
 use crate::cloud::{Aws, TestContext};
 use crate::pods::{await_health, ready, set_pods, to_pods};
 
 const RECONCILES: &str = "trimtab_passes_total";
+const LISTENERS: &str = "DescribeListeners";
+const NAMES: [&str; 3] = ["a", "b", "c"];
 
 pub fn cases() -> impl Iterator<Item = Case<Aws>> {
     cases![Shared:
         a_change_of_pods_needs_no_read_first,
         a_new_pod_does_not_wait_for_the_reads_of_a_resync,
         no_pod_leaves_on_old_news_of_anothers_health,
-        a_resync_reads_in_batches_and_still_repairs_drift,
+        a_resync_lists_the_listeners_of_every_nlb,
+        past_its_limit_of_lists_a_resync_takes_turns_and_still_repairs_drift,
     ]
 }
 
@@ -75,34 +80,63 @@ fn no_pod_leaves_on_old_news_of_anothers_health(test: &mut TestContext) {
     assert_eq!(test.cloud.targets(ip), ["10.0.2.1:8080", "10.0.2.2:8080"]);
 }
 
-/// Runs one resync, and returns its reads of listeners and of target groups.
-fn resync(test: &mut TestContext, services: u8) -> [usize; 2] {
+/// Runs one resync of the three NLBs, and returns its calls.
+fn resync(test: &TestContext) -> Vec<Exchange> {
     let known = test.cloud.api.calls().len();
     let controller = test.controller();
-    let expected = controller.metric(RECONCILES) + f64::from(services);
+    let expected = controller.metric(RECONCILES) + NAMES.len() as f64;
     controller.process.hang_up();
     eventually_eq(|| controller.metric(RECONCILES) >= expected, true);
-    let operations = operations_after(test, known);
-    ["DescribeListeners", "DescribeTargetGroups"]
-        .map(|read| operations.iter().filter(|sent| *sent == read).count())
+    test.cloud.api.calls_after(known)
 }
 
-fn a_resync_reads_in_batches_and_still_repairs_drift(test: &mut TestContext) {
-    // Together they have one listener more than a call takes.
-    let names = ["a", "b", "c"];
+fn count(calls: &[Exchange], operation: &str) -> usize {
+    let calls = calls.iter();
+    calls.filter(|call| call.operation == operation).count()
+}
+
+/// The NLBs whose listeners the calls have listed.
+fn listed(calls: &[Exchange]) -> BTreeSet<String> {
+    let reads = calls.iter().filter(|call| call.operation == LISTENERS);
+    let fields = reads.flat_map(|call| call.form.clone());
+    let nlbs = fields.filter(|(name, _)| name == "LoadBalancerArn");
+    nlbs.map(|(_, arn)| arn).collect()
+}
+
+/// Together they have one listener and one target group more than a call takes.
+fn provision_three(test: &mut TestContext) -> [IpAddr; 3] {
     let ports = [
         "TCP/1", "TCP/2", "TCP/3", "TCP/4", "TCP/5", "TCP/6", "TCP/7",
     ];
     test.cloud
         .api
         .with(|account| account.mixes_listeners = true);
-    let ips = names.map(|name| test.provision(service(name).ports(&ports)).ip());
-    for name in names {
+    let ips = NAMES.map(|name| test.provision(service(name).ports(&ports)).ip());
+    for name in NAMES {
         test.await_that(name, |service| {
             service.condition("BackendsHealthy", "status") == "True"
         });
     }
-    assert_eq!(resync(test, 3), [2, 2]);
+    ips
+}
+
+fn a_resync_lists_the_listeners_of_every_nlb(test: &mut TestContext) {
+    provision_three(test);
+    let calls = resync(test);
+    assert_eq!(listed(&calls).len(), 3);
+    assert_eq!(count(&calls, "DescribeTargetGroups"), 2);
+}
+
+fn past_its_limit_of_lists_a_resync_takes_turns_and_still_repairs_drift(test: &mut TestContext) {
+    test.start(&["--listener-lists=1"]);
+    let ips = provision_three(test);
+    let mut all_listed = BTreeSet::new();
+    for _ in NAMES {
+        let calls = resync(test);
+        assert_eq!(listed(&calls).len(), 1);
+        all_listed.extend(listed(&calls));
+    }
+    assert_eq!(all_listed.len(), 3);
 
     for mixes_listeners in [true, false] {
         test.cloud
@@ -114,13 +148,13 @@ fn a_resync_reads_in_batches_and_still_repairs_drift(test: &mut TestContext) {
             "DefaultActions": listeners[1]["DefaultActions"],
         });
         test.cloud.call(Elb, "ModifyListener", to_another_group);
-        resync(test, 3);
+        resync(test);
         eventually_eq(
             || test.cloud.listeners(ips[0])[0]["DefaultActions"].clone(),
             listeners[0]["DefaultActions"].clone(),
         );
     }
-    for name in names {
+    for name in NAMES {
         let events = test.events(name).join("\n");
         assert!(!events.contains("CloudError"), "{events}");
     }

@@ -164,9 +164,18 @@ impl Endpoint {
     }
 }
 
+/// A region becomes part of a host's name, so it may hold nothing else.
+pub(crate) fn parse_region(text: &str) -> Result<String, &'static str> {
+    let is_allowed = |c| matches!(c, 'a'..='z' | '0'..='9' | '-');
+    if text.is_empty() || !text.chars().all(is_allowed) {
+        return Err("use a region such as eu-west-1");
+    }
+    Ok(text.to_owned())
+}
+
 fn region(config: &SdkConfig) -> Result<&str, SetupError> {
     let region = config.region().map_or("", AsRef::as_ref);
-    if crate::options::region(region).is_err() {
+    if parse_region(region).is_err() {
         return Err(SetupError(format!(
             "AWS_REGION: {} is not a region: use one such as eu-west-1",
             quoted(region)

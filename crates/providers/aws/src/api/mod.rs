@@ -25,6 +25,7 @@ use self::certificates::Certificates;
 use self::credentials::CredentialsCache;
 use self::ec2::Ec2;
 use self::elb::Elb;
+pub(crate) use self::endpoint::parse_region;
 use self::endpoint::{Endpoint, Service};
 use self::signed::SignedClient;
 use self::trust::CaBundle;
@@ -78,7 +79,12 @@ impl Api {
                 acm: client(Service::Acm)?,
                 iam: client(Service::Iam)?,
             },
-            elb: Elb::new(&config, Arc::clone(&credentials), limiter),
+            elb: Elb::new(
+                &config,
+                Arc::clone(&credentials),
+                limiter,
+                options.listener_lists,
+            ),
         })
     }
 }

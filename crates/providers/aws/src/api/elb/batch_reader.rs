@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use trimtab_core::cloud::{CloudError, Priority, ReadQueues};
 
-pub(super) const KEYS_PER_CALL: usize = 20;
+const KEYS_PER_CALL: usize = 20;
 const FORGET_AFTER: Duration = Duration::from_mins(15);
 
 /// Resources with their keys. `None` says that one does not exist, which fails the whole call.

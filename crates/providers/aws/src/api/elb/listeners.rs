@@ -1,6 +1,7 @@
 //! Reads listeners, which the API lists for only one load balancer at a time.
 
 use std::collections::HashMap;
+use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -8,22 +9,37 @@ use aws_sdk_elasticloadbalancingv2::types::Listener;
 use tokio::time::Instant;
 use trimtab_core::cloud::{CloudError, ErrorKind, Priority, SharedReads, optional};
 
-use super::batch_reader::{Batch, BatchReader, KEYS_PER_CALL};
+use super::batch_reader::{Batch, BatchReader};
 use super::client::{ElbClient, PAGE_SIZE, send};
 use crate::api::paging::{Page, all_pages};
 
-#[derive(Default)]
 pub(super) struct Listeners {
     lists: SharedReads<String, Vec<Listener>>,
-    /// The ARNs in the latest list of each NLB.
-    listed: Mutex<HashMap<String, Vec<String>>>,
+    /// The latest list of each NLB.
+    listed: Mutex<HashMap<String, Listing>>,
+    lists_per_resync: NonZeroUsize,
     by_arn: BatchReader<Listener>,
     /// AWS does not say whether one call may name the listeners of several load balancers.
     refuses_batches: AtomicBool,
 }
 
+struct Listing {
+    began: Instant,
+    arns: Vec<String>,
+}
+
 impl Listeners {
-    fn listed(&self) -> MutexGuard<'_, HashMap<String, Vec<String>>> {
+    pub(super) fn new(lists_per_resync: NonZeroUsize) -> Self {
+        Self {
+            lists: SharedReads::default(),
+            listed: Mutex::default(),
+            lists_per_resync,
+            by_arn: BatchReader::default(),
+            refuses_batches: AtomicBool::default(),
+        }
+    }
+
+    fn listed(&self) -> MutexGuard<'_, HashMap<String, Listing>> {
         self.listed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -43,7 +59,7 @@ impl Listeners {
         nlb: &str,
         as_of: Instant,
     ) -> Result<Arc<Vec<Listener>>, CloudError> {
-        if let Some(arns) = self.arns_to_read(nlb) {
+        if let Some(arns) = self.arns_to_read(nlb, as_of) {
             let arns = Vec::from_iter(arns.iter().map(String::as_str));
             let describe = |batch| describe(client, batch);
             match self.by_arn.read(&arns, as_of, describe).await {
@@ -62,15 +78,18 @@ impl Listeners {
         self.all(client, nlb, as_of).await
     }
 
-    /// Returns `None` where a list is needed, or where there are too few for it to cost much.
-    fn arns_to_read(&self, nlb: &str) -> Option<Vec<String>> {
+    /// Returns `None` where a list is needed, or it is this NLB's turn for one.
+    fn arns_to_read(&self, nlb: &str, as_of: Instant) -> Option<Vec<String>> {
         if Priority::current() != Priority::Routine || self.refuses_batches.load(Ordering::Relaxed)
         {
             return None;
         }
         let listed = self.listed();
-        let are_many = listed.values().flatten().nth(KEYS_PER_CALL).is_some();
-        listed.get(nlb).filter(|_| are_many).cloned()
+        let own = listed.get(nlb)?;
+        // The oldest lists go first, and those that this resync has renewed have had their turn.
+        let is_ahead = |other: &&Listing| other.began < own.began || other.began >= as_of;
+        let ahead = listed.values().filter(is_ahead).count();
+        (ahead >= self.lists_per_resync.get()).then(|| own.arns.clone())
     }
 
     async fn list(&self, client: &ElbClient, nlb: &str) -> Result<Vec<Listener>, CloudError> {
@@ -94,13 +113,13 @@ impl Listeners {
         self.by_arn.expect(&arns);
 
         let mut listed = self.listed();
-        for gone in listed.remove(nlb).unwrap_or_default() {
+        for gone in listed.remove(nlb).into_iter().flat_map(|old| old.arns) {
             if !arns.contains(&gone) {
                 self.by_arn.forget(&gone);
             }
         }
         if !arns.is_empty() {
-            listed.insert(nlb.to_owned(), arns);
+            listed.insert(nlb.to_owned(), Listing { began, arns });
         }
     }
 }

@@ -6,6 +6,7 @@ mod group_index;
 mod listeners;
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use aws_config::SdkConfig;
@@ -53,12 +54,13 @@ impl Elb {
         config: &SdkConfig,
         credentials: Arc<CredentialsCache>,
         limiter: &RateLimiter,
+        listener_lists: NonZeroUsize,
     ) -> Self {
         Self {
             client: ElbClient::new(config, credentials, limiter),
             group_index: GroupIndex::default(),
             load_balancers: SharedRead::default(),
-            listeners: Listeners::default(),
+            listeners: Listeners::new(listener_lists),
             tags: BatchReader::default(),
         }
     }
@@ -99,8 +101,8 @@ impl Elb {
         self.listeners.all(&self.client, nlb, as_of).await
     }
 
-    /// Like [`listeners`](Self::listeners), but a resync of many reads only those that it has seen
-    /// before, in batches. It sees their changes, but not one that someone has added beside them.
+    /// Like [`listeners`](Self::listeners), but in a resync many NLBs take turns. The others'
+    /// known listeners are read in batches, which shows their changes but no new one beside them.
     pub(crate) async fn known_listeners(
         &self,
         nlb: &str,
