@@ -5,7 +5,7 @@ use tokio::sync::{Mutex, MutexGuard};
 /// Why a reconcile runs. The calls of each kind leave room for those of the kinds above it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Priority {
-    /// The backends of an object that serves have changed, so connections may be failing.
+    /// Connections may be failing: an object's backends have changed, or a plan interrupts traffic.
     Backends,
     /// An object is new, or has been edited.
     Change,

@@ -15,6 +15,7 @@ pub fn cases() -> impl Iterator<Item = Case<Gcp>> {
         a_lost_reply_is_asked_for_again_under_its_id,
         passing_refusals_are_waited_out,
         an_expired_operation_is_settled_by_reading,
+        a_cut_does_not_wait_for_the_operations_of_others,
         a_policy_is_not_taken_for_a_fingerprint,
         a_fingerprint_that_lags_is_waited_for,
         a_name_that_another_holds_is_a_conflict,
@@ -64,6 +65,31 @@ fn passing_refusals_are_waited_out(test: &mut TestContext) {
     test.await_reason("web", "UpToDate");
     assert_never_failed(test);
     assert!(test.controller().metric("trimtab_cloud_throttled_total") >= 1.0);
+}
+
+fn a_cut_does_not_wait_for_the_operations_of_others(test: &mut TestContext) {
+    let set_operation_time = |test: &TestContext, time| {
+        test.cloud.api.with(|project| project.operation_time = time);
+    };
+    test.provision(service("web"));
+    set_operation_time(test, Duration::from_mins(10));
+    let writes = test.cloud.writes();
+    let others = 20;
+    for number in 0..others {
+        test.create(service(&format!("other-{number}")));
+    }
+    let have_begun = || test.cloud.api.count("addresses.insert") == 1 + others;
+    eventually_eq(have_begun, true);
+    // These are more than the controller waits for at once.
+    eventually_eq(|| test.cloud.writes() > writes + 50, true);
+
+    set_operation_time(test, Duration::ZERO);
+    test.set_ports("web", &["UDP/18080"]);
+    test.await_ports("web", &["UDP/18080"]);
+    let deleted = calls_of(test, "forwardingRules.delete")[0].arrived;
+    let made = calls_of(test, "forwardingRules.insert")[1].arrived;
+    // An operation that is not waited for is looked at only this often.
+    assert!(made.duration_since(deleted).unwrap() < Duration::from_secs(10));
 }
 
 fn a_fingerprint_that_lags_is_waited_for(test: &mut TestContext) {

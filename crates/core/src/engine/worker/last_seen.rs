@@ -59,7 +59,8 @@ impl<R: Reconciler> Worker<R> {
         &mut self,
         evaluation: impl Future<Output = T>,
     ) -> Option<T> {
-        let last_seen = self.last_seen.take();
+        let request = self.object.request_digest();
+        let last_seen = self.last_seen.take().filter(|seen| seen.request == request);
         let deferred_since = last_seen.as_ref().and_then(|seen| seen.deferred_since);
         let may_defer = last_seen.is_some()
             && deferred_since.is_none_or(|since| since.elapsed() < LONGEST_DEFERRAL);

@@ -311,8 +311,14 @@ impl<R: Reconciler> Worker<R> {
                 meanwhile.until(closed(view.clone())).await;
             }
         };
+        // A cut must not last longer because its calls queue behind those of other objects.
+        let priority = if plan.interrupts_traffic() && !outcome.context.is_tearing_down() {
+            Priority::Backends
+        } else {
+            Priority::current()
+        };
         let (applied, (), ()) = tokio::join!(
-            applier.apply_in_view(plan, inventory),
+            priority.scope(applier.apply_in_view(plan, inventory)),
             self.show_progress(outcome, plan, view.clone()),
             follow_backends,
         );

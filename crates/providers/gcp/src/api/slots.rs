@@ -1,4 +1,4 @@
-//! Bounds the waits for operations that are open at once, since each holds a connection and its buffers.
+//! Bounds the open waits for operations, since each holds a connection and its buffers.
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 use trimtab_core::cloud::Priority;
@@ -6,20 +6,27 @@ use trimtab_core::cloud::Priority;
 /// Operations end in about the order in which they began, so a later one loses little by queuing.
 const AT_ONCE: usize = 48;
 
-pub(super) struct Slots(Semaphore);
+pub(super) struct Slots {
+    /// While connections may be failing, a wait queues only behind its like.
+    urgent: Semaphore,
+    ordinary: Semaphore,
+}
 
 impl Default for Slots {
     fn default() -> Self {
-        Self(Semaphore::new(AT_ONCE))
+        Self {
+            urgent: Semaphore::new(AT_ONCE),
+            ordinary: Semaphore::new(AT_ONCE),
+        }
     }
 }
 
 impl Slots {
-    /// Waits for a slot. A change of backends waits for nothing, and so takes none.
     pub(super) async fn take(&self) -> Option<SemaphorePermit<'_>> {
-        match Priority::current() {
-            Priority::Backends => None,
-            Priority::Change | Priority::Routine => self.0.acquire().await.ok(),
-        }
+        let slots = match Priority::current() {
+            Priority::Backends => &self.urgent,
+            Priority::Change | Priority::Routine => &self.ordinary,
+        };
+        slots.acquire().await.ok()
     }
 }

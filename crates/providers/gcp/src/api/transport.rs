@@ -91,7 +91,6 @@ impl Transport {
             http: http_client()?,
             tokens: Arc::new(Tokens::new()?),
             limiter,
-
             waits: Arc::default(),
         })
     }

@@ -152,7 +152,7 @@ impl Parts<'_> {
             return true;
         }
         let Some(rule) = shared.spec.firewall() else {
-            return !self.other_users(shared).is_empty();
+            return self.other_users(shared).next().is_some();
         };
         let is_gkes = self.claim.is_gkes_shared(shared);
         let mut checks = self.claim.entries().filter(|entry| {
@@ -168,8 +168,8 @@ impl Parts<'_> {
         users.any(|backend| self.families(&backend.path).contains(&rule.family()))
     }
 
-    fn other_users(&self, check: &Entry) -> Vec<&Entry> {
+    fn other_users<'a>(&'a self, check: &'a Entry) -> impl Iterator<Item = &'a Entry> {
         let users = self.inventory.users_of(&check.path);
-        users.filter(|user| !self.claim.holds(&user.path)).collect()
+        users.filter(|user| !self.claim.holds(&user.path))
     }
 }
