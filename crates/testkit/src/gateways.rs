@@ -10,7 +10,7 @@ pub const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefin
 /// The Service of the Gateway `edge`.
 pub const SERVICE: &str = "edge-trimtab";
 pub const NO_ENDPOINTS: [&str; 0] = [];
-const KINDS: [&str; 9] = [
+pub const KINDS: [&str; 9] = [
     "GatewayClass",
     "Gateway",
     "ListenerSet",

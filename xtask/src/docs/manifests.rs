@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use regex::Regex;
 use reqwest::Method;
 use serde_json::{Value, json};
-use trimtab_testkit::{Cluster, Kube, eventually};
+use trimtab_testkit::{Cluster, Kube, eventually, gateways};
 
 use super::page::{Page, assert_no_faults};
 use crate::cloud::Cloud;
@@ -17,7 +17,6 @@ use crate::{cargo, install, markdown};
 const TOOL_GROUPS: [&str; 2] = ["eksctl.io", "kustomize.config.k8s.io"];
 /// The project holds no copy of the Gateway API's CRDs. This variable can name a directory of them.
 const GATEWAY_API_CRDS: &str = "GATEWAY_API_CRDS";
-const GATEWAY_API_GROUP: &str = "gateway.networking.k8s.io";
 
 /// Returns the YAML blocks of a page, and the here-documents that are given to kubectl.
 fn yaml_texts(page: &Page) -> Vec<String> {
@@ -47,20 +46,22 @@ fn text(value: &Value) -> &str {
 
 struct Server {
     cluster: Cluster,
-    unchecked_groups: Vec<&'static str>,
 }
 
 impl Server {
     fn start() -> Self {
         install::kubernetes().unwrap();
-        let mut server = Self {
+        let server = Self {
             cluster: Cluster::start().unwrap(),
-            unchecked_groups: TOOL_GROUPS.into(),
         };
         server.install_crds(&cargo::root().join("deploy/crds"));
         match env::var_os(GATEWAY_API_CRDS) {
             Some(directory) => server.install_crds(Path::new(&directory)),
-            None => server.unchecked_groups.push(GATEWAY_API_GROUP),
+            None => {
+                for kind in gateways::KINDS {
+                    server.install_crd(&gateways::minimal_definition(kind));
+                }
+            }
         }
         server
     }
@@ -74,16 +75,20 @@ impl Server {
             let mut crds = objects(&fs::read_to_string(file).unwrap()).unwrap();
             crds.retain(|object| object["kind"] == "CustomResourceDefinition");
             for crd in crds {
-                self.kube().apply(&self.path(&crd).unwrap(), &crd).unwrap();
-                let spec = &crd["spec"];
-                let versions = spec["versions"].as_array().unwrap();
-                let stored = versions.iter().find(|version| version["storage"] == true);
-                let version = text(&stored.unwrap()["name"]);
-                let api_version = format!("{}/{version}", text(&spec["group"]));
-                let object = json!({"apiVersion": api_version, "kind": spec["names"]["kind"]});
-                eventually(|| self.path(&object).map_err(|error| error.to_string()));
+                self.install_crd(&crd);
             }
         }
+    }
+
+    fn install_crd(&self, crd: &Value) {
+        self.kube().apply(&self.path(crd).unwrap(), crd).unwrap();
+        let spec = &crd["spec"];
+        let versions = spec["versions"].as_array().unwrap();
+        let stored = versions.iter().find(|version| version["storage"] == true);
+        let version = text(&stored.unwrap()["name"]);
+        let api_version = format!("{}/{version}", text(&spec["group"]));
+        let object = json!({"apiVersion": api_version, "kind": spec["names"]["kind"]});
+        eventually(|| self.path(&object).map_err(|error| error.to_string()));
     }
 
     /// Returns the URL path of an object, after creating its namespace.
@@ -132,7 +137,7 @@ impl Server {
         let mut faults = Vec::new();
         for object in objects {
             let group = text(&object["apiVersion"]).split('/').next().unwrap();
-            if self.unchecked_groups.contains(&group) {
+            if TOOL_GROUPS.contains(&group) {
                 continue;
             }
             if let Err(error) = self.dry_run(&object).and(check_annotations(&object)) {

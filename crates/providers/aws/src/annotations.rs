@@ -294,7 +294,7 @@ table! {
     TARGET_GROUPS = row(
         "trimtab.dev/target-groups",
         Syntax::Form("`PORT=GROUP` pairs, separated by commas"),
-        "Fill [target groups that you own](#target-groups-that-you-own).",
+        "Fill [target groups that you own](../guide/terraform.md#target-groups-on-aws).",
     );
     QUIC_PORTS = row(
         key!("quic-enabled-ports"),
