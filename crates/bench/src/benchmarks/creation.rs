@@ -16,6 +16,7 @@ use crate::scale::Scale;
 use crate::usage;
 
 pub const BURST: usize = 200;
+const PEAK_RSS: Limit = Limit::Mebibytes(35.0);
 const FIRST_NODE: &str = "/api/v1/nodes/node-1";
 
 /// A controller that has just made load balancers.
@@ -83,7 +84,7 @@ fn after_burst<C: Cloud>(report: &mut Report, provisioned: &Provisioned<C>) -> a
         cloud,
     } = provisioned;
     let peak = usage::peak_mebibytes(&controller.process)?;
-    report.add("peak RSS", peak, Limit::Mebibytes(35.0));
+    report.add("peak RSS", peak, PEAK_RSS);
 
     wait_for_rest(controller)?;
     let known_calls = cloud.calls().len();
@@ -114,6 +115,8 @@ fn node_loss(report: &mut Report, provisioned: &Provisioned<Gcp>) -> anyhow::Res
     let count = groups.len();
     let what = format!("a Node leaves {count} groups: writes to anything else");
     report.add(&what, strays.len() as f64, Limit::Count(0.0));
+    let peak = usage::peak_mebibytes(&provisioned.controller.process)?;
+    report.add("peak RSS after that", peak, PEAK_RSS);
     Ok(())
 }
 

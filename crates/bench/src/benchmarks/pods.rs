@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use trimtab_simulator_kit::{Exchange, Simulator};
 
 use super::creation::BURST;
-use crate::clouds::{Aws, Cloud, Gcp, LATENCY};
+use crate::clouds::{Aws, Cloud, Gcp, LATENCY, OPERATION_TIME};
 use crate::env::{BenchEnv, NODES, SERVICES, SLICES, wait_for_rest, wait_until};
 use crate::objects;
 use crate::report::{Limit, Report};
@@ -17,6 +17,8 @@ use crate::scale::Scale;
 /// Pods are added to these Services in turn, so each has 10 s for the cloud's operation.
 const POD_SERVICES: usize = 20;
 const NEW_PODS: usize = 100;
+/// These then all come to one Service, as when it scales up.
+const PODS_IN_A_ROW: usize = 10;
 /// At this pace, the pods alone do not empty AWS's bucket for registrations.
 const POD_INTERVAL: Duration = Duration::from_millis(500);
 const TARGET: Duration = Duration::from_millis(100);
@@ -34,6 +36,8 @@ trait PodCloud: Cloud {
     const ADD: &str;
     /// The operation that takes pods out of a group.
     const REMOVE: &str;
+    /// How long a group takes no other call after one.
+    const BUSY_TIME: Duration;
 
     /// Makes a plain Service one whose pods are targets.
     fn target_pods(service: &mut Value);
@@ -47,6 +51,7 @@ impl PodCloud for Aws {
     const POD_LOAD_BALANCERS: usize = POD_SERVICES;
     const ADD: &str = "RegisterTargets";
     const REMOVE: &str = "DeregisterTargets";
+    const BUSY_TIME: Duration = Duration::ZERO;
 
     fn target_pods(service: &mut Value) {
         let key = "service.beta.kubernetes.io/aws-load-balancer-nlb-target-type";
@@ -66,6 +71,7 @@ impl PodCloud for Gcp {
     const POD_LOAD_BALANCERS: usize = 0;
     const ADD: &str = "networkEndpointGroups.attachNetworkEndpoints";
     const REMOVE: &str = "networkEndpointGroups.detachNetworkEndpoints";
+    const BUSY_TIME: Duration = OPERATION_TIME;
 
     fn target_pods(service: &mut Value) {
         let exposed = json!({"exposed_ports": {"80": {}}}).to_string();
@@ -109,8 +115,13 @@ fn measure<C: PodCloud>(report: &mut Report, scale: Scale) -> anyhow::Result<()>
         std::thread::sleep(POD_INTERVAL);
         added.push(add_pod(&env, number));
     }
+    let mut in_a_row = Vec::new();
+    for number in (0..PODS_IN_A_ROW).map(|turn| POD_SERVICES * (turn + 1) + NEW_PODS) {
+        std::thread::sleep(POD_INTERVAL);
+        in_a_row.push(add_pod(&env, number));
+    }
     let mut removed = Vec::new();
-    for pod in first_pods.into_iter().take(scale.of(POD_SERVICES)) {
+    for pod in first_pods.into_iter().rev().take(scale.of(POD_SERVICES)) {
         std::thread::sleep(POD_INTERVAL);
         env.cluster.kube.delete(&pod.slice);
         let since = SystemTime::now();
@@ -125,6 +136,14 @@ fn measure<C: PodCloud>(report: &mut Report, scale: Scale) -> anyhow::Result<()>
 
     let additions = await_calls(&cloud, C::ADD, &added)?;
     report_additions(report, &additions, creates);
+    let in_a_row = await_calls(&cloud, C::ADD, &in_a_row)?;
+    let delays = sorted(in_a_row.iter().map(Calls::until_sent));
+    let median = percentile(&delays, 50);
+    let what = format!("{PODS_IN_A_ROW} new pods of one Service: median {median:.0?}, longest");
+    let longest = percentile(&delays, 100).as_secs_f64();
+    let limit = C::BUSY_TIME + TARGET;
+    report.add(&what, longest, Limit::Seconds(limit.as_secs_f64()));
+
     let removals = await_calls(&cloud, C::REMOVE, &removed)?;
     let delays = sorted(removals.iter().map(Calls::until_sent));
     let median = percentile(&delays, 50);
