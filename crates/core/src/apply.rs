@@ -101,9 +101,9 @@ impl<R: Resource> Applied<R> {
 
 /// What exists while steps finish. A deleted resource leaves a gap, so the others keep their index.
 pub(crate) struct Inventory<R> {
-    resources: Vec<Option<Observed<R>>>,
+    resources: Vec<Option<Arc<Observed<R>>>>,
     /// The desired resources that exist, for links to bind to.
-    standing: BTreeMap<Key, R>,
+    standing: BTreeMap<Key, Arc<Observed<R>>>,
 }
 
 impl<W: CloudWriter> Applier<'_, W> {
@@ -135,7 +135,7 @@ impl<W: CloudWriter> Applier<'_, W> {
                 if plan.steps[index].makes_way() {
                     begun = begun.max(plan.steps[index].stage);
                 }
-                let resource = inventory.borrow().bound(plan, index);
+                let resource = Box::new(inventory.borrow().bound(plan, index));
                 running.push(async move { (index, self.run(plan, index, resource).await) });
             }
             match running.next().await {
@@ -188,7 +188,7 @@ impl<W: CloudWriter> Applier<'_, W> {
         &self,
         plan: &Plan<W::Resource>,
         step: StepIndex,
-        resource: W::Resource,
+        resource: Box<W::Resource>,
     ) -> Result<W::Resource, CloudError> {
         let mark = |ownership: Ownership| Mark {
             owner: self.owner.clone(),
@@ -196,7 +196,7 @@ impl<W: CloudWriter> Applier<'_, W> {
         };
         match &plan.steps[step].action {
             Action::Create { desired, .. } => {
-                let _turn = self.locks.enter(&resource).await;
+                let _turn = self.locks.enter(&*resource).await;
                 self.writer
                     .create(&resource, &mark(desired.ownership))
                     .await
@@ -211,8 +211,8 @@ impl<W: CloudWriter> Applier<'_, W> {
                 self.writer.update(existing, &resource, mark.as_ref()).await
             }
             Action::Delete { .. } => {
-                let _turn = self.locks.enter(&resource).await;
-                self.writer.delete(&resource).await.map(|()| resource)
+                let _turn = self.locks.enter(&*resource).await;
+                self.writer.delete(&resource).await.map(|()| *resource)
             }
         }
     }
@@ -221,18 +221,21 @@ impl<W: CloudWriter> Applier<'_, W> {
 impl<R: Resource> Inventory<R> {
     pub(crate) fn new(plan: &Plan<R>) -> Self {
         let mut inventory = Self {
-            resources: plan.existing.iter().cloned().map(Some).collect(),
-            standing: BTreeMap::new(),
+            resources: plan
+                .existing
+                .iter()
+                .cloned()
+                .map(Arc::new)
+                .map(Some)
+                .collect(),
+            standing: plan.standing.clone(),
         };
         let observed = plan.existing.iter();
         let observed: BTreeSet<Key> = observed.map(|known| known.resource.key()).collect();
         for (key, standing) in &plan.standing {
-            inventory
-                .standing
-                .insert(key.clone(), standing.resource.clone());
             // A resource that is borrowed from now on has not been observed.
             if !observed.contains(key) {
-                inventory.resources.push(Some(standing.clone()));
+                inventory.resources.push(Some(Arc::clone(standing)));
             }
         }
         inventory
@@ -249,7 +252,7 @@ impl<R: Resource> Inventory<R> {
                     .iter()
                     .filter_map(|link| self.standing.get(&link.target))
                 {
-                    resource.bind(target);
+                    resource.bind(&target.resource);
                 }
                 resource
             }
@@ -270,11 +273,14 @@ impl<R: Resource> Inventory<R> {
                 (self.resources.len() - 1, desired)
             }
         };
-        self.standing.insert(resource.key(), resource.clone());
-        self.resources[index] = Some(Observed::new(resource, desired.ownership));
+        let written = Arc::new(Observed::new(resource, desired.ownership));
+        self.standing
+            .insert(written.resource.key(), Arc::clone(&written));
+        self.resources[index] = Some(written);
     }
 
     pub(crate) fn existing(&self) -> Vec<Observed<R>> {
-        self.resources.iter().flatten().cloned().collect()
+        let all = self.resources.iter().flatten();
+        all.map(|observed| Observed::clone(observed)).collect()
     }
 }

@@ -32,7 +32,7 @@ impl Priority {
     }
 
     /// Runs `work`, whose cloud calls all get this priority.
-    pub async fn scope<T>(self, work: impl Future<Output = T>) -> T {
-        PRIORITY.scope(self, work).await
+    pub fn scope<T>(self, work: impl Future<Output = T>) -> impl Future<Output = T> {
+        PRIORITY.scope(self, work)
     }
 }

@@ -60,7 +60,16 @@ impl<T> Default for SharedRead<T> {
 
 impl<T> SharedRead<T> {
     /// The result of a read that began at `as_of` or later. `read` runs only if there is none.
-    pub async fn get(
+    pub fn get(
+        &self,
+        as_of: Instant,
+        read: impl Future<Output = Result<T, CloudError>>,
+    ) -> impl Future<Output = Outcome<T>> {
+        // Unboxed, it would take its room several times over in the future of every caller.
+        self.get_or_read(as_of, Box::pin(read))
+    }
+
+    async fn get_or_read(
         &self,
         as_of: Instant,
         read: impl Future<Output = Result<T, CloudError>>,
@@ -131,19 +140,22 @@ impl<K, T> Default for SharedReads<K, T> {
 
 impl<K: Ord, T> SharedReads<K, T> {
     /// Returns the result of a read for this key that began at `as_of` or later.
-    pub async fn get(
+    pub fn get(
         &self,
         key: K,
         as_of: Instant,
         read: impl Future<Output = Result<T, CloudError>>,
-    ) -> Outcome<T> {
+    ) -> impl Future<Output = Outcome<T>> {
+        let read = Box::pin(read);
+        async move { self.of(key).await.get_or_read(as_of, read).await }
+    }
+
+    async fn of(&self, key: K) -> Arc<SharedRead<T>> {
         let mut all = self.0.lock().await;
         if all.len() >= KEYS_KEPT {
             all.retain(|_, shared| Arc::strong_count(shared) > 1);
         }
-        let shared = Arc::clone(all.entry(key).or_default());
-        drop(all);
-        shared.get(as_of, read).await
+        Arc::clone(all.entry(key).or_default())
     }
 }
 

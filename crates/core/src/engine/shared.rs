@@ -15,6 +15,8 @@ use crate::metrics::Metrics;
 
 /// The other objects wait for their turn, where they take no memory and an edit still wakes them.
 const RESYNCS_AT_ONCE: usize = 16;
+/// Reports of progress can wait, so they leave most calls to Kubernetes to the work itself.
+const PROGRESS_REPORTS_AT_ONCE: usize = 2;
 
 pub(super) struct Shared {
     pub(super) settings: Settings,
@@ -26,6 +28,7 @@ pub(super) struct Shared {
     /// When the latest resync began. All of its reconciles share one read of the cloud.
     pub(super) resyncs: watch::Sender<Instant>,
     pub(super) resync_turns: Arc<Semaphore>,
+    pub(super) progress_turns: Semaphore,
     pub(super) stop: CancellationToken,
 }
 
@@ -45,6 +48,7 @@ impl Shared {
             gates: Gates::default(),
             resyncs: watch::Sender::new(Instant::now()),
             resync_turns: Arc::new(Semaphore::new(RESYNCS_AT_ONCE)),
+            progress_turns: Semaphore::new(PROGRESS_REPORTS_AT_ONCE),
             stop,
         }
     }

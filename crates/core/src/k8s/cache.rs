@@ -213,23 +213,28 @@ impl<T: Trimmed> Cache<T> {
 
 /// Takes what a list and a watch show, for a cache and for those that share its watch.
 pub(super) trait Sink: Send + Sync {
-    /// Returns whether the object is kept.
-    fn put_listed(&self, name: &ObjectName, json: &RawValue) -> bool;
+    fn names(&self) -> BTreeSet<ObjectName>;
+    fn put_listed(&self, name: &ObjectName, json: &RawValue);
     /// `json` is `None` for an object that is gone.
     fn put_watched(&self, name: &ObjectName, version: &Version, json: Option<&RawValue>);
     /// Ends a list. What was deleted while nothing watched gives no event, and is removed here.
-    fn keep_only(&self, listed: &BTreeSet<ObjectName>);
+    fn end_list(&self, unlisted: &BTreeSet<ObjectName>);
 }
 
 impl<T: Trimmed> Sink for Cache<T> {
-    fn put_listed(&self, name: &ObjectName, json: &RawValue) -> bool {
-        let object = self.decode_or_keep(name, json);
-        let mut is_kept = object.is_some();
-        self.put(name, object);
+    fn names(&self) -> BTreeSet<ObjectName> {
+        let mut names = BTreeSet::from_iter(read(&self.objects).keys().cloned());
         for sharer in read(&self.sharers).iter() {
-            is_kept |= sharer.put_listed(name, json);
+            names.extend(sharer.names());
         }
-        is_kept
+        names
+    }
+
+    fn put_listed(&self, name: &ObjectName, json: &RawValue) {
+        self.put(name, self.decode_or_keep(name, json));
+        for sharer in read(&self.sharers).iter() {
+            sharer.put_listed(name, json);
+        }
     }
 
     fn put_watched(&self, name: &ObjectName, version: &Version, json: Option<&RawValue>) {
@@ -240,17 +245,12 @@ impl<T: Trimmed> Sink for Cache<T> {
         }
     }
 
-    fn keep_only(&self, listed: &BTreeSet<ObjectName>) {
-        let gone: Vec<ObjectName> = read(&self.objects)
-            .keys()
-            .filter(|name| !listed.contains(name))
-            .cloned()
-            .collect();
-        for name in &gone {
+    fn end_list(&self, unlisted: &BTreeSet<ObjectName>) {
+        for name in unlisted {
             self.put(name, None);
         }
         for sharer in read(&self.sharers).iter() {
-            sharer.keep_only(listed);
+            sharer.end_list(unlisted);
         }
         self.is_filled.send_replace(true);
     }

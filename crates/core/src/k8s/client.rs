@@ -180,26 +180,31 @@ impl KubeClient {
     }
 
     /// Sends a write, but only while this process holds the Lease.
-    pub async fn write<T>(
+    pub fn write<T>(
         &self,
         call: impl Future<Output = kube::Result<T>>,
-    ) -> Result<T, KubeError> {
-        self.call(async {
+    ) -> impl Future<Output = Result<T, KubeError>> {
+        let call = Box::pin(call);
+        self.send(async {
             self.fence.pass().await;
             call.await
         })
-        .await
     }
 
     /// Sends a request that writes nothing.
-    pub async fn call<T>(
+    pub fn call<T>(
         &self,
         call: impl Future<Output = kube::Result<T>>,
-    ) -> Result<T, KubeError> {
+    ) -> impl Future<Output = Result<T, KubeError>> {
+        // Unboxed, it would take its room several times over in the future of every caller.
+        self.send(Box::pin(call))
+    }
+
+    async fn send<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T, KubeError> {
         let first_of_the_others = Priority::wait_behind_others(&self.others_queue).await;
         let _slot = self.slots.acquire().await;
         drop(first_of_the_others);
-        match timeout(DEADLINE, Box::pin(call)).await {
+        match timeout(DEADLINE, call).await {
             Ok(answer) => Ok(answer?),
             Err(_) => Err(KubeError::Failed(format!("no answer within {DEADLINE:?}"))),
         }

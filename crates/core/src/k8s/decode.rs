@@ -40,9 +40,10 @@ impl HeadMetadata {
 /// Decodes one object. A time that is null or out of range reads as the start of 1970.
 pub(crate) fn decode<K: DeserializeOwned>(json: &str) -> serde_json::Result<K> {
     serde_json::from_str(json).or_else(|_| {
-        let mut object = serde_json::from_str(json)?;
+        let mut object: Value = serde_json::from_str(json)?;
         replace_unreadable_times(&mut object);
-        serde_json::from_value(object)
+        // Decoding the value itself would put a second decoder for every kind into the binary.
+        serde_json::from_str(&object.to_string())
     })
 }
 

@@ -48,7 +48,7 @@ impl Trimmed for Node {
     type Api = api::Node;
 
     /// A Node, with its list of images, is the size of many Services.
-    const PAGE_SIZE: u32 = 20;
+    const PAGE_SIZE: u32 = 10;
 }
 
 impl Node {

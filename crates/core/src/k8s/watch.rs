@@ -5,7 +5,6 @@
 //! So a watch resumes only after a clean end, and only if the server has reached our version. In
 //! every other case the kind is listed again.
 
-use std::collections::BTreeSet;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -122,12 +121,12 @@ impl<T: Trimmed> Cache<T> {
 
     /// Returns the version of the list, or `None` for an optional kind that is not served.
     async fn list(&self, client: &KubeClient) -> Result<Option<Version>, KubeError> {
-        let mut listed = BTreeSet::new();
+        let mut unlisted = self.names();
         let mut params = ListParams::default().limit(T::PAGE_SIZE);
         loop {
             let json = match Self::read_page(client, &params).await {
                 Err(KubeError::Gone) if self.presence == Presence::Optional => {
-                    self.keep_only(&BTreeSet::new());
+                    self.end_list(&self.names());
                     return Ok(None);
                 }
                 reply => reply?,
@@ -136,12 +135,11 @@ impl<T: Trimmed> Cache<T> {
             for item in page.items.into_iter().flatten() {
                 let head: Head = serde_json::from_str(item.get())?;
                 let name = head.metadata.name();
-                if self.put_listed(&name, item) {
-                    listed.insert(name);
-                }
+                self.put_listed(&name, item);
+                unlisted.remove(&name);
             }
             if page.metadata.r#continue.is_empty() {
-                self.keep_only(&listed);
+                self.end_list(&unlisted);
                 return Ok(Some(Version(page.metadata.resource_version)));
             }
             params = params.continue_token(&page.metadata.r#continue);

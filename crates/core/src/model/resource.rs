@@ -1,6 +1,7 @@
 //! How a provider describes a cloud resource to the planner.
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::field::Field;
 use super::lending::Loan;
@@ -11,12 +12,12 @@ use super::ownership::Marking;
 ///
 /// The planner compares a desired and an observed resource if their keys are equal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Key(String);
+pub struct Key(Arc<str>);
 
 impl Key {
     /// Users read the text in plans and events.
     pub fn new(text: impl Into<String>) -> Self {
-        Self(text.into())
+        Self(text.into().into())
     }
 }
 

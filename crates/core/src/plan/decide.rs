@@ -1,6 +1,7 @@
 //! Decides for each desired resource whether to keep, update, replace or create it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::index::{Index, ObservedIndex};
 use crate::model::field::{Change, Difference, FieldValue};
@@ -109,7 +110,7 @@ impl<R: Resource> Decisions<R> {
     }
 
     /// The desired resources that need not be created, as they are now.
-    pub(super) fn standing(&self, observed: &[Observed<R>]) -> BTreeMap<Key, Observed<R>> {
+    pub(super) fn standing(&self, observed: &[Observed<R>]) -> BTreeMap<Key, Arc<Observed<R>>> {
         let mut standing = BTreeMap::new();
         for (desired, decision) in &self.all {
             let resource = match decision {
@@ -117,7 +118,7 @@ impl<R: Resource> Decisions<R> {
                 Decision::Keep(index) | Decision::Update(index, _) => observed[*index].clone(),
                 Decision::Create | Decision::Replace(..) => continue,
             };
-            standing.insert(resource.resource.key(), resource);
+            standing.insert(resource.resource.key(), Arc::new(resource));
         }
         standing
     }

@@ -12,6 +12,7 @@ mod step;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use self::decide::Decisions;
 use self::index::{Index, ObservedIndex};
@@ -27,7 +28,7 @@ use crate::model::state::{Desired, Observed};
 pub(crate) struct Plan<R> {
     pub(crate) existing: Vec<Observed<R>>,
     /// The desired resources that need not be created, as they are now. Links bind to them.
-    pub(crate) standing: BTreeMap<Key, Observed<R>>,
+    pub(crate) standing: BTreeMap<Key, Arc<Observed<R>>>,
     pub(crate) steps: Vec<Step<R>>,
     pub(crate) unlisted: Unlisted,
     /// For each stage, the stage in which the interruptions that it begins have ended.
@@ -52,8 +53,12 @@ impl<R: Resource> Plan<R> {
         let decisions = Decisions::new(&index, &order::links_first(desired));
         let standing = decisions.standing(&existing);
         let Graph {
-            steps, restored_in, ..
+            mut steps,
+            restored_in,
+            ..
         } = Graph::new(&index, decisions, unlisted);
+        // Steps are large, and a plan is kept for as long as the cloud works on it.
+        steps.shrink_to_fit();
         Self {
             existing,
             standing,

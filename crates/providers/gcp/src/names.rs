@@ -1,6 +1,7 @@
 //! Names and paths of resources. Names are stored in clouds: never change how they are made.
 
 use std::fmt;
+use std::sync::Arc;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -141,19 +142,19 @@ pub(crate) fn region_of(zone: &str) -> &str {
 
 /// A resource's URL from `projects/` on, which is the part that every form of it shares.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct Path(String);
+pub(crate) struct Path(Arc<str>);
 
 impl Path {
     pub(crate) fn of(url: &str) -> Self {
         Self(
             url.find("projects/")
                 .map_or(url, |start| &url[start..])
-                .to_owned(),
+                .into(),
         )
     }
 
     pub(crate) fn join(&self, part: &str) -> Self {
-        Self(format!("{}/{part}", self.0))
+        Self(format!("{}/{part}", self.0).into())
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -178,7 +179,7 @@ impl Path {
             self.0
                 .rsplit_once('/')
                 .map_or("", |(parent, _)| parent)
-                .to_owned(),
+                .into(),
         )
     }
 

@@ -40,7 +40,7 @@ impl CloudWriter for Gcp {
             Spec::Firewall(firewall) => {
                 let write = self.insert(desired, mark, firewall.body(network));
                 let command = gcloud::write(network, None, desired, Some(mark));
-                self.write_firewall(write, command, None).await
+                self.write_firewall(Box::pin(write), command, None).await
             }
         };
         outcome?;
@@ -88,7 +88,7 @@ impl CloudWriter for Gcp {
                 let network = &self.site()?.network;
                 let write = self.patch(&item, mark, |live| new.patch(network, old, live));
                 let command = gcloud::write(network, Some(existing), desired, mark);
-                self.write_firewall(write, command, None).await?;
+                self.write_firewall(Box::pin(write), command, None).await?;
             }
             // Nothing of a group can change, not even its mark.
             _ => {}
@@ -106,7 +106,8 @@ impl CloudWriter for Gcp {
             Spec::Firewall(_) => {
                 let command = Some(gcloud::delete(path));
                 let write = self.api.delete(path);
-                self.write_firewall(write, command, Some(path)).await
+                self.write_firewall(Box::pin(write), command, Some(path))
+                    .await
             }
             _ => self.api.delete(path).await,
         };

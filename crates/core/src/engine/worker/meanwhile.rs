@@ -34,7 +34,7 @@ impl<R: Reconciler> Meanwhile<'_, R> {
                 _ = &mut end => break,
                 () = self.signals.dependency.notified() => was_woken = true,
             }
-            Priority::Backends.scope(self.follow()).await;
+            Priority::Backends.scope(Box::pin(self.follow())).await;
         }
         // A whole reconcile follows, for what the plan has kept from this and what has failed.
         if was_woken {

@@ -3,6 +3,7 @@
 mod evidence;
 mod last_seen;
 mod meanwhile;
+mod progress;
 mod publish;
 mod reconcile;
 
@@ -198,7 +199,7 @@ impl<R: Reconciler> Worker<R> {
             drop(turn);
             let requeue = match outcome {
                 Ok(requeue) => requeue,
-                Err(error) => self.recover(error).await,
+                Err(error) => Box::pin(self.recover(error)).await,
             };
             self.count_as(self.memory.reason());
             next = self.wait(requeue).await;

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::meanwhile::Meanwhile;
+use super::progress::closed;
 use super::publish::Outcome;
 use super::{FORWARD_PATIENCE, LostReply, Turn, Worker, evaluator};
 use crate::apply::{Applied, Applier, Inventory};
@@ -16,7 +17,6 @@ use crate::engine::context::{Context, Goal};
 use crate::engine::controls::Pause;
 use crate::engine::reconciler::{Reconciler, goal};
 use crate::engine::scheduler::Requeue;
-use crate::engine::status::Summary;
 use crate::engine::teardown::Teardown;
 use crate::k8s::client::KubeError;
 use crate::k8s::object::Object;
@@ -25,18 +25,17 @@ use crate::model::problem::Reason;
 use crate::model::resource::Resource;
 use crate::plan::Plan;
 
-/// Progress is shown at most this often.
-const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 /// Objects that are deleted together get their deletion marks within about this time.
 const GUEST_GRACE: Duration = Duration::from_secs(3);
 /// How often a teardown that waits for guests looks whether they have left.
 const GUEST_POLL: Duration = Duration::from_secs(1);
 
 impl<R: Reconciler> Worker<R> {
+    /// The brief stages are boxed, so that they take no memory while the cloud works on a plan.
     pub(super) async fn reconcile(&mut self, turn: &Turn) -> Result<Requeue, KubeError> {
         let began = Instant::now();
         if turn.priority == Priority::Backends {
-            self.follow_from_memory().await?;
+            Box::pin(self.follow_from_memory()).await?;
         }
         let shared = Arc::clone(&self.shared);
         let reconciler = Arc::clone(&self.reconciler);
@@ -51,7 +50,7 @@ impl<R: Reconciler> Worker<R> {
         let evaluator = evaluator(&shared, &*reconciler);
         let context = evaluator.context(&object, goal, as_of);
         let teardown = self.teardown_stage(goal);
-        let evaluation = evaluator.evaluate(&context, teardown, &shared.shared_use);
+        let evaluation = Box::pin(evaluator.evaluate(&context, teardown, &shared.shared_use));
         let Some(evaluation) = self.unless_backends_change(evaluation).await else {
             return Ok(Requeue::Resume(Duration::ZERO));
         };
@@ -164,7 +163,7 @@ impl<R: Reconciler> Worker<R> {
             outcome.may_lack_group = true;
             outcome.requeue = Some(Requeue::Replan);
         }
-        self.conclude(outcome, Some(&applied.existing)).await
+        Box::pin(self.conclude(outcome, Some(&applied.existing))).await
     }
 
     /// Prepares the object for a plan, and returns whether the plan is still for that object.
@@ -324,37 +323,4 @@ impl<R: Reconciler> Worker<R> {
         );
         applied
     }
-
-    async fn show_progress(
-        &mut self,
-        outcome: &Outcome<'_, R>,
-        plan: &Plan<R::Resource>,
-        mut view: watch::Receiver<Inventory<R::Resource>>,
-    ) {
-        // A retry keeps its error in view, and does not flicker through `Updating`.
-        let is_retry =
-            self.memory.scheduler.is_retrying() && self.memory.reason() == Some(Reason::CloudError);
-        if is_retry || !outcome.is_unhindered() {
-            return;
-        }
-        let message = format!("under way: {}", plan.headlines());
-        let summary = Summary::under_way(outcome.context.goal, message);
-        loop {
-            let observed = view.borrow_and_update().existing();
-            let published = self.publish(outcome, &summary, Some(&observed), None).await;
-            if published.is_err() {
-                return;
-            }
-            tokio::select! {
-                biased;
-                () = closed(view.clone()) => return,
-                _ = async { tokio::join!(sleep(PROGRESS_INTERVAL), view.changed()) } => {}
-            }
-        }
-    }
-}
-
-/// Waits until the sender is dropped.
-async fn closed<T>(mut receiver: watch::Receiver<T>) {
-    while receiver.changed().await.is_ok() {}
 }

@@ -216,7 +216,7 @@ impl Reconciler for Attachments {
             }
             state.warnings.extend(next.warning(&attachment.group));
             delays.extend(next.look_again());
-            attachment.group.members = next.members;
+            attachment.group.members = Arc::new(next.members);
             state.resources.push(Desired::owned(attachment));
         }
         state.look_again = delays.into_iter().min();
@@ -236,7 +236,7 @@ impl Reconciler for Attachments {
             if let Some(candidates) = self.candidates(context, &attachment) {
                 let next = self.next_members(context, &attachment, &candidates);
                 followed.look_again_within(next.look_again());
-                attachment.group.members = next.members;
+                attachment.group.members = Arc::new(next.members);
                 followed.resources.push(attachment);
             }
         }
@@ -253,7 +253,7 @@ impl Reconciler for Attachments {
             // A pod's gate asks whether it is healthy, whoever has registered it.
             let candidates = self.candidates(context, attachment).unwrap_or_default();
             let group = TargetGroup {
-                members: present(attachment, &candidates),
+                members: Arc::new(present(attachment, &candidates)),
                 ..attachment.group.clone()
             };
             health::add_group(&mut all, attachment.key(), &group, Some(attachment.port));
@@ -320,7 +320,7 @@ impl Attachments {
         let name = read.target_group_name().unwrap_or_default();
         let is_recorded = |target: &Target| context.record.leads.contains(&target.lead(name));
         let mut group = TargetGroup::from_sdk(read, self.aws.api.elb.targets(arn).await?);
-        let mut unrecorded = group.members.clone();
+        let mut unrecorded = Members::clone(&group.members);
         unrecorded.retain(|target, _| !is_recorded(target));
         group.share(|target, _| is_recorded(target));
         Ok(Attachment {
@@ -471,7 +471,7 @@ fn present(attachment: &Attachment, candidates: &Candidates) -> Members {
     let wanted = candidates.wanted();
     let mut present = attachment.unrecorded.clone();
     present.retain(|target, _| wanted.contains(target));
-    present.extend(attachment.group.members.clone());
+    present.extend(Members::clone(&attachment.group.members));
     present
 }
 

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 use trimtab_core::testing::Fixture;
 use trimtab_core::{IpFamily, Mark, Observed, Ownership, Proof, Retention};
@@ -6,7 +8,7 @@ use super::*;
 use crate::annotations::{PATH_MTU_DISCOVERY, TAGS};
 use crate::resolve::TargetAccess;
 use crate::resource::{
-    GuestRules, HealthCheck, Listener, Members, NlbPort, TargetGroup, TargetType, Transport,
+    GuestRules, HealthCheck, Listener, NlbPort, TargetGroup, TargetType, Transport,
 };
 use crate::tags::parse_pairs;
 
@@ -31,7 +33,7 @@ fn group(port: Option<NlbPort>) -> AwsResource {
         family: IpFamily::IPv4,
         check: HealthCheck::default(),
         is_local: false,
-        members: Members::new(),
+        members: Arc::default(),
         is_shared: false,
         has_foreign_targets: false,
         has_healthy_foreign_targets: false,

@@ -301,7 +301,7 @@ pub(super) fn follow(
         .next(&existing.name, &group.members, &candidates);
     let delay = next.look_again();
     let followed = TargetGroup {
-        members: next.members,
+        members: Arc::new(next.members),
         ..group.clone()
     };
     Some((existing.with_spec(Spec::TargetGroup(followed)), delay))

@@ -1,6 +1,7 @@
 //! The listener of one port, and each of its target groups.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use trimtab_core::text::{listed, quoted};
 use trimtab_core::{DesireInput, IpFamily, Key, Observed, Port, Problem, Problems, Resource};
@@ -122,7 +123,7 @@ impl<'a> PortResolver<'a> {
             check: HealthCheck::default(),
             is_local: self.backends.target_type == TargetType::Instance
                 && self.input.context.service().has_local_traffic(),
-            members: Members::new(),
+            members: Arc::default(),
             is_shared: self.input.config.is_multi_cluster,
             has_foreign_targets: false,
             has_healthy_foreign_targets: false,
@@ -173,7 +174,7 @@ impl<'a> PortResolver<'a> {
             group.members.clone_from(&found.members);
             group.has_healthy_foreign_targets = found.has_healthy_foreign_targets;
         }
-        group.members = self.members(&name, &group, source, ports, notes)?;
+        group.members = Arc::new(self.members(&name, &group, source, ports, notes)?);
 
         let mut resource = AwsResource::new(name, Spec::TargetGroup(group.clone()));
         resource.kept = keeper.kept;

@@ -1,6 +1,7 @@
 //! The target groups among which a listener's connections are shared.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use trimtab_core::text::{listed, quoted};
@@ -14,7 +15,7 @@ use super::ports::PortResolver;
 use crate::annotations::{BACKEND_PROTOCOL, TARGET_TYPE};
 use crate::config::{Destination, Origin, SplitConfig};
 use crate::resource::{
-    AwsResource, BackendPort, Members, Spec, TargetGroup, TargetType, Transport, WeightedGroup,
+    AwsResource, BackendPort, Spec, TargetGroup, TargetType, Transport, WeightedGroup,
 };
 
 /// A target that has drained sends no event.
@@ -107,7 +108,7 @@ impl ShareResolver<'_> {
                 is_local: self.own.target_type == TargetType::Instance
                     && backend.service.has_local_traffic(),
                 has_healthy_foreign_targets: false,
-                members: Members::new(),
+                members: Arc::default(),
                 is_shared: self.port.input.config.is_multi_cluster,
                 ..self.own.clone()
             };
@@ -214,7 +215,7 @@ impl ShareResolver<'_> {
                 followed.map_or_else(|| resource.clone(), |(group, _)| group)
             } else if group.is_draining || !group.members.is_empty() {
                 resource.with_spec(Spec::TargetGroup(TargetGroup {
-                    members: Members::new(),
+                    members: Arc::default(),
                     ..group.clone()
                 }))
             } else {

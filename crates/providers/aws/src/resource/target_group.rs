@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use aws_sdk_elasticloadbalancingv2::types::{
     self as sdk, TargetGroupIpAddressTypeEnum, TargetHealthDescription, TargetHealthStateEnum,
@@ -214,7 +215,8 @@ pub(crate) struct TargetGroup {
     /// It is to hold Nodes under the policy `Local`. A group that was read does not say.
     pub(crate) is_local: bool,
     /// This cluster's targets.
-    pub(crate) members: Members,
+    /// Copies share them, since a group of instances holds every Node.
+    pub(crate) members: Arc<Members>,
     /// Others may register targets too, and those are left alone.
     pub(crate) is_shared: bool,
     pub(crate) has_foreign_targets: bool,
@@ -240,7 +242,7 @@ impl TargetGroup {
             },
             check: HealthCheck::from_sdk(read),
             is_local: false,
-            members: targets.into_iter().filter_map(member).collect(),
+            members: Arc::new(targets.into_iter().filter_map(member).collect()),
             is_shared: false,
             has_foreign_targets: false,
             has_healthy_foreign_targets: false,
@@ -262,10 +264,10 @@ impl TargetGroup {
 
     /// Leaves only this cluster's targets among the members.
     pub(crate) fn share(&mut self, is_own: impl Fn(&Target, TargetState) -> bool) {
-        let (own, foreign): (Members, Members) = std::mem::take(&mut self.members)
+        let (own, foreign): (Members, Members) = Members::clone(&self.members)
             .into_iter()
             .partition(|(target, state)| is_own(target, *state));
-        self.members = own;
+        self.members = Arc::new(own);
         self.is_shared = true;
         self.has_foreign_targets = !foreign.is_empty();
         self.has_healthy_foreign_targets =

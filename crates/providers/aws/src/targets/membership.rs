@@ -32,7 +32,7 @@ pub(crate) struct Membership {
 struct Clocks {
     /// Since when old targets have been standing in for new ones.
     handover: Option<Instant>,
-    /// The members that have been ready, so that being unready means that they have failed.
+    /// The pods that have been ready, so that being unready means that they have failed.
     were_ready: BTreeSet<Target>,
     /// Since when each of the other members has been unready without waiting for a gate.
     lagging: BTreeMap<Target, Instant>,
@@ -176,7 +176,11 @@ impl Clocks {
     fn lagging_pods(&mut self, now: &Members, candidates: &Candidates) -> BTreeSet<Target> {
         self.were_ready
             .retain(|target| now.contains_key(target) && !candidates.gated.contains(target));
-        self.were_ready.extend(candidates.ready.iter().cloned());
+        let pods = candidates
+            .ready
+            .iter()
+            .filter(|target| target.ip().is_some());
+        self.were_ready.extend(pods.cloned());
 
         let mut lagging = &candidates.unready - &self.were_ready;
         lagging.retain(|target| now.contains_key(target));
@@ -215,7 +219,8 @@ mod tests {
     use super::*;
 
     fn targets(ids: &str) -> BTreeSet<Target> {
-        ids.chars().map(|id| Target::new(id, 80)).collect()
+        let pod = |id| Target::new(format!("2001:db8::{id}"), 80);
+        ids.chars().map(pod).collect()
     }
 
     /// Each target is one letter, and the members `a` and `b` are healthy.
@@ -229,7 +234,8 @@ mod tests {
             ..Candidates::default()
         };
         let next = membership.next("group", &now.collect(), &candidates);
-        next.members.into_keys().map(|target| target.id).collect()
+        let targets = next.members.into_keys();
+        targets.filter_map(|mut target| target.id.pop()).collect()
     }
 
     fn membership() -> Membership {

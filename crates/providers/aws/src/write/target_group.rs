@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use aws_sdk_elasticloadbalancingv2::types::{Matcher, TargetDescription};
 use tokio::time::Instant;
@@ -70,7 +71,7 @@ pub(super) async fn create(
     // Another reconcile may have dropped the name from the index while the group did not show.
     elb.group_index.add(name).await;
     let bare = TargetGroup {
-        members: Members::new(),
+        members: Arc::default(),
         ..desired.clone()
     };
     Ok((arn, Spec::TargetGroup(bare)))

@@ -4,7 +4,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use trimtab_core::cloud::Priority;
 
 /// Operations end in about the order in which they began, so a later one loses little by queuing.
-const AT_ONCE: usize = 48;
+const AT_ONCE: usize = 32;
 
 pub(super) struct Slots {
     /// While connections may be failing, a wait queues only behind its like.
