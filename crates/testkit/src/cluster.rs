@@ -161,6 +161,10 @@ impl Cluster {
         self.directory.path().join("kubeconfig")
     }
 
+    pub(crate) fn certificate(&self) -> PathBuf {
+        self.directory.path().join("tls.crt")
+    }
+
     /// A loopback address that is this cluster's alone.
     pub fn address(&self, subnet: u8, host: u8) -> Ipv4Addr {
         Ipv4Addr::new(127, self.network, subnet, host)
@@ -211,6 +215,8 @@ fn program(name: &str, directory: &Path) -> anyhow::Result<Command> {
         .with_context(|| format!("{name} is missing: `cargo xtask test` installs it"))?;
     let mut command = Command::new(std::path::absolute(path)?);
     command.current_dir(directory).env_clear();
+    // Go collects less often, which leaves more of a small machine to what is tested.
+    command.envs([("GOGC", "300"), ("GOMEMLIMIT", "1500MiB")]);
     Ok(command)
 }
 

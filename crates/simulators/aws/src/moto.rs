@@ -8,6 +8,9 @@ use serde_json::{Value, json};
 use crate::settings::{KEY, REGION};
 use crate::wire::{Outcome, Refusal, flatten, from_xml, text};
 
+/// moto closes each connection, and a debug build is slow to clear the default buffers of the next.
+const BUFFER_SIZE: usize = 8 * 1024;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Service {
     Elb,
@@ -61,6 +64,9 @@ impl Moto {
             http: ureq::Agent::config_builder()
                 .http_status_as_error(false)
                 .proxy(None)
+                .input_buffer_size(BUFFER_SIZE)
+                .output_buffer_size(BUFFER_SIZE)
+                .max_response_header_size(BUFFER_SIZE)
                 .build()
                 .into(),
             aliases: vec![alias("loadbalancer"), alias("listener")],

@@ -81,7 +81,7 @@ fn no_pod_leaves_on_old_news_of_anothers_health(test: &mut TestContext) {
 }
 
 /// Runs one resync of the three NLBs, and returns its calls.
-fn resync(test: &TestContext) -> Vec<Exchange> {
+fn resync(test: &mut TestContext) -> Vec<Exchange> {
     let known = test.cloud.api.calls().len();
     let controller = test.controller();
     let expected = controller.metric(RECONCILES) + NAMES.len() as f64;
