@@ -1,10 +1,13 @@
 //! `check`: whether the controller could do its work from here, and what to fix.
 
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::Args;
-use kube::Client;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::api::ListParams;
+use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use trimtab_core::commands::Commands;
 use trimtab_core::text::{listed, with_causes};
@@ -13,6 +16,9 @@ use trimtab_gateway::Gateways;
 
 use crate::flags::{Common, Lookup};
 use crate::gateways::GatewayPlans;
+use crate::kubeconfig::answer;
+use crate::lease::apparent_leader;
+use crate::published::controller_namespaces;
 use crate::rbac;
 use crate::screen::{self, BOLD, GREEN, PLAIN, Page, RED, YELLOW};
 use crate::session::{CloudSide, KubeSide, Session};
@@ -119,7 +125,7 @@ async fn check_all<P: Provider<Options: Args>>(
             );
         }
     }
-    findings.add("Controller", controller(&session).await);
+    findings.add("Controller", controller(&session, lookup).await);
     for finding in competitors(&session).await {
         findings.add("Other controllers", finding);
     }
@@ -193,21 +199,29 @@ async fn rights_to(client: &Client, everywhere: Vec<Permission>) -> anyhow::Resu
 }
 
 /// All else can be fine while nothing serves the Services.
-async fn controller<P: Provider>(session: &Session<P>) -> Finding {
-    for lease in session.lease_names() {
-        match session.holder_of(&lease).await {
-            Ok(Some(_)) => {}
-            Ok(None) => {
-                return Finding::Doubtful(format!(
-                    "none holds the Lease {lease}: install the chart, or read its pod's log"
-                ));
-            }
-            Err(error) => {
-                return Finding::Doubtful(format!("cannot tell whether one runs: {error}"));
+async fn controller<P: Provider>(session: &Session<P>, lookup: &Lookup) -> Finding {
+    let client = session.client();
+    let mut namespaces = BTreeSet::from_iter(controller_namespaces(lookup));
+    namespaces.insert(client.default_namespace());
+    let mut unheld = session.lease_names();
+    for namespace in &namespaces {
+        let leases = Api::<Lease>::namespaced(client.clone(), namespace);
+        // The controller's own account may list Leases only in its own namespace.
+        let found = answer(leases.list(&ListParams::default())).await;
+        for lease in found.into_iter().flatten() {
+            if apparent_leader(&lease).is_some() {
+                unheld.remove(&lease.name_any());
             }
         }
     }
-    Finding::Fine("it runs".to_owned())
+    if unheld.is_empty() {
+        return Finding::Fine("it runs".to_owned());
+    }
+    Finding::Doubtful(format!(
+        "none is seen to lead in {}: unless it runs with --leader-elect=false, read its pod's \
+         log, or pass --controller-namespace",
+        listed(namespaces)
+    ))
 }
 
 async fn competitors<P: Provider>(session: &Session<P>) -> Vec<Finding> {

@@ -63,16 +63,12 @@ fn each_command_prints_its_snapshot<C: Cloud>(host: &mut TestContext<C>) {
         json!([{"name": name, "protocol": protocol, "port": number, "nodePort": node_port}])
     };
     test.create(service("web").spec("ports", port("TCP", 18080, 30061)));
-    assert_mentions(
-        &command(&test, &["check"], 0),
-        &["[warn] Controller: none holds the Lease"],
-    );
+    assert_snapshot("check", &command(&test, &["check"], 0));
     assert_snapshot("plan-create", &command(&test, &["plan"], 2));
 
     test.start(&["--cluster-id=prod"]);
     test.await_reason("web", "UpToDate");
     test.assert_at_rest();
-    assert_snapshot("check", &command(&test, &["check"], 0));
     assert_eq!(command(&test, &["plan"], 0), "No changes.\n");
     assert_snapshot("describe", &command(&test, &["describe", "shop/web"], 0));
     assert_snapshot(

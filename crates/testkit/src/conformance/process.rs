@@ -21,6 +21,8 @@ pub(super) fn cases<C: Cloud>() -> impl Iterator<Item = Case<C>> {
 fn a_leader_that_cannot_renew_stops_before_the_lease_runs_out<C: Cloud>(test: &mut TestContext<C>) {
     test.start(&["--leader-elect"]);
     let ip = test.provision(service("web")).ip();
+    let findings = Outcome::of(&mut test.command(&["check"])).expect(0);
+    assert_mentions(&findings, &["[ ok ] Controller: it runs"]);
     // The standby reaches the API server directly, and finds the Lease in the same namespace.
     let direct = std::fs::read_to_string(test.cluster.kubeconfig()).unwrap();
     std::fs::write(
