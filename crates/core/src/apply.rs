@@ -9,7 +9,7 @@ use futures::stream::FuturesUnordered;
 use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::cloud::{CloudError, ErrorKind};
+use crate::cloud::{CloudError, ErrorKind, Priority};
 use crate::model::identity::{ClusterId, Owner};
 use crate::model::ownership::{Mark, Ownership};
 use crate::model::problem::{Problem, Problems};
@@ -136,7 +136,14 @@ impl<W: CloudWriter> Applier<'_, W> {
                     begun = begun.max(plan.steps[index].stage);
                 }
                 let resource = Box::new(inventory.borrow().bound(plan, index));
-                running.push(async move { (index, self.run(plan, index, resource).await) });
+                // A cut must not last longer because its calls queue behind those of other objects.
+                let priority = if plan.ends_a_cut(index) {
+                    Priority::Backends
+                } else {
+                    Priority::current()
+                };
+                let step = async move { (index, self.run(plan, index, resource).await) };
+                running.push(priority.scope(step));
             }
             match running.next().await {
                 Some((index, Ok(resource))) => {

@@ -49,6 +49,8 @@ struct Inner {
     /// Writes of backends queue here alone.
     urgent_queue: Mutex<()>,
     pace: Mutex<Pace>,
+    /// The bucket that these calls share with other classes, beside their own.
+    outer: Option<RateLimiter>,
     fence: Fence,
     metrics: Metrics,
 }
@@ -75,30 +77,46 @@ impl RateLimiter {
             permits: Semaphore::new(concurrency.get().into()),
             others_queue: Mutex::default(),
         });
-        Self::with_bound(concurrency, in_flight, Pace::default(), fence, metrics)
+        Self::with_bound(
+            concurrency,
+            in_flight,
+            Pace::default(),
+            None,
+            fence,
+            metrics,
+        )
     }
 
     /// A limiter for a class of calls that the cloud throttles apart from the others.
     ///
     /// It has its own pace and queue, so a throttled class holds up no other.
     pub fn bucket(&self) -> Self {
-        self.with_pace(Pace::default())
+        self.with_pace(Pace::default(), None)
     }
 
     /// Like [`bucket`](Self::bucket), where the cloud says how many calls a second it allows.
     ///
     /// An account may have more or less, so that is only the pace after the first refusal.
-    /// Routine calls then take at most half of it.
+    /// A resync then takes at most half of it.
     pub fn bucket_refilled_at(&self, calls_per_second: f64) -> Self {
-        self.with_pace(Pace::with_usual_rate(calls_per_second))
+        self.with_pace(Pace::with_usual_rate(calls_per_second), None)
     }
 
-    fn with_pace(&self, pace: Pace) -> Self {
+    /// Like [`bucket_refilled_at`](Self::bucket_refilled_at), for a class whose calls also need a
+    /// token of this bucket.
+    ///
+    /// Once any of them is refused, together they leave it a reserve for writes of backends.
+    pub fn inner_bucket_refilled_at(&self, calls_per_second: f64) -> Self {
+        self.with_pace(Pace::with_usual_rate(calls_per_second), Some(self.clone()))
+    }
+
+    fn with_pace(&self, pace: Pace, outer: Option<Self>) -> Self {
         let limiter = &*self.0;
         Self::with_bound(
             limiter.concurrency,
             Arc::clone(&limiter.in_flight),
             pace,
+            outer,
             limiter.fence.clone(),
             limiter.metrics.clone(),
         )
@@ -108,6 +126,7 @@ impl RateLimiter {
         concurrency: NonZeroU16,
         in_flight: Arc<InFlight>,
         pace: Pace,
+        outer: Option<Self>,
         fence: Fence,
         metrics: Metrics,
     ) -> Self {
@@ -121,6 +140,7 @@ impl RateLimiter {
             others_queue: Mutex::default(),
             urgent_queue: Mutex::default(),
             pace: Mutex::new(pace),
+            outer,
             fence,
             metrics,
         }))
@@ -159,13 +179,13 @@ impl RateLimiter {
         F: Future<Output = Result<T, CloudError>>,
     {
         let limiter = &*self.0;
-        let _routine_slot = match Priority::current() {
-            Priority::Routine if access != Access::Wait => {
-                let slot = limiter.routine_slots.acquire().await;
-                self.wait_for_routine_share().await;
-                Some(slot)
-            }
-            _ => None,
+        if Priority::current() == Priority::Resync {
+            self.wait_for_resync_share().await;
+        }
+        let _routine_slot = if Priority::current().is_routine() && access != Access::Wait {
+            Some(limiter.routine_slots.acquire().await)
+        } else {
+            None
         };
         let _slot = if access == Access::Wait || Priority::current() == Priority::Backends {
             None
@@ -177,6 +197,9 @@ impl RateLimiter {
             _ => Urgency::Ordinary,
         };
         self.wait_for_turn(urgency).await;
+        if let Some(outer) = &limiter.outer {
+            outer.wait_for_turn(urgency).await;
+        }
         let _in_flight = match access {
             Access::Wait => None,
             Access::Read | Access::Write => Some(limiter.in_flight.enter().await),
@@ -195,15 +218,18 @@ impl RateLimiter {
         if let Some(ErrorKind::Throttled { retry_after }) = failure {
             limiter.metrics.throttled();
             pace.throttled(urgency, sent, Instant::now(), retry_after);
+            if let Some(outer) = &limiter.outer {
+                outer.0.pace.lock().await.keep_reserve(Instant::now());
+            }
         } else {
             pace.accepted(Instant::now());
         }
         result
     }
 
-    async fn wait_for_routine_share(&self) {
+    async fn wait_for_resync_share(&self) {
         let now = Instant::now();
-        let due = self.0.pace.lock().await.book_routine_call(now);
+        let due = self.0.pace.lock().await.book_resync_call(now);
         if due > now {
             sleep_until(due).await;
         }
@@ -245,6 +271,18 @@ mod tests {
 
     fn limiter(slots: u16, fence: Fence) -> RateLimiter {
         RateLimiter::new(NonZeroU16::new(slots).unwrap(), fence, Metrics::default())
+    }
+
+    /// A call to a cloud whose bucket had 40 tokens at `start`, and gains ten a second.
+    async fn take_token(start: Instant, used: &AtomicU32) -> Result<(), CloudError> {
+        sleep(Duration::from_millis(20)).await;
+        let tokens = 40 + start.elapsed().as_millis() / 100;
+        if u128::from(used.load(SeqCst)) < tokens {
+            used.fetch_add(1, SeqCst);
+            return Ok(());
+        }
+        let retry_after = None;
+        Err(CloudError::new(ErrorKind::Throttled { retry_after }, "no"))
     }
 
     async fn attempts(kind: ErrorKind, access: Access) -> u32 {
@@ -342,22 +380,51 @@ mod tests {
         let used = AtomicU32::new(0);
         let refused = AtomicU32::new(0);
         let send = || async {
-            sleep(Duration::from_millis(20)).await;
-            let tokens = 40 + start.elapsed().as_millis() / 100;
-            if u128::from(used.load(SeqCst)) < tokens {
-                used.fetch_add(1, SeqCst);
-                return Ok(());
-            }
-            refused.fetch_add(1, SeqCst);
-            let retry_after = None;
-            Err(CloudError::new(ErrorKind::Throttled { retry_after }, "no"))
+            let outcome = take_token(start, &used).await;
+            refused.fetch_add(outcome.is_err().into(), SeqCst);
+            outcome
         };
-        let resync = join_all((0..540).map(|_| limiter.call("op", Access::Read, send)));
-        let results = Priority::Routine.scope(resync).await;
-        assert!(results.iter().all(Result::is_ok));
-        assert!(refused.load(SeqCst) <= 8, "{refused:?} refused");
+        let worker = async |_| {
+            for _ in 0..65 {
+                limiter.call("op", Access::Read, send).await.unwrap();
+            }
+        };
+        let resync = Priority::Resync.scope(join_all((0..16).map(worker)));
+        let poll = async {
+            sleep(Duration::from_secs(30)).await;
+            limiter.call("op", Access::Read, send).await.unwrap();
+            start.elapsed()
+        };
+        let (_, polled_at) = tokio::join!(resync, Priority::Routine.scope(poll));
+        assert!(polled_at < Duration::from_millis(30_500), "{polled_at:?}");
+        assert!(refused.load(SeqCst) <= 16, "{refused:?} refused");
+        // The first 40 are in the bucket, and the other 1,000 come at five a second.
         let seconds = start.elapsed().as_secs();
-        assert!((95..=105).contains(&seconds), "{seconds} s");
+        assert!((190..=210).contains(&seconds), "{seconds} s");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn classes_that_share_a_bucket_leave_a_token_for_backends() {
+        let account = limiter(32, Fence::open()).bucket_refilled_at(10.0);
+        let [reads, writes] = [10.0, 4.0].map(|rate| account.inner_bucket_refilled_at(rate));
+        let start = Instant::now();
+        let used = AtomicU32::new(0);
+        let send = || take_token(start, &used);
+        let burst = [&reads, &reads, &reads, &writes]
+            .into_iter()
+            .cycle()
+            .take(800);
+        let burst = join_all(burst.map(|class| class.call("op", Access::Write, send)));
+        let pods = async {
+            sleep(Duration::from_secs(2)).await;
+            for _ in 0..100 {
+                writes.attempt("op", Access::Write, &send).await.unwrap();
+                sleep(Duration::from_millis(480)).await;
+            }
+            start.elapsed().as_secs()
+        };
+        let (_, seconds) = tokio::join!(burst, Priority::Backends.scope(pods));
+        assert_eq!(seconds, 52);
     }
 
     #[tokio::test(start_paused = true)]

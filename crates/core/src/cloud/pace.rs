@@ -18,8 +18,10 @@ const BACK_OFF: f64 = 0.85;
 const PROBE: f64 = 0.02;
 /// The same, well past the rate that was refused.
 const SPRINT: f64 = 0.25;
-/// The part of the usual rate that routine calls may take. The account's other users need the rest.
-const ROUTINE_SHARE: f64 = 0.5;
+/// The part of the usual rate that a resync may take. The account's other users need the rest.
+const RESYNC_SHARE: f64 = 0.5;
+/// The part of a shared bucket's rate that is used, so that it fills up again for urgent calls.
+const SHARE_BESIDE_RESERVE: f64 = 0.9;
 
 #[derive(Debug, Default)]
 pub(super) struct Pace {
@@ -28,7 +30,7 @@ pub(super) struct Pace {
     limit: Option<Limit>,
     /// When urgent calls will have paid for their turns. They may be one [`WINDOW`] ahead.
     urgent_until: Option<Instant>,
-    next_routine_call: Option<Instant>,
+    next_resync_call: Option<Instant>,
     accepted: VecDeque<Instant>,
 }
 
@@ -81,14 +83,34 @@ impl Pace {
         Ok(())
     }
 
-    /// Books the time from which one more routine call may ask for its turn.
-    pub(super) fn book_routine_call(&mut self, now: Instant) -> Instant {
-        let (Some(usual_rate), Some(_)) = (self.usual_rate, &self.limit) else {
+    /// Books the time from which one more call of a resync may ask for its turn.
+    pub(super) fn book_resync_call(&mut self, now: Instant) -> Instant {
+        // A resync that has met the limit keeps to its share until it ends.
+        let is_paced = self.limit.is_some()
+            || self
+                .next_resync_call
+                .is_some_and(|next| now < next + WINDOW);
+        let Some(usual_rate) = self.usual_rate.filter(|_| is_paced) else {
             return now;
         };
-        let due = self.next_routine_call.unwrap_or(now).max(now);
-        self.next_routine_call = Some(due + WINDOW.div_f64(usual_rate * ROUTINE_SHARE));
+        let due = self.next_resync_call.unwrap_or(now).max(now);
+        self.next_resync_call = Some(due + WINDOW.div_f64(usual_rate * RESYNC_SHARE));
         due
+    }
+
+    /// Stays under the usual rate for a while. A refusal does not say which bucket was empty, so
+    /// one that several classes share is never probed.
+    pub(super) fn keep_reserve(&mut self, now: Instant) {
+        let Some(usual_rate) = self.usual_rate else {
+            return;
+        };
+        let limit = self.limit.get_or_insert(Limit {
+            calls_per_second: usual_rate * SHARE_BESIDE_RESERVE,
+            lifted_at: f64::INFINITY,
+            next_call: now + WINDOW,
+            found_at: now,
+        });
+        limit.found_at = now;
     }
 
     pub(super) fn accepted(&mut self, now: Instant) {

@@ -5,12 +5,14 @@ use tokio::sync::{Mutex, MutexGuard};
 /// Why a reconcile runs. The calls of each kind leave room for those of the kinds above it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Priority {
-    /// Connections may be failing: an object's backends have changed, or a plan interrupts traffic.
+    /// Connections may be failing: an object's backends have changed, or a step is to end a cut.
     Backends,
     /// An object is new, or has been edited.
     Change,
-    /// A resync, a retry or a poll.
+    /// A retry or a poll.
     Routine,
+    /// Every object is compared with the cloud, and nobody waits for that.
+    Resync,
 }
 
 tokio::task_local! {
@@ -23,11 +25,16 @@ impl Priority {
         PRIORITY.try_get().unwrap_or(Self::Change)
     }
 
+    /// Whether nothing is known to have changed.
+    pub fn is_routine(self) -> bool {
+        matches!(self, Self::Routine | Self::Resync)
+    }
+
     /// Waits for the front of a queue, unless the running reconcile is for backends.
     pub(crate) async fn wait_behind_others(queue: &Mutex<()>) -> Option<MutexGuard<'_, ()>> {
         match Self::current() {
             Self::Backends => None,
-            Self::Change | Self::Routine => Some(queue.lock().await),
+            Self::Change | Self::Routine | Self::Resync => Some(queue.lock().await),
         }
     }
 

@@ -20,6 +20,7 @@ pub struct ReadQueues {
     backends: Mutex<()>,
     change: Mutex<()>,
     routine: Mutex<()>,
+    resync: Mutex<()>,
 }
 
 impl ReadQueues {
@@ -29,6 +30,7 @@ impl ReadQueues {
             Priority::Backends => self.backends.lock().await,
             Priority::Change => self.change.lock().await,
             Priority::Routine => self.routine.lock().await,
+            Priority::Resync => self.resync.lock().await,
         }
     }
 }
@@ -79,7 +81,7 @@ impl<T> SharedRead<T> {
             return outcome;
         }
         let _turn = self.queues.enter().await;
-        if Priority::current() == Priority::Routine && self.fresh(as_of, asked).is_none() {
+        if Priority::current().is_routine() && self.fresh(as_of, asked).is_none() {
             // A change's read that is under way may serve this caller too.
             drop(self.queues.change.lock().await);
         }
@@ -121,7 +123,9 @@ impl<T> SharedRead<T> {
         } = latest.as_ref()?;
         let is_fresh = match (outcome, Priority::current()) {
             (Ok(_), _) => *began >= as_of,
-            (Err(_), Priority::Routine) => *began >= as_of && asked <= *ended + (*ended - *began),
+            (Err(_), Priority::Routine | Priority::Resync) => {
+                *began >= as_of && asked <= *ended + (*ended - *began)
+            }
             (Err(_), Priority::Backends | Priority::Change) => *began >= asked,
         };
         is_fresh.then(|| outcome.clone())
@@ -198,7 +202,7 @@ mod tests {
             shared.get(Instant::now(), read(1)).await.unwrap();
             began.elapsed()
         };
-        let (_, took) = tokio::join!(Priority::Routine.scope(shared.get(began, read(10))), change);
+        let (_, took) = tokio::join!(Priority::Resync.scope(shared.get(began, read(10))), change);
         assert_eq!(took, Duration::from_secs(2));
         assert_eq!(*shared.get(began, read(5)).await.unwrap(), 1);
     }
@@ -212,7 +216,7 @@ mod tests {
             Err(CloudError::new(ErrorKind::Unavailable, "no answer"))
         };
         for _ in 0..100 {
-            Priority::Routine
+            Priority::Resync
                 .scope(shared.get(began, hang()))
                 .await
                 .unwrap_err();
@@ -229,13 +233,13 @@ mod tests {
         let shared = SharedRead::default();
         let began = Instant::now();
         let refuse = async { Err(CloudError::new(ErrorKind::Unavailable, "refused")) };
-        Priority::Routine
+        Priority::Resync
             .scope(shared.get(began, refuse))
             .await
             .unwrap_err();
         sleep(Duration::from_millis(1)).await;
         assert_eq!(
-            *Priority::Routine
+            *Priority::Resync
                 .scope(shared.get(began, async { Ok(1) }))
                 .await
                 .unwrap(),

@@ -79,10 +79,6 @@ impl<R: Resource> Plan<R> {
         is_cut || step.differences().iter().any(is_disruptive)
     }
 
-    pub(crate) fn interrupts_traffic(&self) -> bool {
-        (0..self.steps.len()).any(|step| self.interrupts(step))
-    }
-
     /// Whether a reader wants to see the step. A replacement is shown once, by its create.
     pub(super) fn is_shown(&self, step: StepIndex) -> bool {
         !matches!(self.steps[step].action, Action::Delete { is_replaced, .. } if is_replaced)

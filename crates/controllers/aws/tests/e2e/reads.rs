@@ -6,7 +6,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use trimtab_simulator_aws::Service::Elb;
-use trimtab_simulator_aws::{Exchange, Weather};
+use trimtab_simulator_aws::{Exchange, Weather, text};
 use trimtab_testkit::{Case, cases, eventually_eq, json, service};
 
 use crate::cloud::{Aws, TestContext};
@@ -129,20 +129,44 @@ fn a_resync_lists_the_listeners_of_every_nlb(test: &mut TestContext) {
 
 fn past_its_limit_of_lists_a_resync_takes_turns_and_still_repairs_drift(test: &mut TestContext) {
     test.start(&["--listener-lists=1"]);
+    // An NLB that has gone has no turn, even if its listeners were last seen in place.
+    let gone = test.provision(service("gone")).ip();
+
+    test.edit(
+        "gone",
+        json!({"metadata": {"annotations": {"trimtab.dev/paused": "true"}}}),
+    );
+    test.await_reason("gone", "Paused");
+    test.edit("gone", json!({"metadata": {"finalizers": null}}));
+    test.remove("gone");
+    let arn = test.cloud.nlb(gone)["LoadBalancerArn"].clone();
+    test.cloud
+        .call(Elb, "DeleteLoadBalancer", json!({"LoadBalancerArn": arn}));
     let ips = provision_three(test);
     let mut all_listed = BTreeSet::new();
+    let mut last_listed = BTreeSet::new();
     for _ in NAMES {
         let calls = resync(test);
         assert_eq!(listed(&calls).len(), 1);
+        assert!(
+            (2..=3).contains(&count(&calls, LISTENERS)),
+            "the others are read in batches"
+        );
+        last_listed = listed(&calls);
         all_listed.extend(listed(&calls));
     }
     assert_eq!(all_listed.len(), 3);
+
+    // Its next list is three resyncs away.
+    let was_listed_last =
+        |ip: &IpAddr| last_listed.contains(text(&test.cloud.nlb(*ip)["LoadBalancerArn"]));
+    let ip = ips.into_iter().find(was_listed_last).unwrap();
 
     for mixes_listeners in [true, false] {
         test.cloud
             .api
             .with(|account| account.mixes_listeners = mixes_listeners);
-        let listeners = test.cloud.listeners(ips[0]);
+        let listeners = test.cloud.listeners(ip);
         let to_another_group = json!({
             "ListenerArn": listeners[0]["ListenerArn"],
             "DefaultActions": listeners[1]["DefaultActions"],
@@ -150,7 +174,7 @@ fn past_its_limit_of_lists_a_resync_takes_turns_and_still_repairs_drift(test: &m
         test.cloud.call(Elb, "ModifyListener", to_another_group);
         resync(test);
         eventually_eq(
-            || test.cloud.listeners(ips[0])[0]["DefaultActions"].clone(),
+            || test.cloud.listeners(ip)[0]["DefaultActions"].clone(),
             listeners[0]["DefaultActions"].clone(),
         );
     }

@@ -280,7 +280,7 @@ impl<R: Reconciler> Worker<R> {
                 permit = &mut resync_permit => {
                     self.memory.interference.note_resync();
                     return Some(Turn {
-                        priority: Priority::Routine,
+                        priority: Priority::Resync,
                         as_of: *self.resyncs.borrow_and_update(),
                         _permit: permit,
                     });

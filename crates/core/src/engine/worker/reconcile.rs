@@ -78,7 +78,7 @@ impl<R: Reconciler> Worker<R> {
             outcome.requeue = Some(Requeue::Retry);
         } else if !plan.is_empty() {
             // A shared snapshot is good enough to find work, but not to act on.
-            if turn.priority == Priority::Routine {
+            if turn.priority.is_routine() {
                 return Ok(Requeue::Resume(Duration::ZERO));
             }
             return self.change(outcome, plan).await;
@@ -310,14 +310,8 @@ impl<R: Reconciler> Worker<R> {
                 meanwhile.until(closed(view.clone())).await;
             }
         };
-        // A cut must not last longer because its calls queue behind those of other objects.
-        let priority = if plan.interrupts_traffic() && !outcome.context.is_tearing_down() {
-            Priority::Backends
-        } else {
-            Priority::current()
-        };
         let (applied, (), ()) = tokio::join!(
-            priority.scope(applier.apply_in_view(plan, inventory)),
+            applier.apply_in_view(plan, inventory),
             self.show_progress(outcome, plan, view.clone()),
             follow_backends,
         );

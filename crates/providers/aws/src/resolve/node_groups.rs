@@ -52,20 +52,17 @@ pub(super) async fn resolve(
             continue;
         }
         groups.retain(|group| ids.len() == 1 || group.tags.cluster_names().next().is_some());
-        match groups.iter().map(|group| &group.group_id).min() {
-            Some(id) => {
-                chosen.insert(id.clone());
-            }
-            None => {
-                is_complete = false;
-                notes.warn(format!(
+        let Some(id) = groups.iter().map(|group| &group.group_id).min() else {
+            is_complete = false;
+            notes.warn(format!(
                 "no rule lets the NLB reach the targets with the security groups {}: tag one of \
                  them kubernetes.io/cluster/<name>, or set {} to false and add your own",
                 listed(ids),
                 MANAGE_NODE_RULES.key
-));
-            }
-        }
+            ));
+            continue;
+        };
+        chosen.insert(id.clone());
     }
     let groups = desired.iter().filter_map(|found| found.target_group());
     let mut targets = groups.flat_map(|group| group.members.keys());

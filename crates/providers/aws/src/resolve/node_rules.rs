@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use trimtab_core::cloud::CloudError;
+use trimtab_core::cloud::{CloudError, Priority};
 use trimtab_core::{DesireInput, Observed, Resource, ServiceContext};
 
 use super::node_groups::NodeGroups;
@@ -45,8 +45,11 @@ pub(super) async fn resolve(
             rules.push(NodeRule::new(group));
         }
     }
+    // Narrowing can wait for a later reconcile, and the next change of backends cannot.
+    let may_narrow = Priority::current() != Priority::Backends;
     for rule in &mut rules {
-        if let Some(narrowed) = aws.ports.narrowed(input.context, rule)
+        if may_narrow
+            && let Some(narrowed) = aws.ports.narrowed(input.context, rule)
             && narrowed != rule.ports
             && knows_all_listeners(aws, input.context, rule).await?
         {

@@ -2,7 +2,7 @@
 
 use tokio::time::Instant;
 use trimtab_core::ClusterId;
-use trimtab_core::cloud::{CloudError, ErrorKind};
+use trimtab_core::cloud::{CloudError, ErrorKind, Priority};
 
 use crate::api::ec2::Ec2;
 use crate::api::patience::{not_visible, once_visible};
@@ -21,7 +21,6 @@ pub(super) async fn put(
     desired: &NodeRule,
     cluster: &ClusterId,
 ) -> Result<PortRanges, CloudError> {
-    let ec2 = &aws.api.ec2;
     let group = &desired.group;
     let arrived = Instant::now();
     aws.ports.request(desired);
@@ -32,6 +31,17 @@ pub(super) async fn put(
         return Ok(admitted);
     }
 
+    // Others wait for the turn, perhaps with new pods, so it must not queue behind a throttle.
+    Priority::Backends.scope(write(aws, desired, cluster)).await
+}
+
+async fn write(
+    aws: &Aws,
+    desired: &NodeRule,
+    cluster: &ClusterId,
+) -> Result<PortRanges, CloudError> {
+    let ec2 = &aws.api.ec2;
+    let group = &desired.group;
     let present = read(ec2, desired, cluster).await?;
     let next = aws.ports.begin_write(desired, &present);
     if next != present.ports {

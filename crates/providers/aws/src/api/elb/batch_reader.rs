@@ -178,7 +178,7 @@ impl<T> State<T> {
                 keys.insert(key);
             }
         }
-        if Priority::current() == Priority::Routine {
+        if Priority::current().is_routine() {
             let mut in_use = self.known.iter().filter(|(_, reading)| {
                 reading.resource.is_some()
                     && reading.used.is_some_and(is_recent)

@@ -33,7 +33,7 @@ pub(crate) use send;
 pub(crate) struct ElbClient {
     pub(crate) sdk: Client,
     credentials: Arc<CredentialsCache>,
-    // Elastic Load Balancing has a token bucket for each of these four classes of call.
+    // Elastic Load Balancing has a token bucket for each of these classes of call, and one for all.
     reads: RateLimiter,
     registrations: RateLimiter,
     costly_writes: RateLimiter,
@@ -47,13 +47,14 @@ impl ElbClient {
         limiter: &RateLimiter,
     ) -> Self {
         let config = config::Builder::from(config).retry_config(RetryConfig::disabled());
+        let account = limiter.bucket_refilled_at(10.0);
         Self {
             sdk: Client::from_conf(config.build()),
             credentials,
-            reads: limiter.bucket_refilled_at(10.0),
-            registrations: limiter.bucket_refilled_at(4.0),
-            costly_writes: limiter.bucket_refilled_at(0.2),
-            other_writes: limiter.bucket_refilled_at(3.0),
+            reads: account.inner_bucket_refilled_at(10.0),
+            registrations: account.inner_bucket_refilled_at(4.0),
+            costly_writes: account.inner_bucket_refilled_at(0.2),
+            other_writes: account.inner_bucket_refilled_at(3.0),
         }
     }
 

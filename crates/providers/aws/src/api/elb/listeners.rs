@@ -1,11 +1,11 @@
 //! Reads listeners, which the API lists for only one load balancer at a time.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use aws_sdk_elasticloadbalancingv2::types::Listener;
+use aws_sdk_elasticloadbalancingv2::types::{Listener, LoadBalancer};
 use tokio::time::Instant;
 use trimtab_core::cloud::{CloudError, ErrorKind, Priority, SharedReads, optional};
 
@@ -78,10 +78,21 @@ impl Listeners {
         self.all(client, nlb, as_of).await
     }
 
+    /// An NLB that has gone would otherwise keep its turn for ever.
+    pub(super) fn forget_all_but(&self, existing: &[LoadBalancer]) {
+        let arns: HashSet<_> = existing
+            .iter()
+            .filter_map(LoadBalancer::load_balancer_arn)
+            .collect();
+        let mut listed = self.listed();
+        for (_, gone) in listed.extract_if(|nlb, _| !arns.contains(nlb.as_str())) {
+            gone.arns.iter().for_each(|arn| self.by_arn.forget(arn));
+        }
+    }
+
     /// Returns `None` where a list is needed, or it is this NLB's turn for one.
     fn arns_to_read(&self, nlb: &str, as_of: Instant) -> Option<Vec<String>> {
-        if Priority::current() != Priority::Routine || self.refuses_batches.load(Ordering::Relaxed)
-        {
+        if !Priority::current().is_routine() || self.refuses_batches.load(Ordering::Relaxed) {
             return None;
         }
         let listed = self.listed();

@@ -89,6 +89,7 @@ impl Elb {
         })
         .await?;
         all.sort_by_key(|load_balancer| load_balancer.created_time);
+        self.listeners.forget_all_but(&all);
         Ok(all)
     }
 
