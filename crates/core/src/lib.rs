@@ -64,7 +64,7 @@ pub use k8s::object::{Object, Patching};
 pub use k8s::permission::Permission;
 pub use k8s::pod::GatedPod;
 pub use k8s::service::{Service, ServiceStatus};
-pub use k8s::{FINALIZER, GATEWAY_MANAGER};
+pub use k8s::{CLEANUP_FINALIZER, FINALIZER, GATEWAY_MANAGER};
 pub use metrics::Metrics;
 pub use model::annotation;
 pub use model::field::{Change, Field};
@@ -79,6 +79,7 @@ pub use model::resource::{Key, Link, Resource, Role, Traffic};
 pub use model::state::{Annotations, Desired, DesiredState, Followed, Guests, Observed};
 pub use service::backends::Backends;
 pub use service::classes::{Classes, Classless};
+pub use service::exposure::RANGES_FIELD;
 pub use service::load_balancers::{BACKENDS_HEALTHY, READY, WARNINGS, metadata_filter, register};
 pub use service::migration::{
     Departure, Edits, Handover, Migration, Move, Party, Progress, Route, VendorController,

@@ -21,6 +21,9 @@ mod watch;
 
 /// The finalizer on Services with a load balancer, and on custom resources.
 pub const FINALIZER: &str = "trimtab.dev/cleanup";
+/// Any cloud controller puts it on each Service without a class, whoever builds the load balancer,
+/// and wipes the status as it leaves.
+pub const CLEANUP_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 
 /// The field manager of everything that the engine writes.
 pub(crate) const FIELD_MANAGER: &str = "trimtab";

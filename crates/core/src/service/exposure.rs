@@ -10,7 +10,8 @@ use crate::model::annotation::common::{SCHEME, SOURCE_RANGES};
 use crate::model::network::{IpFamily, Scheme, Sources};
 use crate::text::{listed, quoted};
 
-const RANGES_FIELD: &str = "spec.loadBalancerSourceRanges";
+/// How messages name a Service's own source ranges.
+pub const RANGES_FIELD: &str = "spec.loadBalancerSourceRanges";
 
 pub(super) fn scheme(profile: &Profile, reader: &mut Reader) -> Option<Scheme> {
     let scheme = reader.parse(&SCHEME, |word| match word {

@@ -5,7 +5,7 @@ mod backend_services;
 pub(crate) mod backends;
 pub(crate) mod classes;
 mod context;
-mod exposure;
+pub(crate) mod exposure;
 pub(crate) mod load_balancers;
 pub(crate) mod migration;
 pub(crate) mod outputs;

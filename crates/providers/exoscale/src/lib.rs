@@ -88,7 +88,7 @@ impl Provider for Exoscale {
         // usable reply.
         ip_mode: IpMode::Vip,
         vendor: Vendor {
-            finalizers: &[pointers::VENDOR_FINALIZER],
+            finalizers: &[trimtab_core::CLEANUP_FINALIZER],
             managers: &["cloud-controller"],
             objects: &[],
         },

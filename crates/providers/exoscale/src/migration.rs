@@ -8,8 +8,8 @@
 use async_trait::async_trait;
 use trimtab_core::annotation::common::{LOAD_BALANCER, LOAD_BALANCER_ID, POOL, SCHEME};
 use trimtab_core::{
-    Address, Departure, Edits, Handover, Migration, Move, Observed, Party, Problem, Problems,
-    Retention, Route, Service, VendorController,
+    Address, CLEANUP_FINALIZER, Departure, Edits, Handover, Migration, Move, Observed, Party,
+    Problem, Problems, Retention, Route, Service, VendorController,
 };
 use uuid::Uuid;
 
@@ -19,7 +19,7 @@ use crate::annotations::{
 };
 use crate::cloud::Exoscale;
 use crate::model::{CheckMode, Transport, word};
-use crate::pointers::{VENDOR_FINALIZER, VENDOR_LEASE, is_external_for_vendor, wants_existing};
+use crate::pointers::{VENDOR_LEASE, is_external_for_vendor, wants_existing};
 use crate::resource::{Item, Listener};
 
 #[async_trait]
@@ -27,7 +27,7 @@ impl Migration<Item> for Exoscale {
     fn vendor(&self) -> &'static VendorController {
         &VendorController {
             name: "Exoscale's cloud controller",
-            finalizers: &[VENDOR_FINALIZER],
+            finalizers: &[CLEANUP_FINALIZER],
             handover: Handover::InPlace,
             departure: Departure::ByItself,
             lease: None,

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use trimtab_core::cloud::CloudError;
 use trimtab_core::{
-    FINALIZER, Guests, Lendable, Marking, Observed, Owner, Ownership, Proof, Service,
-    ServiceContext,
+    CLEANUP_FINALIZER, FINALIZER, Guests, Lendable, Marking, Observed, Owner, Ownership, Proof,
+    Service, ServiceContext,
 };
 
 use crate::annotations::LISTENER_NAME;
@@ -14,7 +14,7 @@ use crate::inventory::{Inventory, Lookup, MarkedNlb};
 use crate::leads;
 use crate::marks::Description;
 use crate::model::NlbService;
-use crate::pointers::{VENDOR_FINALIZER, default_name, named_nlb, nlb_ids, wants_existing};
+use crate::pointers::{default_name, named_nlb, nlb_ids, wants_existing};
 use crate::resource::{Item, Listener, LoadBalancer};
 
 pub(crate) async fn observe(
@@ -167,7 +167,7 @@ impl<'a> Evidence<'a> {
         }
         is_own_nlb
             && self.marked.nlb.services.len() == 1
-            && self.service.metadata.has_finalizer(VENDOR_FINALIZER)
+            && self.service.metadata.has_finalizer(CLEANUP_FINALIZER)
             && !wants_existing(self.service)
     }
 

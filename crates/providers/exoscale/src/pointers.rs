@@ -9,7 +9,6 @@ use uuid::Uuid;
 use crate::annotations::{EXTERNAL, ID, NAME};
 use crate::inventory::Inventory;
 
-pub(crate) const VENDOR_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 /// The Lease of the vendor's controller.
 pub(crate) const VENDOR_LEASE: &str = "cloud-controller-manager";
 

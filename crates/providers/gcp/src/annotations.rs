@@ -3,6 +3,8 @@
 use trimtab_core::Service;
 use trimtab_core::annotation::{Annotation, Support, Syntax};
 
+use crate::negs::keys::EXPOSED;
+
 const SCHEMES: Syntax = Syntax::Choice(&["Internal", "External"]);
 const SUBNET_NAME: Syntax = Syntax::Form("the name of a subnet");
 const NAME: Syntax = Syntax::Form("a name");
@@ -86,7 +88,6 @@ const fn output(key: &'static str) -> Annotation {
     Annotation::new(key, NAME, "Output: the resource's name.").support(Support::Output)
 }
 
-const STANDALONE_GROUPS: &str = "cloud.google.com/neg";
 const ATTACHMENT: &str = "`--enable-autoneg` reads it, to attach endpoint groups";
 const INGRESS: &str = "GKE's controllers for Ingress and endpoint groups read it";
 
@@ -109,7 +110,7 @@ pub(crate) const GROUP_STATUS: Annotation = Annotation::new(
     "Output: the endpoint groups' name and zones. Left to GKE on a Service with \
      `cloud.google.com/neg`, and not written again once GKE has removed it.",
 )
-.support(Support::OutputUnless(STANDALONE_GROUPS));
+.support(Support::OutputUnless(EXPOSED));
 
 /// GKE's controller for endpoint groups removes [`GROUP_STATUS`] from Services that it does not
 /// serve. It is therefore written along with the first outputs, and never put back.
@@ -140,7 +141,7 @@ pub(crate) const ALL: &[&Annotation] = &[
         Support::Blocks,
         "trimtab would make forwarding rules of its own",
     ),
-    &unhonoured(STANDALONE_GROUPS, Support::Foreign, INGRESS),
+    &unhonoured(EXPOSED, Support::Foreign, INGRESS),
     &unhonoured("controller.autoneg.dev/<key>", Support::Foreign, ATTACHMENT),
     &unhonoured("anthos.cft.dev/autoneg", Support::Foreign, ATTACHMENT),
     &unhonoured(

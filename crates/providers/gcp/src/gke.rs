@@ -1,6 +1,8 @@
 //! What GKE puts on Services and Nodes, and how its controllers treat them.
 
-use trimtab_core::{CompetingController, Scheme, Service, Vendor, VendorObjects};
+use trimtab_core::{
+    CLEANUP_FINALIZER, CompetingController, Scheme, Service, Vendor, VendorObjects,
+};
 
 use crate::annotations::{ADDRESSES, BACKEND_SERVICE_BASED};
 use crate::resource::Item;
@@ -22,8 +24,6 @@ pub(crate) const FINALIZERS: [&str; 2] = [
     "gke.networking.io/l4-ilb-v2",
     "gke.networking.io/l4-netlb-v3",
 ];
-/// The cloud controller puts it on every Service without a class, whoever builds the load balancer.
-const CLEANUP_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 
 pub(crate) const VENDOR: Vendor = Vendor {
     finalizers: &[FINALIZERS[0], FINALIZERS[1], CLEANUP_FINALIZER],

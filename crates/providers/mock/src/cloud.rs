@@ -8,11 +8,10 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use tokio::sync::{Mutex, oneshot};
 use tokio::task::yield_now;
-use tokio::time::sleep;
 use trimtab_core::cloud::{Access, CloudError, ErrorKind, RateLimiter};
 use trimtab_core::{IpFamily, SetupError};
 
-use crate::faults::{Call, Fault, Faults, ask_hook};
+use crate::faults::{Call, Fault, ask_hook};
 use crate::format::Entry;
 use crate::forward::Forwarder;
 use crate::options::Options;
@@ -24,7 +23,6 @@ pub(crate) struct Cloud {
     inner: Mutex<Inner>,
     queue: Mutex<Vec<Queued>>,
     address_pool: Vec<IpNet>,
-    faults: Faults,
     fault_hook: Option<SocketAddr>,
     limiter: RateLimiter,
 }
@@ -56,7 +54,6 @@ impl Cloud {
             }),
             queue: Mutex::default(),
             address_pool: options.address_pool,
-            faults: options.faults,
             fault_hook: options.fault_hook,
             limiter,
         })
@@ -177,13 +174,9 @@ impl Cloud {
     }
 
     async fn fault_for(&self, call: Call) -> Option<Fault> {
-        let (latency, injected) = self.faults.meet(call);
-        if !latency.is_zero() {
-            sleep(latency).await;
-        }
         match self.fault_hook {
             Some(hook) if call != Call::Read => ask_hook(hook, call.as_str()).await,
-            _ => injected,
+            _ => None,
         }
     }
 }
@@ -256,10 +249,8 @@ fn rejected(message: String) -> CloudError {
 mod tests {
     use std::net::IpAddr;
     use std::num::NonZeroU16;
-    use std::time::Duration;
 
     use futures::future::join_all;
-    use tokio::time::Instant;
     use trimtab_core::cloud::Fence;
     use trimtab_core::{Candidate, Metrics, Scheme};
 
@@ -267,12 +258,11 @@ mod tests {
     use crate::format::Spec;
     use crate::write::IpPreference;
 
-    fn cloud(faults: &Faults) -> Cloud {
+    fn cloud() -> Cloud {
         let options = Options {
             state_file: None,
             address_pool: vec!["127.0.10.0/29".parse().unwrap()],
             fault_hook: None,
-            faults: faults.clone(),
         };
         let limiter = RateLimiter::new(NonZeroU16::MAX, Fence::open(), Metrics::default());
         Cloud::open(options, limiter).unwrap()
@@ -286,31 +276,9 @@ mod tests {
         Write::Create(Entry::new("web".to_owned(), spec), preference.clone())
     }
 
-    #[tokio::test(start_paused = true)]
-    async fn calls_are_slowed_refused_and_left_unanswered() {
-        let faults = Faults::recording();
-        let cloud = cloud(&faults);
-        faults.set_latency(Duration::from_secs(5));
-        let full = CloudError::new(ErrorKind::Quota, "full");
-        faults.inject(Call::Create, Fault::Refuse(full));
-        faults.inject(Call::Create, Fault::LoseReply);
-
-        let began = Instant::now();
-        for (kind, stored) in [(ErrorKind::Quota, 0), (ErrorKind::Uncertain, 1)] {
-            let created = cloud.write(create_address(&IpPreference::default())).await;
-            assert_eq!(created.unwrap_err().kind(), kind);
-            assert_eq!(cloud.read().await.unwrap().entries().len(), stored);
-        }
-        assert_eq!(
-            faults.calls(),
-            [Call::Create, Call::Read, Call::Create, Call::Read]
-        );
-        assert_eq!(began.elapsed(), Duration::from_secs(20));
-    }
-
     #[tokio::test]
     async fn a_bad_write_fails_no_other_that_arrives_with_it() {
-        let cloud = cloud(&Faults::default());
+        let cloud = cloud();
         let good = create_address(&IpPreference::default());
         let dangling = Spec::LoadBalancer {
             address: "absent".to_owned(),
@@ -330,7 +298,7 @@ mod tests {
 
     #[tokio::test]
     async fn preferred_ips_go_first_and_avoided_ones_last() {
-        let cloud = cloud(&Faults::default());
+        let cloud = cloud();
         let ip = |host: u8| IpAddr::from([127, 0, 10, host]);
         let outside_the_pool = ip(99);
         let preference = IpPreference {

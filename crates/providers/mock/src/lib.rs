@@ -25,6 +25,5 @@ mod succession;
 mod tests;
 mod write;
 
-pub use crate::faults::{Call, Fault, Faults};
 pub use crate::options::Options;
 pub use crate::provider::Mock;

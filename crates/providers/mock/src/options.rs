@@ -5,8 +5,6 @@ use std::path::PathBuf;
 
 use ipnet::IpNet;
 
-use crate::faults::Faults;
-
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {
     /// The file that holds this cloud; without one, only the running process knows it
@@ -24,9 +22,6 @@ pub struct Options {
     /// A test's server, which is asked before each write whether that is to fail
     #[arg(long, hide = true)]
     pub fault_hook: Option<SocketAddr>,
-    /// Latency and faults, for tests that use the mock as a library.
-    #[arg(skip)]
-    pub faults: Faults,
 }
 
 fn parse_cidr(text: &str) -> Result<IpNet, &'static str> {

@@ -1,13 +1,14 @@
 //! Load balancers that GKE's controller has built, and moving between the two controllers.
 
 use trimtab_simulator_gcp::{Fault, PROJECT, link, zone};
+use trimtab_testkit::migration::CLEANUP_FINALIZER;
 use trimtab_testkit::{
     Case, Cloud, Manifest, Outcome, Service, Value, assert_mentions, cases, eventually, json,
     service,
 };
 
 use crate::cloud::{ADDRESSES, Gcp, TestContext, await_verdict, internal, path, text};
-use crate::vendor::{CLEANUP_FINALIZER, served_by_gke};
+use crate::vendor::served_by_gke;
 
 const BACKEND_SERVICE: &str = "service.kubernetes.io/backend-service";
 const BACKEND_SERVICE_BASED: &str = "cloud.google.com/l4-rbs";

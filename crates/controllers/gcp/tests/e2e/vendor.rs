@@ -1,11 +1,10 @@
 //! Leaves a Service and the cloud as GKE's controller does, with an ephemeral IP.
 
 use trimtab_simulator_gcp::{NODE_TAG, PROJECT, Project, in_region, instance_name, link, zone};
+use trimtab_testkit::migration::CLEANUP_FINALIZER;
 use trimtab_testkit::{Manifest, Service, Value, json};
 
 use crate::cloud::{TYPE, TestContext, global, internal, text};
-
-pub const CLEANUP_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 
 pub fn serve_web(test: &TestContext) {
     serve(test, &test.create(internal("web")), "10.0.200.1");

@@ -12,6 +12,7 @@ use super::propose::{Proposal, drop_our_annotations};
 use crate::commands::inspector::CommandError;
 use crate::engine::context::Goal;
 use crate::engine::reconciler::Reconciler;
+use crate::k8s::CLEANUP_FINALIZER;
 use crate::k8s::FINALIZER;
 use crate::k8s::client::KubeError;
 use crate::k8s::object::Object;
@@ -31,9 +32,6 @@ const SERVICE_POLL: Duration = Duration::from_millis(100);
 const CLOUD_POLL: Duration = Duration::from_secs(1);
 /// A stage needs only a few, so more mean that someone undoes them.
 const MOST_WRITES_IN_A_STAGE: usize = 100;
-
-/// Any cloud controller puts it on each Service without a class, and wipes the status as it leaves.
-const CLEANUP_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 
 /// A move that is complete.
 #[derive(Debug)]

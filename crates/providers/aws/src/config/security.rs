@@ -5,13 +5,11 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 use trimtab_core::annotation::common;
 use trimtab_core::text::{listed, quoted};
-use trimtab_core::{Reader, Reference, Request, Sources};
+use trimtab_core::{RANGES_FIELD, Reader, Reference, Request, Sources};
 
 use super::lists::{parse_list, references};
 use crate::annotations::*;
 use crate::rule::Source;
-
-const SOURCE_RANGES: &str = "spec.loadBalancerSourceRanges";
 
 #[derive(Debug)]
 pub(crate) struct SecurityConfig {
@@ -70,7 +68,7 @@ impl SecurityConfig {
     pub(crate) fn check_sources(&self, is_dual_stack: bool, reader: &mut Reader) {
         if self.sources(is_dual_stack).is_empty() {
             reader.reject(format!(
-                "{SOURCE_RANGES}: {} admits no client of an IPv4 NLB: add an IPv4 range, or use \
+                "{RANGES_FIELD}: {} admits no client of an IPv4 NLB: add an IPv4 range, or use \
                  a dual-stack NLB",
                 quoted(&listed(&self.stated_ranges))
             ));
@@ -82,7 +80,7 @@ impl SecurityConfig {
         // The field and the annotation ask for the same, so ignoring either name ignores both.
         if self.ranges != Sources::Everyone && !reader.is_ignored(common::SOURCE_RANGES.key) {
             let why = format!("{why}, so clients outside the ranges could connect");
-            reader.cannot_do_without(SOURCE_RANGES, &why);
+            reader.cannot_do_without(RANGES_FIELD, &why);
         }
         if !self.prefix_lists.is_empty() {
             let why = format!("{why}, so clients outside the lists could connect");

@@ -26,7 +26,7 @@ pub(super) const SHORT_FORM: [&str; 7] = [
     BACKEND_SERVICE,
 ];
 
-pub(super) const EXPOSED: &str = "cloud.google.com/neg";
+pub(crate) const EXPOSED: &str = "cloud.google.com/neg";
 pub(super) const GROUP_STATUS: &str = "cloud.google.com/neg-status";
 /// Where format 1 kept its record. It is read as a lead, and then removed.
 pub(super) const FORMAT_1_RECORD: &str = "gcp.trimtab.dev/attachments";

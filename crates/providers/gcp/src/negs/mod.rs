@@ -19,7 +19,7 @@ mod groups;
 mod handover;
 mod health;
 mod json;
-mod keys;
+pub(crate) mod keys;
 mod layout;
 mod leads;
 mod part;
