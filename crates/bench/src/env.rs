@@ -99,27 +99,28 @@ impl BenchEnv {
         Ok((env, cloud))
     }
 
-    /// Starts a cluster for the mock, whose cloud is [a file](Self::state_file).
+    /// Starts a cluster for the mock, whose cloud is in the controller's memory.
     pub fn with_mock() -> anyhow::Result<Self> {
         let cluster = Cluster::start()?;
         for number in 1..=MOCK_NODES {
             cluster.add_node(number, &format!("mock://{number}"));
         }
         let pool = format!("{}/24", cluster.address(10, 0));
-        let mut env = Self {
+        Ok(Self {
             cluster,
             cloud_name: "mock",
             environment: vec![("TRIMTAB_ADDRESS_POOL".into(), pool)],
             directory: TempDir::new()?,
-        };
-        let state_file = env.state_file().display().to_string();
-        env.environment
-            .push(("TRIMTAB_STATE_FILE".into(), state_file));
-        Ok(env)
+        })
     }
 
-    pub fn state_file(&self) -> PathBuf {
-        self.directory.path().join("state.json")
+    /// Has the mock keep its cloud in a file, which commands can read too.
+    pub fn use_state_file(&mut self, state: &Value) -> anyhow::Result<()> {
+        let path = self.directory.path().join("state.json");
+        std::fs::write(&path, state.to_string())?;
+        let variable = ("TRIMTAB_STATE_FILE".into(), path.display().to_string());
+        self.environment.push(variable);
+        Ok(())
     }
 
     /// Creates objects, several at a time.

@@ -1,6 +1,6 @@
 //! The time and the calls that new Services take.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use serde_json::json;
@@ -34,9 +34,13 @@ fn provision<C: Cloud>(
 ) -> anyhow::Result<Provisioned<C>> {
     let (env, cloud) = BenchEnv::with_cloud::<C>(NODES)?;
     let controller = env.start(&[])?;
-    let took = env.provision(&controller, count)?;
+    let began = Instant::now();
+    env.create_load_balancers(count);
+    let created = began.elapsed();
+    let took = env.await_ready(&controller, count)? - began;
     let floor = OPERATION_TIME * C::LONGEST_CHAIN;
-    let what = format!("{count} new: {took:.1?}, against a floor of {floor:?}");
+    let what =
+        format!("{count} new in {created:.1?}, ready in {took:.1?}, against a floor of {floor:?}");
     report.add(&what, took.div_duration_f64(floor), limit);
     Ok(Provisioned {
         controller,

@@ -1,14 +1,15 @@
-//! How CPU time grows with the ports of a Service and with Gateways, on the mock.
+//! How CPU time grows with the ports of a Service and with Gateways.
 
-use std::fs;
 use std::process::Stdio;
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::ensure;
 use serde_json::{Value, json};
+use trimtab_simulator_kit::World;
 
-use crate::env::{BenchEnv, SERVICES, SLICES, stop, wait_for_rest, wait_until};
+use crate::clouds::Exoscale;
+use crate::env::{BenchEnv, NODES, SERVICES, SLICES, stop, wait_for_rest, wait_until};
 use crate::gateway_api::{self, GATEWAYS, ROUTES};
 use crate::report::{Limit, Report};
 use crate::scale::Scale;
@@ -16,7 +17,7 @@ use crate::{objects, usage};
 
 const PORTS: usize = 1000;
 const FIRST_PORT: usize = 10_000;
-const PLAN_RUNS: usize = 9;
+const PLAN_RUNS: usize = 30;
 const GATEWAY_COUNT: usize = 200;
 const UNRELATED_EDITS: usize = 200;
 const EDIT_INTERVAL: Duration = Duration::from_millis(50);
@@ -30,61 +31,71 @@ fn add_growth(report: &mut Report, what: &str, [few, many]: [Duration; 2], limit
 }
 
 pub fn ports(report: &mut Report, scale: Scale) -> anyhow::Result<()> {
-    let few = PortCosts::measure(scale.of(PORTS / 10))?;
-    let many = PortCosts::measure(scale.of(PORTS))?;
-    let what = "CPU time to create ten times the ports";
-    add_growth(report, what, [few.creation, many.creation], 15.0);
-    let what = "CPU time to plan their pool swap";
-    add_growth(report, what, [few.pool_swap, many.pool_swap], 15.0);
+    let [few, many] = [PORTS / 10, PORTS].map(|count| scale.of(count));
+    let times = [time_creation(few)?, time_creation(many)?];
+    add_growth(
+        report,
+        "CPU time to create ten times the ports",
+        times,
+        15.0,
+    );
+    let times = [time_pool_swap(few)?, time_pool_swap(many)?];
+    add_growth(report, "CPU time to plan their pool swap", times, 15.0);
     Ok(())
 }
 
-/// CPU times, each without that of the process's start.
-struct PortCosts {
-    creation: Duration,
-    pool_swap: Duration,
+/// Returns the CPU time that a load balancer with this many ports takes to become ready.
+fn provision(env: &BenchEnv, ports: usize) -> anyhow::Result<Duration> {
+    let port = |number| json!({"name": format!("port-{number}"), "port": number});
+    let mut service = objects::load_balancer(0, "mock");
+    service["spec"]["ports"] = Value::from_iter((FIRST_PORT..).take(ports).map(port));
+    let mut controller = env.start(&[])?;
+    let start_up = usage::cpu_time(&controller.process)?;
+    env.create(SERVICES, [service]);
+    env.await_ready(&controller, 1)?;
+    let time = usage::cpu_time(&controller.process)? - start_up;
+    stop(&mut controller);
+    Ok(time)
 }
 
-impl PortCosts {
-    fn measure(count: usize) -> anyhow::Result<Self> {
-        let env = BenchEnv::with_mock()?;
-        let pool = json!({"kind": "pool", "members": [env.cluster.node_address(1)]});
-        let spare = json!({"id": "spare-pool", "name": "spare", "spec": pool});
-        let state = json!({"version": 1, "resources": [spare]});
-        fs::write(env.state_file(), state.to_string())?;
-        let empty_plan = time_plan(&env, NO_CHANGES)?;
-
-        let port = |number| json!({"name": format!("port-{number}"), "port": number});
-        let mut service = objects::load_balancer(0, "mock");
-        service["spec"]["ports"] = Value::from_iter((FIRST_PORT..).take(count).map(port));
-        let mut controller = env.start(&[])?;
-        let start_up = usage::cpu_time(&controller.process)?;
-        env.create(SERVICES, [service]);
-        env.await_ready(&controller, 1)?;
-        let creation = usage::cpu_time(&controller.process)? - start_up;
-        stop(&mut controller);
-
-        let swap = json!({"metadata": {"annotations": {"trimtab.dev/pool": "spare"}}});
-        env.cluster.kube.merge(&format!("{SERVICES}/web-0"), &swap);
-        Ok(Self {
-            creation,
-            pool_swap: time_plan(&env, CHANGES)?.saturating_sub(empty_plan),
-        })
-    }
+/// The mock keeps its cloud in memory, since it would rewrite a whole file for every few calls.
+fn time_creation(ports: usize) -> anyhow::Result<Duration> {
+    provision(&BenchEnv::with_mock()?, ports)
 }
 
-/// Takes the fastest of several runs, since a small plan costs little beside the process's start.
-fn time_plan(env: &BenchEnv, expected_code: i32) -> anyhow::Result<Duration> {
-    let mut fastest = Duration::MAX;
+fn time_pool_swap(ports: usize) -> anyhow::Result<Duration> {
+    let mut env = BenchEnv::with_mock()?;
+    let pool = json!({"kind": "pool", "members": [env.cluster.node_address(1)]});
+    let spare = json!({"id": "spare-pool", "name": "spare", "spec": pool});
+    env.use_state_file(&json!({"version": 1, "resources": [spare]}))?;
+    provision(&env, ports)?;
+
+    let swap = json!({"metadata": {"annotations": {"trimtab.dev/pool": "spare"}}});
+    env.cluster.kube.merge(&format!("{SERVICES}/web-0"), &swap);
+    time_plan(&env)
+}
+
+/// A small plan costs little beside the process's start. So it takes turns with a plan for a class
+/// that has no Service, and the fastest run of each counts.
+fn time_plan(env: &BenchEnv) -> anyhow::Result<Duration> {
+    let run = |flags: &[&str], expected_code| {
+        let mut command = env.command()?;
+        command.arg("plan").args(flags).stdout(Stdio::null());
+        let (status, time) = usage::run_timed(&mut command)?;
+        let is_expected = status.code() == Some(expected_code);
+        ensure!(is_expected, "plan has ended with {status}");
+        Ok(time)
+    };
+    let mut whole = Duration::MAX;
+    let mut start_up = Duration::MAX;
     for _ in 0..PLAN_RUNS {
-        let (status, time) = usage::run_timed(env.command()?.arg("plan").stdout(Stdio::null()))?;
-        ensure!(
-            status.code() == Some(expected_code),
-            "plan has ended with {status}"
-        );
-        fastest = fastest.min(time);
+        whole = whole.min(run(&[], CHANGES)?);
+        start_up = start_up.min(run(
+            &["--load-balancer-class=example.com/other"],
+            NO_CHANGES,
+        )?);
     }
-    Ok(fastest)
+    Ok(whole.saturating_sub(start_up))
 }
 
 pub fn gateways(report: &mut Report, scale: Scale) -> anyhow::Result<()> {
@@ -106,9 +117,9 @@ struct GatewayCosts {
 
 impl GatewayCosts {
     fn measure(count: usize) -> anyhow::Result<Self> {
-        let env = BenchEnv::with_mock()?;
+        let (env, _cloud) = BenchEnv::with_cloud::<Exoscale>(NODES)?;
         let kube = &env.cluster.kube;
-        gateway_api::install(kube, "mock")?;
+        gateway_api::install(kube, Exoscale::NAME)?;
         let names: Vec<String> = (0..count).map(|number| format!("app-{number}")).collect();
         let names = || names.iter().map(String::as_str);
         let slice = |name| objects::endpoint_slice(name, &[objects::endpoint(1, 1)]);
@@ -126,21 +137,16 @@ impl GatewayCosts {
         wait_until(|| kube.list(GATEWAYS).iter().all(gateway_api::is_programmed))?;
         let creation = cpu_time()? - start_up;
 
-        // The mock's health checks go on all the time, so their cost is measured and taken off.
         wait_for_rest(&controller)?;
         let before_edits = cpu_time()?;
-        let began = Instant::now();
         for number in 0..UNRELATED_EDITS {
             let ports = json!({"spec": {"ports": [{"port": FIRST_PORT + number}]}});
             kube.merge(&format!("{SERVICES}/unrelated"), &ports);
             sleep(EDIT_INTERVAL);
         }
-        let after_edits = cpu_time()?;
-        sleep(began.elapsed());
-        let idle = cpu_time()? - after_edits;
         Ok(Self {
             creation,
-            edits: (after_edits - before_edits).saturating_sub(idle),
+            edits: cpu_time()? - before_edits,
         })
     }
 }

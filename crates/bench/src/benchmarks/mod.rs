@@ -23,7 +23,7 @@ pub const TIMED: &[(&str, Benchmark)] = &[
     ("aws pods", pods::on_aws),
     ("gcp pods", pods::on_gcp),
     ("mock ports", growth::ports),
-    ("mock gateways", growth::gateways),
+    ("exoscale gateways", growth::gateways),
     ("aws thousand", at_rest::on_aws),
     ("exoscale thousand", at_rest::on_exoscale),
     ("gcp thousand", at_rest::on_gcp),
