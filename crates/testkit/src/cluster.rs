@@ -51,7 +51,9 @@ impl Cluster {
         let [client_port, peer_port, api_port] = free_ports()?;
         let token = format!("{:032x}", fastrand::u128(..));
         let serving = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
+        let stranger = rcgen::generate_simple_self_signed(["example.com".to_owned()])?;
         let accounts = rcgen::KeyPair::generate()?;
+        fs::write(file("unrelated.crt"), stranger.cert.pem())?;
         fs::write(file("tls.crt"), serving.cert.pem())?;
         fs::write(file("tls.key"), serving.signing_key.serialize_pem())?;
         fs::write(file("accounts.key"), accounts.serialize_pem())?;
@@ -161,8 +163,9 @@ impl Cluster {
         self.directory.path().join("kubeconfig")
     }
 
-    pub(crate) fn certificate(&self) -> PathBuf {
-        self.directory.path().join("tls.crt")
+    /// A root that has signed no server's certificate.
+    pub(crate) fn unrelated_root(&self) -> PathBuf {
+        self.directory.path().join("unrelated.crt")
     }
 
     /// A loopback address that is this cluster's alone.

@@ -170,7 +170,7 @@ impl<C: Cloud> TestContext<C> {
         command
             .env("HOME", self.directory.path())
             // Parsing all of the machine's roots would be most of the work of a debug build's start.
-            .env("SSL_CERT_FILE", self.cluster.certificate())
+            .env("SSL_CERT_FILE", self.cluster.unrelated_root())
             .env(
                 "KUBECONFIG",
                 self.file(if is_person { "admin" } else { "kubeconfig" }),
