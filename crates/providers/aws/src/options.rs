@@ -47,7 +47,7 @@ pub struct Options {
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = period)]
     pub(crate) target_handover: Duration,
     /// For how many NLBs one resync looks for listeners that others have added; the rest take turns
-    #[arg(long, value_name = "COUNT", default_value = "250")]
+    #[arg(long, value_name = "COUNT", default_value = "200")]
     pub(crate) listener_lists: NonZeroUsize,
 }
 

@@ -26,6 +26,11 @@ fn address(read: &LoadBalancer) -> Address {
     Address::Hostname(read.dns_name().unwrap_or_default().to_lowercase())
 }
 
+pub(super) fn has_hostname(read: &LoadBalancer, hostname: &str) -> bool {
+    read.dns_name()
+        .is_some_and(|own| own.eq_ignore_ascii_case(hostname))
+}
+
 pub(crate) fn is_shown(read: &LoadBalancer, service: &Service) -> bool {
     service.shows(&address(read))
 }

@@ -173,13 +173,19 @@ async fn related_nlbs<'a>(
     let service = context.owner.object.to_string();
     let derived_names =
         [Scheme::Internal, Scheme::External].map(|scheme| names::nlb(&context.owner, scheme));
+    let shown = Vec::from_iter(
+        context
+            .service()
+            .addresses()
+            .map(|address| address.to_string()),
+    );
     let mut related = Vec::new();
     for (read, tags) in only_nlbs(all).zip(tags) {
         let tags = tags.filter(|tags| !tags.is_marked_for_other_than(&service));
         let mut with_our_groups = groups.iter().flat_map(sdk::TargetGroup::load_balancer_arns);
         if tags.is_some_and(|tags| judge(aws, context, read, &tags).is_own())
             || derived_names.iter().any(|name| name == claim::name(read))
-            || claim::is_shown(read, context.service())
+            || shown.iter().any(|host| claim::has_hostname(read, host))
             || with_our_groups.any(|other| other == arn(read))
         {
             related.push(read);

@@ -22,7 +22,12 @@ pub(super) fn observe(
     let our_name = names::security_group(&context.owner);
     let is_own = |user: &LoadBalancer| own_nlbs.contains(&arn(user));
     let mut observed = Vec::new();
+    let service = context.owner.object.to_string();
     for group in groups {
+        // Each Service has a group, and reading all their marks would cost each of them dearly.
+        if group.tags.is_marked_for_other_than(&service) && !group.has_described_rule() {
+            continue;
+        }
         let users = || {
             let all = load_balancers.iter();
             all.filter(|user| user.security_groups().contains(&group.group_id))

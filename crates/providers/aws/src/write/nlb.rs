@@ -100,7 +100,7 @@ pub(super) async fn await_active(elb: &Elb, id: &str) -> Result<(), CloudError> 
         let all = elb.load_balancers(as_of).await?;
         let state = all
             .iter()
-            .find(|read| arn(read) == id)
+            .rfind(|read| arn(read) == id)
             .and_then(|read| read.state());
         match state.and_then(|state| state.code()) {
             None | Some(LoadBalancerStateEnum::Provisioning) => Err(CloudError::new(
