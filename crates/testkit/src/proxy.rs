@@ -80,9 +80,12 @@ impl Drop for Proxy {
     }
 }
 
+/// What the message of a report of progress starts with.
+pub(crate) const PROGRESS: &str = "under way";
+
 /// Tells the writes that matter from reports of progress, whose number depends on timing.
 fn operation(method: &Method, path: &str, body: &str) -> String {
-    let topic = ["finalizers", "UpToDate"]
+    let topic = ["finalizers", PROGRESS, "UpToDate"]
         .into_iter()
         .find(|word| body.contains(word));
     let topic = topic.map(|word| format!(" ({word})")).unwrap_or_default();

@@ -43,8 +43,7 @@ impl Sweep<'_> {
                 let mut tally = tally.lock().unwrap();
                 match outcome {
                     Ok(true) => tally.reached += 1,
-                    // How often progress is written depends on timing, so a repeat may not come.
-                    Ok(false) if !write.is_first_of_its_kind() => {}
+                    Ok(false) if !write.comes_in_every_run() => {}
                     Ok(false) => tally.failures.push(format!("{name}: never came to it")),
                     Err(_) => tally.failures.push(name),
                 }

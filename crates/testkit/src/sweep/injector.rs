@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::proxy::PROGRESS;
 use crate::traffic::Monitor;
 use crate::{Fault as ApiFault, Kube, Tapped, TestContext, Value};
 
@@ -59,8 +60,9 @@ pub(super) struct Write {
 }
 
 impl Write {
-    pub(super) fn is_first_of_its_kind(&self) -> bool {
-        self.earlier == 0
+    /// How often a write repeats, and whether progress is reported at all, depends on timing.
+    pub(super) fn comes_in_every_run(&self) -> bool {
+        self.earlier == 0 && !self.operation.contains(PROGRESS)
     }
 }
 
