@@ -1,37 +1,22 @@
 //! Carries a plan out: independent steps at once, and nothing past a failed one.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use tokio::sync::{Mutex, OwnedMutexGuard, watch};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::cloud::{CloudError, ErrorKind, Priority};
+use crate::keyed_locks::KeyedLocks;
 use crate::model::identity::{ClusterId, Owner};
 use crate::model::ownership::{Mark, Ownership};
 use crate::model::problem::{Problem, Problems};
 use crate::model::resource::{Key, Resource};
 use crate::model::state::Observed;
 use crate::plan::{Action, Plan, Stage, StepIndex, StepQueue, Unlisted};
-
-/// One lock for each [`Resource::lock_key`] in use.
-#[derive(Debug, Default)]
-pub(crate) struct KeyedLocks(Mutex<BTreeMap<String, Weak<Mutex<()>>>>);
-
-impl KeyedLocks {
-    async fn enter(&self, resource: &impl Resource) -> Option<OwnedMutexGuard<()>> {
-        let name = resource.lock_key()?;
-        let mut locks = self.0.lock().await;
-        locks.retain(|_, lock| lock.strong_count() > 0);
-        let lock = locks.get(&name).and_then(Weak::upgrade).unwrap_or_default();
-        locks.insert(name, Arc::downgrade(&lock));
-        drop(locks);
-        Some(lock.lock_owned().await)
-    }
-}
 
 /// Single writes to a cloud. The engine orders them, retries them and takes turns where it must.
 #[async_trait]
@@ -203,7 +188,7 @@ impl<W: CloudWriter> Applier<'_, W> {
         };
         match &plan.steps[step].action {
             Action::Create { desired, .. } => {
-                let _turn = self.locks.enter(&*resource).await;
+                let _turn = self.locks.enter(resource.lock_key()).await;
                 self.writer
                     .create(&resource, &mark(desired.ownership))
                     .await
@@ -214,11 +199,11 @@ impl<W: CloudWriter> Applier<'_, W> {
                 let existing = &plan.existing[*existing].resource;
                 let mark =
                     (desired.ownership != Ownership::Adoptable).then(|| mark(desired.ownership));
-                let _turn = self.locks.enter(existing).await;
+                let _turn = self.locks.enter(existing.lock_key()).await;
                 self.writer.update(existing, &resource, mark.as_ref()).await
             }
             Action::Delete { .. } => {
-                let _turn = self.locks.enter(&*resource).await;
+                let _turn = self.locks.enter(resource.lock_key()).await;
                 self.writer.delete(&resource).await.map(|()| *resource)
             }
         }

@@ -33,6 +33,7 @@ pub mod cloud;
 pub mod commands;
 mod engine;
 mod k8s;
+mod keyed_locks;
 mod metrics;
 mod model;
 mod plan;

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::inspector::{CommandError, Inspector, ObjectRef};
-use crate::apply::{Applier, CloudWriter, KeyedLocks};
+use crate::apply::{Applier, CloudWriter};
 use crate::cloud::{CloudError, ErrorKind};
 use crate::engine::controls::Controls;
 use crate::engine::reconciler::{Reconciler, Scope, goal};
@@ -19,6 +19,7 @@ use crate::engine::settings::Settings;
 use crate::engine::teardown::{Teardown, TeardownPlan};
 use crate::k8s::client::KubeError;
 use crate::k8s::metadata::Metadata;
+use crate::keyed_locks::KeyedLocks;
 use crate::model::identity::{ClusterId, ObjectName, Owner};
 use crate::model::ownership::{DeletionPolicy, Mark, Ownership, Retention};
 use crate::model::problem::Problems;

@@ -9,8 +9,8 @@ use tokio_util::sync::CancellationToken;
 use super::gates::Gates;
 use super::settings::Settings;
 use super::shared_use::SharedUse;
-use crate::apply::KeyedLocks;
 use crate::k8s::cluster::Cluster;
+use crate::keyed_locks::KeyedLocks;
 use crate::metrics::Metrics;
 
 /// The other objects wait for their turn, where they take no memory and an edit still wakes them.

@@ -4,11 +4,12 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::migrator::Migrator;
-use crate::apply::{Applier, CloudWriter, KeyedLocks};
+use crate::apply::{Applier, CloudWriter};
 use crate::engine::context::Goal;
 use crate::engine::controls::Controls;
 use crate::engine::reconciler::Reconciler;
 use crate::k8s::service::Service;
+use crate::keyed_locks::KeyedLocks;
 use crate::model::ownership::Ownership;
 use crate::model::problem::{Problem, Problems};
 use crate::model::resource::Resource;
