@@ -21,7 +21,6 @@ pub(crate) use self::order::Unlisted;
 pub(crate) use self::queue::StepQueue;
 use self::step::Step;
 pub(crate) use self::step::{Action, Stage, StepIndex};
-use crate::model::ownership::Ownership;
 use crate::model::resource::{Key, Resource};
 use crate::model::state::{Desired, Observed};
 
@@ -121,12 +120,7 @@ impl<R: Resource> Plan<R> {
     pub(crate) fn ends_a_cut(&self, step: StepIndex) -> bool {
         let step = &self.steps[step];
         let follows_a_deletion = step.stage > 0 && step.desired().is_some();
-        // The listener may have gone in an earlier attempt.
-        let is_listener = |new: &Desired<R>| new.resource.traffic().listens();
-        let is_owned = |old: &Observed<R>| matches!(old.ownership, Ownership::Owned(_));
-        let may_restore =
-            step.created().is_some_and(is_listener) && self.existing.iter().any(is_owned);
-        step.makes_way() || follows_a_deletion || may_restore
+        step.makes_way() || follows_a_deletion
     }
 
     /// The steps that create a group of pods.

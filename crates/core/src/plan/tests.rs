@@ -235,6 +235,19 @@ fn a_plan_says_what_changes_and_what_it_costs() {
 }
 
 #[test]
+fn an_added_listener_ends_no_cut_and_a_replaced_one_does() {
+    let world = World::settled(&graph(&["rule a"]));
+    let added = world.plan(&graph(&["rule a", "rule b"]));
+    assert_eq!(added.steps.len(), 1);
+    assert!(!added.ends_a_cut(0));
+
+    let replace = |thing: &mut Thing| thing.immutable = 1;
+    let replaced = world.plan(&edited(graph(&["rule a"]), "rule", replace));
+    assert_eq!(replaced.steps.len(), 2);
+    assert!(replaced.ends_a_cut(0) && replaced.ends_a_cut(1));
+}
+
+#[test]
 fn replacements_take_turns() {
     let rules = graph(&["rule a", "rule b"]);
     for seed in 0..8 {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use trimtab_simulator_aws::Service::Elb;
 use trimtab_simulator_aws::{Exchange, Weather, text};
-use trimtab_testkit::{Case, cases, eventually_eq, json, service};
+use trimtab_testkit::{Case, Cloud, cases, eventually_eq, json, service};
 
 use crate::cloud::{Aws, TestContext};
 use crate::pods::{await_health, ready, set_pods, to_pods};
@@ -20,6 +20,7 @@ pub fn cases() -> impl Iterator<Item = Case<Aws>> {
     cases![Shared:
         a_change_of_pods_needs_no_read_first,
         a_new_pod_does_not_wait_for_the_reads_of_a_resync,
+        no_change_waits_for_a_resync_that_hangs,
         no_pod_leaves_on_old_news_of_anothers_health,
         a_resync_lists_the_listeners_of_every_nlb,
         past_its_limit_of_lists_a_resync_takes_turns_and_still_repairs_drift,
@@ -66,6 +67,33 @@ fn a_new_pod_does_not_wait_for_the_reads_of_a_resync(test: &mut TestContext) {
         before.all(|operation| operation != "DescribeTargetHealth"),
         "{operations:?}"
     );
+}
+
+/// Starts a resync whose first reads get no answer.
+fn start_hanging_resync(test: &mut TestContext) {
+    test.assert_at_rest();
+    test.cloud.api.set_weather(Weather {
+        latency: Duration::from_mins(10),
+        ..Weather::default()
+    });
+    test.controller().process.hang_up();
+    // A call shows in the log only once it has been answered.
+    sleep(Duration::from_secs(1));
+    test.cloud.api.set_weather(Weather::default());
+}
+
+fn no_change_waits_for_a_resync_that_hangs(test: &mut TestContext) {
+    let ip = test.provision(service("web")).ip();
+    start_hanging_resync(test);
+    test.cluster.add_node(3, &Aws::provider_id(3));
+    eventually_eq(|| test.cloud.targets(ip).len(), 3);
+
+    start_hanging_resync(test);
+    test.set_ports("web", &["TCP/81"]);
+    test.await_ports("web", &["TCP/81"]);
+    let (_, metrics) = test.controller().get("/metrics");
+    let has_timed_out = metrics.contains(r#"outcome="uncertain""#);
+    assert!(!has_timed_out, "{metrics}");
 }
 
 fn no_pod_leaves_on_old_news_of_anothers_health(test: &mut TestContext) {

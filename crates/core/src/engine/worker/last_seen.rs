@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::publish::Outcome;
 use super::{Worker, evaluator};
+use crate::cloud::Priority;
 use crate::engine::context::{Context, Goal};
 use crate::engine::controls::Controls;
 use crate::engine::reconciler::{Reconciler, goal};
@@ -54,9 +55,12 @@ impl<R: Reconciler> Worker<R> {
         }
     }
 
-    /// Runs an evaluation, but drops it for a change of backends that need not wait for its reads.
-    pub(super) async fn unless_backends_change<T>(
+    /// Runs an evaluation, but drops it for a change that need not wait for its reads.
+    ///
+    /// A change of backends can be sent from memory, and any change reads faster than a resync.
+    pub(super) async fn unless_overtaken<T>(
         &mut self,
+        priority: Priority,
         evaluation: impl Future<Output = T>,
     ) -> Option<T> {
         let request = self.object.request_digest();
@@ -64,9 +68,11 @@ impl<R: Reconciler> Worker<R> {
         let deferred_since = last_seen.as_ref().and_then(|seen| seen.deferred_since);
         let may_defer = last_seen.is_some()
             && deferred_since.is_none_or(|since| since.elapsed() < LONGEST_DEFERRAL);
+        let is_resync = priority == Priority::Resync;
         tokio::select! {
             biased;
-            () = self.signals.dependency.notified(), if may_defer => {}
+            () = self.signals.dependency.notified(), if may_defer || is_resync => {}
+            () = self.object_changes(), if is_resync => return None,
             evaluation = evaluation => return Some(evaluation),
         }
         self.signals.raise(Trigger::Dependency);

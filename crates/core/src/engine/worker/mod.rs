@@ -298,6 +298,14 @@ impl<R: Reconciler> Worker<R> {
         None
     }
 
+    /// Waits until the cache has something else than the copy that the worker knows.
+    async fn object_changes(&self) {
+        let cached = || self.reconciler.cache().get(&self.object.metadata().name);
+        while cached().is_some_and(|cached| cached == self.object) {
+            self.signals.object.notified().await;
+        }
+    }
+
     /// What an object that serves depends on is its backends, and their changes overtake all else.
     fn turn_for_dependency(&self) -> Turn {
         let mut turn = Turn::for_change(Instant::now());

@@ -51,7 +51,7 @@ impl<R: Reconciler> Worker<R> {
         let context = evaluator.context(&object, goal, as_of);
         let teardown = self.teardown_stage(goal);
         let evaluation = Box::pin(evaluator.evaluate(&context, teardown, &shared.shared_use));
-        let Some(evaluation) = self.unless_backends_change(evaluation).await else {
+        let Some(evaluation) = self.unless_overtaken(turn.priority, evaluation).await else {
             return Ok(Requeue::Resume(Duration::ZERO));
         };
         let mut outcome = Outcome::new(&context, began, evaluation.findings);
@@ -270,6 +270,15 @@ impl<R: Reconciler> Worker<R> {
         plan.is_some_and(|(plan, _)| plan.creates_listener())
     }
 
+    /// Whether a listener that the plan creates may be one that has served, and is missing now.
+    ///
+    /// The first attempt at a request finds no cut, and its plan knows those that it makes itself.
+    fn may_restore_listener(&self, outcome: &Outcome<'_, R>, plan: &Plan<R::Resource>) -> bool {
+        let record = &outcome.context.record;
+        let is_repeat = record.request == Some(outcome.request) || self.memory.has_failed_write;
+        record.applied.is_some() && is_repeat && plan.creates_listener()
+    }
+
     /// Applies the plan.
     /// Meanwhile it shows on the object how far that has got, and follows backends.
     pub(super) async fn apply(
@@ -310,8 +319,13 @@ impl<R: Reconciler> Worker<R> {
                 meanwhile.until(closed(view.clone())).await;
             }
         };
+        let priority = if self.may_restore_listener(outcome, plan) {
+            Priority::Backends
+        } else {
+            Priority::current()
+        };
         let (applied, (), ()) = tokio::join!(
-            applier.apply_in_view(plan, inventory),
+            priority.scope(applier.apply_in_view(plan, inventory)),
             self.show_progress(outcome, plan, view.clone()),
             follow_backends,
         );
