@@ -3,6 +3,7 @@
 mod error;
 mod fence;
 mod http;
+mod indexed;
 mod limiter;
 mod metadata;
 mod pace;
@@ -12,6 +13,7 @@ mod shared_read;
 pub use error::{CloudError, ErrorKind, SetupError, optional};
 pub use fence::Fence;
 pub use http::{Reply, http_client, http_client_from};
+pub use indexed::Indexed;
 pub use limiter::{Access, RateLimiter};
 pub use metadata::instance_metadata;
 pub use priority::Priority;

@@ -1,8 +1,8 @@
 //! The zone's NLBs with their marks read, indexed so that a reconcile need not look at all of them.
 
-use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use trimtab_core::cloud::Indexed;
 use trimtab_core::text::quoted;
 use trimtab_core::{Address, Candidate, ClusterId, Digest, Lendable, Marking, Owner};
 use uuid::Uuid;
@@ -87,28 +87,18 @@ pub(crate) enum Lookup {
 }
 
 #[derive(Debug)]
-pub(crate) struct Inventory {
-    /// The oldest comes first.
-    all: Vec<Arc<MarkedNlb>>,
-    /// Positions in `all`.
-    index: HashMap<Lookup, Vec<usize>>,
-}
+pub(crate) struct Inventory(Indexed<Arc<MarkedNlb>, Lookup>);
 
 impl Inventory {
     pub(crate) fn new(mut nlbs: Vec<Nlb>) -> Self {
         nlbs.sort_by(|a, b| a.created_at.cmp(&b.created_at).then(a.id.cmp(&b.id)));
-        let all: Vec<_> = nlbs.into_iter().map(MarkedNlb::new).map(Arc::new).collect();
-        let mut index: HashMap<Lookup, Vec<usize>> = HashMap::new();
-        for (position, marked) in all.iter().enumerate() {
-            for lookup in marked.lookups() {
-                index.entry(lookup).or_default().push(position);
-            }
-        }
-        Self { all, index }
+        let all = nlbs.into_iter().map(MarkedNlb::new).map(Arc::new).collect();
+        Self(Indexed::new(all, |marked| marked.lookups()))
     }
 
+    /// The oldest comes first.
     pub(crate) fn all(&self) -> impl Iterator<Item = &MarkedNlb> {
-        self.all.iter().map(Arc::as_ref)
+        self.0.all().iter().map(Arc::as_ref)
     }
 
     /// The owners of all NLBs, and those of the listeners that are marked for `cluster`.
@@ -125,15 +115,7 @@ impl Inventory {
 
     /// The NLBs that any of the lookups finds, the oldest first.
     pub(crate) fn find(&self, lookups: impl IntoIterator<Item = Lookup>) -> Vec<&Arc<MarkedNlb>> {
-        let positions: BTreeSet<&usize> = lookups
-            .into_iter()
-            .filter_map(|lookup| self.index.get(&lookup))
-            .flatten()
-            .collect();
-        positions
-            .into_iter()
-            .map(|position| &self.all[*position])
-            .collect()
+        self.0.with_any(lookups)
     }
 
     pub(crate) fn get(&self, id: Uuid) -> Option<&Arc<MarkedNlb>> {

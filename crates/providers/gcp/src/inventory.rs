@@ -7,7 +7,7 @@ use std::net::IpAddr;
 
 use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
-use trimtab_core::cloud::{CloudError, ErrorKind};
+use trimtab_core::cloud::{CloudError, ErrorKind, Indexed};
 use trimtab_core::{Candidate, Lendable, Loan, Marking, ObjectName, Owner, Scheme, ServiceContext};
 
 use crate::api::compute::{self, Metadata, Object};
@@ -173,25 +173,14 @@ pub(crate) enum Lead {
 
 #[derive(Debug)]
 pub(crate) struct Inventory {
-    all: Vec<Entry>,
-    index: HashMap<Lead, Vec<usize>>,
+    entries: Indexed<Entry, Lead>,
     is_excerpt: bool,
 }
 
 impl Inventory {
     pub(crate) fn new(all: Vec<Entry>) -> Self {
-        let mut index: HashMap<Lead, Vec<usize>> = HashMap::new();
-        for (position, entry) in all.iter().enumerate() {
-            for lead in entry.leads() {
-                let positions = index.entry(lead).or_default();
-                if positions.last() != Some(&position) {
-                    positions.push(position);
-                }
-            }
-        }
         Self {
-            all,
-            index,
+            entries: Indexed::new(all, Entry::leads),
             is_excerpt: false,
         }
     }
@@ -234,16 +223,15 @@ impl Inventory {
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.all.len()
+        self.entries.all().len()
     }
 
     pub(crate) fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.all.iter()
+        self.entries.all().iter()
     }
 
     pub(crate) fn follow(&self, lead: Lead) -> impl Iterator<Item = &Entry> {
-        let positions = self.index.get(&lead).into_iter().flatten();
-        positions.map(|position| &self.all[*position])
+        self.entries.with(&lead)
     }
 
     pub(crate) fn get(&self, path: &Path) -> Option<&Entry> {
@@ -255,16 +243,16 @@ impl Inventory {
     }
 
     pub(crate) fn owners(&self) -> impl Iterator<Item = &Owner> {
-        self.all.iter().filter_map(|entry| entry.marking.owner())
+        self.entries().filter_map(|entry| entry.marking.owner())
     }
 
     pub(crate) fn rules(&self) -> impl Iterator<Item = &Entry> {
-        self.all.iter().filter(|entry| entry.spec.rule().is_some())
+        self.entries().filter(|entry| entry.spec.rule().is_some())
     }
 
     pub(crate) fn addresses(&self) -> impl Iterator<Item = &Entry> {
-        let all = self.all.iter();
-        all.filter(|entry| entry.spec.address().is_some())
+        self.entries()
+            .filter(|entry| entry.spec.address().is_some())
     }
 
     pub(crate) fn address_with(&self, ip: IpAddr) -> Option<&Entry> {
