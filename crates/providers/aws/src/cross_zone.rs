@@ -42,10 +42,10 @@ async fn keeps_zones_apart(
         return Ok(false);
     };
     let all = elb.load_balancers(context.as_of).await?;
-    let user = all.iter().find(|found| {
-        let arn = found.load_balancer_arn.as_ref();
-        arn.is_some_and(|arn| group.load_balancer_arns().contains(arn))
-    });
+    let user = group
+        .load_balancer_arns()
+        .iter()
+        .find_map(|arn| all.get(arn));
     let Some(user) = user.filter(|user| user.availability_zones().len() > 1) else {
         return Ok(false);
     };

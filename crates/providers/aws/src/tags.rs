@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
 use trimtab_core::text::quoted;
-use trimtab_core::{ClusterId, Digest, Mark, Marking, ObjectName, Owner, Retention};
+use trimtab_core::{
+    ClusterId, Digest, Mark, Marking, ObjectName, Owner, Retention, ServiceContext,
+};
 
 pub(crate) type Pairs = BTreeMap<String, String>;
 
@@ -45,6 +47,24 @@ const LONGEST_VALUE: usize = 256;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Tags(pub(crate) Pairs);
 
+/// Whom a resource's tags name.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Claimant {
+    Marked(Digest),
+    /// The object that AWS's controller made it for, as `namespace/name`.
+    Vendors(String),
+}
+
+impl Claimant {
+    /// The ways in which tags can name the Service.
+    pub(crate) fn all_for(context: &ServiceContext) -> [Self; 2] {
+        [
+            Self::Marked(context.owner.digest()),
+            Self::Vendors(context.owner.object.to_string()),
+        ]
+    }
+}
+
 /// What trimtab stores in a resource's tags beside its mark.
 pub(crate) struct Bookkeeping<'a> {
     pub(crate) user_tags: &'a Pairs,
@@ -78,9 +98,11 @@ impl Tags {
         }
     }
 
-    /// Whether the mark names another Service than `NAMESPACE/NAME`. It costs less than a marking.
-    pub(crate) fn is_marked_for_other_than(&self, service: &str) -> bool {
-        self.get(FORMAT).is_some() && self.get(SERVICE).is_some_and(|marked| marked != service)
+    /// Those whose resource this may be, for an index. It is no judgement.
+    pub(crate) fn claimants(&self) -> Vec<Claimant> {
+        let marked = self.marking().digest().map(Claimant::Marked);
+        let stack = self.get(VENDOR_STACK).map(str::to_owned);
+        Vec::from_iter(marked.into_iter().chain(stack.map(Claimant::Vendors)))
     }
 
     fn format_1(&self) -> Option<Marking> {

@@ -19,6 +19,7 @@ pub fn cases() -> impl Iterator<Item = Case<Aws>> {
     cases![Shared:
         only_the_ports_of_traffic_and_checks_are_admitted,
         a_port_opens_before_its_targets_and_closes_after_they_drain,
+        a_drained_port_closes_although_pods_change_first,
         a_frozen_service_gets_its_new_port_too,
         many_services_at_once_share_a_few_ranges,
         the_rule_for_all_ports_narrows_once_every_listener_is_known,
@@ -101,6 +102,23 @@ fn a_port_opens_before_its_targets_and_closes_after_they_drain(test: &mut TestCo
     test.cloud
         .api
         .with(|account| account.draining_time = Duration::ZERO);
+    eventually_eq(|| admitted(test), ["tcp/9090"]);
+}
+
+fn a_drained_port_closes_although_pods_change_first(test: &mut TestContext) {
+    let set_draining_time = |test: &TestContext, time| {
+        test.cloud.api.with(|account| account.draining_time = time);
+    };
+    provision_pods(test, to_pods("web"), 8080);
+    let ip = test.get("web").ip();
+    set_draining_time(test, Duration::from_hours(1));
+    set_pod_port(test, "web", 9090);
+    eventually_eq(|| test.cloud.targets(ip), ["10.0.2.1:9090"]);
+    test.assert_at_rest();
+
+    set_draining_time(test, Duration::ZERO);
+    let ports = json!([{"name": "tcp-18080", "port": 9090}]);
+    test.apply_slice("web", ports, json!([ready(1), ready(2)]));
     eventually_eq(|| admitted(test), ["tcp/9090"]);
 }
 

@@ -62,14 +62,7 @@ impl<'a> Bridge<'a> {
     async fn rules(&self) -> Result<Vec<(String, Rule)>, CloudError> {
         let context = self.on.context;
         let mut found = Vec::new();
-        for group in self
-            .aws
-            .api
-            .ec2
-            .security_groups(context.as_of)
-            .await?
-            .iter()
-        {
+        for group in self.aws.api.ec2.security_groups(context.as_of).await?.all() {
             for (rule, marking) in group.rules() {
                 if marking.owner() == Some(&context.owner)
                     && matches!(rule.source, Source::Group(_))

@@ -260,7 +260,7 @@ impl Served<'_> {
         let stack = Stack::of(self.aws, self.on, self.found)?;
         let groups = self.aws.api.ec2.security_groups(self.on.context.as_of);
         let groups = groups.await.map_err(Problem::from)?;
-        stack.check_cluster(self.nlb, &groups)?;
+        stack.check_cluster(self.nlb, groups.all())?;
         let manages_rules = self.service.metadata.value(MANAGE_NODE_RULES.key);
         if self.nlb.lacks_groups() && !manages_rules.is_some_and(is_false) {
             route.objections.push(rules_cannot_move());
@@ -304,6 +304,7 @@ impl Served<'_> {
             .await?;
         let mut nlb = self.nlb.clone();
         for group in groups
+            .all()
             .iter()
             .filter(|group| group.tags.is_vendors_backend_group())
         {

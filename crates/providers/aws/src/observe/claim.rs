@@ -17,18 +17,15 @@ pub(crate) fn name(read: &LoadBalancer) -> &str {
     read.load_balancer_name().unwrap_or_default()
 }
 
-pub(crate) fn only_nlbs(all: &[LoadBalancer]) -> impl Iterator<Item = &LoadBalancer> {
-    all.iter()
+pub(crate) fn only_nlbs<'a>(
+    all: impl IntoIterator<Item = &'a LoadBalancer>,
+) -> impl Iterator<Item = &'a LoadBalancer> {
+    all.into_iter()
         .filter(|read| read.r#type == Some(LoadBalancerTypeEnum::Network))
 }
 
 fn address(read: &LoadBalancer) -> Address {
     Address::Hostname(read.dns_name().unwrap_or_default().to_lowercase())
-}
-
-pub(super) fn has_hostname(read: &LoadBalancer, hostname: &str) -> bool {
-    read.dns_name()
-        .is_some_and(|own| own.eq_ignore_ascii_case(hostname))
 }
 
 pub(crate) fn is_shown(read: &LoadBalancer, service: &Service) -> bool {

@@ -19,10 +19,11 @@ use self::claim::{PartJudge, arn, only_nlbs};
 use self::nlb::FoundNlb;
 pub(crate) use self::target_groups::KEPT_TARGETS;
 use crate::api::elb::index_time;
+use crate::api::elb::load_balancers::{LoadBalancers, Lookup, TagAge};
 use crate::aws::Aws;
 use crate::names;
 use crate::resource::AwsResource;
-use crate::tags::Tags;
+use crate::tags::{Claimant, Tags};
 
 pub(crate) async fn observe(
     aws: &Aws,
@@ -31,10 +32,10 @@ pub(crate) async fn observe(
     let elb = &aws.api.elb;
     let as_of = context.as_of;
     // A teardown ends with this read, so it trusts no older index.
-    let indexed = if context.is_tearing_down() {
-        as_of
+    let (indexed, tag_age) = if context.is_tearing_down() {
+        (as_of, TagAge::Fresh)
     } else {
-        index_time(as_of)
+        (index_time(as_of), TagAge::Indexed)
     };
     let prefixes = [
         names::group_prefix(&context.owner),
@@ -46,7 +47,7 @@ pub(crate) async fn observe(
         elb.target_groups(&prefixes, indexed, as_of),
     )?;
 
-    let related = related_nlbs(aws, context, &load_balancers, &groups, indexed).await?;
+    let related = related_nlbs(aws, context, &load_balancers, &groups, tag_age).await?;
     let listeners = related.iter().map(|read| listeners(aws, context, read));
     let listeners = try_join_all(listeners).await?;
     let all_listeners = listeners.iter().flat_map(|of_nlb| of_nlb.iter());
@@ -163,35 +164,24 @@ fn judge(aws: &Aws, context: &ServiceContext, read: &LoadBalancer, tags: &Tags) 
 async fn related_nlbs<'a>(
     aws: &Aws,
     context: &ServiceContext<'_>,
-    all: &'a [LoadBalancer],
+    all: &'a LoadBalancers,
     groups: &[sdk::TargetGroup],
-    indexed: Instant,
+    age: TagAge,
 ) -> Result<Vec<&'a LoadBalancer>, CloudError> {
-    let arns: Vec<&str> = only_nlbs(all).map(arn).collect();
-    let tags = aws.api.elb.tags_in_order(&arns, indexed).await?;
-    // This looks at every NLB of the region for every Service, so the cheap tests come first.
-    let service = context.owner.object.to_string();
-    let derived_names =
-        [Scheme::Internal, Scheme::External].map(|scheme| names::nlb(&context.owner, scheme));
-    let shown = Vec::from_iter(
-        context
-            .service()
-            .addresses()
-            .map(|address| address.to_string()),
-    );
-    let mut related = Vec::new();
-    for (read, tags) in only_nlbs(all).zip(tags) {
-        let tags = tags.filter(|tags| !tags.is_marked_for_other_than(&service));
-        let mut with_our_groups = groups.iter().flat_map(sdk::TargetGroup::load_balancer_arns);
-        if tags.is_some_and(|tags| judge(aws, context, read, &tags).is_own())
-            || derived_names.iter().any(|name| name == claim::name(read))
-            || shown.iter().any(|host| claim::has_hostname(read, host))
-            || with_our_groups.any(|other| other == arn(read))
-        {
-            related.push(read);
+    let claimants = Claimant::all_for(context);
+    let mut lookups = Vec::new();
+    for (read, tags) in all.claimed_by(&aws.api.elb, claimants, age).await? {
+        if judge(aws, context, read, &tags).is_own() {
+            lookups.push(Lookup::Arn(arn(read).to_owned()));
         }
     }
-    Ok(related)
+    for scheme in [Scheme::Internal, Scheme::External] {
+        lookups.push(Lookup::name(&names::nlb(&context.owner, scheme)));
+    }
+    lookups.extend(context.service().addresses().map(Lookup::address));
+    let with_our_groups = groups.iter().flat_map(sdk::TargetGroup::load_balancer_arns);
+    lookups.extend(with_our_groups.cloned().map(Lookup::Arn));
+    Ok(only_nlbs(all.find(lookups)).collect())
 }
 
 /// The owners in all marks. A listener's target group is marked too, so listeners need no read.
@@ -204,7 +194,7 @@ pub(crate) async fn owners(aws: &Aws) -> Result<Vec<Owner>, CloudError> {
         aws.api.ec2.security_groups(now),
         elb.target_groups(&prefixes, now, now),
     )?;
-    let mut arns: Vec<&str> = only_nlbs(&load_balancers).map(arn).collect();
+    let mut arns: Vec<&str> = only_nlbs(load_balancers.all()).map(arn).collect();
     arns.extend(groups.iter().filter_map(sdk::TargetGroup::target_group_arn));
 
     let mut markings: Vec<_> = elb
@@ -213,7 +203,7 @@ pub(crate) async fn owners(aws: &Aws) -> Result<Vec<Owner>, CloudError> {
         .values()
         .map(Tags::marking)
         .collect();
-    for group in security_groups.iter() {
+    for group in security_groups.all() {
         markings.push(group.tags.marking());
         markings.extend(group.rules().into_iter().map(|(_, marking)| marking));
     }

@@ -7,14 +7,17 @@ use trimtab_core::{Marking, Observed, Ownership, Proof, Retention, ServiceContex
 
 use super::claim::{PartJudge, arn};
 use crate::api::ec2::SecurityGroup;
+use crate::api::ec2::security_groups::{Lookup, SecurityGroups};
+use crate::api::elb::load_balancers::LoadBalancers;
 use crate::names;
 use crate::resource::{AwsResource, GuestRules, NodeRule, Spec, TargetRules};
 use crate::rule::{Rules, Source};
+use crate::tags::Claimant;
 
 /// `own_nlbs` are the ARNs of the Service's own among `load_balancers`.
 pub(super) fn observe(
-    groups: &[SecurityGroup],
-    load_balancers: &[LoadBalancer],
+    groups: &SecurityGroups,
+    load_balancers: &LoadBalancers,
     own_nlbs: &[&str],
     parts: &PartJudge,
 ) -> Vec<Observed<AwsResource>> {
@@ -22,16 +25,10 @@ pub(super) fn observe(
     let our_name = names::security_group(&context.owner);
     let is_own = |user: &LoadBalancer| own_nlbs.contains(&arn(user));
     let mut observed = Vec::new();
-    let service = context.owner.object.to_string();
-    for group in groups {
-        // Each Service has a group, and reading all their marks would cost each of them dearly.
-        if group.tags.is_marked_for_other_than(&service) && !group.has_described_rule() {
-            continue;
-        }
-        let users = || {
-            let all = load_balancers.iter();
-            all.filter(|user| user.security_groups().contains(&group.group_id))
-        };
+    let mut lookups = vec![Lookup::Common, Lookup::Name(our_name.clone())];
+    lookups.extend(Claimant::all_for(context).map(Lookup::Claimant));
+    for group in groups.find(lookups) {
+        let users = || load_balancers.users_of(&group.group_id);
         let found = |resource, ownership| Observed {
             used_by_others: !users().all(is_own),
             ..Observed::new(resource, ownership)
@@ -60,12 +57,12 @@ fn resource(group: &SecurityGroup, spec: Spec) -> AwsResource {
 }
 
 fn node_rules(
-    all: &[SecurityGroup],
+    all: &SecurityGroups,
     backend_group: &SecurityGroup,
     context: &ServiceContext,
 ) -> Vec<AwsResource> {
     let mut found = Vec::new();
-    for group in all {
+    for group in all.find([Lookup::Common]) {
         let source = &backend_group.group_id;
         let cluster = &context.owner.cluster;
         let rule = NodeRule::among(group.rules(), &group.group_id, source, cluster);

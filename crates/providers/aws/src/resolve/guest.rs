@@ -30,10 +30,7 @@ pub(super) async fn resolve(
     let is_dual_stack = nlb.is_some_and(|nlb| nlb.is_dual_stack);
     let ids = nlb.and_then(|nlb| nlb.group_ids()).unwrap_or_default();
     let all = aws.api.ec2.security_groups(input.context.as_of).await?;
-    let groups: Vec<&SecurityGroup> = all
-        .iter()
-        .filter(|group| ids.contains(&group.group_id))
-        .collect();
+    let groups: Vec<&SecurityGroup> = ids.iter().filter_map(|id| all.get(id)).collect();
 
     let owner = resource.tags.marking().digest();
     let is_owners =

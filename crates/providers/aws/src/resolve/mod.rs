@@ -202,7 +202,8 @@ async fn target_access(
         };
         access.target_rules = target_rules::resolve(aws, input, &bare, desired, notes).await?;
     } else {
-        access.node_rules = Some(node_rules::resolve(aws, input, &node_groups, desired).await?);
+        let rules = node_rules::resolve(aws, input, &node_groups, desired, notes).await?;
+        access.node_rules = Some(rules);
     }
     Ok(access)
 }

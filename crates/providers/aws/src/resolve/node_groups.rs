@@ -46,8 +46,8 @@ pub(super) async fn resolve(
         .collect();
     let mut chosen = BTreeSet::new();
     for ids in id_sets {
-        let mut groups: Vec<&SecurityGroup> = all.iter().collect();
-        groups.retain(|group| group.vpc_id == vpc && ids.contains(group.group_id.as_str()));
+        let mut groups: Vec<&SecurityGroup> = ids.iter().filter_map(|id| all.get(id)).collect();
+        groups.retain(|group| group.vpc_id == vpc);
         if groups.is_empty() {
             continue;
         }

@@ -25,6 +25,7 @@ pub(super) async fn resolve(
     input: &DesireInput<'_, Aws>,
     node_groups: &NodeGroups,
     desired: &[&AwsResource],
+    notes: &mut Notes<'_>,
 ) -> Result<Vec<NodeRule>, CloudError> {
     let service = &input.context.owner.object;
     let needed = target_ports(desired.iter().copied());
@@ -45,17 +46,8 @@ pub(super) async fn resolve(
             rules.push(NodeRule::new(group));
         }
     }
-    // Narrowing can wait for a later reconcile, and the next change of backends cannot.
-    let may_narrow = Priority::current() != Priority::Backends;
     for rule in &mut rules {
-        if may_narrow
-            && let Some(narrowed) = aws.ports.narrowed(input.context, rule)
-            && narrowed != rule.ports
-            && knows_all_listeners(aws, input.context, rule).await?
-        {
-            rule.ports = narrowed;
-            rule.narrows = true;
-        }
+        narrow(aws, input.context, rule, notes).await?;
         if node_groups.ids.contains(&rule.group) {
             widen(aws, rule, &needed);
         }
@@ -119,6 +111,31 @@ fn existing_rules(observed: &[Observed<AwsResource>]) -> impl Iterator<Item = &N
         })
 }
 
+/// Takes the ports out of a rule that no Service uses.
+async fn narrow(
+    aws: &Aws,
+    context: &ServiceContext<'_>,
+    rule: &mut NodeRule,
+    notes: &mut Notes<'_>,
+) -> Result<(), CloudError> {
+    // A new Service has left no port, and finding out takes a look at every other Service.
+    if !context.record.was_served() {
+        return Ok(());
+    }
+    let narrowed = aws.ports.narrowed(context, rule);
+    let Some(narrowed) = narrowed.filter(|narrowed| *narrowed != rule.ports) else {
+        return Ok(());
+    };
+    if Priority::current() == Priority::Backends {
+        // Narrowing can wait for a later reconcile, and the next change of backends cannot.
+        notes.look_again_within(DRAIN_POLL);
+    } else if knows_all_listeners(aws, context, rule).await? {
+        rule.ports = narrowed;
+        rule.narrows = true;
+    }
+    Ok(())
+}
+
 fn widen(aws: &Aws, rule: &mut NodeRule, needed: &PortRanges) {
     rule.is_in_doubt = rule.ports.covers(needed) && aws.ports.may_have_closed(&rule.group, needed);
     rule.ports = rule.ports.widened(needed, rule.most_ranges);
@@ -145,9 +162,7 @@ async fn knows_all_listeners(
         return Ok(false);
     };
     let all = aws.api.elb.load_balancers(context.as_of).await?;
-    let admitted = all
-        .iter()
-        .filter(|nlb| nlb.security_groups().contains(backend_group));
+    let admitted = all.users_of(backend_group);
     let Some(unread) = aws.ports.unread(&Vec::from_iter(admitted.map(arn))) else {
         return Ok(false);
     };

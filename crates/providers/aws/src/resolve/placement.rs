@@ -11,6 +11,7 @@ use trimtab_core::{
 use super::notes::Notes;
 use crate::annotations::{NAME, SCHEME, TYPE};
 use crate::api::elb::index_time;
+use crate::api::elb::load_balancers::{LoadBalancers, Lookup};
 use crate::aws::Aws;
 use crate::names;
 use crate::observe::claim::{self, arn, only_nlbs};
@@ -98,7 +99,7 @@ pub(super) async fn choose(
     };
 
     let id = placement.resource.as_ref().map(AwsResource::id);
-    if let Some(read) = all.iter().find(|read| Some(arn(read)) == id) {
+    if let Some(read) = id.and_then(|id| all.get(id)) {
         if read.state().and_then(|state| state.code()) == Some(&LoadBalancerStateEnum::Failed) {
             let message = format!("the NLB {} has failed: delete it in AWS", placement.name);
             return Err(Problem::cloud(message).into());
@@ -121,11 +122,11 @@ async fn marking_of(
 async fn check_cluster(
     aws: &Aws,
     input: &DesireInput<'_, Aws>,
-    all: &[LoadBalancer],
+    all: &LoadBalancers,
 ) -> Result<(), Problem> {
-    for read in all {
-        if claim::is_shown(read, input.context.service())
-            && let Some(marking) = marking_of(aws, input, arn(read)).await?
+    let shown = input.context.service().addresses().map(Lookup::address);
+    for read in all.find(shown) {
+        if let Some(marking) = marking_of(aws, input, arn(read)).await?
             && let Some(owner) = marking.owner()
         {
             input
@@ -140,13 +141,13 @@ async fn named(
     aws: &Aws,
     input: &DesireInput<'_, Aws>,
     reference: &Reference,
-    all: &[LoadBalancer],
+    all: &LoadBalancers,
 ) -> Result<Placement, Problem> {
     let context = input.context;
-    let arns: Vec<&str> = only_nlbs(all).map(arn).collect();
+    let arns: Vec<&str> = only_nlbs(all.all()).map(arn).collect();
     let index = aws.api.elb.tags(&arns, index_time(context.as_of)).await?;
     let mut candidates = Vec::new();
-    for read in only_nlbs(all) {
+    for read in only_nlbs(all.all()) {
         if let Some(tags) = index.get(arn(read)) {
             candidates.push(Nameable { read, tags });
         }
@@ -201,7 +202,7 @@ fn still_on_borrowed(input: &DesireInput<Aws>, notes: &mut Notes) -> Option<Plac
 async fn own(
     aws: &Aws,
     input: &DesireInput<'_, Aws>,
-    all: &[LoadBalancer],
+    all: &LoadBalancers,
     notes: &mut Notes<'_>,
 ) -> Result<Placement, Problem> {
     let key = NlbKey::Own(input.scheme);
@@ -264,7 +265,7 @@ fn check_nothing_serves(input: &DesireInput<Aws>) -> Result<(), Problem> {
 async fn check_not_restored(
     aws: &Aws,
     input: &DesireInput<'_, Aws>,
-    all: &[LoadBalancer],
+    all: &LoadBalancers,
 ) -> Result<(), Problem> {
     let context = input.context;
     let mut finalizers = Aws::PROFILE.vendor.finalizers.iter();
@@ -272,7 +273,7 @@ async fn check_not_restored(
     if !was_vendors || context.record.was_served() || nlbs(input).next().is_some() {
         return Ok(());
     }
-    let arns: Vec<&str> = only_nlbs(all).map(arn).collect();
+    let arns: Vec<&str> = only_nlbs(all.all()).map(arn).collect();
     let index = aws.api.elb.tags(&arns, index_time(context.as_of)).await?;
     let mut all_tags = index.values();
     match all_tags.find_map(|tags| tags.vendor_cluster(&context.owner.object)) {
@@ -289,13 +290,10 @@ async fn check_not_restored(
 async fn check_name_is_free(
     aws: &Aws,
     input: &DesireInput<'_, Aws>,
-    all: &[LoadBalancer],
+    all: &LoadBalancers,
     name: &str,
 ) -> Result<(), Problem> {
-    let Some(holder) = all
-        .iter()
-        .find(|read| claim::name(read).eq_ignore_ascii_case(name))
-    else {
+    let Some(holder) = all.find([Lookup::name(name)]).pop() else {
         return Ok(());
     };
     // The list may still show one that has gone.

@@ -62,11 +62,11 @@ pub(super) async fn resolve(
     }
 
     let all = aws.api.ec2.security_groups(input.context.as_of).await?;
-    let in_vpc: Vec<&SecurityGroup> = all.iter().filter(|group| group.vpc_id == vpc).collect();
     let mut problems = check_prefix_lists(aws, input).await?;
     let mut named = BTreeSet::new();
     for reference in config.groups.iter().chain(&config.extra_groups) {
-        match find_group(input.context, reference, &in_vpc) {
+        let in_vpc = all.all().iter().filter(|group| group.vpc_id == vpc);
+        match find_group(input.context, reference, in_vpc) {
             Ok(group) => {
                 named.insert(group.group_id.clone());
             }
@@ -78,8 +78,8 @@ pub(super) async fn resolve(
         .map(|nlb| nlb.other_groups.clone())
         .unwrap_or_default();
     let is_vendors = |id: &String| {
-        let mut groups = in_vpc.iter();
-        groups.any(|group| group.group_id == *id && group.tags.is_vendors_backend_group())
+        all.get(id)
+            .is_some_and(|group| group.tags.is_vendors_backend_group())
     };
     let (vendors, found): (BTreeSet<_>, BTreeSet<_>) = present.into_iter().partition(is_vendors);
     let stated = Some(named).filter(|named| !named.is_empty());
@@ -182,10 +182,10 @@ pub(super) async fn check_prefix_lists(
 fn find_group<'a>(
     context: &ServiceContext,
     reference: &Reference,
-    in_vpc: &[&'a SecurityGroup],
+    in_vpc: impl Iterator<Item = &'a SecurityGroup>,
 ) -> Result<&'a SecurityGroup, Problem> {
     let (allowed, refused): (Vec<&SecurityGroup>, Vec<&SecurityGroup>) =
-        in_vpc.iter().partition(|group| {
+        in_vpc.partition(|group| {
             !context.is_foreign(&group.marking()) || context.may_borrow(&group.loan())
         });
     let is_meant = |group: &&SecurityGroup| {

@@ -45,10 +45,7 @@ pub(super) async fn resolve(
     config.check_sources(nlb.is_dual_stack, &mut notes.reader);
     let origins = origins(aws, input, nlb, desired).await?;
     let all = aws.api.ec2.security_groups(input.context.as_of).await?;
-    let node_groups = || {
-        all.iter()
-            .filter(|group| nlb.node_groups.contains(&group.group_id))
-    };
+    let node_groups = || nlb.node_groups.iter().filter_map(|id| all.get(id));
 
     let mut needed = Rules::new();
     for resource in desired {

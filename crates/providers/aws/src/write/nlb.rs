@@ -98,10 +98,7 @@ pub(super) async fn await_active(elb: &Elb, id: &str) -> Result<(), CloudError> 
         // A list that began during the last pause will do, so many NLBs need no more than one.
         let as_of = began.max(Instant::now() - pause());
         let all = elb.load_balancers(as_of).await?;
-        let state = all
-            .iter()
-            .rfind(|read| arn(read) == id)
-            .and_then(|read| read.state());
+        let state = all.get(id).and_then(|read| read.state());
         match state.and_then(|state| state.code()) {
             None | Some(LoadBalancerStateEnum::Provisioning) => Err(CloudError::new(
                 ErrorKind::Busy,

@@ -92,7 +92,7 @@ async fn replace(
 
 async fn read(ec2: &Ec2, rule: &NodeRule, cluster: &ClusterId) -> Result<NodeRule, CloudError> {
     let all = ec2.security_groups(Instant::now()).await?;
-    let group = all.iter().find(|group| group.group_id == rule.group);
+    let group = all.get(&rule.group);
     let group = group.ok_or_else(|| not_visible(&rule.group))?;
     let source = rule.source.as_deref().unwrap_or_default();
     Ok(NodeRule::among(group.rules(), &rule.group, source, cluster))

@@ -5,6 +5,7 @@ use trimtab_core::Mark;
 use trimtab_core::cloud::{CloudError, ErrorKind, optional};
 
 use crate::api::ec2::Ec2;
+use crate::api::ec2::security_groups::Lookup;
 use crate::api::elb::index_time;
 use crate::api::patience::{not_visible, once_visible};
 use crate::resource::{AwsResource, TargetRules};
@@ -19,11 +20,10 @@ async fn find_group(
     as_of: Instant,
 ) -> Result<String, CloudError> {
     let all = ec2.security_groups(as_of).await?;
-    let found = all.iter().find(|group| {
-        group.group_name == desired.name
-            && group.vpc_id == desired.vpc
-            && group.tags.marking() == tags.marking()
-    });
+    let named = all.find([Lookup::Name(desired.name.clone())]);
+    let found = named
+        .into_iter()
+        .find(|group| group.vpc_id == desired.vpc && group.tags.marking() == tags.marking());
     let found = found.ok_or_else(|| not_visible(&desired.name))?;
     Ok(found.group_id.clone())
 }

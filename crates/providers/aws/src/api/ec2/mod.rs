@@ -1,12 +1,14 @@
 //! Calls to EC2. Lists are read whole and shared, so a user's free text never goes into a filter.
 
 mod model;
+pub(crate) mod security_groups;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::slice;
 use std::sync::Arc;
 
+use futures::TryFutureExt;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use trimtab_core::cloud::{CloudError, ErrorKind, SharedRead};
@@ -15,6 +17,7 @@ pub(crate) use self::model::{
     ElasticIp, Instance, Interface, RouteTable, SecurityGroup, Subnet, Vpc,
 };
 use self::model::{ListReply, NewGroup, PrefixList, Reservation};
+use self::security_groups::SecurityGroups;
 use super::errors::{DUPLICATE_RULE, MISSING_RULE};
 use super::paging::{Page, all_pages};
 use super::signed::{Parameters, SignedClient};
@@ -36,7 +39,7 @@ pub(crate) type Instances = BTreeMap<String, Option<Instance>>;
 pub(crate) struct Ec2 {
     client: SignedClient,
     vpc_id: Option<String>,
-    security_groups: SharedRead<Vec<SecurityGroup>>,
+    security_groups: SharedRead<SecurityGroups>,
     subnets: SharedRead<Vec<Subnet>>,
     vpcs: SharedRead<Vec<Vpc>>,
     route_tables: SharedRead<Vec<RouteTable>>,
@@ -58,9 +61,14 @@ impl Ec2 {
         }
     }
 
-    pub(crate) async fn security_groups(&self, as_of: Instant) -> SharedList<SecurityGroup> {
+    pub(crate) async fn security_groups(
+        &self,
+        as_of: Instant,
+    ) -> Result<Arc<SecurityGroups>, CloudError> {
         let list = self.list("DescribeSecurityGroups", self.in_vpc(PAGE_SIZE));
-        self.security_groups.get(as_of, list).await
+        self.security_groups
+            .get(as_of, list.map_ok(SecurityGroups::new))
+            .await
     }
 
     pub(crate) async fn subnets(&self, as_of: Instant) -> SharedList<Subnet> {

@@ -92,23 +92,6 @@ struct Peer {
 }
 
 impl SecurityGroup {
-    /// Only such a rule can have a mark.
-    pub(crate) fn has_described_rule(&self) -> bool {
-        let mut peers = self.ip_permissions.iter().flat_map(|permission| {
-            let Permission {
-                groups,
-                ip_ranges,
-                ipv6_ranges,
-                prefix_list_ids,
-                ..
-            } = permission;
-            [groups, ip_ranges, ipv6_ranges, prefix_list_ids]
-                .into_iter()
-                .flatten()
-        });
-        peers.any(|peer| !peer.description.is_empty())
-    }
-
     /// Each inbound rule, with the mark in its description.
     pub(crate) fn rules(&self) -> Vec<(Rule, Marking)> {
         let mut rules = Vec::new();

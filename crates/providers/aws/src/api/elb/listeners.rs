@@ -1,46 +1,50 @@
 //! Reads listeners, which the API lists for only one load balancer at a time.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use aws_sdk_elasticloadbalancingv2::types::{Listener, LoadBalancer};
+use aws_sdk_elasticloadbalancingv2::types::Listener;
 use tokio::time::Instant;
 use trimtab_core::cloud::{CloudError, ErrorKind, Priority, SharedReads, optional};
 
 use super::batch_reader::{Batch, BatchReader};
 use super::client::{ElbClient, PAGE_SIZE, send};
+use super::load_balancers::LoadBalancers;
+use super::rota::Rota;
 use crate::api::paging::{Page, all_pages};
 
 pub(super) struct Listeners {
     lists: SharedReads<String, Vec<Listener>>,
-    /// The latest list of each NLB.
-    listed: Mutex<HashMap<String, Listing>>,
-    lists_per_resync: NonZeroUsize,
+    known: Mutex<Known>,
     by_arn: BatchReader<Listener>,
     /// AWS does not say whether one call may name the listeners of several load balancers.
     refuses_batches: AtomicBool,
 }
 
-struct Listing {
-    began: Instant,
-    arns: Vec<String>,
+struct Known {
+    /// The ARNs in the latest list of each NLB that has listeners.
+    listeners: HashMap<String, Vec<String>>,
+    rota: Rota,
 }
 
 impl Listeners {
     pub(super) fn new(lists_per_resync: NonZeroUsize) -> Self {
+        let known = Known {
+            listeners: HashMap::new(),
+            rota: Rota::new(lists_per_resync),
+        };
         Self {
             lists: SharedReads::default(),
-            listed: Mutex::default(),
-            lists_per_resync,
+            known: Mutex::new(known),
             by_arn: BatchReader::default(),
             refuses_batches: AtomicBool::default(),
         }
     }
 
-    fn listed(&self) -> MutexGuard<'_, HashMap<String, Listing>> {
-        self.listed.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, Known> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) async fn all(
@@ -78,29 +82,23 @@ impl Listeners {
         self.all(client, nlb, as_of).await
     }
 
-    /// An NLB that has gone would otherwise keep its turn for ever.
-    pub(super) fn forget_all_but(&self, existing: &[LoadBalancer]) {
-        let arns: HashSet<_> = existing
-            .iter()
-            .filter_map(LoadBalancer::load_balancer_arn)
-            .collect();
-        let mut listed = self.listed();
-        for (_, gone) in listed.extract_if(|nlb, _| !arns.contains(nlb.as_str())) {
-            gone.arns.iter().for_each(|arn| self.by_arn.forget(arn));
+    pub(super) fn forget_all_but(&self, existing: &LoadBalancers) {
+        let exists = |nlb: &str| existing.get(nlb).is_some();
+        let mut known = self.lock();
+        known.rota.retain(exists);
+        for (_, gone) in known.listeners.extract_if(|nlb, _| !exists(nlb)) {
+            gone.iter().for_each(|arn| self.by_arn.forget(arn));
         }
     }
 
     /// Returns `None` where a list is needed, or it is this NLB's turn for one.
     fn arns_to_read(&self, nlb: &str, as_of: Instant) -> Option<Vec<String>> {
-        if !Priority::current().is_routine() || self.refuses_batches.load(Ordering::Relaxed) {
+        let mut known = self.lock();
+        let is_due = known.rota.is_due(nlb, Priority::current(), as_of);
+        if is_due || self.refuses_batches.load(Ordering::Relaxed) {
             return None;
         }
-        let listed = self.listed();
-        let own = listed.get(nlb)?;
-        // The oldest lists go first, and those that this resync has renewed have had their turn.
-        let is_ahead = |other: &&Listing| other.began < own.began || other.began >= as_of;
-        let ahead = listed.values().filter(is_ahead).count();
-        (ahead >= self.lists_per_resync.get()).then(|| own.arns.clone())
+        known.listeners.get(nlb).cloned()
     }
 
     async fn list(&self, client: &ElbClient, nlb: &str) -> Result<Vec<Listener>, CloudError> {
@@ -123,14 +121,15 @@ impl Listeners {
         self.by_arn.offer(listeners, began);
         self.by_arn.expect(&arns);
 
-        let mut listed = self.listed();
-        for gone in listed.remove(nlb).into_iter().flat_map(|old| old.arns) {
+        let mut known = self.lock();
+        known.rota.note_list(nlb, began);
+        for gone in known.listeners.remove(nlb).unwrap_or_default() {
             if !arns.contains(&gone) {
                 self.by_arn.forget(&gone);
             }
         }
         if !arns.is_empty() {
-            listed.insert(nlb.to_owned(), Listing { began, arns });
+            known.listeners.insert(nlb.to_owned(), arns);
         }
     }
 }

@@ -4,6 +4,8 @@ mod batch_reader;
 mod client;
 mod group_index;
 mod listeners;
+pub(crate) mod load_balancers;
+mod rota;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
@@ -11,9 +13,7 @@ use std::sync::Arc;
 
 use aws_config::SdkConfig;
 use aws_sdk_elasticloadbalancingv2::Client;
-use aws_sdk_elasticloadbalancingv2::types::{
-    Listener, LoadBalancer, TargetGroup, TargetHealthDescription,
-};
+use aws_sdk_elasticloadbalancingv2::types::{Listener, TargetGroup, TargetHealthDescription};
 use tokio::time::Instant;
 use trimtab_core::cloud::{CloudError, RateLimiter, SharedRead, optional};
 
@@ -23,6 +23,7 @@ use self::client::{ElbClient, PAGE_SIZE};
 use self::group_index::GroupIndex;
 pub(crate) use self::group_index::index_time;
 use self::listeners::Listeners;
+use self::load_balancers::LoadBalancers;
 use super::credentials::CredentialsCache;
 use super::paging::{Page, all_pages};
 use crate::attributes::Attributes;
@@ -44,7 +45,7 @@ macro_rules! attributes_in {
 pub(crate) struct Elb {
     pub(crate) client: ElbClient,
     pub(crate) group_index: GroupIndex,
-    load_balancers: SharedRead<Vec<LoadBalancer>>,
+    load_balancers: SharedRead<LoadBalancers>,
     listeners: Listeners,
     tags: BatchReader<Tags>,
 }
@@ -70,25 +71,25 @@ impl Elb {
         &self.client.sdk
     }
 
-    /// Load balancers of every type, the oldest first.
     pub(crate) async fn load_balancers(
         &self,
         as_of: Instant,
-    ) -> Result<Arc<Vec<LoadBalancer>>, CloudError> {
+    ) -> Result<Arc<LoadBalancers>, CloudError> {
         self.load_balancers
             .get(as_of, self.list_load_balancers())
             .await
     }
 
-    async fn list_load_balancers(&self) -> Result<Vec<LoadBalancer>, CloudError> {
+    async fn list_load_balancers(&self) -> Result<LoadBalancers, CloudError> {
+        let began = Instant::now();
         let request = self.sdk().describe_load_balancers().page_size(PAGE_SIZE);
-        let mut all = all_pages(|marker| async {
+        let all = all_pages(|marker| async {
             let request = request.clone().set_marker(marker);
             let reply = send!(self.client, "DescribeLoadBalancers", request).await?;
             Page::new(reply.load_balancers, reply.next_marker)
         })
         .await?;
-        all.sort_by_key(|load_balancer| load_balancer.created_time);
+        let all = LoadBalancers::new(all, began);
         self.listeners.forget_all_but(&all);
         Ok(all)
     }
@@ -147,7 +148,7 @@ impl Elb {
     }
 
     /// The tags of each resource, or `None` if it does not exist. It copies nothing.
-    pub(crate) async fn tags_in_order(
+    async fn tags_in_order(
         &self,
         arns: &[&str],
         as_of: Instant,
