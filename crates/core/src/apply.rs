@@ -74,6 +74,13 @@ impl<R: Resource> Applied<R> {
             .collect()
     }
 
+    /// Whether a step that makes way for a successor was carried out, or may have been.
+    pub(crate) fn has_begun_a_cut(&self, plan: &Plan<R>) -> bool {
+        let failed = self.failures.iter().map(|(step, _)| step);
+        let mut begun = self.done.iter().chain(failed);
+        begun.any(|step| plan.steps[*step].makes_way())
+    }
+
     pub(crate) fn problems(&self, plan: &Plan<R>) -> Problems {
         self.failures
             .iter()

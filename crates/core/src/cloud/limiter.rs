@@ -179,7 +179,7 @@ impl RateLimiter {
         F: Future<Output = Result<T, CloudError>>,
     {
         let limiter = &*self.0;
-        if Priority::current() == Priority::Resync {
+        if Priority::current().is_resync() {
             self.wait_for_resync_share().await;
         }
         let _routine_slot = if Priority::current().is_routine() && access != Access::Wait {
@@ -389,7 +389,10 @@ mod tests {
                 limiter.call("op", Access::Read, send).await.unwrap();
             }
         };
-        let resync = Priority::Resync.scope(join_all((0..16).map(worker)));
+        let resync = Priority::Resync {
+            began: Instant::now(),
+        }
+        .scope(join_all((0..16).map(worker)));
         let poll = async {
             sleep(Duration::from_secs(30)).await;
             limiter.call("op", Access::Read, send).await.unwrap();

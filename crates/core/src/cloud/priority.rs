@@ -1,6 +1,7 @@
 //! Which calls go first when the cloud cannot take all of them at once.
 
 use tokio::sync::{Mutex, MutexGuard};
+use tokio::time::Instant;
 
 /// Why a reconcile runs. The calls of each kind leave room for those of the kinds above it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,7 +13,10 @@ pub enum Priority {
     /// A retry or a poll.
     Routine,
     /// Every object is compared with the cloud, and nobody waits for that.
-    Resync,
+    Resync {
+        /// It is the same for all reconciles of one resync.
+        began: Instant,
+    },
 }
 
 tokio::task_local! {
@@ -27,14 +31,18 @@ impl Priority {
 
     /// Whether nothing is known to have changed.
     pub fn is_routine(self) -> bool {
-        matches!(self, Self::Routine | Self::Resync)
+        matches!(self, Self::Routine | Self::Resync { .. })
+    }
+
+    pub(crate) fn is_resync(self) -> bool {
+        matches!(self, Self::Resync { .. })
     }
 
     /// Waits for the front of a queue, unless the running reconcile is for backends.
     pub(crate) async fn wait_behind_others(queue: &Mutex<()>) -> Option<MutexGuard<'_, ()>> {
         match Self::current() {
             Self::Backends => None,
-            Self::Change | Self::Routine | Self::Resync => Some(queue.lock().await),
+            Self::Change | Self::Routine | Self::Resync { .. } => Some(queue.lock().await),
         }
     }
 

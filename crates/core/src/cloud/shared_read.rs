@@ -30,7 +30,7 @@ impl ReadQueues {
             Priority::Backends => self.backends.lock().await,
             Priority::Change => self.change.lock().await,
             Priority::Routine => self.routine.lock().await,
-            Priority::Resync => self.resync.lock().await,
+            Priority::Resync { .. } => self.resync.lock().await,
         }
     }
 }
@@ -123,7 +123,7 @@ impl<T> SharedRead<T> {
         } = latest.as_ref()?;
         let is_fresh = match (outcome, Priority::current()) {
             (Ok(_), _) => *began >= as_of,
-            (Err(_), Priority::Routine | Priority::Resync) => {
+            (Err(_), Priority::Routine | Priority::Resync { .. }) => {
                 *began >= as_of && asked <= *ended + (*ended - *began)
             }
             (Err(_), Priority::Backends | Priority::Change) => *began >= asked,
@@ -202,7 +202,10 @@ mod tests {
             shared.get(Instant::now(), read(1)).await.unwrap();
             began.elapsed()
         };
-        let (_, took) = tokio::join!(Priority::Resync.scope(shared.get(began, read(10))), change);
+        let (_, took) = tokio::join!(
+            Priority::Resync { began }.scope(shared.get(began, read(10))),
+            change
+        );
         assert_eq!(took, Duration::from_secs(2));
         assert_eq!(*shared.get(began, read(5)).await.unwrap(), 1);
     }
@@ -216,7 +219,7 @@ mod tests {
             Err(CloudError::new(ErrorKind::Unavailable, "no answer"))
         };
         for _ in 0..100 {
-            Priority::Resync
+            Priority::Resync { began }
                 .scope(shared.get(began, hang()))
                 .await
                 .unwrap_err();
@@ -233,13 +236,13 @@ mod tests {
         let shared = SharedRead::default();
         let began = Instant::now();
         let refuse = async { Err(CloudError::new(ErrorKind::Unavailable, "refused")) };
-        Priority::Resync
+        Priority::Resync { began }
             .scope(shared.get(began, refuse))
             .await
             .unwrap_err();
         sleep(Duration::from_millis(1)).await;
         assert_eq!(
-            *Priority::Resync
+            *Priority::Resync { began }
                 .scope(shared.get(began, async { Ok(1) }))
                 .await
                 .unwrap(),

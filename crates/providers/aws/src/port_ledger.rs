@@ -43,6 +43,16 @@ struct Usage {
     groups: Option<BTreeSet<String>>,
     listeners: BTreeSet<String>,
     had_finalizer: bool,
+    /// It has left a port or a group, and no reconcile has looked for a rule to narrow since.
+    has_let_go: bool,
+}
+
+impl Usage {
+    fn ports(&self) -> PortRanges {
+        let mut ports = self.listed.clone();
+        ports.add(&self.wanted);
+        ports
+    }
 }
 
 /// What the reconciles of one resync would otherwise each work out from all Services.
@@ -71,6 +81,8 @@ impl State {
         let before = usage.clone();
         edit(usage);
         if *usage != before {
+            usage.has_let_go |=
+                usage.groups != before.groups || !usage.ports().covers(&before.ports());
             self.findings = Findings::default();
         }
     }
@@ -163,6 +175,19 @@ impl PortLedger {
         let mut state = self.lock();
         let admitted = state.writes(group).admitted.as_ref();
         admitted.is_some_and(|admitted| !admitted.covers(ports))
+    }
+
+    /// Whether the Service has left a port or a group since [`note_narrowing`](Self::note_narrowing).
+    pub(crate) fn has_let_go(&self, service: &ObjectName) -> bool {
+        let state = self.lock();
+        let usage = state.services.get(service);
+        usage.is_some_and(|usage| usage.has_let_go)
+    }
+
+    pub(crate) fn note_narrowing(&self, service: &ObjectName) {
+        if let Some(usage) = self.lock().services.get_mut(service) {
+            usage.has_let_go = false;
+        }
     }
 
     /// What is left of a rule for the Services that are known, unless that cannot be all or be

@@ -68,14 +68,15 @@ impl<R: Reconciler> Worker<R> {
         let deferred_since = last_seen.as_ref().and_then(|seen| seen.deferred_since);
         let may_defer = last_seen.is_some()
             && deferred_since.is_none_or(|since| since.elapsed() < LONGEST_DEFERRAL);
-        let is_resync = priority == Priority::Resync;
+        let is_resync = priority.is_resync();
         tokio::select! {
             biased;
-            () = self.signals.dependency.notified(), if may_defer || is_resync => {}
-            () = self.object_changes(), if is_resync => return None,
+            () = self.signals.dependency.notified(), if may_defer || is_resync => {
+                self.signals.raise(Trigger::Dependency);
+            }
+            () = self.object_changes(), if is_resync => {}
             evaluation = evaluation => return Some(evaluation),
         }
-        self.signals.raise(Trigger::Dependency);
         self.last_seen = last_seen.map(|seen| LastSeen {
             deferred_since: deferred_since.or(Some(Instant::now())),
             ..seen

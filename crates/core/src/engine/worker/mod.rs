@@ -87,6 +87,8 @@ struct Memory {
     has_checked_leads: bool,
     /// Whether a step of the last reconcile has failed.
     has_failed_write: bool,
+    /// Whether an unfinished plan may have deleted a listener, and not yet made its successor.
+    may_have_cut: bool,
     /// Whether the last reconcile may have left a group of pods unmade.
     may_lack_group: bool,
     /// The steps that were carried out ahead of a reconcile, whose event is to name them.
@@ -150,7 +152,7 @@ impl<R: Reconciler> Worker<R> {
         signals: Arc<Signals>,
         object: Arc<R::Object>,
     ) -> Self {
-        let memory = Memory::of::<R>(&object);
+        let mut memory = Memory::of::<R>(&object);
         // An earlier process may have died with a create under way.
         let was_writing = match memory.reason() {
             None | Some(Reason::Updating | Reason::CloudError) => true,
@@ -161,9 +163,12 @@ impl<R: Reconciler> Worker<R> {
         };
         let may_have_crashed =
             was_writing && object.metadata().has_finalizer(R::REGISTRATION.finalizer);
+        let record = Record::of(&*object, R::REGISTRATION);
+        let has_served = record.applied.is_some() || !object.shown_addresses().is_empty();
+        memory.may_have_cut = may_have_crashed && has_served;
         let lost_reply = may_have_crashed.then(|| LostReply {
             at: Instant::now(),
-            request: Record::of(&*object, R::REGISTRATION).request,
+            request: record.request,
         });
         Self {
             resyncs: shared.resyncs.subscribe(),
@@ -279,9 +284,10 @@ impl<R: Reconciler> Worker<R> {
                 }
                 permit = &mut resync_permit => {
                     self.memory.interference.note_resync();
+                    let began = *self.resyncs.borrow_and_update();
                     return Some(Turn {
-                        priority: Priority::Resync,
-                        as_of: *self.resyncs.borrow_and_update(),
+                        priority: Priority::Resync { began },
+                        as_of: began,
                         _permit: permit,
                     });
                 }

@@ -127,6 +127,7 @@ impl<R: Reconciler> Worker<R> {
         if summary.reason == Reason::UpToDate {
             outcome.record.hold = None;
             self.memory.failing_since = None;
+            self.memory.may_have_cut = false;
             // Whatever the lost write was to make exists now.
             self.lost_reply
                 .take_if(|lost| lost.request == Some(outcome.request));

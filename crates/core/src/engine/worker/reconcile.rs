@@ -210,6 +210,7 @@ impl<R: Reconciler> Worker<R> {
         let kinds = || applied.failures.iter().map(|(_, error)| error.kind());
         self.note_lost_reply(outcome.request, applied);
         let failures = applied.problems(plan);
+        self.memory.may_have_cut |= applied.has_begun_a_cut(plan);
         outcome.has_failed = true;
         outcome.findings.problems.extend(failures.clone());
         outcome.requeue = Some(if kinds().all(ErrorKind::is_refusal) {
@@ -251,12 +252,7 @@ impl<R: Reconciler> Worker<R> {
         context: &Context<'_, R::Object>,
         applied: &Applied<R::Resource>,
     ) -> bool {
-        let applied_request = context.record.applied.as_ref();
-        let mut record = context.record.clone();
-        self.reconciler
-            .amend_record(context.object, Reason::UpToDate, &mut record);
-        let is_drift = applied_request == record.applied.as_ref();
-        if context.is_tearing_down() || is_drift {
+        if context.is_tearing_down() || self.is_drift(context) {
             return false;
         }
         let context = Context {
@@ -271,12 +267,16 @@ impl<R: Reconciler> Worker<R> {
     }
 
     /// Whether a listener that the plan creates may be one that has served, and is missing now.
-    ///
-    /// The first attempt at a request finds no cut, and its plan knows those that it makes itself.
     fn may_restore_listener(&self, outcome: &Outcome<'_, R>, plan: &Plan<R::Resource>) -> bool {
-        let record = &outcome.context.record;
-        let is_repeat = record.request == Some(outcome.request) || self.memory.has_failed_write;
-        record.applied.is_some() && is_repeat && plan.creates_listener()
+        plan.creates_listener() && (self.memory.may_have_cut || self.is_drift(outcome.context))
+    }
+
+    /// Whether the cloud has matched the object's present request before.
+    fn is_drift(&self, context: &Context<'_, R::Object>) -> bool {
+        let mut record = context.record.clone();
+        self.reconciler
+            .amend_record(context.object, Reason::UpToDate, &mut record);
+        record.applied == context.record.applied
     }
 
     /// Applies the plan.

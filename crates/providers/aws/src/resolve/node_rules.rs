@@ -46,8 +46,13 @@ pub(super) async fn resolve(
             rules.push(NodeRule::new(group));
         }
     }
+    if Priority::current() != Priority::Backends {
+        narrow(aws, input.context, &mut rules).await?;
+    } else if aws.ports.has_let_go(service) {
+        // Narrowing can wait for a later reconcile, and the next change of backends cannot.
+        notes.look_again_within(DRAIN_POLL);
+    }
     for rule in &mut rules {
-        narrow(aws, input.context, rule, notes).await?;
         if node_groups.ids.contains(&rule.group) {
             widen(aws, rule, &needed);
         }
@@ -111,28 +116,25 @@ fn existing_rules(observed: &[Observed<AwsResource>]) -> impl Iterator<Item = &N
         })
 }
 
-/// Takes the ports out of a rule that no Service uses.
+/// Takes the ports that no Service uses out of the rules.
 async fn narrow(
     aws: &Aws,
     context: &ServiceContext<'_>,
-    rule: &mut NodeRule,
-    notes: &mut Notes<'_>,
+    rules: &mut [NodeRule],
 ) -> Result<(), CloudError> {
     // A new Service has left no port, and finding out takes a look at every other Service.
-    if !context.record.was_served() {
-        return Ok(());
+    if context.record.was_served() {
+        for rule in rules {
+            if let Some(narrowed) = aws.ports.narrowed(context, rule)
+                && narrowed != rule.ports
+                && knows_all_listeners(aws, context, rule).await?
+            {
+                rule.ports = narrowed;
+                rule.narrows = true;
+            }
+        }
     }
-    let narrowed = aws.ports.narrowed(context, rule);
-    let Some(narrowed) = narrowed.filter(|narrowed| *narrowed != rule.ports) else {
-        return Ok(());
-    };
-    if Priority::current() == Priority::Backends {
-        // Narrowing can wait for a later reconcile, and the next change of backends cannot.
-        notes.look_again_within(DRAIN_POLL);
-    } else if knows_all_listeners(aws, context, rule).await? {
-        rule.ports = narrowed;
-        rule.narrows = true;
-    }
+    aws.ports.note_narrowing(&context.owner.object);
     Ok(())
 }
 

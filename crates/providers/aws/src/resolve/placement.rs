@@ -10,13 +10,12 @@ use trimtab_core::{
 
 use super::notes::Notes;
 use crate::annotations::{NAME, SCHEME, TYPE};
-use crate::api::elb::index_time;
-use crate::api::elb::load_balancers::{LoadBalancers, Lookup};
+use crate::api::elb::load_balancers::{LoadBalancers, Lookup, TagAge};
 use crate::aws::Aws;
 use crate::names;
-use crate::observe::claim::{self, arn, only_nlbs};
+use crate::observe::claim::{self, arn};
 use crate::resource::{AwsResource, Forward, Listener, Nlb, NlbKey, Spec, link_to_security};
-use crate::tags::Tags;
+use crate::tags::{Claimant, Tags};
 
 pub(super) struct Placement {
     pub(super) key: NlbKey,
@@ -144,14 +143,8 @@ async fn named(
     all: &LoadBalancers,
 ) -> Result<Placement, Problem> {
     let context = input.context;
-    let arns: Vec<&str> = only_nlbs(all.all()).map(arn).collect();
-    let index = aws.api.elb.tags(&arns, index_time(context.as_of)).await?;
-    let mut candidates = Vec::new();
-    for read in only_nlbs(all.all()) {
-        if let Some(tags) = index.get(arn(read)) {
-            candidates.push(Nameable { read, tags });
-        }
-    }
+    let tagged = all.with_tags(&aws.api.elb).await?;
+    let mut candidates = Vec::from_iter(tagged.iter().map(|(read, tags)| Nameable { read, tags }));
     // The vendor's names hold the namespace and the Service, so no hint may show another's.
     candidates.retain(|candidate| {
         let names = [candidate.name(), candidate.id()];
@@ -273,9 +266,11 @@ async fn check_not_restored(
     if !was_vendors || context.record.was_served() || nlbs(input).next().is_some() {
         return Ok(());
     }
-    let arns: Vec<&str> = only_nlbs(all.all()).map(arn).collect();
-    let index = aws.api.elb.tags(&arns, index_time(context.as_of)).await?;
-    let mut all_tags = index.values();
+    let claimants = Claimant::all_for(context);
+    let claimed = all
+        .claimed_by(&aws.api.elb, claimants, TagAge::Indexed)
+        .await?;
+    let mut all_tags = claimed.iter().map(|(_, tags)| tags);
     match all_tags.find_map(|tags| tags.vendor_cluster(&context.owner.object)) {
         None => Ok(()),
         Some(cluster) => Err(Problem::conflict(format!(

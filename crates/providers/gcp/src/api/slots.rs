@@ -25,7 +25,7 @@ impl Slots {
     pub(super) async fn take(&self) -> Option<SemaphorePermit<'_>> {
         let slots = match Priority::current() {
             Priority::Backends => &self.urgent,
-            Priority::Change | Priority::Routine | Priority::Resync => &self.ordinary,
+            Priority::Change | Priority::Routine | Priority::Resync { .. } => &self.ordinary,
         };
         slots.acquire().await.ok()
     }

@@ -53,10 +53,16 @@ impl Forwarder {
 
     /// Opens, changes and closes sockets to match `state`, and tries failed ones again.
     pub(crate) async fn follow(&mut self, state: &Arc<State>) {
-        let last = self.followed.replace(Arc::clone(state));
-        if last.is_some_and(|last| Arc::ptr_eq(&last, state)) && self.bind_errors.is_empty() {
-            return;
+        // The caller may be dropped halfway, so a state counts as followed only at the end.
+        let last = self.followed.take();
+        let is_same = last.is_some_and(|last| Arc::ptr_eq(&last, state));
+        if !is_same || !self.bind_errors.is_empty() {
+            self.set_sockets(state).await;
         }
+        self.followed = Some(Arc::clone(state));
+    }
+
+    async fn set_sockets(&mut self, state: &State) {
         let mut routes = BTreeMap::new();
         for entry in state.entries() {
             if let Some(route) = Route::of(state, entry) {

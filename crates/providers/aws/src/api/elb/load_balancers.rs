@@ -51,8 +51,10 @@ pub(crate) enum TagAge {
     Fresh,
 }
 
-/// The ARNs of NLBs with their tags, by whom those tags name.
-type Claims = Indexed<(String, Arc<Tags>), Claimant>;
+pub(crate) type Tagged<'a> = (&'a LoadBalancer, Arc<Tags>);
+/// The ARN of an NLB, and its tags.
+type Claim = (String, Arc<Tags>);
+type Claims = Indexed<Claim, Claimant>;
 
 /// Load balancers of every type, the oldest first.
 pub(crate) struct LoadBalancers {
@@ -89,22 +91,34 @@ impl LoadBalancers {
         self.list.with(&Lookup::SecurityGroup(group.to_owned()))
     }
 
-    /// The NLBs whose tags name one of `claimants`, with those tags.
+    /// Every NLB with its tags, which may be as old as an index.
+    pub(crate) async fn with_tags(&self, elb: &Elb) -> Result<Vec<Tagged<'_>>, CloudError> {
+        let claims = self.claims(elb, TagAge::Indexed).await?;
+        Ok(self.tagged(claims.all()))
+    }
+
+    /// The NLBs whose tags name one of `claimants`.
     pub(crate) async fn claimed_by(
         &self,
         elb: &Elb,
         claimants: impl IntoIterator<Item = Claimant>,
         age: TagAge,
-    ) -> Result<Vec<(&LoadBalancer, Arc<Tags>)>, CloudError> {
+    ) -> Result<Vec<Tagged<'_>>, CloudError> {
+        let claims = self.claims(elb, age).await?;
+        Ok(self.tagged(claims.with_any(claimants)))
+    }
+
+    fn tagged<'c>(&self, claims: impl IntoIterator<Item = &'c Claim>) -> Vec<Tagged<'_>> {
+        let with_nlb = |(arn, tags): &Claim| Some((self.get(arn)?, Arc::clone(tags)));
+        claims.into_iter().filter_map(with_nlb).collect()
+    }
+
+    async fn claims(&self, elb: &Elb, age: TagAge) -> Result<Arc<Claims>, CloudError> {
         let (shared, as_of) = match age {
             TagAge::Indexed => (&self.indexed_claims, index_time(self.began)),
             TagAge::Fresh => (&self.fresh_claims, self.began),
         };
-        let claims = shared.get(self.began, self.read_claims(elb, as_of)).await?;
-        let found = claims.with_any(claimants).into_iter();
-        Ok(found
-            .filter_map(|(arn, tags)| Some((self.get(arn)?, Arc::clone(tags))))
-            .collect())
+        shared.get(self.began, self.read_claims(elb, as_of)).await
     }
 
     async fn read_claims(&self, elb: &Elb, as_of: Instant) -> Result<Claims, CloudError> {

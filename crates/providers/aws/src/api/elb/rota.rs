@@ -10,15 +10,14 @@ use trimtab_core::cloud::Priority;
 pub(super) struct Rota {
     turns: NonZeroUsize,
     nlbs: HashMap<String, Place>,
-    drawn_at: Option<Instant>,
+    /// The start of the resync that the turns were last drawn for.
+    drawn_for: Option<Instant>,
 }
 
 #[derive(Default)]
 struct Place {
     /// When its latest list began.
     listed_at: Option<Instant>,
-    /// When a resync last came to it.
-    resynced_at: Option<Instant>,
     /// A reconcile has asked about it since the last draw, so a turn would not go to waste.
     is_in_use: bool,
     is_excused: bool,
@@ -29,22 +28,26 @@ impl Rota {
         Self {
             turns,
             nlbs: HashMap::new(),
-            drawn_at: None,
+            drawn_for: None,
         }
     }
 
     /// Whether a reconcile that wants reads from `as_of` on needs a new list.
     pub(super) fn is_due(&mut self, nlb: &str, priority: Priority, as_of: Instant) -> bool {
-        if priority == Priority::Resync && self.begins_resync(nlb, as_of) {
-            self.draw();
+        if let Priority::Resync { began } = priority
+            && Some(began) > self.drawn_for
+        {
+            self.draw(began);
         }
+        let has_turns_for_all = self.nlbs.len() <= self.turns.get();
         let place = self.place(nlb);
         place.is_in_use = true;
-        if priority == Priority::Resync {
-            place.resynced_at = Some(Instant::now());
+        let is_stale = place.listed_at.is_none_or(|listed| listed < as_of);
+        match priority {
+            Priority::Backends | Priority::Change => true,
+            Priority::Routine => is_stale && has_turns_for_all,
+            Priority::Resync { .. } => is_stale && !place.is_excused,
         }
-        let is_fresh = place.listed_at.is_some_and(|listed| listed >= as_of);
-        !(priority.is_routine() && (place.is_excused || is_fresh))
     }
 
     pub(super) fn note_list(&mut self, nlb: &str, began: Instant) {
@@ -59,20 +62,10 @@ impl Rota {
         self.nlbs.entry(nlb.to_owned()).or_default()
     }
 
-    /// A new resync shows in that it comes to an NLB which the one of the last draw is done with.
-    fn begins_resync(&self, nlb: &str, as_of: Instant) -> bool {
-        let Some(drawn_at) = self.drawn_at else {
-            return true;
-        };
-        let resynced_at = self.nlbs.get(nlb).and_then(|place| place.resynced_at);
-        resynced_at.is_some_and(|time| (drawn_at..as_of).contains(&time))
-    }
-
-    fn draw(&mut self) {
-        self.drawn_at = Some(Instant::now());
-        self.nlbs.retain(|_, place| place.is_in_use);
+    fn draw(&mut self, resync_began: Instant) {
+        self.drawn_for = Some(resync_began);
         let mut places = Vec::from_iter(self.nlbs.values_mut());
-        places.sort_by_key(|place| place.listed_at);
+        places.sort_by_key(|place| (!place.is_in_use, place.listed_at));
         for (rank, place) in places.into_iter().enumerate() {
             place.is_in_use = false;
             place.is_excused = rank >= self.turns.get();
@@ -107,7 +100,7 @@ mod tests {
         }
         let mut listed = Vec::new();
         for nlb in nlbs {
-            if reconcile(rota, nlb, Priority::Resync, began).await {
+            if reconcile(rota, nlb, Priority::Resync { began }, began).await {
                 listed.push(nlb.to_string());
             }
         }
@@ -126,6 +119,23 @@ mod tests {
         let mut rota = one_turn_among(&nlbs).await;
         for due in ["a", "b", "a"] {
             assert_eq!(resync(&mut rota, &nlbs, &["busy"]).await, [due]);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_resync_that_is_cut_short_does_not_lift_the_limit_of_the_next() {
+        let nlbs = ["a", "b", "c"];
+        let mut rota = one_turn_among(&nlbs).await;
+        resync(&mut rota, &["a"], &[]).await;
+        assert_eq!(resync(&mut rota, &nlbs, &[]).await.len(), 1);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_poll_lists_only_where_there_are_turns_for_all() {
+        for (nlbs, lists) in [(&["a"][..], true), (&["a", "b"], false)] {
+            let mut rota = one_turn_among(nlbs).await;
+            advance(Duration::from_secs(1)).await;
+            assert_eq!(rota.is_due("a", Priority::Routine, Instant::now()), lists);
         }
     }
 
