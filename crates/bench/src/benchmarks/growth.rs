@@ -39,20 +39,24 @@ pub fn ports(report: &mut Report, scale: Scale) -> anyhow::Result<()> {
         times,
         15.0,
     );
-    let times = [time_pool_swap(few)?, time_pool_swap(many)?];
+    // One small plan would be lost in the noise of a process's start.
+    let times = [time_pool_swap(10, few)?, time_pool_swap(1, many)?];
     add_growth(report, "CPU time to plan their pool swap", times, 15.0);
     Ok(())
 }
 
-/// Returns the CPU time that a load balancer with this many ports takes to become ready.
-fn provision(env: &BenchEnv, ports: usize) -> anyhow::Result<Duration> {
+/// Returns the CPU time that load balancers with this many ports each take to become ready.
+fn provision(env: &BenchEnv, services: usize, ports: usize) -> anyhow::Result<Duration> {
     let port = |number| json!({"name": format!("port-{number}"), "port": number});
-    let mut service = objects::load_balancer(0, "mock");
-    service["spec"]["ports"] = Value::from_iter((FIRST_PORT..).take(ports).map(port));
+    let service = |number| {
+        let mut service = objects::load_balancer(number, "mock");
+        service["spec"]["ports"] = Value::from_iter((FIRST_PORT..).take(ports).map(port));
+        service
+    };
     let mut controller = env.start(&[])?;
     let start_up = usage::cpu_time(&controller.process)?;
-    env.create(SERVICES, [service]);
-    env.await_ready(&controller, 1)?;
+    env.create(SERVICES, (0..services).map(service));
+    env.await_ready(&controller, services)?;
     let time = usage::cpu_time(&controller.process)? - start_up;
     stop(&mut controller);
     Ok(time)
@@ -60,22 +64,26 @@ fn provision(env: &BenchEnv, ports: usize) -> anyhow::Result<Duration> {
 
 /// The mock keeps its cloud in memory, since it would rewrite a whole file for every few calls.
 fn time_creation(ports: usize) -> anyhow::Result<Duration> {
-    provision(&BenchEnv::with_mock()?, ports)
+    provision(&BenchEnv::with_mock()?, 1, ports)
 }
 
-fn time_pool_swap(ports: usize) -> anyhow::Result<Duration> {
+/// Returns the time for each of the Services, which are planned together.
+fn time_pool_swap(services: usize, ports: usize) -> anyhow::Result<Duration> {
     let mut env = BenchEnv::with_mock()?;
     let pool = json!({"kind": "pool", "members": [env.cluster.node_address(1)]});
     let spare = json!({"id": "spare-pool", "name": "spare", "spec": pool});
     env.use_state_file(&json!({"version": 1, "resources": [spare]}))?;
-    provision(&env, ports)?;
+    provision(&env, services, ports)?;
 
     let swap = json!({"metadata": {"annotations": {"trimtab.dev/pool": "spare"}}});
-    env.cluster.kube.merge(&format!("{SERVICES}/web-0"), &swap);
-    time_plan(&env)
+    for number in 0..services {
+        let path = format!("{SERVICES}/web-{number}");
+        env.cluster.kube.merge(&path, &swap);
+    }
+    Ok(time_plan(&env)? / u32::try_from(services)?)
 }
 
-/// A small plan costs little beside the process's start. So it takes turns with a plan for a class
+/// A plan costs little beside the process's start. So it takes turns with a plan for a class
 /// that has no Service, and the fastest run of each counts.
 fn time_plan(env: &BenchEnv) -> anyhow::Result<Duration> {
     let run = |flags: &[&str], expected_code| {
