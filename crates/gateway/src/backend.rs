@@ -58,9 +58,9 @@ pub(crate) fn resolve(backend: &Backend, route: &Route, view: View) -> Result<So
     if service.is_external_name {
         return Err(not_found("is an ExternalName, which has no endpoints"));
     }
-    let protocol = route.kind.protocol().to_string();
+    let protocol = route.kind.protocol();
     let mut ports = service.ports.iter();
-    match ports.find(|port| port.number == i32::from(backend.port) && *port.protocol == protocol) {
+    match ports.find(|port| port.number == i32::from(backend.port) && port.protocol == protocol) {
         Some(port) => Ok(Source {
             service: name,
             port_name: port.name.to_string(),

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{Namespace, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use trimtab_core::{
-    ApiObject, Cache, Cluster, Labels, ObjectName, Presence, SERVICE_LABEL, Trimmed,
+    ApiObject, Cache, Cluster, Labels, ObjectName, Presence, Protocol, SERVICE_LABEL, Trimmed,
 };
 
 use crate::api::{
@@ -68,7 +68,7 @@ pub(crate) struct CachedService {
 #[derive(PartialEq)]
 pub(crate) struct CachedPort {
     pub(crate) name: Box<str>,
-    pub(crate) protocol: Box<str>,
+    pub(crate) protocol: Protocol,
     pub(crate) number: i32,
 }
 
@@ -81,7 +81,7 @@ impl CachedService {
         let spec = service.spec.as_ref()?;
         let ports = spec.ports.iter().flatten().map(|port| CachedPort {
             name: port.name.as_deref().unwrap_or_default().into(),
-            protocol: port.protocol.as_deref().unwrap_or("TCP").into(),
+            protocol: Protocol::of(port),
             number: port.port,
         });
         let mut cached = Self {

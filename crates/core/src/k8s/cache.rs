@@ -1,6 +1,6 @@
 //! The one cache, which holds small copies of the objects of one kind.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use kube::Resource;
@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use super::client::ApiObject;
 use super::decode::decode;
 use super::metadata::Version;
+use super::name_map::NameMap;
 use crate::model::identity::ObjectName;
 
 /// The part of an API object that is worth keeping. A change to anything else wakes nobody.
@@ -57,7 +58,7 @@ type Subscriber<T> = Box<dyn Fn(&Update<'_, T>) + Send + Sync>;
 
 /// The objects of one kind. [`Cluster::watch`](crate::Cluster::watch) keeps it up to date.
 pub struct Cache<T: Trimmed> {
-    objects: RwLock<BTreeMap<ObjectName, Arc<T>>>,
+    objects: RwLock<NameMap<Arc<T>>>,
     subscribers: RwLock<Vec<Subscriber<T>>>,
     trim: Trim<T>,
     /// The other caches of this kind, which this one's watch fills too.
@@ -90,15 +91,19 @@ impl<T: Trimmed> Cache<T> {
 
     /// Every object, in the order of their namespaces and names.
     pub fn all(&self) -> Vec<Arc<T>> {
-        read(&self.objects).values().cloned().collect()
+        let objects = read(&self.objects);
+        objects
+            .iter()
+            .map(|(_, _, object)| Arc::clone(object))
+            .collect()
     }
 
     /// The objects that pass a test, with their names.
     pub fn select(&self, test: impl Fn(&T) -> bool) -> Vec<(ObjectName, Arc<T>)> {
         read(&self.objects)
             .iter()
-            .filter(|(_, object)| test(object))
-            .map(|(name, object)| (name.clone(), Arc::clone(object)))
+            .filter(|(_, _, object)| test(object))
+            .map(|(namespace, name, object)| (ObjectName::new(namespace, name), Arc::clone(object)))
             .collect()
     }
 
@@ -115,10 +120,9 @@ impl<T: Trimmed> Cache<T> {
         test: impl Fn(&T) -> bool,
     ) -> Vec<(ObjectName, Arc<T>)> {
         read(&self.objects)
-            .range(ObjectName::new(namespace, "")..)
-            .take_while(|(name, _)| name.namespace == namespace)
+            .in_namespace(namespace)
             .filter(|(_, object)| test(object))
-            .map(|(name, object)| (name.clone(), Arc::clone(object)))
+            .map(|(name, object)| (ObjectName::new(namespace, name), Arc::clone(object)))
             .collect()
     }
 
@@ -155,7 +159,7 @@ impl<T: Trimmed> Cache<T> {
     /// Stores what a list has shown, or removes the object.
     pub(crate) fn put(&self, name: &ObjectName, new: Option<Arc<T>>) {
         let old = match &new {
-            Some(new) => write(&self.objects).insert(name.clone(), Arc::clone(new)),
+            Some(new) => write(&self.objects).insert(name, Arc::clone(new)),
             None => write(&self.objects).remove(name),
         };
         if old != new {
@@ -223,7 +227,8 @@ pub(super) trait Sink: Send + Sync {
 
 impl<T: Trimmed> Sink for Cache<T> {
     fn names(&self) -> BTreeSet<ObjectName> {
-        let mut names = BTreeSet::from_iter(read(&self.objects).keys().cloned());
+        let own = self.select(|_| true).into_iter();
+        let mut names = BTreeSet::from_iter(own.map(|(name, _)| name));
         for sharer in read(&self.sharers).iter() {
             names.extend(sharer.names());
         }

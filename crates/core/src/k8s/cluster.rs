@@ -7,7 +7,7 @@ use futures::future::join_all;
 use super::backend_service::BackendService;
 use super::cache::{Cache, Presence, Trimmed};
 use super::client::{KubeClient, KubeError};
-use super::endpoints::{EndpointSlice, Endpoints, Names};
+use super::endpoints::{EndpointSlice, Endpoints, Repeats};
 use super::gateway_backends::GatewayBackends;
 use super::metadata::MetadataFilter;
 use super::node::Node;
@@ -36,7 +36,7 @@ pub struct Caches {
 
 impl Caches {
     pub(crate) fn new(filter: MetadataFilter) -> Self {
-        let names = Names::default();
+        let repeats = Repeats::default();
         Self {
             services: Cache::new(Presence::Required, move |service| {
                 Some(Service::from_api(service, &filter)).filter(Service::is_of_interest)
@@ -44,7 +44,7 @@ impl Caches {
             backend_services: Cache::new(Presence::Required, BackendService::from_api),
             nodes: Cache::new(Presence::Required, Node::from_api),
             slices: Cache::new(Presence::Required, move |slice| {
-                EndpointSlice::from_api(slice, &names)
+                EndpointSlice::from_api(slice, &repeats)
             }),
             pods: Cache::new(Presence::Optional, GatedPod::from_api),
             gateway_backends: GatewayBackends::default(),

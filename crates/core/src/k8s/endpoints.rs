@@ -1,13 +1,14 @@
 //! Where a Service's pods are, from its EndpointSlices.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::api::discovery::v1 as api;
 
 use super::cache::{Cache, Trimmed};
+use super::interner::Interner;
 use super::pod::GatedPod;
 use crate::model::identity::ObjectName;
 use crate::model::network::IpFamily;
@@ -45,7 +46,7 @@ pub struct PodTarget {
     pub is_terminating: bool,
     /// The readiness gates that are closed although the pod's containers are ready.
     pub awaited_gates: Vec<String>,
-    ports: Arc<[SlicePort]>,
+    ports: Arc<Vec<SlicePort>>,
 }
 
 impl PodTarget {
@@ -60,8 +61,8 @@ impl Endpoints {
     pub(crate) fn new(slices: &[Arc<EndpointSlice>], gated_pods: &Cache<GatedPod>) -> Self {
         let mut targets = Vec::new();
         for slice in slices {
-            for endpoint in &slice.endpoints {
-                targets.push(endpoint.target(slice, gated_pods));
+            for (endpoint, pod) in slice.endpoints_with_pods() {
+                targets.push(endpoint.target(pod, slice, gated_pods));
             }
         }
         let nodes = targets.iter().filter_map(|target| target.node.as_deref());
@@ -82,27 +83,41 @@ pub struct EndpointSlice {
     pub service: Box<str>,
     /// The family of its addresses, or `None` if they are DNS names.
     pub family: Option<IpFamily>,
-    ports: Arc<[SlicePort]>,
+    namespace: Arc<String>,
+    ports: Arc<Vec<SlicePort>>,
     endpoints: Box<[Endpoint]>,
+    /// The names of the endpoints' pods, one after another.
+    pod_names: Box<str>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 struct SlicePort {
-    name: Arc<str>,
+    name: String,
     number: u16,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 struct Endpoint {
     ip: IpAddr,
-    node: Option<Arc<str>>,
-    zone: Option<Arc<str>>,
-    /// The namespace and name of the pod.
-    pod: Option<(Arc<str>, Box<str>)>,
+    place: Arc<Place>,
+    /// The length of its part of the slice's `pod_names`, which is 0 if it names no pod.
+    pod_name_length: u16,
     is_ready: bool,
     is_serving: bool,
     is_terminating: bool,
 }
+
+/// Where a pod is, which it has in common with its neighbours.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Place {
+    node: Option<Arc<str>>,
+    zone: Option<String>,
+    /// The pod's namespace, if that is not its slice's.
+    other_namespace: Option<String>,
+}
+
+/// The namespace and name of a pod.
+type PodName<'a> = (&'a str, &'a str);
 
 impl Trimmed for EndpointSlice {
     type Api = api::EndpointSlice;
@@ -117,16 +132,26 @@ impl EndpointSlice {
 
     /// Its endpoints, for a copy of the slice. Topology hints are left out.
     pub fn api_endpoints(&self) -> Vec<api::Endpoint> {
-        self.endpoints.iter().map(Endpoint::to_api).collect()
+        let endpoints = self.endpoints_with_pods();
+        endpoints
+            .map(|(endpoint, pod)| endpoint.to_api(pod))
+            .collect()
+    }
+
+    fn endpoints_with_pods(&self) -> impl Iterator<Item = (&Endpoint, Option<PodName<'_>>)> {
+        let mut names = &*self.pod_names;
+        self.endpoints.iter().map(move |endpoint| {
+            let name;
+            (name, names) = names.split_at(endpoint.pod_name_length.into());
+            let other_namespace = endpoint.place.other_namespace.as_deref();
+            let namespace = other_namespace.unwrap_or(&self.namespace);
+            (endpoint, (!name.is_empty()).then_some((namespace, name)))
+        })
     }
 
     /// The namespace and name of each pod among its endpoints.
-    pub(crate) fn pods(&self) -> impl Iterator<Item = (&str, &str)> {
-        let pods = self
-            .endpoints
-            .iter()
-            .filter_map(|endpoint| endpoint.pod.as_ref());
-        pods.map(|(namespace, name)| (&**namespace, &**name))
+    pub(crate) fn pods(&self) -> impl Iterator<Item = PodName<'_>> {
+        self.endpoints_with_pods().filter_map(|(_, pod)| pod)
     }
 
     /// Whether one of its endpoints is this pod.
@@ -135,16 +160,25 @@ impl EndpointSlice {
             .any(|(namespace, name)| name == pod.name && namespace == pod.namespace)
     }
 
-    pub(super) fn from_api(slice: api::EndpointSlice, names: &Names) -> Option<Self> {
+    pub(super) fn from_api(slice: api::EndpointSlice, repeats: &Repeats) -> Option<Self> {
         let namespace = slice.metadata.namespace?;
         let service = slice.metadata.labels?.remove(SERVICE_LABEL)?;
         let port = |port: api::EndpointPort| {
             Some(SlicePort {
-                name: names.shared(port.name.as_deref().unwrap_or_default()),
+                name: port.name.unwrap_or_default(),
                 number: port.port?.try_into().ok()?,
             })
         };
-        let endpoints: Vec<api::Endpoint> = Option::from(slice.endpoints).unwrap_or_default();
+        let ports = slice.ports.into_iter().flatten().filter_map(port);
+        let listed: Vec<api::Endpoint> = Option::from(slice.endpoints).unwrap_or_default();
+        let mut endpoints = Vec::with_capacity(listed.len());
+        let mut pod_names = Vec::new();
+        for listed in &listed {
+            if let Some((endpoint, pod_name)) = Endpoint::from_api(listed, &namespace, repeats) {
+                endpoints.push(endpoint);
+                pod_names.push(pod_name);
+            }
+        }
         Some(Self {
             service: service.into(),
             family: match slice.address_type.as_str() {
@@ -152,39 +186,51 @@ impl EndpointSlice {
                 "IPv6" => Some(IpFamily::IPv6),
                 _ => None,
             },
-            ports: slice.ports.into_iter().flatten().filter_map(port).collect(),
-            endpoints: endpoints
-                .iter()
-                .filter_map(|endpoint| Endpoint::from_api(endpoint, &namespace, names))
-                .collect(),
+            namespace: repeats.namespaces.shared(namespace),
+            ports: repeats.ports.shared(ports.collect()),
+            endpoints: endpoints.into(),
+            pod_names: pod_names.concat().into(),
         })
     }
 }
 
 impl Endpoint {
-    /// Returns `None` for an endpoint that is a DNS name.
-    fn from_api(endpoint: &api::Endpoint, namespace: &str, names: &Names) -> Option<Self> {
-        let conditions = endpoint.conditions.clone().unwrap_or_default();
-        let pod = endpoint.target_ref.as_ref().and_then(|pod| {
-            let namespace = pod.namespace.as_deref().unwrap_or(namespace);
-            Some((names.shared(namespace), pod.name.as_deref()?.into()))
-        });
-        Some(Self {
-            ip: endpoint.addresses.first()?.parse().ok()?,
-            node: endpoint.node_name.as_deref().map(|name| names.shared(name)),
-            zone: endpoint.zone.as_deref().map(|name| names.shared(name)),
-            pod,
+    /// Also returns the name of its pod, or `None` for an endpoint that is a DNS name.
+    fn from_api<'a>(
+        listed: &'a api::Endpoint,
+        namespace: &str,
+        repeats: &Repeats,
+    ) -> Option<(Self, &'a str)> {
+        let conditions = listed.conditions.clone().unwrap_or_default();
+        let pod = listed.target_ref.as_ref();
+        let pod_name = pod.and_then(|pod| pod.name.as_deref()).unwrap_or_default();
+        // Nothing checks a reference, but no pod has a name of such a length.
+        let (pod_name, pod_name_length) = match u16::try_from(pod_name.len()) {
+            Ok(length) => (pod_name, length),
+            Err(_) => ("", 0),
+        };
+        let pod_namespace = pod.and_then(|pod| pod.namespace.clone());
+        let place = Place {
+            node: listed.node_name.as_deref().map(Arc::from),
+            zone: listed.zone.clone(),
+            other_namespace: pod_namespace.filter(|other| other != namespace),
+        };
+        let endpoint = Self {
+            ip: listed.addresses.first()?.parse().ok()?,
+            place: repeats.places.shared(place),
+            pod_name_length,
             is_ready: conditions.ready.unwrap_or(true),
             is_serving: conditions.serving.or(conditions.ready).unwrap_or(true),
             is_terminating: conditions.terminating.unwrap_or(false),
-        })
+        };
+        Some((endpoint, pod_name))
     }
 
-    fn to_api(&self) -> api::Endpoint {
-        let pod = self.pod.as_ref().map(|(namespace, name)| ObjectReference {
+    fn to_api(&self, pod: Option<PodName>) -> api::Endpoint {
+        let pod = pod.map(|(namespace, name)| ObjectReference {
             kind: Some("Pod".to_owned()),
-            namespace: Some(namespace.to_string()),
-            name: Some(name.to_string()),
+            namespace: Some(namespace.to_owned()),
+            name: Some(name.to_owned()),
             ..ObjectReference::default()
         });
         api::Endpoint {
@@ -194,22 +240,26 @@ impl Endpoint {
                 serving: Some(self.is_serving),
                 terminating: Some(self.is_terminating),
             }),
-            node_name: self.node.as_deref().map(str::to_owned),
-            zone: self.zone.as_deref().map(str::to_owned),
+            node_name: self.place.node.as_deref().map(str::to_owned),
+            zone: self.place.zone.clone(),
             target_ref: pod,
             ..api::Endpoint::default()
         }
     }
 
-    fn target(&self, slice: &EndpointSlice, gated_pods: &Cache<GatedPod>) -> PodTarget {
-        let pod = self.pod.as_ref();
-        let pod = pod.map(|(namespace, name)| ObjectName::new(&**namespace, &**name));
+    fn target(
+        &self,
+        pod: Option<PodName>,
+        slice: &EndpointSlice,
+        gated_pods: &Cache<GatedPod>,
+    ) -> PodTarget {
+        let pod = pod.map(|(namespace, name)| ObjectName::new(namespace, name));
         let gated = pod.as_ref().and_then(|pod| gated_pods.get(pod));
         let gated = gated.filter(|pod| pod.are_containers_ready);
         let gates = gated.iter().flat_map(|pod| &pod.closed_gates);
         PodTarget {
             ip: self.ip,
-            node: self.node.clone(),
+            node: self.place.node.clone(),
             is_ready: self.is_ready,
             is_serving: self.is_serving,
             is_terminating: self.is_terminating,
@@ -220,22 +270,40 @@ impl Endpoint {
     }
 }
 
-/// Keeps one copy of each name that many endpoints repeat, such as a Node's.
+/// What many slices have in common.
 #[derive(Default)]
-pub(super) struct Names(Mutex<HashSet<Arc<str>>>);
+pub(super) struct Repeats {
+    namespaces: Interner<String>,
+    ports: Interner<Vec<SlicePort>>,
+    places: Interner<Place>,
+}
 
-impl Names {
-    fn shared(&self, name: &str) -> Arc<str> {
-        let mut names = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(known) = names.get(name) {
-            return Arc::clone(known);
-        }
-        // Before the set grows, it drops the names that nothing uses any more.
-        if names.len() == names.capacity() {
-            names.retain(|name| Arc::strong_count(name) > 1);
-        }
-        let name = Arc::from(name);
-        names.insert(Arc::clone(&name));
-        name
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_endpoint_keeps_its_own_pod() {
+        let endpoint = |address: &str, pod| json!({"addresses": [address], "targetRef": pod});
+        let slice = json!({
+            "metadata": {"namespace": "shop", "labels": {SERVICE_LABEL: "web"}},
+            "addressType": "IPv4",
+            "endpoints": [
+                endpoint("10.0.0.1", json!({"name": "first"})),
+                endpoint("example.com", json!({"name": "dropped"})),
+                endpoint("10.0.0.2", json!(null)),
+                endpoint("10.0.0.3", json!({"name": "x".repeat(70_000)})),
+                endpoint("10.0.0.4", json!({"name": "last", "namespace": "other"})),
+            ],
+        });
+        let slice = serde_json::from_value(slice).unwrap();
+        let slice = EndpointSlice::from_api(slice, &Repeats::default()).unwrap();
+        let pods = Vec::from_iter(slice.endpoints_with_pods().map(|(_, pod)| pod));
+        assert_eq!(
+            pods,
+            [Some(("shop", "first")), None, None, Some(("other", "last"))]
+        );
     }
 }

@@ -270,13 +270,8 @@ fn port_number(number: i32) -> Option<u16> {
 }
 
 fn named_port(port: api::ServicePort) -> Option<(Port, String)> {
-    let protocol = match port.protocol.as_deref() {
-        Some("UDP") => Protocol::Udp,
-        Some("SCTP") => Protocol::Sctp,
-        _ => Protocol::Tcp,
-    };
     let trimmed = Port {
-        protocol,
+        protocol: Protocol::of(&port),
         number: port_number(port.port)?,
         node_port: port.node_port.and_then(port_number),
     };

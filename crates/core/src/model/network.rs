@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use k8s_openapi::api::core::v1::ServicePort;
 use serde::{Deserialize, Serialize};
 
 use crate::text::listed;
@@ -18,6 +19,17 @@ pub enum Protocol {
     Udp,
     /// SCTP, which no provider carries.
     Sctp,
+}
+
+impl Protocol {
+    /// The protocol of a Service's port.
+    pub fn of(port: &ServicePort) -> Self {
+        match port.protocol.as_deref() {
+            Some("UDP") => Self::Udp,
+            Some("SCTP") => Self::Sctp,
+            _ => Self::Tcp,
+        }
+    }
 }
 
 impl fmt::Display for Protocol {

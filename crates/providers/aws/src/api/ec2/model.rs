@@ -17,7 +17,10 @@ fn items<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Vec<
         #[serde(default = "Vec::new")]
         item: Vec<T>,
     }
-    List::deserialize(from).map(|list| list.item)
+    let mut items = List::deserialize(from)?.item;
+    // Each Node's instance has several of these lists, mostly of one item.
+    items.shrink_to_fit();
+    Ok(items)
 }
 
 fn tag_set<'de, D: Deserializer<'de>>(from: D) -> Result<Tags, D::Error> {
