@@ -9,6 +9,7 @@ use super::cache::{Cache, Presence, Trimmed};
 use super::client::{KubeClient, KubeError};
 use super::endpoints::{EndpointSlice, Endpoints, Repeats};
 use super::gateway_backends::GatewayBackends;
+use super::interner::Interner;
 use super::metadata::MetadataFilter;
 use super::node::Node;
 use super::permission::Permission;
@@ -36,12 +37,15 @@ pub struct Caches {
 
 impl Caches {
     pub(crate) fn new(filter: MetadataFilter) -> Self {
+        let ports = Interner::default();
         let repeats = Repeats::default();
         Self {
             services: Cache::new(Presence::Required, move |service| {
                 Some(Service::from_api(service, &filter)).filter(Service::is_of_interest)
             }),
-            backend_services: Cache::new(Presence::Required, BackendService::from_api),
+            backend_services: Cache::new(Presence::Required, move |service| {
+                BackendService::from_api(service, &ports)
+            }),
             nodes: Cache::new(Presence::Required, Node::from_api),
             slices: Cache::new(Presence::Required, move |slice| {
                 EndpointSlice::from_api(slice, &repeats)

@@ -43,7 +43,7 @@ impl fmt::Display for Protocol {
 }
 
 /// A port of a Service.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Port {
     /// Together with the number, it tells the Service's ports apart.
     pub protocol: Protocol,
@@ -60,7 +60,7 @@ impl fmt::Display for Port {
 }
 
 /// A version of the Internet Protocol.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum IpFamily {
     /// Version 4.
     IPv4,
