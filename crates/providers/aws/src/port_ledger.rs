@@ -43,7 +43,7 @@ struct Usage {
     groups: Option<BTreeSet<String>>,
     listeners: BTreeSet<String>,
     had_finalizer: bool,
-    /// It has left a port or a group, and no reconcile has looked for a rule to narrow since.
+    /// It has left a port or a group, and no reconcile has found the rules narrow enough since.
     has_let_go: bool,
 }
 
@@ -81,8 +81,8 @@ impl State {
         let before = usage.clone();
         edit(usage);
         if *usage != before {
-            usage.has_let_go |=
-                usage.groups != before.groups || !usage.ports().covers(&before.ports());
+            let may_have_left_a_group = usage.groups.is_some() && usage.groups != before.groups;
+            usage.has_let_go |= may_have_left_a_group || !usage.ports().covers(&before.ports());
             self.findings = Findings::default();
         }
     }
@@ -177,14 +177,14 @@ impl PortLedger {
         admitted.is_some_and(|admitted| !admitted.covers(ports))
     }
 
-    /// Whether the Service has left a port or a group since [`note_narrowing`](Self::note_narrowing).
+    /// Whether the Service has left a port or a group since [`note_settled`](Self::note_settled).
     pub(crate) fn has_let_go(&self, service: &ObjectName) -> bool {
         let state = self.lock();
         let usage = state.services.get(service);
         usage.is_some_and(|usage| usage.has_let_go)
     }
 
-    pub(crate) fn note_narrowing(&self, service: &ObjectName) {
+    pub(crate) fn note_settled(&self, service: &ObjectName) {
         if let Some(usage) = self.lock().services.get_mut(service) {
             usage.has_let_go = false;
         }

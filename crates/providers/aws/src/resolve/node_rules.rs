@@ -124,7 +124,7 @@ async fn narrow(
 ) -> Result<(), CloudError> {
     // A new Service has left no port, and finding out takes a look at every other Service.
     if context.record.was_served() {
-        for rule in rules {
+        for rule in rules.iter_mut() {
             if let Some(narrowed) = aws.ports.narrowed(context, rule)
                 && narrowed != rule.ports
                 && knows_all_listeners(aws, context, rule).await?
@@ -134,7 +134,10 @@ async fn narrow(
             }
         }
     }
-    aws.ports.note_narrowing(&context.owner.object);
+    // A plan that narrows may yet be dropped.
+    if !rules.iter().any(|rule| rule.narrows) {
+        aws.ports.note_settled(&context.owner.object);
+    }
     Ok(())
 }
 

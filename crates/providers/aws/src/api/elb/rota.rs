@@ -65,7 +65,9 @@ impl Rota {
     fn draw(&mut self, resync_began: Instant) {
         self.drawn_for = Some(resync_began);
         let mut places = Vec::from_iter(self.nlbs.values_mut());
-        places.sort_by_key(|place| (!place.is_in_use, place.listed_at));
+        // One that the last resync has not come to keeps what it drew then.
+        places.retain(|place| place.is_in_use);
+        places.sort_by_key(|place| place.listed_at);
         for (rank, place) in places.into_iter().enumerate() {
             place.is_in_use = false;
             place.is_excused = rank >= self.turns.get();
@@ -128,6 +130,18 @@ mod tests {
         let mut rota = one_turn_among(&nlbs).await;
         resync(&mut rota, &["a"], &[]).await;
         assert_eq!(resync(&mut rota, &nlbs, &[]).await.len(), 1);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn every_nlb_gets_a_turn_although_each_resync_comes_to_only_half() {
+        let mut rota = one_turn_among(&["a", "b", "c", "d"]).await;
+        let mut listed = Vec::new();
+        for half in [["a", "b"], ["c", "d"]].repeat(3) {
+            listed.extend(resync(&mut rota, &half, &[]).await);
+        }
+        listed.sort();
+        listed.dedup();
+        assert_eq!(listed, ["a", "b", "c", "d"]);
     }
 
     #[tokio::test(start_paused = true)]
