@@ -85,7 +85,7 @@ pub fn on_exoscale(report: &mut Report, scale: Scale) -> anyhow::Result<()> {
 }
 
 pub fn on_gcp(report: &mut Report, scale: Scale) -> anyhow::Result<()> {
-    let (few, mut many) = small_and_large::<Gcp>(report, scale)?;
+    let (mut few, mut many) = small_and_large::<Gcp>(report, scale)?;
     let among_few = few.reads_for_an_edit()?.len();
     drop(few);
     let reads = many.reads_for_an_edit()?;
@@ -162,12 +162,14 @@ impl<C: Cloud> Fleet<C> {
             fleet.controller = fleet.env.start(&Self::FLAGS)?;
             wait_until(|| reconciles(&fleet.controller) >= fleet.count)
         })?;
-        let resync = self.reads_of_a_round(report, "resync", |fleet| {
-            let before = reconciles(&fleet.controller);
-            fleet.controller.process.hang_up();
-            wait_until(|| reconciles(&fleet.controller) >= before + fleet.count)
-        })?;
+        let resync = self.reads_of_a_round(report, "resync", Self::resync)?;
         Ok([("restart", restart), ("resync", resync)])
+    }
+
+    fn resync(&mut self) -> anyhow::Result<()> {
+        let before = reconciles(&self.controller);
+        self.controller.process.hang_up();
+        wait_until(|| reconciles(&self.controller) >= before + self.count)
     }
 
     fn reads_of_a_round(
@@ -199,7 +201,10 @@ impl<C: Cloud> Fleet<C> {
         self.env.cluster.kube.merge(&path, &new_port);
     }
 
-    fn reads_for_an_edit(&self) -> anyhow::Result<Vec<Exchange>> {
+    fn reads_for_an_edit(&mut self) -> anyhow::Result<Vec<Exchange>> {
+        // An edit lists the region if the controller's last list is older than the load balancers.
+        self.resync()?;
+        wait_for_rest(&self.controller)?;
         let known_calls = self.cloud.calls().len();
         let before = reconciles(&self.controller);
         self.change_port(0);
