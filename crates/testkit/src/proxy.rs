@@ -80,16 +80,20 @@ impl Drop for Proxy {
     }
 }
 
-/// What the message of a report of progress starts with.
-pub(crate) const PROGRESS: &str = "under way";
+/// Stands in the name of a write to a status that changes no finalizer and does not make the object
+/// ready. It reports progress or health, which may just as well go out with another write.
+pub(crate) const REPORT: &str = "report";
 
-/// Tells the writes that matter from reports of progress, whose number depends on timing.
+/// Names a write by its method, the end of its path, and what it is about.
 fn operation(method: &Method, path: &str, body: &str) -> String {
-    let topic = ["finalizers", PROGRESS, "UpToDate"]
+    let target = path.rsplit('/').next().unwrap();
+    let topic = ["finalizers", "UpToDate"]
         .into_iter()
         .find(|word| body.contains(word));
-    let topic = topic.map(|word| format!(" ({word})")).unwrap_or_default();
-    format!("{method} {}{topic}", path.rsplit('/').next().unwrap())
+    match topic.or((target == "status").then_some(REPORT)) {
+        Some(topic) => format!("{method} {target} ({topic})"),
+        None => format!("{method} {target}"),
+    }
 }
 
 async fn relay(

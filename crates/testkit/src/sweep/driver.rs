@@ -85,7 +85,12 @@ impl Sweep<'_> {
             all.retain(|(_, fault)| matches!(fault, Fault::DieBefore | Fault::DieAfter));
             return all;
         }
-        all.into_iter().skip(self.offset).step_by(STRIDE).collect()
+        let mut slice: Vec<_> = all.iter().skip(self.offset).step_by(STRIDE).collect();
+        // Otherwise every run of the slice might miss its fault.
+        if !slice.iter().any(|(write, _)| write.comes_in_every_run()) {
+            slice.extend(all.iter().find(|(write, _)| write.comes_in_every_run()));
+        }
+        slice.into_iter().copied().collect()
     }
 }
 

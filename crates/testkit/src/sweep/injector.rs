@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::proxy::PROGRESS;
+use crate::proxy::REPORT;
 use crate::traffic::Monitor;
 use crate::{Fault as ApiFault, Kube, Tapped, TestContext, Value};
 
@@ -60,9 +60,9 @@ pub(super) struct Write {
 }
 
 impl Write {
-    /// How often a write repeats, and whether progress is reported at all, depends on timing.
+    /// How often a write repeats, and whether a report gets a write of its own, depends on timing.
     pub(super) fn comes_in_every_run(&self) -> bool {
-        self.earlier == 0 && !self.operation.contains(PROGRESS)
+        self.earlier == 0 && !self.operation.contains(REPORT)
     }
 }
 
