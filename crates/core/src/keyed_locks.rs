@@ -1,15 +1,14 @@
 //! Lets the writes take turns that a cloud cannot take at once.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use crate::cloud::Priority;
+use crate::cloud::{InUse, Priority};
 
 /// One lock for each [`lock_key`](crate::Resource::lock_key) in use.
 #[derive(Debug, Default)]
-pub(crate) struct KeyedLocks(Mutex<BTreeMap<String, Weak<Lock>>>);
+pub(crate) struct KeyedLocks(InUse<String, Lock>);
 
 #[derive(Debug, Default)]
 struct Lock {
@@ -27,7 +26,7 @@ pub(crate) struct Turn {
 impl KeyedLocks {
     /// A write without a key needs no turn.
     pub(crate) async fn enter(&self, key: Option<String>) -> Option<Turn> {
-        let lock = self.lock_for(key?).await;
+        let lock = self.0.join(key?).await;
         let first_of_the_others = Priority::wait_behind_others(&lock.others_queue).await;
         let guard = Arc::clone(&lock.turn).lock_owned().await;
         drop(first_of_the_others);
@@ -35,14 +34,6 @@ impl KeyedLocks {
             _guard: guard,
             _lock: lock,
         })
-    }
-
-    async fn lock_for(&self, key: String) -> Arc<Lock> {
-        let mut locks = self.0.lock().await;
-        locks.retain(|_, lock| lock.strong_count() > 0);
-        let lock = locks.get(&key).and_then(Weak::upgrade).unwrap_or_default();
-        locks.insert(key, Arc::downgrade(&lock));
-        lock
     }
 }
 

@@ -3,6 +3,7 @@
 mod error;
 mod fence;
 mod http;
+mod in_use;
 mod indexed;
 mod limiter;
 mod metadata;
@@ -13,6 +14,7 @@ mod shared_read;
 pub use error::{CloudError, ErrorKind, SetupError, optional};
 pub use fence::Fence;
 pub use http::{Reply, http_client, http_client_from};
+pub use in_use::InUse;
 pub use indexed::Indexed;
 pub use limiter::{Access, RateLimiter};
 pub use metadata::instance_metadata;

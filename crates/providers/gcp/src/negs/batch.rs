@@ -1,12 +1,11 @@
 //! Edits of a backend service's list of backends. Those that wait together cost one write.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::slice;
-use std::sync::{Arc, Weak};
 
 use serde::Serialize;
 use tokio::sync::{Mutex, oneshot, watch};
-use trimtab_core::cloud::{CloudError, ErrorKind};
+use trimtab_core::cloud::{CloudError, ErrorKind, InUse};
 use trimtab_core::{Mark, Marking};
 
 use super::part::Attachment;
@@ -85,13 +84,13 @@ struct Queue {
 
 /// One queue for each backend service that is being edited.
 #[derive(Default)]
-pub(super) struct Batches(Mutex<BTreeMap<Path, Weak<Queue>>>);
+pub(super) struct Batches(InUse<Path, Queue>);
 
 impl Batches {
     /// Whoever gets the next turn writes the edits of all who wait.
     pub(super) async fn apply(&self, api: &Api, edit: Edit) -> Outcome {
         let path = edit.desired.backend_service.clone();
-        let queue = self.queue(&path).await;
+        let queue = self.0.join(path.clone()).await;
         let (sender, mut receiver) = oneshot::channel();
         queue.waiting.lock().await.push((edit, sender));
 
@@ -108,14 +107,6 @@ impl Batches {
         }
         let cut_off = || CloudError::new(ErrorKind::Uncertain, "the write was cut off");
         receiver.await.unwrap_or_else(|_| Err(cut_off()))
-    }
-
-    async fn queue(&self, path: &Path) -> Arc<Queue> {
-        let mut queues = self.0.lock().await;
-        queues.retain(|_, queue| queue.strong_count() > 0);
-        let queue = queues.get(path).and_then(Weak::upgrade).unwrap_or_default();
-        queues.insert(path.clone(), Arc::downgrade(&queue));
-        queue
     }
 }
 
