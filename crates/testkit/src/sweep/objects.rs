@@ -117,7 +117,8 @@ impl<'a, C: Tapped> Run<'a, C> {
                 return Ok(());
             }
             self.check(self.scenario.changed)?;
-            if done_since.get_or_insert_with(Instant::now).elapsed() < QUIET {
+            let done_for = done_since.get_or_insert_with(Instant::now).elapsed();
+            if write.comes_in_every_run() || done_for < QUIET {
                 return Err("the write may yet come".to_owned());
             }
             Ok(())

@@ -138,7 +138,11 @@ impl Reference {
             if !run.injector.is_armed() {
                 return Ok(());
             }
+            // This also notes the first addresses.
             let ending = run.ending();
+            if write.comes_in_every_run() {
+                return Err(format!("the write has not come: {ending:?}"));
+            }
             let is_over = ending == self.plain
                 && done_since.get_or_insert_with(Instant::now).elapsed() > QUIET;
             is_over.then_some(()).ok_or(format!("{ending:?}"))
