@@ -101,7 +101,14 @@ impl TestClusters {
         match case.isolation {
             Isolation::Shared => {
                 let cluster = self.shared.get_or_init(|| reset::<C>(start()));
-                run_on(Arc::clone(cluster), case)
+                let nodes = || cluster.cluster.kube.list("/api/v1/nodes");
+                let before = nodes();
+                let completion = run_on(Arc::clone(cluster), case);
+                assert!(
+                    nodes() == before,
+                    "this case or one beside it has changed the Nodes, and so must run alone"
+                );
+                completion
             }
             Isolation::Alone => {
                 let mut private = self.take_private();

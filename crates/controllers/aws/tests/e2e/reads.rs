@@ -20,11 +20,11 @@ pub fn cases() -> impl Iterator<Item = Case<Aws>> {
     cases![Shared:
         a_change_of_pods_needs_no_read_first,
         a_new_pod_does_not_wait_for_the_reads_of_a_resync,
-        no_change_waits_for_a_resync_that_hangs,
         no_pod_leaves_on_old_news_of_anothers_health,
         a_resync_lists_the_listeners_of_every_nlb,
         past_its_limit_of_lists_a_resync_takes_turns_and_still_repairs_drift,
     ]
+    .chain(cases![Alone: no_change_waits_for_a_resync_that_hangs])
 }
 
 fn operations_after(test: &TestContext, known: usize) -> Vec<String> {
@@ -145,6 +145,14 @@ fn provision_three(test: &mut TestContext) -> [IpAddr; 3] {
             service.condition("BackendsHealthy", "status") == "True"
         });
     }
+    // A reconcile is counted after its report, and must not pass for one of the next resync.
+    let controller = test.controller();
+    let reconciles_in_a_second = || {
+        let before = controller.metric(RECONCILES);
+        sleep(Duration::from_secs(1));
+        controller.metric(RECONCILES) - before
+    };
+    eventually_eq(reconciles_in_a_second, 0.0);
     ips
 }
 
