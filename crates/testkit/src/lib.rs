@@ -82,6 +82,19 @@ where
     });
 }
 
+/// Waits until `counter` has stood still for a second.
+#[track_caller]
+pub fn await_standstill<T: PartialEq + std::fmt::Debug>(mut counter: impl FnMut() -> T) {
+    eventually(|| {
+        let before = counter();
+        std::thread::sleep(Duration::from_secs(1));
+        match counter() {
+            after if after == before => Ok(()),
+            after => Err(format!("it still counts, from {before:?} to {after:?}")),
+        }
+    });
+}
+
 /// Fails unless `text` holds every one of `parts`.
 #[track_caller]
 pub fn assert_mentions(text: &str, parts: &[&str]) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use trimtab_simulator_aws::Service::Elb;
 use trimtab_simulator_aws::{Exchange, Weather, text};
-use trimtab_testkit::{Case, Cloud, cases, eventually_eq, json, service};
+use trimtab_testkit::{Case, Cloud, await_standstill, cases, eventually_eq, json, service};
 
 use crate::cloud::{Aws, TestContext};
 use crate::pods::{await_health, ready, set_pods, to_pods};
@@ -146,13 +146,7 @@ fn provision_three(test: &mut TestContext) -> [IpAddr; 3] {
         });
     }
     // A reconcile is counted after its report, and must not pass for one of the next resync.
-    let controller = test.controller();
-    let reconciles_in_a_second = || {
-        let before = controller.metric(RECONCILES);
-        sleep(Duration::from_secs(1));
-        controller.metric(RECONCILES) - before
-    };
-    eventually_eq(reconciles_in_a_second, 0.0);
+    await_standstill(|| test.controller().metric(RECONCILES));
     ips
 }
 

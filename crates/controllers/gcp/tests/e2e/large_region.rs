@@ -1,10 +1,7 @@
 //! In a region with much else, an edit reads only what concerns its Service.
 
-use std::thread::sleep;
-use std::time::Duration;
-
 use trimtab_simulator_gcp::{Exchange, KINDS};
-use trimtab_testkit::{Case, Cloud, assert_mentions, cases, eventually_eq, json, service};
+use trimtab_testkit::{Case, Cloud, assert_mentions, await_standstill, cases, json, service};
 
 use crate::cloud::{Gcp, TestContext, global};
 
@@ -32,12 +29,7 @@ fn prepare(test: &mut TestContext) {
     test.provision(service("api"));
     test.assert_at_rest();
     // The last resync may still be reading.
-    let calls_in_a_second = || {
-        let known = test.cloud.api.calls().len();
-        sleep(Duration::from_secs(1));
-        test.cloud.api.calls().len() - known
-    };
-    eventually_eq(calls_in_a_second, 0);
+    await_standstill(|| test.cloud.api.calls().len());
 }
 
 fn lists_a_whole_kind(call: &Exchange) -> bool {
